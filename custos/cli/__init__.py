@@ -1,0 +1,1 @@
+"""Commands that need no server. Each module has `main(argv) -> int`."""

@@ -1,0 +1,87 @@
+"""JSON that every reader understands the same way, or an error that names the cause."""
+
+import json
+import math
+from typing import Any, NoReturn
+
+import msgspec
+
+from custos.errors import InvalidInput
+
+MAX_DEPTH = 64
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+def loads(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
+    """Parse `data`, refusing duplicate keys, NaN, lone surrogates, NUL and deep nesting."""
+    try:
+        value = _decode(data)
+        # Text that is written back byte for byte has lost no duplicate key.
+        faithful = _encode(value) == data
+    except (ValueError, RecursionError):
+        faithful = False
+    if not faithful:
+        value = _parse_slowly(data, max_depth)
+    if data.count(b"{") + data.count(b"[") > max_depth:
+        _check_depth(value, max_depth)
+    if b"\\u0000" in data and b"\\u0000" in data.replace(b"\\\\", b""):
+        raise InvalidInput("a string holds a NUL character (\\u0000)", code="nul_character")
+    return value
+
+
+def _parse_slowly(data: bytes, max_depth: int) -> Any:
+    try:
+        value = json.loads(
+            data.decode("utf-8-sig"),
+            object_pairs_hook=_object,
+            parse_constant=_not_finite,
+            parse_float=_float,
+        )
+        _encode(value)
+    except InvalidInput:
+        raise
+    except RecursionError:
+        _too_deep(max_depth)
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"the text is not UTF-8 (byte {error.start})", code="invalid_json") from None
+    except UnicodeEncodeError:
+        raise InvalidInput("a string holds a lone surrogate", code="lone_surrogate") from None
+    except ValueError as error:
+        raise InvalidInput(f"invalid JSON: {error}", code="invalid_json") from None
+    return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) != len(pairs):
+        raise InvalidInput("an object has a duplicate key", code="duplicate_key")
+    return value
+
+
+def _float(text: str) -> float:
+    value = float(text)
+    return value if math.isfinite(value) else _not_finite(text)
+
+
+def _not_finite(text: str) -> NoReturn:
+    raise InvalidInput("a number is NaN, Infinity or too large for a float", code="not_finite")
+
+
+def _too_deep(max_depth: int) -> NoReturn:
+    raise InvalidInput(f"nesting is deeper than {MAX_DEPTH} levels", code="too_deep") from None
+
+
+def _check_depth(value: Any, max_depth: int) -> None:
+    level = [value] if isinstance(value, (dict, list)) else []
+    for _ in range(max_depth):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    _too_deep(max_depth)

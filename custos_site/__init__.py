@@ -1,0 +1,1 @@
+"""The Custos server: settings, routing, processes and the overview page."""

@@ -1,0 +1,87 @@
+"""Django settings. Everything that differs between installations comes from the environment."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from custos.home import ensure_home, read_secret
+from custos_site.settings.network import *  # noqa: F403
+from custos_site.settings.signin import *  # noqa: F403
+from custos_site.settings.signin import SIGNIN_APPS, SIGNIN_CONTEXT_PROCESSORS, SIGNIN_MIDDLEWARE
+from custos_site.settings.stores import *  # noqa: F403
+
+CUSTOS_HOME = ensure_home()
+CUSTOS_SECRET = read_secret(CUSTOS_HOME / "keys" / "secret.key", create=True)
+SECRET_KEY = hashlib.blake2b(b"django", key=CUSTOS_SECRET).hexdigest()
+DEBUG = False
+
+INSTALLED_APPS = [
+    "custos_site",
+    "decisions",
+    "approvals",
+    "policies",
+    "accounts",
+    "ledger",
+    *SIGNIN_APPS,
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "custos_site.middleware.protective_headers",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    *SIGNIN_MIDDLEWARE,
+]
+ROOT_URLCONF = "custos_site.urls"
+ASGI_APPLICATION = "custos_site.asgi.application"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False
+DATA_UPLOAD_MAX_MEMORY_SIZE = 20 * 2**20
+# Django spools larger request bodies to a temporary file, and a body may hold arguments.
+FILE_UPLOAD_MAX_MEMORY_SIZE = DATA_UPLOAD_MAX_MEMORY_SIZE
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # A wheel carries the templates inside this package; a checkout has them beside it.
+        "DIRS": [_PACKAGE / "templates", _PACKAGE.parent / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                *SIGNIN_CONTEXT_PROCESSORS,
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+SERVESTATIC_USE_FINDERS = True
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": "custos_site.logs.JsonFormatter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "custos": {"level": os.environ.get("CUSTOS_LOG_LEVEL", "INFO").upper()},
+        # Its warnings repeat the address, and an invitation's address is a secret.
+        "django.request": {"level": "ERROR"},
+    },
+}

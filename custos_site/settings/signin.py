@@ -1,0 +1,5 @@
+"""Signing in."""
+
+SIGNIN_APPS: list[str] = []
+SIGNIN_MIDDLEWARE: list[str] = []
+SIGNIN_CONTEXT_PROCESSORS: list[str] = []

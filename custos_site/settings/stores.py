@@ -1,0 +1,49 @@
+"""The two profiles: embedded (SQLite, in-process messages) and cluster (PostgreSQL, Redis)."""
+
+import os
+from typing import Any
+
+import dj_database_url
+
+from custos.errors import InvalidInput
+from custos.home import home_path
+
+_database, _redis = os.environ.get("DATABASE_URL"), os.environ.get("REDIS_URL")
+if bool(_database) != bool(_redis):
+    raise InvalidInput("set both DATABASE_URL and REDIS_URL for the cluster profile, or neither")
+
+CUSTOS_CLUSTER = bool(_database)
+DATABASES: dict[str, Any]
+CHANNEL_LAYERS: dict[str, Any]
+
+if _database:
+    if not _database.startswith(("postgres://", "postgresql://")):
+        raise InvalidInput("DATABASE_URL must name a PostgreSQL database: postgres://USER@HOST/NAME")
+    DATABASES = {"default": dj_database_url.parse(_database, conn_health_checks=True)}
+    DATABASES["default"]["OPTIONS"] = {
+        "connect_timeout": 5,
+        "pool": {"min_size": 1, "max_size": 20, "timeout": 10},
+        **DATABASES["default"].get("OPTIONS", {}),
+    }
+    CHANNEL_LAYERS = {
+        "default": {
+            "BACKEND": "channels_redis.core.RedisChannelLayer",
+            # The layer blocks for 5 seconds at a time, which redis-py's default timeout cuts short.
+            "CONFIG": {"hosts": [{"address": _redis, "socket_timeout": 15, "socket_connect_timeout": 2}]},
+        }
+    }
+    CELERY_BROKER_URL = _redis
+else:
+    DATABASES = {
+        "default": {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": home_path() / "custos.sqlite3",
+            "OPTIONS": {
+                "transaction_mode": "IMMEDIATE",
+                "timeout": 20,
+                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST",
+            },
+        }
+    }
+    CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
+    CELERY_BROKER_URL = "memory://"

@@ -1,0 +1,9 @@
+from django.urls import include, path
+
+urlpatterns = [
+    path("", include("decisions.urls")),
+    path("", include("approvals.urls")),
+    path("", include("policies.urls")),
+    path("", include("accounts.urls")),
+    path("", include("ledger.urls")),
+]

@@ -1,0 +1,1 @@
+"""What every server app stands on: transactions, wake-ups, periodic work, secrets and commands."""

@@ -1,0 +1,47 @@
+"""Write transactions, and plain SQL for the paths where the ORM costs too much."""
+
+import fcntl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+from django.conf import settings
+from django.db import connection, transaction
+
+ROWS_PER_STATEMENT = 256
+
+
+@contextmanager
+def write() -> Iterator[None]:
+    """A transaction that changes something. Nested, it is a savepoint."""
+    if connection.vendor != "sqlite" or connection.in_atomic_block:
+        with transaction.atomic():
+            yield
+        return
+    # SQLite makes a blocked writer poll with growing sleeps. A file lock wakes it at once.
+    with open(settings.CUSTOS_HOME / "write.lock", "ab", buffering=0) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        with transaction.atomic():
+            yield
+
+
+def query(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    """Run one statement with `%s` placeholders, and return its rows."""
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params)
+        return cursor.fetchall() if cursor.description else []
+
+
+def marks(count: int) -> str:
+    """Placeholders for an IN list or a row."""
+    return ",".join(["%s"] * count)
+
+
+def insert(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], suffix: str = "") -> None:
+    """Insert rows in order, many to a statement. `suffix` may be an ON CONFLICT clause."""
+    row = f"({marks(len(columns))})"
+    for start in range(0, len(rows), ROWS_PER_STATEMENT):
+        chunk = rows[start : start + ROWS_PER_STATEMENT]
+        values = ",".join([row] * len(chunk))
+        query(f"INSERT INTO {table} ({','.join(columns)}) VALUES {values} {suffix}", list(chain(*chunk)))

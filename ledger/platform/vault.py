@@ -1,0 +1,36 @@
+"""Encryption and salts, each under its own key derived from the installation's secret."""
+
+import hashlib
+import os
+from functools import cache
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from django.conf import settings
+
+from custos.canonical import derive_salt
+
+NONCE_BYTES = 12
+
+
+@cache
+def subkey(purpose: str) -> bytes:
+    return hashlib.blake2b(purpose.encode(), key=settings.CUSTOS_SECRET, digest_size=32).digest()
+
+
+def salt_for(agent_name: str, call_id: str) -> bytes:
+    return derive_salt(subkey("salts"), agent_name, call_id)
+
+
+def blind(data: bytes) -> str:
+    """A keyed hash for equality look-ups, from which a short secret can't be guessed."""
+    return hashlib.blake2b(data, key=subkey("look-ups"), digest_size=16).hexdigest()
+
+
+def encrypt(data: bytes, *, context: str) -> bytes:
+    """`context` names the row that the result belongs to; it opens nowhere else."""
+    nonce = os.urandom(NONCE_BYTES)
+    return nonce + AESGCM(subkey("encryption")).encrypt(nonce, data, context.encode())
+
+
+def decrypt(sealed: bytes | memoryview, *, context: str) -> bytes:
+    return AESGCM(subkey("encryption")).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], context.encode())

@@ -1,0 +1,9 @@
+#!/usr/bin/env python
+"""Django's command line for a checkout of Custos."""
+
+import sys
+
+from custos_site.cli import manage
+
+if __name__ == "__main__":
+    sys.exit(manage(sys.argv))
