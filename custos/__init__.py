@@ -1,7 +1,7 @@
 """Custos: a gate for AI agents' tool calls."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from custos.errors import CallRefused, CustosError, InvalidInput, RequestFailed, Unavailable
 
