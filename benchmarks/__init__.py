@@ -1,0 +1,1 @@
+"""Custos beside its peers. Run `python -m benchmarks.run`."""

@@ -1,0 +1,73 @@
+"""What the benchmarks share: result rows, and peers in environments of their own."""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "custos-peers"
+
+
+@dataclass
+class Row:
+    """One measurement, and the peer's from the same run where there is one."""
+
+    work: str
+    ours: float
+    unit: str
+    peer: float | None = None
+    peer_name: str = ""
+    target: str = ""
+    lower_is_better: bool = False
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times better than the peer."""
+        if not self.peer or not self.ours:
+            return None
+        return self.peer / self.ours if self.lower_is_better else self.ours / self.peer
+
+
+def peer_python(name: str, *requirements: str) -> Path:
+    """The interpreter of a cached environment that holds `requirements`."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    python, stamp = CACHE / name / "bin" / "python", CACHE / name / "requirements"
+    with open(CACHE / f"{name}.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not stamp.exists() or stamp.read_text() != " ".join(requirements):
+            subprocess.run([sys.executable, "-m", "venv", "--clear", CACHE / name], check=True)
+            subprocess.run([python, "-I", "-m", "pip", "install", "-q", *requirements], check=True)
+            stamp.write_text(" ".join(requirements))
+    return python
+
+
+def custos_mcp() -> Path:
+    """custos-mcp has our import name, so run its interpreter with `-I`."""
+    return peer_python("custos-mcp", "custos-mcp==0.4.2")
+
+
+def run_peer(python: Path, script: str, given: Any = None) -> Any:
+    """Run `script` in a peer's environment. It reads JSON from stdin and prints JSON as its last line."""
+    done = subprocess.run(
+        [python, "-I", "-c", script], input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def percentile(values: list[float], share: float) -> float:
+    return sorted(values)[min(len(values) - 1, int(len(values) * share))]
