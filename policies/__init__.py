@@ -1,0 +1,1 @@
+"""Stored policy versions, the editor, and previews on recorded traffic."""
