@@ -1,0 +1,155 @@
+"""Finds records by field without slowing the sealer.
+
+A B-tree for each filter would cost more than the signature, and random ids would scatter its writes.
+Instead each full segment of records gets one row per field, holding a four-byte hash per record. Writes
+only append; a search reads four bytes per record and filter, and checks the few records that match.
+"""
+
+import struct
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
+from zlib import crc32
+
+import msgspec
+from django.db import connection
+
+from ledger import store
+from ledger.platform.db import insert, marks, query, write
+
+SEGMENT = 1024
+_COLUMN = struct.Struct(f"<{SEGMENT}I")
+_ABSENT = bytes(_COLUMN.size)
+_WIDTH = 4
+
+#: Each filter and where a record holds it, the most selective first.
+FIELDS = {
+    "call_id": "call_id",
+    "trace_id": "trace_id",
+    "session": "session",
+    "reviewer": "reviewer",
+    "rule": "policy.rule",
+    "tool": "tool",
+    "agent": "actor.id",
+    "policy": "policy.id",
+    "decision": "decision",
+    "type": "type",
+}
+_READERS = {field: attrgetter(path) for field, path in FIELDS.items()}
+
+
+class _Named(msgspec.Struct, frozen=True, gc=False):
+    id: str | None = None
+    rule: str | None = None
+
+
+class Facts(msgspec.Struct, gc=False):
+    """What filters look at in a record."""
+
+    ts: str = ""
+    type: str = "decision"
+    actor: _Named = _Named()
+    policy: _Named = _Named()
+    call_id: str | None = None
+    trace_id: str | None = None
+    session: str | None = None
+    reviewer: str | None = None
+    tool: str | None = None
+    decision: str | None = None
+
+    def match(self, wanted: Mapping[str, str]) -> bool:
+        return all(_READERS[field](self) == value for field, value in wanted.items())
+
+
+_decode = msgspec.json.Decoder(Facts).decode
+
+
+def facts(line: bytes) -> Facts:
+    """Never raises: a damaged line is a record of the type `unreadable`."""
+    try:
+        return _decode(line)
+    except (ValueError, RecursionError):
+        return Facts(type="unreadable")
+
+
+def _hash(value: str | None) -> int:
+    return 0 if value is None else crc32(value.encode(), 1) or 1
+
+
+def indexed_size() -> int:
+    """How many records the index covers. The rest are few, and are searched directly."""
+    [(last,)] = query("SELECT MAX(number) FROM ledger_segment")
+    return 0 if last is None else (last + 1) * SEGMENT
+
+
+def catch_up(size: int) -> None:
+    """Index the full segments below `size`. Racing workers write the same rows, so either may win."""
+    for number in range(indexed_size() // SEGMENT, size // SEGMENT):
+        start = number * SEGMENT
+        records = [Facts()] * SEGMENT
+        for seq, line in store.between(start, start + SEGMENT):
+            records[seq - start] = facts(line)
+        columns = []
+        for field, read in _READERS.items():
+            values = list(map(read, records))
+            hashes = {value: _hash(value) for value in set(values)}
+            if (column := _COLUMN.pack(*map(hashes.__getitem__, values))) != _ABSENT:
+                columns.append((field, number, column))
+        times = [record.ts for record in records]
+        span = (number, min(times)[:24], max(times)[:24])
+        with write():
+            insert("ledger_segment", ("number", "earliest", "latest"), [span], "ON CONFLICT DO NOTHING")
+            insert("ledger_column", ("field", "segment", "hashes"), columns, "ON CONFLICT DO NOTHING")
+
+
+def candidates(
+    wanted: Mapping[str, str], since: str, until: str, start: int, stop: int, *, newest_first: bool
+) -> Iterator[list[int]]:
+    """For each segment that may hold a match from `start` up to `stop`, the records worth reading."""
+    low, high = start // SEGMENT, (stop - 1) // SEGMENT
+    window = 4  # A common value fills a page from the first few segments; for a rare one the steps grow.
+    while low <= high:
+        numbers = [
+            number
+            for (number,) in query(
+                "SELECT number FROM ledger_segment WHERE number BETWEEN %s AND %s"
+                f" AND latest >= %s AND earliest < %s ORDER BY number {'DESC' if newest_first else ''} LIMIT %s",
+                [low, high, since, until, window],
+            )
+        ]
+        if not numbers:
+            return
+        for number, offsets in _matches(wanted, numbers):
+            seqs = [seq for offset in offsets if start <= (seq := number * SEGMENT + offset) < stop]
+            yield seqs[::-1] if newest_first else seqs
+        low, high = (low, numbers[-1] - 1) if newest_first else (numbers[-1] + 1, high)
+        window = min(window * 4, 256)
+
+
+def _matches(wanted: Mapping[str, str], numbers: list[int]) -> Iterator[tuple[int, Iterator[int]]]:
+    """The segments in which every wanted hash occurs, each with the offsets that have them all."""
+    holds = "instr(hashes, %s) > 0" if connection.vendor == "sqlite" else "position(%s IN hashes) > 0"
+    differences = dict.fromkeys(numbers, 0)
+    for field in FIELDS:
+        if field not in wanted or not differences:
+            continue
+        needle = _hash(wanted[field]).to_bytes(_WIDTH, "little")
+        everywhere = int.from_bytes(needle * SEGMENT)
+        rows = query(
+            "SELECT segment, hashes FROM ledger_column"
+            f" WHERE field = %s AND segment IN ({marks(len(differences))}) AND {holds}",
+            [field, *differences, needle],
+        )
+        # A whole column is compared at once, as one integer: it stays zero where all hashes agree.
+        differences = {n: differences[n] | (int.from_bytes(hashes) ^ everywhere) for n, hashes in rows}
+    for number in numbers:
+        if number in differences:
+            yield number, _zeros(differences[number].to_bytes(_COLUMN.size))
+
+
+def _zeros(column: bytes) -> Iterator[int]:
+    at = 0
+    while (at := column.find(bytes(_WIDTH), at)) >= 0:
+        offset, misaligned = divmod(at, _WIDTH)
+        if not misaligned:
+            yield offset
+        at = (offset + 1) * _WIDTH

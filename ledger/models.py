@@ -1,0 +1,155 @@
+"""An event is *recorded* (a `Waiting` row), then *sealed* (a `Record`)."""
+
+from django.db import models
+
+
+class Waiting(models.Model):
+    """The events of one `intake.record` call, as a JSON list, until they are sealed."""
+
+    recorded_at = models.FloatField()
+    count = models.PositiveIntegerField()
+    events = models.BinaryField()
+
+
+class Record(models.Model):
+    """One line of the ledger, byte for byte. `index` finds records; this table has no other index."""
+
+    # An auto field is SQLite's row id, which needs no second tree. The sealer always gives the value.
+    seq = models.BigAutoField(primary_key=True)
+    line = models.BinaryField()
+
+
+class Node(models.Model):
+    """The hash of a complete Merkle subtree. `store.position` gives the key."""
+
+    position = models.BigAutoField(primary_key=True)
+    hash = models.BinaryField()
+
+
+class Head(models.Model):
+    """The end of the ledger: one row, advanced by compare-and-swap."""
+
+    size = models.BigIntegerField()
+    length = models.BigIntegerField(help_text="Bytes in ledger.jsonl")
+    last_hash = models.TextField()
+    frontier = models.BinaryField()
+    checkpoint = models.BinaryField()
+    public = models.TextField(help_text="The key that seals the next record, in base64")
+    sealed_at = models.DateTimeField()
+
+
+class LedgerKey(models.Model):
+    """A signing key and the record that brought it in: record 0, then each rotation."""
+
+    seq = models.BigIntegerField(primary_key=True)
+    public = models.TextField()
+    fingerprint = models.TextField()
+
+    class Meta:
+        ordering = ["seq"]
+
+
+class Fingerprint(models.Model):
+    """Of the installation's secret and its token key."""
+
+    name = models.CharField(primary_key=True, max_length=16)
+    value = models.TextField()
+
+
+class LostCheckpoint(models.Model):
+    """A checkpoint kept outside the database that the database does not extend. It halts sealing."""
+
+    digest = models.CharField(max_length=71, unique=True)
+    note = models.BinaryField()
+    gap_seq = models.BigIntegerField(null=True, help_text="The `ledger.gap` record that admits the loss")
+
+
+class PolicyFile(models.Model):
+    """A file of an export's `policies/` folder."""
+
+    name = models.CharField(primary_key=True, max_length=255)
+    content = models.BinaryField()
+
+
+class Segment(models.Model):
+    """A full run of `index.SEGMENT` records that has been indexed, and the times that it spans."""
+
+    number = models.BigIntegerField(primary_key=True)
+    earliest = models.CharField(max_length=24)
+    latest = models.CharField(max_length=24)
+
+
+class Column(models.Model):
+    """One field of a segment's records: a four-byte hash for each."""
+
+    field = models.CharField(max_length=16)
+    segment = models.BigIntegerField()
+    hashes = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["field", "segment"], name="ledger_column_key")]
+
+
+class Tally(models.Model):
+    """How many decisions were sealed, by hour. `rule` is empty for a policy's default."""
+
+    hour = models.DateTimeField()
+    agent = models.TextField()
+    policy = models.TextField()
+    rule = models.TextField()
+    decision = models.TextField()
+    count = models.BigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["hour", "agent", "policy", "rule", "decision"], name="ledger_tally_key"
+            )
+        ]
+
+
+class Job(models.Model):
+    """Long work that a page or the schedule asks of a worker."""
+
+    class Kind(models.TextChoices):
+        VERIFY = "verify"
+        BUNDLE = "bundle"
+        CHECK_BUNDLE = "check_bundle"
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        PASSED = "passed"
+        FAILED = "failed"
+        BROKEN = "broken", "Could not be finished"
+
+    kind = models.CharField(max_length=16, choices=Kind)
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
+    by = models.TextField(blank=True, help_text="Empty when the schedule asked")
+    asked_at = models.DateTimeField(auto_now_add=True)
+    touched_at = models.DateTimeField(auto_now_add=True)
+    attempt = models.PositiveIntegerField(default=0)
+    done = models.BigIntegerField(default=0)
+    total = models.BigIntegerField(default=0)
+    given = models.JSONField(default=dict)
+    result = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["kind"],
+                condition=models.Q(kind="verify", state__in=["queued", "running"]),
+                name="ledger_one_open_verification",
+            )
+        ]
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in (self.State.QUEUED, self.State.RUNNING)
+
+
+class Upload(models.Model):
+    """The bundle that a job is to check. It is deleted when the job ends."""
+
+    job = models.OneToOneField(Job, primary_key=True, on_delete=models.CASCADE)
+    content = models.BinaryField()
