@@ -33,7 +33,9 @@ def count(events: Iterable[Event]) -> list[Row]:
 
 @lru_cache(maxsize=8)
 def _hour(text: str) -> Any:
-    return connection.ops.adapt_datetimefield_value(datetime.strptime(text, "%Y-%m-%dT%H").replace(tzinfo=UTC))
+    return connection.ops.adapt_datetimefield_value(
+        datetime.strptime(text, "%Y-%m-%dT%H").replace(tzinfo=UTC)
+    )
 
 
 @lru_cache(maxsize=8192)

@@ -1,0 +1,54 @@
+"""Reading and appending sealed lines and Merkle nodes. Both only grow, so readers need no transaction."""
+
+from collections.abc import Iterator, Sequence
+
+from django.db import connection
+
+from ledger.platform.db import insert, marks, query
+
+LINES_PER_READ = 1000
+
+Stored = tuple[int, bytes]
+
+
+def size() -> int:
+    rows = query("SELECT size FROM ledger_head")
+    return rows[0][0] if rows else 0
+
+
+def between(start: int, stop: int) -> list[Stored]:
+    return query(
+        "SELECT seq, line FROM ledger_record WHERE seq >= %s AND seq < %s ORDER BY seq", [start, stop]
+    )
+
+
+def lines_at(seqs: Sequence[int]) -> list[Stored]:
+    """The records with these numbers, in the order given."""
+    if not seqs:
+        return []
+    low, high = min(seqs), max(seqs)
+    if high - low < 2 * len(seqs):
+        found = dict(between(low, high + 1))
+    else:
+        found = dict(query(f"SELECT seq, line FROM ledger_record WHERE seq IN ({marks(len(seqs))})", seqs))
+    return [(seq, found[seq]) for seq in seqs if seq in found]
+
+
+def batches(stop: int) -> Iterator[list[bytes]]:
+    """The first `stop` lines, in short reads: a long one would keep SQLite from recycling its log."""
+    for start in range(0, stop, LINES_PER_READ):
+        yield [line for _, line in between(start, min(start + LINES_PER_READ, stop))]
+
+
+def append(first: int, lines: Sequence[bytes]) -> None:
+    if connection.vendor == "sqlite":
+        insert("ledger_record", ("seq", "line"), list(enumerate(lines, first)))
+        return
+    with (
+        connection.cursor() as cursor,
+        connection.wrap_database_errors,
+        cursor.copy("COPY ledger_record (seq, line) FROM STDIN (FORMAT BINARY)") as copy,
+    ):
+        copy.set_types(["int8", "bytea"])
+        for row in enumerate(lines, first):
+            copy.write_row(row)
