@@ -1,0 +1,86 @@
+"""The text in whatever a tool or a retriever returns."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
+# Frameworks' documents and HTTP responses may compute these, so they are not among their stored fields.
+_TEXT_PROPERTIES = ("page_content", "text", "content", "body")
+
+
+def items(value: Any) -> list[Any]:
+    """The separate pieces of content in `value`: each entry of a list, or else the value itself."""
+    return list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
+
+
+def texts(value: Any) -> list[str]:
+    """Every key, string and number in `value`, in order, at any depth. An iterator is not consumed."""
+    found: list[str] = []
+    # Holds each container, so that its id is not reused by a later temporary one.
+    seen: dict[int, Any] = {}
+    waiting = [iter((value,))]
+    while waiting:
+        for part in waiting[-1]:
+            if type(part) is str:
+                found.append(part)
+            elif part is None or part is True or part is False:
+                continue
+            elif isinstance(part, (int, float)):
+                found.append(str(part))
+            elif id(part) not in seen:
+                seen[id(part)] = part
+                waiting.append(iter(_parts(part)))
+                break
+        else:
+            waiting.pop()
+    return found
+
+
+def _parts(value: Any) -> Collection[Any]:
+    if type(value) is list:
+        return value
+    if type(value) is dict or isinstance(value, Mapping):
+        return [part for pair in value.items() for part in pair]
+    if isinstance(value, str):
+        return ["".join(value)]
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return [str(value, "utf-8-sig", "replace")]
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return value
+    if isinstance(value, Enum):
+        return [value.value]
+    return [] if isinstance(value, _CODE) else _object_parts(value)
+
+
+def _object_parts(value: Any) -> list[Any]:
+    kind = type(value)
+    # Tables and arrays: their `str` leaves rows out.
+    for export in ("to_dict", "tolist"):
+        if hasattr(kind, export) and hasattr(kind, "shape"):
+            with suppress(Exception):
+                return [getattr(value, export)()]
+    parts = list(fields(value).values())
+    if isinstance(value, Collection):
+        with suppress(Exception):
+            parts += value
+    if not parts or (kind.__str__ is not object.__str__ and not hasattr(kind, "model_fields")):
+        with suppress(Exception):
+            parts.append(str(value))
+    return parts
+
+
+def fields(value: Any) -> dict[str, Any]:
+    """An object's stored attributes, and the properties in which documents keep their text."""
+    found = dict(getattr(value, "__dict__", ()))
+    slots = [vars(base).get("__slots__", ()) for base in type(value).__mro__]
+    names = [name for group in slots for name in ([group] if isinstance(group, str) else group)]
+    for name in (*names, *_TEXT_PROPERTIES):
+        if name not in found and name not in ("__dict__", "__weakref__", "__pydantic_fields_set__"):
+            with suppress(Exception):
+                part = getattr(value, name)
+                if name in names or isinstance(part, str):
+                    found[name] = part
+    return found

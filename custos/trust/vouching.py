@@ -1,0 +1,153 @@
+"""Which of a call's arguments come from the user's own words, or from trusted output."""
+
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from custos.trust.content import texts
+
+# Short texts, such as the user's messages, are kept apart so that one large file does not push them out.
+_SHORT_TEXT = 8192
+_SHORT_CAPACITY = 2**20
+_LONG_CAPACITY = 4 * 2**20
+
+# Scripts that put no spaces between words, and their punctuation.
+_UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u4e00-\u9fff\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
+_SEPARATOR = rf"""\s\0"`()\[\]{{}}<>|*“”«»{_UNSPACED}"""
+# File endings that are not top-level domains. Those that are (.md, .py, .sh, .zip) count as links.
+_FILE_ENDINGS = (
+    "txt|pdf|docx?|xlsx?|pptx?|odt|ods|rtf|csv|tsv|jsonl?|ya?ml|toml|xml|html?|css|jsx?|tsx?|ini|cfg|log|lock"
+    "|png|jpe?g|gif|svg|webp|mp[34]|wav|tar|gz|ics|eml|sql|ipynb"
+)
+
+
+@cache
+def _word_start() -> re.Pattern[str]:
+    """Matches, backwards, what may stand before a whole word. `bob` is not one in `mary.bob` or `o'bob`."""
+    return re.compile(rf"[$€£#@'‘]*(?:[{_SEPARATOR};=]|[,:](?!\d)|//:|\Z)")
+
+
+@cache
+def _word_end() -> re.Pattern[str]:
+    """Matches what may follow one. `100` is not one in `100.50`, nor `a.com` in `a.com.evil.org`."""
+    return re.compile(rf"(?:['’]s)?[.:!?'’…€%]{{0,8}}(?:[{_SEPARATOR};]|,(?!\d)|\Z)")
+
+
+@cache
+def _link() -> re.Pattern[str]:
+    """A URL or a bare domain. The host of a plain email address is not one, nor is a file's name."""
+    letter = rf"[^{_SEPARATOR}\x00-\x2c./:-@\\^{{-\x7f‘’…–—]"
+    rest = r"""[^\s"`<>]"""
+    return re.compile(
+        rf"(?<![a-z0-9+.-])[a-z0-9+.-]++://{rest}++"
+        rf"|(?<!{letter})(?P<host>{letter}++(?:[.．｡]{letter}++)++)(?P<path>\.?(?::\d++)?[/?#\\]{rest}++)?",
+        re.IGNORECASE,
+    )
+
+
+@cache
+def _not_a_domain() -> re.Pattern[str]:
+    """A host's last label, where it is a file ending, an initial or part of a number."""
+    return re.compile(rf"{_FILE_ENDINGS}|[a-z]|[\d_-].*", re.IGNORECASE)
+
+
+def _links(text: str) -> Iterator[str]:
+    if "." not in text and "://" not in text and text.isascii():
+        return
+    for found in _link().finditer(text):
+        host = found["host"]
+        if host and not found["path"]:
+            labels = host.split(".")
+            is_address = len(labels) == 4 and all(map(str.isdigit, labels))
+            in_email = text[found.end() : found.end() + 1] == "@" or _follows_mailbox(text, found.start())
+            if in_email or (_not_a_domain().fullmatch(labels[-1]) and not is_address):
+                continue
+        yield found[0].rstrip(".,;:!?)]}'*")
+
+
+def _follows_mailbox(text: str, start: int) -> bool:
+    return start > 1 and text[start - 1] == "@" and text[start - 2].isalnum()
+
+
+def _lower(text: str) -> str:
+    """Only ASCII letters change, so offsets stay and no other character comes to equal one."""
+    return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+
+
+class _Memory:
+    """The newest `capacity` characters of what was added."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._kept = ("", "")
+
+    def add(self, text: str) -> None:
+        exact, lower = self._kept
+        exact, lower = f"{exact}\0{text}", f"{lower}\0{_lower(text)}"
+        if len(exact) > self._capacity:
+            # Cut between words: the tail of a cut word was never said.
+            gap = re.compile(r"[\s\0]|\Z").search(exact, len(exact) - self._capacity)
+            assert gap
+            exact, lower = exact[gap.start() :], lower[gap.start() :]
+        self._kept = (exact, lower)
+
+    def holds(self, words: str) -> bool:
+        # Paths and URLs tell case apart; names and addresses don't.
+        text, words = (self._kept[0], words) if "/" in words else (self._kept[1], _lower(words))
+        ends, starts = _word_end().match, _word_start().match
+        at = text.find(words)
+        while at >= 0:
+            if ends(text, at + len(words)) and starts(text[max(at - 8, 0) : at][::-1]):
+                return True
+            at = text.find(words, at + len(words))
+        return False
+
+
+class Voucher:
+    """One session's vouching text. It is bounded (the oldest text goes first) and threads may share it."""
+
+    def __init__(self) -> None:
+        self._short, self._long = _Memory(_SHORT_CAPACITY), _Memory(_LONG_CAPACITY)
+        self._lock = threading.Lock()
+        self._empty = True
+
+    def add(self, value: Any) -> None:
+        """Remember the user's words or a trusted tool's output."""
+        text = "\0".join(texts(value))
+        with self._lock:
+            (self._short if len(text) <= _SHORT_TEXT else self._long).add(text)
+            self._empty = False
+
+    def vouched(self, args: Mapping[str, Any]) -> list[str]:
+        """The arguments whose whole value was said; none, if any argument holds a link that was not."""
+        if self._empty:
+            return []
+        names = [name for name, value in args.items() if self._said(value)]
+        if names and not all(map(self._link_said, {link for text in texts(args) for link in _links(text)})):
+            return []
+        return names
+
+    def _said(self, value: Any) -> bool:
+        if isinstance(value, (list, tuple)):
+            return bool(value) and all(map(self._said, value))
+        if isinstance(value, Mapping):
+            return bool(value) and all(map(self._said, (*value, *value.values())))
+        if isinstance(value, bool) or not isinstance(value, (str, int, float)):
+            return False
+        if isinstance(value, float):
+            spellings = {repr(value), repr(value).removesuffix(".0")}
+            return any(
+                map(self._holds, spellings | {f"{value:.2f}"} if round(value, 2) == value else spellings)
+            )
+        return self._holds(str(value))
+
+    def _link_said(self, link: str) -> bool:
+        bare = link.removeprefix("https://").removeprefix("http://").removesuffix("/")
+        return self._holds(bare) or self._holds(bare + "/")
+
+    def _holds(self, words: str) -> bool:
+        if not words.strip() or "\0" in words:
+            return False
+        return self._short.holds(words) or self._long.holds(words)
