@@ -1,0 +1,58 @@
+"""Who is asking, and whether they may: for pages, the API and sockets."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, TypeVar, cast
+
+from django.conf import settings
+from django.contrib.auth import get_user
+from django.contrib.auth.decorators import user_passes_test
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+
+from accounts.credentials import digest
+from accounts.models import ROLES, User, UserToken
+from custos.errors import Unauthorized
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+def role_required(*roles: str) -> Callable[[View], View]:
+    """Admit users with any of `roles`. Visitors are sent to sign in; other users get 403."""
+    if not roles or not set(roles) <= set(ROLES):
+        raise ValueError(f"roles are {ROLES}")
+
+    def admitted(user: Any) -> bool:
+        if user.is_authenticated and not set(roles) & set(user.roles):
+            raise PermissionDenied(f"This page needs the {' or '.join(roles)} role.")
+        return user.is_authenticated
+
+    return user_passes_test(admitted)
+
+
+def signed_in(request: HttpRequest) -> User:
+    """The user of a view that visitors can't reach."""
+    return cast(User, request.user)
+
+
+def user_for_token(request: HttpRequest) -> User:
+    """The owner of the request's personal token. Cookies are not looked at."""
+    scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthorized("send a personal token as `Authorization: Bearer TOKEN`")
+    tokens = UserToken.objects.live().filter(digest=digest(secret.strip()), user__is_active=True)
+    token = tokens.select_related("user").first()
+    if token is None:
+        raise Unauthorized("this is not a personal token, or it has expired or been revoked")
+    return token.user
+
+
+def socket_user(scope: Mapping[str, Any]) -> User | None:
+    """Who a socket's cookie signs in as of now: None after a logout, a new password or deactivation."""
+    key = scope.get("cookies", {}).get(settings.SESSION_COOKIE_NAME)
+    if not key or not key.isalnum():
+        return None
+    request = HttpRequest()
+    request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
+    user = get_user(request)
+    return user if isinstance(user, User) else None

@@ -1,0 +1,43 @@
+"""Every change to users, groups and agents. Each takes `by`, and records itself in its own transaction."""
+
+from accounts.actions.agents import (
+    add_agent,
+    change_agent,
+    issue_agent_key,
+    pause_agent,
+    pause_all,
+    reset_session,
+    revoke_agent_keys,
+)
+from accounts.actions.users import (
+    add_first_admin,
+    add_group,
+    add_user,
+    change_user,
+    deactivate_user,
+    delete_group,
+    issue_user_token,
+    reactivate_user,
+    revoke_user_token,
+    set_password,
+)
+
+__all__ = [
+    "add_agent",
+    "add_first_admin",
+    "add_group",
+    "add_user",
+    "change_agent",
+    "change_user",
+    "deactivate_user",
+    "delete_group",
+    "issue_agent_key",
+    "issue_user_token",
+    "pause_agent",
+    "pause_all",
+    "reactivate_user",
+    "reset_session",
+    "revoke_agent_keys",
+    "revoke_user_token",
+    "set_password",
+]

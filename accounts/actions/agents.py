@@ -1,0 +1,122 @@
+"""Changes to agents, their keys and their sessions."""
+
+from datetime import timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+
+from accounts import credentials
+from accounts.models import Agent, AgentKey, Switch, User
+from accounts.names import clean_name
+from custos.errors import Conflict, InvalidInput
+from custos.evidence.records import admin_event, timestamp
+from custos.text import one_line
+from ledger.intake import record
+from ledger.platform.db import write
+
+MAX_POLICY_ID = 256
+
+
+def add_agent(name: str, *, policy: str, by: str, owner: User | None = None) -> tuple[Agent, str]:
+    """The agent, and its first key. Its calls are denied until `policy` is published."""
+    name, policy = clean_name(name, "An agent's name"), _clean_policy(policy)
+    with write():
+        agent, created = Agent.objects.get_or_create(name=name, defaults={"policy": policy, "owner": owner})
+        if not created:
+            raise Conflict(f"There is already an agent named {name}.")
+        record(admin_event("agent.add", by=by, subject=name, policy=policy, owner=_name_of(owner)))
+        return agent, issue_agent_key(agent, by=by)
+
+
+def change_agent(agent: Agent, *, policy: str, owner: User | None, by: str) -> None:
+    policy = _clean_policy(policy)
+    with write():
+        _lock(agent)
+        if policy != agent.policy:
+            record(admin_event("agent.policy", by=by, subject=agent.name, policy=policy, before=agent.policy))
+        if owner != agent.owner:
+            detail = {"owner": _name_of(owner), "before": _name_of(agent.owner)}
+            record(admin_event("agent.owner", by=by, subject=agent.name, **detail))
+        agent.policy, agent.owner = policy, owner
+        agent.save(update_fields=["policy", "owner"])
+
+
+def issue_agent_key(agent: Agent, *, overlap: timedelta | None = None, by: str) -> str:
+    """A new key. With `overlap`, the agent's other keys end after that long, unless they end sooner."""
+    secret = credentials.draw(credentials.AGENT_KEY)
+    with write():
+        _lock(agent)
+        detail: dict[str, object] = {}
+        if overlap is not None:
+            ends = timezone.now() + overlap
+            older = agent.keys.filter(Q(expires_at=None) | Q(expires_at__gt=ends), revoked_at=None)
+            detail = {"replaces": sorted(key.pk for key in older), "from": timestamp(ends.timestamp())}
+            older.update(expires_at=ends)
+        key = agent.keys.create(**credentials.stored(secret))
+        record(admin_event("key.issue", by=by, subject=agent.name, key=key.pk, **detail))
+    return secret
+
+
+def revoke_agent_keys(agent: Agent, *, only: int | None = None, by: str) -> int:
+    """Revoke all of an agent's keys, or `only` that one. Returns how many were still working."""
+    with write():
+        _lock(agent)
+        live = AgentKey.objects.live().filter(agent=agent).order_by("pk")
+        ids = [key.pk for key in live if only in (None, key.pk)]
+        if ids:
+            agent.keys.filter(pk__in=ids).update(revoked_at=timezone.now())
+            record(*(admin_event("key.revoke", by=by, subject=agent.name, key=pk) for pk in ids))
+    return len(ids)
+
+
+def pause_agent(agent: Agent, paused: bool, *, by: str) -> None:
+    """While an agent is paused, its new calls are denied and none of its held calls is released."""
+    with write():
+        if Agent.objects.filter(pk=agent.pk, paused=not paused).update(paused=paused):
+            record(admin_event("agent.pause" if paused else "agent.resume", by=by, subject=agent.name))
+    agent.paused = paused
+
+
+def pause_all(paused: bool, *, by: str) -> None:
+    """Covers agents added later too. Lifting it leaves each agent's own pause as it was."""
+    with write():
+        # Wait for the batches in flight, so that nothing is allowed once this has returned.
+        list(Agent.objects.select_for_update(no_key=True).order_by("pk").values_list("pk"))
+        if Switch.objects.filter(pk=1, all_paused=not paused).update(all_paused=paused):
+            record(admin_event("agents.pause" if paused else "agents.resume", by=by, subject="all agents"))
+
+
+def reset_session(agent: Agent, key: str, *, seen: str | None = None, by: str) -> None:
+    """Make a session clean. `seen` is the level that the admin was shown: it must not have changed."""
+    with write():
+        _lock(agent)
+        session = agent.sessions.select_for_update().filter(key=key).first()
+        if session is None:
+            return
+        if seen not in (None, session.level):
+            raise Conflict(
+                f"The session's taint is now {session.level}. Look at it again before resetting it."
+            )
+        session.delete()
+        event = admin_event("session.reset", by=by, subject=agent.name, before=session.level)
+        record({**event, "actor": {"id": agent.name}, "session": key})
+
+
+def _lock(agent: Agent) -> None:
+    """Take turns with the agent's calls, and read its row afresh."""
+    agent.refresh_from_db(from_queryset=Agent.objects.select_for_update(no_key=True))
+
+
+def _name_of(user: User | None) -> str | None:
+    return user.username if user else None
+
+
+def _clean_policy(text: str) -> str:
+    policy = text.strip()
+    if not 0 < len(policy) <= MAX_POLICY_ID or "\0" in policy or not _is_unicode(policy):
+        raise InvalidInput(f"“{one_line(policy[:40])}” can't be a policy's id.")
+    return policy
+
+
+def _is_unicode(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text

@@ -1,0 +1,199 @@
+"""Changes to users, their tokens and review groups."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.contrib.auth.hashers import make_password
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.utils import timezone
+
+from accounts import credentials, links
+from accounts.models import ROLES, Link, ReviewGroup, Switch, User, UserToken
+from accounts.names import clean_name, folded
+from custos.errors import Conflict, InvalidInput, NotFound
+from custos.evidence.records import admin_event, timestamp
+from custos.text import one_line
+from ledger.intake import record
+from ledger.platform.db import write
+
+MAX_EMAIL = 254
+
+
+@contextmanager
+def _in_turn(user: User | None = None) -> Iterator[None]:
+    """A transaction that no other change to users overlaps, with `user` read afresh.
+
+    Two admins who remove each other at once would otherwise each see the other remain.
+    """
+    with write():
+        Switch.objects.select_for_update().get_or_create(pk=1)
+        if user:
+            user.refresh_from_db()
+        yield
+
+
+def add_user(
+    name: str,
+    *,
+    roles: Collection[str],
+    groups: Collection[str] = (),
+    email: str = "",
+    password: str | None = None,
+    by: str,
+) -> User:
+    """Groups that don't exist yet are made. Without `password`, the user needs a link to sign in."""
+    user = User(username=clean_name(name, "A user's name"), email=_clean_email(email))
+    user.password = make_password(password)
+    _set_roles(user, roles)
+    with _in_turn():
+        if taken := User.objects.filter(folded_name=folded(user.username)).first():
+            raise Conflict(f"There is already a user named {taken}.")
+        user.save()
+        joined = _set_groups(user, groups, by)
+        record(admin_event("user.add", by=by, subject=user.username, roles=user.roles, groups=joined))
+    return user
+
+
+def add_first_admin(link: Link, name: str, password: str) -> User:
+    with _in_turn():
+        if links.admin_exists():
+            raise NotFound(links.SPENT)
+        links.spend(link)
+        return add_user(name, roles=ROLES, password=password, by=clean_name(name, "A user's name"))
+
+
+def change_user(
+    user: User,
+    *,
+    roles: Collection[str] | None = None,
+    groups: Collection[str] | None = None,
+    email: str | None = None,
+    by: str,
+) -> None:
+    """Replace whichever of the three are given."""
+    with _in_turn(user):
+        _require_active(user)
+        name = user.username
+        if roles is not None and set(roles) != set(before := user.roles):
+            if "admin" not in roles:
+                _require_another_admin(user)
+            _set_roles(user, roles)
+            record(admin_event("user.roles", by=by, subject=name, roles=user.roles, before=before))
+        if groups is not None:
+            before = sorted(group.name for group in user.review_groups.all())
+            if (after := _set_groups(user, groups, by)) != before:
+                record(admin_event("user.groups", by=by, subject=name, groups=after, before=before))
+        if email is not None and (email := _clean_email(email)) != user.email:
+            user.email = email
+            user.links.all().delete()  # One may lie in the old mailbox.
+            record(admin_event("user.email", by=by, subject=name))
+        user.save(update_fields=["email", *(f"is_{role}" for role in ROLES)])
+
+
+def deactivate_user(user: User, *, by: str) -> None:
+    """Take away everything: roles, groups, password, tokens, links and open browser sessions."""
+    with _in_turn(user):
+        if not user.is_active:
+            return
+        _require_another_admin(user)
+        record(admin_event("user.deactivate", by=by, subject=user.username, before=user.roles))
+        _set_roles(user, ())
+        user.is_active, user.mail_due_at = False, None
+        user.set_unusable_password()
+        user.save()
+        user.review_groups.clear()
+        user.links.all().delete()
+        user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
+
+
+def reactivate_user(user: User, *, by: str) -> None:
+    with _in_turn(user):
+        if not user.is_active:
+            user.is_active = True
+            user.save(update_fields=["is_active"])
+            record(admin_event("user.reactivate", by=by, subject=user.username))
+
+
+def set_password(user: User, password: str, *, link: Link | None = None, by: str) -> None:
+    """Ends the user's browser sessions and voids their links. A `link` is used up."""
+    hashed = make_password(password)
+    with _in_turn(user):
+        _require_active(user)
+        if link:
+            links.spend(link)
+        user.password = hashed
+        user.save(update_fields=["password"])
+        user.links.all().delete()
+        record(admin_event("user.password", by=by, subject=user.username, by_link=bool(link)))
+
+
+def issue_user_token(user: User, *, name: str = "token", lifetime: timedelta | None = None, by: str) -> str:
+    """The token acts with whatever roles its user has when it is used."""
+    secret = credentials.draw(credentials.USER_TOKEN)
+    name = clean_name(name, "A token's name")
+    ends = timezone.now() + lifetime if lifetime else None
+    with _in_turn(user):
+        _require_active(user)
+        token = user.tokens.create(name=name, expires_at=ends, **credentials.stored(secret))
+        expires = timestamp(ends.timestamp()) if ends else None
+        record(admin_event("token.issue", by=by, subject=user.username, token=token.pk, expires=expires))
+    return secret
+
+
+def revoke_user_token(token: UserToken, *, by: str) -> None:
+    with write():
+        if UserToken.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+            record(admin_event("token.revoke", by=by, subject=token.user.username, token=token.pk))
+
+
+def add_group(name: str, *, by: str) -> ReviewGroup:
+    """The group of this name, made if need be."""
+    with write():
+        group, created = ReviewGroup.objects.get_or_create(name=clean_name(name, "A group's name"))
+        if created:
+            record(admin_event("group.add", by=by, subject=group.name))
+    return group
+
+
+def delete_group(group: ReviewGroup, *, by: str) -> None:
+    with _in_turn():
+        members = sorted(user.username for user in group.members.all())
+        if ReviewGroup.objects.filter(pk=group.pk).delete()[0]:
+            record(admin_event("group.delete", by=by, subject=group.name, members=members))
+
+
+def _set_roles(user: User, roles: Collection[str]) -> None:
+    if not set(roles) <= set(ROLES):
+        raise InvalidInput(f"The roles are {', '.join(ROLES)}.")
+    for role in ROLES:
+        setattr(user, f"is_{role}", role in roles)
+
+
+def _set_groups(user: User, names: Collection[str], by: str) -> list[str]:
+    groups = {add_group(name, by=by) for name in names}
+    user.review_groups.set(groups)
+    return sorted(group.name for group in groups)
+
+
+def _require_active(user: User) -> None:
+    if not user.is_active:
+        raise Conflict(f"{user} is deactivated.")
+
+
+def _require_another_admin(user: User) -> None:
+    if user.is_admin and not User.objects.filter(is_admin=True, is_active=True).exclude(pk=user.pk).exists():
+        raise Conflict(f"{user} is the last admin. Make someone else an admin first.")
+
+
+def _clean_email(text: str) -> str:
+    email = text.strip()
+    try:
+        if email:
+            validate_email(email)
+        if len(email) <= MAX_EMAIL and one_line(email) == email:
+            return email
+    except ValidationError:
+        pass
+    raise InvalidInput(f"{one_line(email[:MAX_EMAIL])} is not an email address.")

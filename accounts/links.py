@@ -1,0 +1,76 @@
+"""One-time links: for the first admin, for setting a password, and for signing in to the demo."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from accounts.credentials import digest, draw
+from accounts.models import Link, User
+from custos.errors import Conflict, NotFound
+from custos.evidence.records import COMMAND_LINE, admin_event
+from ledger.intake import record
+from ledger.platform.db import write
+
+HANDED_OVER = timedelta(days=3)
+MAILED = timedelta(hours=1)
+SPENT = "This link has been used, has expired or has been replaced by a newer one."
+
+
+def first_admin_link() -> str | None:
+    """A link whose visitor becomes the first admin; None once there is one."""
+    if admin_exists():
+        return None
+    with write():
+        return _issue(Link.Purpose.FIRST_ADMIN, None, HANDED_OVER)
+
+
+def password_link(user: User, *, by: str, lifetime: timedelta = HANDED_OVER) -> str:
+    """An invitation or a reset. The present password works until the link is used."""
+    return _issue_for(user, Link.Purpose.PASSWORD, lifetime, by)
+
+
+def login_link(user: User) -> str:
+    return _issue_for(user, Link.Purpose.LOGIN, HANDED_OVER, COMMAND_LINE)
+
+
+def find(secret: str) -> Link:
+    """The link with this secret, if it can still be used."""
+    link = _unexpired().filter(digest=digest(secret)).select_related("user").first()
+    if link is None or not (link.user.is_active if link.user else not admin_exists()):
+        raise NotFound(SPENT)
+    return link
+
+
+def spend(link: Link) -> None:
+    """Use a link up. Of two requests that found it, only one deletes the row."""
+    if not _unexpired().filter(pk=link.pk).delete()[0]:
+        raise NotFound(SPENT)
+
+
+def admin_exists() -> bool:
+    return User.objects.filter(is_admin=True).exists()
+
+
+def _unexpired() -> QuerySet[Link]:
+    return Link.objects.filter(expires_at__gt=timezone.now())
+
+
+def _issue_for(user: User, purpose: str, lifetime: timedelta, by: str) -> str:
+    if not user.is_active:
+        raise Conflict(f"{user} is deactivated.")
+    with write():
+        # Anyone can ask for a mailed link, so that one must not void what an admin handed over.
+        if lifetime != MAILED:
+            user.links.filter(purpose=purpose).delete()
+        record(admin_event(f"user.{purpose}_link", by=by, subject=user.username))
+        return _issue(purpose, user, lifetime)
+
+
+def _issue(purpose: str, user: User | None, lifetime: timedelta) -> str:
+    secret = draw()
+    Link.objects.create(
+        digest=digest(secret), purpose=purpose, user=user, expires_at=timezone.now() + lifetime
+    )
+    return f"{settings.CUSTOS_PUBLIC_URL}/welcome/{secret}/"

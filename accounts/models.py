@@ -1,0 +1,168 @@
+"""People, agents, and what they prove themselves with. Only `accounts.actions` changes these rows."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from accounts.names import MAX_NAME, folded
+from custos.evidence.records import COMMAND_LINE
+
+ROLES = ("admin", "reviewer", "auditor")
+
+
+class ReviewGroup(models.Model):
+    """Reviewers whom a policy's `approval.group` can name."""
+
+    name = models.CharField(max_length=MAX_NAME, unique=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class UserManager(BaseUserManager["User"]):
+    def get_by_natural_key(self, username: str | None) -> "User":
+        return self.get(folded_name=folded(username or ""))
+
+    def create_superuser(self, username: str, password: str | None = None, email: str = "") -> "User":
+        """For `manage.py createsuperuser`: a user with every role."""
+        from accounts.actions import add_user
+
+        return add_user(username, roles=ROLES, email=email, password=password, by=COMMAND_LINE)
+
+
+class User(AbstractBaseUser):
+    """Never renamed or deleted, so that a name on the ledger means one person for good."""
+
+    username = models.CharField(max_length=MAX_NAME, unique=True)
+    folded_name = models.TextField(unique=True, editable=False)
+    email = models.EmailField(blank=True)
+    is_active = models.BooleanField(default=True)
+    is_admin = models.BooleanField(default=False)
+    is_reviewer = models.BooleanField(default=False)
+    is_auditor = models.BooleanField(default=False)
+    review_groups = models.ManyToManyField(ReviewGroup, related_name="members", blank=True)
+    date_joined = models.DateTimeField(default=timezone.now)
+    #: Set while the worker owes this user a mail with a link for setting the password.
+    mail_due_at = models.DateTimeField(null=True, editable=False)
+
+    objects: ClassVar[UserManager] = UserManager()
+
+    USERNAME_FIELD = "username"
+    EMAIL_FIELD = "email"
+    REQUIRED_FIELDS = ["email"]
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.folded_name = folded(self.username)
+        super().save(*args, **kwargs)
+
+    @property
+    def roles(self) -> list[str]:
+        return [role for role in ROLES if self.is_active and getattr(self, f"is_{role}")]
+
+    def has_perm(self, perm: str, obj: object = None) -> bool:
+        return perm == "ledger.view_record" and self.is_active and (self.is_admin or self.is_auditor)
+
+    def has_perms(self, perms: Iterable[str], obj: object = None) -> bool:
+        return all(self.has_perm(perm) for perm in perms)
+
+    def has_module_perms(self, app_label: str) -> bool:
+        return self.has_perm(f"{app_label}.view_record")
+
+
+class Agent(models.Model):
+    """Never renamed or deleted: its name is the actor on the ledger."""
+
+    name = models.CharField(max_length=MAX_NAME, unique=True)
+    policy = models.CharField(max_length=256)
+    owner = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="agents")
+    paused = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class CredentialQuerySet(models.QuerySet):
+    def live(self) -> Self:
+        return self.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None)
+
+
+class Credential(models.Model):
+    digest = models.CharField(max_length=64, unique=True)
+    hint = models.CharField(max_length=4, default="")
+    created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+
+    objects = CredentialQuerySet.as_manager()
+
+    class Meta:
+        abstract = True
+
+    @property
+    def state(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+
+
+class AgentKey(Credential):
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="keys")
+
+
+class UserToken(Credential):
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=MAX_NAME)
+
+
+class Link(models.Model):
+    """A one-time address. Using it deletes the row."""
+
+    class Purpose(models.TextChoices):
+        FIRST_ADMIN = "first_admin"
+        PASSWORD = "password"
+        LOGIN = "login"
+
+    digest = models.CharField(max_length=64, unique=True)
+    purpose = models.CharField(max_length=16, choices=Purpose)
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="links")
+    expires_at = models.DateTimeField()
+
+
+class Switch(models.Model):
+    """One row, made after migrating. Changes to users lock it, and so happen one at a time."""
+
+    all_paused = models.BooleanField(default=False)
+
+
+class AgentSession(models.Model):
+    """A session that has read something untrusted. A clean one has no row."""
+
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="sessions", db_index=False)
+    key = models.CharField(max_length=256)
+    level = models.CharField(max_length=8, default="clean")
+    suspicious = models.IntegerField(default=0)
+    sources = models.BinaryField(default=b"")
+    updated_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["agent", "key"], name="one_row_per_session")]
+        indexes = [
+            models.Index(fields=["agent", "id"], name="sessions_by_agent"),
+            models.Index(fields=["level", "id"], name="sessions_by_level"),
+        ]
+
+
+class CacheEntry(models.Model):
+    """The table of Django's database cache, which holds the counts that throttle sign-in."""
+
+    cache_key = models.CharField(max_length=255, primary_key=True)
+    value = models.TextField()
+    expires = models.DateTimeField(db_index=True)

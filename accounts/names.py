@@ -1,0 +1,34 @@
+"""Names of users, groups, agents and tokens: any script, but nothing that can't be seen."""
+
+import re
+import unicodedata
+
+from custos.errors import InvalidInput
+from custos.evidence.records import COMMAND_LINE
+from custos.text import one_line
+
+MAX_NAME = 150
+# Persian and the Indic scripts spell ordinary words with joiners.
+_JOINER_IN_A_WORD = re.compile("(?<=[\u0600-\u0dff])[\u200c\u200d]")
+
+
+def clean_name(text: str, what: str) -> str:
+    """`text` as it is stored. `what` begins the error's message, as in "A user's name"."""
+    # An ideographic or no-break space is what some keyboards give for the space bar.
+    name = re.sub("[ \xa0\u3000]+", " ", unicodedata.normalize("NFC", text)).strip()
+    if not name:
+        raise InvalidInput(f"{what} can't be empty.")
+    if len(name) > MAX_NAME:
+        raise InvalidInput(f"{what} can have at most {MAX_NAME} characters.")
+    bare = _JOINER_IN_A_WORD.sub("", name)
+    if one_line(bare) != bare:
+        raise InvalidInput(f"{what} can't hold invisible or control characters: {one_line(name)}")
+    if folded(name) == COMMAND_LINE:
+        raise InvalidInput(f"{what} can't be {COMMAND_LINE}, which the ledger uses for commands.")
+    return name
+
+
+def folded(name: str) -> str:
+    """What two users' names must differ in: not case, width or spacing alone."""
+    plain = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+    return " ".join(_JOINER_IN_A_WORD.sub("", plain).split())
