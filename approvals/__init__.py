@@ -1,0 +1,1 @@
+"""Held calls: who decides them, what is released, and the live queue."""

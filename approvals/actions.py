@@ -1,0 +1,125 @@
+"""What reviewers do. The page, the API and the tests all come through here."""
+
+from typing import Any, Literal
+
+from django.utils import timezone
+
+from accounts.models import User
+from approvals import edits, electorate, grants, limits, steps
+from approvals.models import Approval, Sighting, State, Vote, seal_text
+from custos.errors import Conflict, Forbidden, InvalidInput
+from custos.evidence.records import admin_event
+from ledger.intake import record
+from ledger.platform.db import write
+
+Choice = Literal["approve", "deny"]
+
+
+def cast_vote(
+    approval_id: int,
+    vote: Choice,
+    *,
+    by: User,
+    comment: str = "",
+    args_hash: str | None = None,
+    args: dict[str, Any] | None = None,
+    remember: grants.Wish | None = None,
+) -> Approval:
+    """Approve or deny. `args_hash` names the arguments that the reviewer saw; `args` replaces them."""
+    comment = comment.strip()
+    if len(comment) > limits.MAX_COMMENT or "\0" in comment:
+        raise InvalidInput(f"a comment is text of at most {limits.MAX_COMMENT:,} characters")
+    if vote == "deny" and (args is not None or remember):
+        raise InvalidInput("only an approval can edit or remember a call")
+    asked = None
+    if args is not None and (early := electorate.access(by, approval_id)).status == State.PENDING:
+        asked = edits.ask(early, args)
+
+    with write():
+        approval = electorate.access(by, approval_id, lock=True)
+        steps.expire_if_due(approval)
+        if approval.status == State.PENDING:
+            if args_hash is not None and args_hash != approval.args_hash:
+                raise Conflict("the arguments have been edited since you saw them: look again", code="edited")
+            if vote == "deny":
+                _deny(approval, by, comment)
+                return approval
+            if by.pk == electorate.barred_owner(approval):
+                raise Forbidden("you own this agent, so someone else must approve its call", code="owner")
+            if args is not None:
+                edits.apply(approval, args, asked, by=by)
+            elif args_hash is None:
+                _require_sighting(approval, by)
+            _approve(approval, by, comment)
+            if remember:
+                grants.give(approval, remember, by=by)
+            return approval
+    raise Conflict(f"too late: {outcome_of(approval)}", code="resolved")
+
+
+def _require_sighting(approval: Approval, by: User) -> None:
+    sightings = Sighting.objects.filter(approval=approval, reviewer=by, args_hash=approval.args_hash)
+    if approval.edited and not sightings.exists():
+        raise Conflict("the arguments have been edited: list the call again before approving", code="edited")
+
+
+def _deny(approval: Approval, by: User, comment: str) -> None:
+    steps.decide(approval, State.REJECTED, "deny", "denied by a reviewer", comment)
+    approval.denial_stands = bool(approval.likeness)
+    _record_vote(approval, _vote(approval, "deny", by, comment))
+
+
+def _approve(approval: Approval, by: User, comment: str) -> None:
+    vote = _vote(approval, "approve", by, comment)
+    standing = approval.votes.filter(void=False)
+    if standing.filter(reviewer=by).count() > 1:
+        raise Conflict("you have already approved this call; it waits for someone else", code="already_voted")
+    counted = electorate.counted(approval, electorate.audience_of(approval), not_owner=approval.not_owner)
+    # An edit may have moved the call beyond its editor, and an earlier voter may have left the group.
+    standing.exclude(pk__in=[each.pk for each in counted]).update(void=True)
+    if len(counted) >= approval.quorum:
+        ending = "approved with edited arguments" if approval.edited else "approved by a reviewer"
+        comments = "\n".join(filter(None, (each.comment for each in counted)))
+        steps.decide(approval, State.APPROVED, "approve", ending, comments)
+        approval.expires_at = timezone.now() + limits.CLAIM_WINDOW
+    if vote in counted:
+        _record_vote(approval, vote)
+
+
+def _vote(approval: Approval, choice: Choice, by: User, comment: str) -> Vote:
+    sealed = seal_text(approval.pk, comment)
+    return approval.votes.create(reviewer=by, name=by.username, choice=choice, sealed_comment=sealed)
+
+
+def _record_vote(approval: Approval, vote: Vote) -> None:
+    comment_hash = approval.hash_of(vote.comment.encode()) if vote.sealed_comment else None
+    steps.take(
+        approval,
+        "vote",
+        reviewer=vote.name,
+        vote=vote.choice,
+        comment_hash=comment_hash,
+        quorum=approval.quorum,
+    )
+
+
+def outcome_of(approval: Approval) -> str:
+    """What became of a call that has left the queue, for reviewers."""
+    if approval.decision:
+        votes = [vote for vote in approval.votes.all() if vote.choice == approval.decision and not vote.void]
+        verb = "approved" if approval.decision == "approve" else "denied"
+        return f"{verb} by {', '.join(vote.name for vote in votes)}"
+    if approval.current_status == State.PENDING:
+        return "passed to another group"
+    return "cancelled by the agent" if approval.status == State.CANCELLED else "expired"
+
+
+def lift_denial(approval_id: int, *, by: User) -> None:
+    """Let the session ask for this call again."""
+    with write():
+        approval = electorate.access(by, approval_id)
+        twins = Approval.objects.filter(likeness=approval.likeness, denial_stands=True)
+        if not twins.update(denial_stands=False):
+            raise Conflict("this denial is not being remembered")
+        about = {"agent": approval.agent.name, "call_id": approval.call_id, "tool": approval.tool}
+        record(admin_event("denial.lift", by=by.username, subject=approval.agent.name, **about))

@@ -1,0 +1,127 @@
+"""The reviewers' JSON API, for a user's token."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import msgspec
+from django.core.exceptions import RequestDataTooBig
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.csrf import csrf_exempt
+
+from accounts.access import user_for_token
+from accounts.models import User
+from approvals import actions, electorate, payloads
+from approvals.grants import Wish
+from approvals.models import Approval, Sighting
+from custos import strictjson
+from custos.call import MAX_ARGS_BYTES
+from custos.errors import InvalidInput, RequestFailed, TooLarge
+from ledger.platform.db import write
+
+PAGE, MAX_PAGE = 100, 1000
+
+
+class Ballot(msgspec.Struct, forbid_unknown_fields=True):
+    vote: actions.Choice
+    comment: str | None = None
+    args: dict[str, Any] | None = None
+    args_hash: str | None = None
+    remember: Wish | None = None
+
+
+def json_response(value: Any, status: int = 200) -> HttpResponse:
+    return HttpResponse(msgspec.json.encode(value), content_type="application/json", status=status)
+
+
+def json_view(view: Callable[..., Any]) -> Callable[..., HttpResponse]:
+    """Answer with what `view` returns, or with the error that it raises."""
+
+    @wraps(view)
+    def answer(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        try:
+            return json_response(view(request, **kwargs))
+        except RequestDataTooBig:
+            return json_response(TooLarge("arguments are limited to 16 MiB").body(), 413)
+        except RequestFailed as error:
+            return json_response(error.body(), error.status)
+
+    return answer
+
+
+def whole_number(request: HttpRequest, name: str, default: int, *, least: int = 0, most: int) -> int:
+    text = request.GET.get(name) or str(default)
+    if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+        raise InvalidInput(f"{name} must be a whole number from {least} to {most}")
+    return int(text)
+
+
+def _user(request: HttpRequest, method: str) -> User:
+    user = user_for_token(request)
+    if request.method != method:
+        raise RequestFailed(f"use {method} here", code="method_not_allowed", status=405)
+    return user
+
+
+@csrf_exempt
+@json_view
+def pending(request: HttpRequest) -> dict[str, Any]:
+    """Oldest first. A page also ends once it holds 16 MiB of arguments."""
+    user = _user(request, "GET")
+    waiting = electorate.visible_to(electorate.groups_of(user)).waiting().order_by("pk")
+    limit = whole_number(request, "limit", PAGE, least=1, most=MAX_PAGE)
+    after = whole_number(request, "after", 0, most=electorate.MAX_ID)
+    sizes = list(waiting.filter(pk__gt=after).values_list("pk", "size")[: limit + 1])
+    ids: list[int] = []
+    total = 0
+    for pk, size in sizes[:limit]:
+        if total < MAX_ARGS_BYTES:
+            ids.append(pk)
+            total += size
+    rows = waiting.filter(pk__in=ids).annotate(sealed=F("payload__call"))
+    page = list(rows.select_related("agent").prefetch_related("votes"))
+    if seen := [
+        Sighting(approval=each, reviewer=user, args_hash=each.args_hash) for each in page if each.edited
+    ]:
+        with write():
+            Sighting.objects.bulk_create(seen, ignore_conflicts=True)
+    return {
+        "items": [{**_summary(each), "args": payloads.open_held(each.pk, each.sealed).args} for each in page],
+        "next": f"{request.path}?after={ids[-1]}&limit={limit}" if len(sizes) > len(ids) else None,
+    }
+
+
+@csrf_exempt
+@json_view
+def votes(request: HttpRequest, approval_id: int) -> dict[str, Any]:
+    user = _user(request, "POST")
+    electorate.groups_of(user)
+    try:
+        ballot = msgspec.convert(strictjson.loads(request.body, max_depth=strictjson.MAX_DEPTH + 1), Ballot)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"not a vote: {error}") from None
+    approval = actions.cast_vote(
+        approval_id,
+        ballot.vote,
+        by=user,
+        comment=ballot.comment or "",
+        args_hash=ballot.args_hash,
+        args=ballot.args,
+        remember=ballot.remember,
+    )
+    return _summary(approval)
+
+
+def _summary(approval: Approval) -> dict[str, Any]:
+    plain = "call_id trace_id status tool args_hash edited policy policy_hash rule reason risk taint"
+    terms = "quorum not_owner escalated created_at expires_at"
+    return {
+        "id": approval.pk,
+        "agent": approval.agent.name,
+        **{name: getattr(approval, name) for name in f"{plain} {terms}".split()},
+        **{name: getattr(approval, name) or None for name in ("session", "server", "group")},
+        "approved_by": [
+            vote.name for vote in approval.votes.all() if vote.choice == "approve" and not vote.void
+        ],
+    }

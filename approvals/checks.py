@@ -1,0 +1,41 @@
+"""The warning, at publishing, of a quorum that nobody can reach."""
+
+from typing import Any
+
+from accounts.models import Agent, User
+from approvals import electorate
+from custos.policy import ApprovalTerms, Policy
+
+
+def unreachable_quorums(policy: Policy, **_: Any) -> list[str]:
+    owners = dict(Agent.objects.filter(policy=policy.id, owner__isnull=False).values_list("owner", "name"))
+    warnings = []
+    for rule in policy.rules:
+        if rule.decision == "needs_approval" and (
+            problem := _problem(rule.approval or ApprovalTerms(), owners)
+        ):
+            warnings.append(f"rule {rule.id}: {problem}")
+    return warnings
+
+
+def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
+    escalates = terms.escalate_after is not None
+    groups = electorate.audience(terms.group or "", terms.escalate_group or "", escalates)
+    reviewers = _reviewers(groups)
+    needs = f"its quorum of {terms.quorum} can't be reached"
+    if len(reviewers) < terms.quorum:
+        where = "" if "" in groups else " in " + " or ".join(sorted(groups))
+        return f"{needs}: there {'is 1 reviewer' if len(reviewers) == 1 else f'are {len(reviewers)} reviewers'}{where}"
+    if terms.not_owner and len(reviewers) == terms.quorum and (barred := reviewers & owners.keys()):
+        return f"{needs} for agent {owners[min(barred)]}, whose owner may not approve"
+    for group in sorted(groups - {""}):
+        if not _reviewers(frozenset([group])):
+            return f"group {group} has no reviewers"
+    return ""
+
+
+def _reviewers(groups: electorate.Audience) -> set[int]:
+    users = User.objects.filter(is_active=True, is_reviewer=True)
+    if "" not in groups:
+        users = users.filter(review_groups__name__in=groups)
+    return set(users.values_list("pk", flat=True))

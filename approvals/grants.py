@@ -1,0 +1,182 @@
+"""Approve and remember: giving, using and ending grants."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from msgspec import Meta, Struct
+
+from accounts import sessions
+from accounts.models import Agent, User
+from approvals import electorate, payloads
+from approvals.models import Approval, Grant, State, seal_text
+from approvals.preview import as_json
+from custos.call import TAINTS, Call, Taint
+from custos.canonical import canonical
+from custos.errors import Conflict, InvalidInput, NotFound
+from custos.evidence.records import admin_event, timestamp
+from custos.policy import Policy, Verdict
+from ledger.intake import record
+from ledger.platform import vault
+from ledger.platform.db import write
+from policies import store
+
+MAX_SUMMARY = 2000
+SYSTEM = "(custos)"
+
+
+class Wish(Struct, forbid_unknown_fields=True):
+    """The grant that a reviewer asks for. A limit left out is the rule's own."""
+
+    scope: Literal["arguments", "targets"] = "arguments"
+    seconds: Annotated[float, Meta(gt=0)] | None = None
+    uses: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+
+
+def _covered(verdict: Verdict, args: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """For each scope, the values that a later call must repeat."""
+    targets = {name: args[name] for name in verdict.targets if args.get(name) not in (None, "", [])}
+    return {"arguments": args, "targets": targets} if targets else {"arguments": args}
+
+
+def _likeness(agent_id: int, call: Call, verdict: Verdict, scope: str, values: dict[str, Any]) -> str:
+    return vault.blind(canonical(["grant", agent_id, call.server, verdict.tool, verdict.rule, scope, values]))
+
+
+def _permitted(call: Call, verdict: Verdict) -> bool:
+    terms = verdict.approval
+    restricted = call.restrict is not None and call.restrict.decision != "allow"
+    return terms is not None and terms.remember is not None and terms.quorum == 1 and not restricted
+
+
+def scopes_offered(call: Call, verdict: Verdict, taint: Taint) -> tuple[str, ...]:
+    """None where running the call raises its session's taint, which would end the grant at once."""
+    if not _permitted(call, verdict) or (verdict.taints and taint == "clean" and call.session):
+        return ()
+    return tuple(_covered(verdict, verdict.args))
+
+
+def give(approval: Approval, wish: Wish, *, by: User) -> Grant:
+    """Part of the vote that approves the call, and in its transaction."""
+    offer = payloads.preview(approval)
+    if wish.scope not in offer.grant_scopes:
+        raise InvalidInput(f"this call can't be remembered by its {wish.scope}", code="grant_not_permitted")
+    seconds, uses = wish.seconds or offer.grant_seconds, wish.uses or offer.grant_uses
+    if seconds > offer.grant_seconds or (offer.grant_uses and uses and uses > offer.grant_uses):
+        most = f"{offer.grant_seconds:g} seconds" + (
+            f" and {offer.grant_uses} uses" if offer.grant_uses else ""
+        )
+        raise InvalidInput(f"the rule permits a grant of at most {most}", code="grant_not_permitted")
+    held, verdict = payloads.held(approval), payloads.verdict(approval)
+    values = _covered(verdict, held.args)[wish.scope]
+    summary = as_json(values, indent=0)
+    grant = Grant(
+        approval=approval,
+        scope=wish.scope,
+        likeness=_likeness(approval.agent_id, held.call, verdict, wish.scope, values),
+        sealed_summary=seal_text(approval.pk, summary[:MAX_SUMMARY] + "…" * (len(summary) > MAX_SUMMARY)),
+        given_by=by.username,
+        expires_at=timezone.now() + timedelta(seconds=seconds),
+        max_uses=uses,
+    )
+    if ending := endings([grant]).get(approval.pk):
+        raise Conflict(f"this call can no longer be remembered: {ending}", code="grant_not_permitted")
+    grant.save()
+    _record(
+        grant,
+        "grant.create",
+        by.username,
+        scope=grant.scope,
+        values_hash=approval.hash_of(canonical(values)),
+        expires=timestamp(grant.expires_at.timestamp()),
+        max_uses=uses,
+        policy_hash=approval.policy_hash,
+    )
+    return grant
+
+
+def live() -> QuerySet[Grant]:
+    return Grant.objects.filter(ended_at=None).select_related("approval__agent").order_by("pk")
+
+
+def use(agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Taint) -> int | None:
+    """Spend one use of a grant that covers the call, and return its id."""
+    if not _permitted(call, verdict):
+        return None
+    likenesses = [
+        _likeness(agent.pk, call, verdict, *each) for each in _covered(verdict, verdict.args).items()
+    ]
+    found = list(live().filter(likeness__in=likenesses).select_for_update(of=["self"]))
+    over = endings(found)
+    for grant in found:
+        if grant.approval_id in over:
+            end(grant, over[grant.approval_id])
+        elif grant.approval.policy_hash == policy.hash and not _above(taint, grant.approval.taint):
+            grant.uses += 1
+            grant.save(update_fields=["uses"])
+            if grant.uses == grant.max_uses:
+                end(grant, "it was used up")
+            return grant.pk
+    return None
+
+
+def endings(grants: list[Grant]) -> dict[int, str]:
+    """Why each of these grants is over, by approval id. Those that still hold are left out."""
+    if not grants:
+        return {}
+    approvals = [grant.approval for grant in grants]
+    hashes = {name: store.current_hash(name) for name in {each.agent.policy for each in approvals}}
+    levels = sessions.levels({(each.agent_id, each.session) for each in approvals if each.session})
+    over = {}
+    for grant, approval in zip(grants, approvals, strict=True):
+        if grant.expires_at <= timezone.now():
+            over[approval.pk] = "its time ran out"
+        elif hashes[approval.agent.policy] != approval.policy_hash:
+            over[approval.pk] = "the policy changed"
+        elif _above(levels.get((approval.agent_id, approval.session), "clean"), approval.taint):
+            over[approval.pk] = "the session's taint rose"
+        elif approval.status == State.DENIED:
+            over[approval.pk] = "its call was refused"
+    return over
+
+
+def end(grant: Grant, ending: str, *, action: str = "grant.end", by: str = SYSTEM) -> bool:
+    """False if a revocation, a use or another worker's sweep ended it first."""
+    changes = {"ended_at": timezone.now(), "ending": ending, "sealed_summary": None}
+    if not Grant.objects.filter(pk=grant.pk, ended_at=None).update(**changes):
+        return False
+    _record(grant, action, by, reason=ending)
+    return True
+
+
+def visible_to(user: User) -> QuerySet[Grant]:
+    """Admins see every grant, so that they can revoke it; only its reviewers see what it covers."""
+    rows = Grant.objects.select_related("approval__agent")
+    return (
+        rows if user.is_admin else rows.filter(approval__in=electorate.visible_to(electorate.groups_of(user)))
+    )
+
+
+def revoke(grant_id: int, *, by: User) -> None:
+    with write():
+        grant = visible_to(by).filter(pk=min(grant_id, electorate.MAX_ID)).first()
+        if grant is None:
+            raise NotFound("there is no such grant")
+        if not end(grant, f"{by.username} revoked it", action="grant.revoke", by=by.username):
+            raise Conflict("this grant has already ended")
+
+
+def _above(level: str, limit: str) -> bool:
+    return TAINTS.index(level) > TAINTS.index(limit)
+
+
+def _record(grant: Grant, action: str, by: str, **detail: Any) -> None:
+    approval = grant.approval
+    about = {
+        "grant": grant.pk,
+        "agent": approval.agent.name,
+        "call_id": approval.call_id,
+        "tool": approval.tool,
+    }
+    record(admin_event(action, by=by, subject=f"grant {grant.pk}", **about, **detail))

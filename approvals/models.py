@@ -1,0 +1,192 @@
+"""Held calls, their votes, and the grants that reviewers give."""
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from custos.canonical import salted
+from ledger.platform import vault
+
+if TYPE_CHECKING:
+    from custos.policy import ApprovalTerms
+
+
+class State(models.TextChoices):
+    PENDING = "pending"
+    APPROVED = "approved"
+    CLAIMED = "claimed"
+    REJECTED = "rejected"  # by a reviewer
+    DENIED = "denied"  # approved, then refused when it was claimed
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+
+
+#: The states that have a deadline.
+OPEN = (State.PENDING, State.APPROVED)
+
+
+class ApprovalQuerySet(models.QuerySet["Approval"]):
+    def waiting(self) -> "ApprovalQuerySet":
+        """Pending and in time, whether or not the worker has swept."""
+        return self.filter(status=State.PENDING, expires_at__gt=timezone.now())
+
+    def locked(self, *, skip: bool = False) -> "ApprovalQuerySet":
+        """Every change locks its row first, so votes, claims, cancellations and sweeps take turns."""
+        return self.select_related("agent").select_for_update(of=["self"], skip_locked=skip)
+
+
+class Approval(models.Model):
+    """A held call. The row stays as history; its arguments are in `Payload`, which does not."""
+
+    # The agent API locks the agent's row and then this one. A constraint would lock them the other way.
+    agent = models.ForeignKey("accounts.Agent", models.PROTECT, db_constraint=False, db_index=False)
+    call_id = models.TextField()
+    trace_id = models.TextField()
+    key_id = models.BigIntegerField(null=True)
+    session = models.TextField(default="")
+    server = models.TextField(default="")
+    tool = models.TextField()
+    args_hash = models.TextField()  # salted, of the arguments now on the card
+    size = models.PositiveIntegerField(default=0)
+    edited = models.BooleanField(default=False)
+
+    policy = models.TextField()
+    policy_hash = models.TextField()
+    rule = models.TextField(default="")
+    reason = models.TextField(default="")
+    risk = models.TextField()
+    taint = models.TextField()
+
+    group = models.TextField(default="")  # empty: every reviewer
+    quorum = models.PositiveIntegerField(default=1)
+    not_owner = models.BooleanField(default=False)
+    escalate_at = models.DateTimeField(null=True)  # cleared once it has happened
+    escalate_group = models.TextField(default="")
+    escalated = models.BooleanField(default=False)
+
+    status = models.TextField(choices=State, default=State.PENDING)
+    revision = models.PositiveIntegerField(default=1)
+    created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField()  # the deadline for votes; once approved, for the claim
+    decided_at = models.DateTimeField(null=True)
+    decision = models.TextField(default="")  # the reviewers': "approve" or "deny"
+    ending = models.TextField(default="")  # what the agent is told when there is no comment
+    sealed_comment = models.BinaryField(null=True)
+    claimant = models.TextField(default="")  # blinded
+    likeness = models.TextField(default="")  # blinded: equal for the same call in the same session
+    denial_stands = models.BooleanField(default=False)
+
+    objects = ApprovalQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["agent", "call_id"], name="one_approval_per_call")]
+        indexes = [
+            models.Index(fields=["status", "expires_at", "revision"], name="approval_deadlines"),
+            models.Index(fields=["agent", "status", "expires_at", "size"], name="approval_backlog"),
+            models.Index(fields=["status", "escalate_at"], name="approval_escalations"),
+            models.Index(
+                fields=["likeness"], condition=models.Q(denial_stands=True), name="approval_denials"
+            ),
+        ]
+
+    def get_absolute_url(self) -> str:
+        return f"/approvals/{self.pk}/"
+
+    @property
+    def overdue(self) -> bool:
+        return self.status in OPEN and self.expires_at <= timezone.now()
+
+    @property
+    def current_status(self) -> str:
+        return State.EXPIRED if self.overdue else self.status
+
+    @property
+    def comment(self) -> str:
+        return open_text(self.pk, self.sealed_comment)
+
+    @comment.setter
+    def comment(self, text: str) -> None:
+        self.sealed_comment = seal_text(self.pk, text)
+
+    def hash_of(self, data: bytes) -> str:
+        """`data` as the ledger holds it for this call."""
+        return salted(vault.salt_for(self.agent.name, self.call_id), data)
+
+    def escalate_by(self, terms: "ApprovalTerms", start: datetime) -> None:
+        after = terms.escalate_after
+        self.escalate_at = None if after is None else start + timedelta(seconds=after)
+        self.escalate_group = terms.escalate_group or ""
+        self.escalated = False
+
+
+class Payload(models.Model):
+    """The encrypted parts of a held call. See `approvals.payloads`."""
+
+    approval = models.OneToOneField(Approval, models.CASCADE, primary_key=True)
+    erase_at = models.DateTimeField(null=True, db_index=True)
+    preview = models.BinaryField()
+    verdict = models.BinaryField()
+    call = models.BinaryField()
+
+
+class Vote(models.Model):
+    approval = models.ForeignKey(Approval, models.CASCADE, related_name="votes")
+    reviewer = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    name = models.TextField()
+    choice = models.TextField()
+    sealed_comment = models.BinaryField(null=True)
+    void = models.BooleanField(default=False)
+    cast_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["pk"]
+
+    @property
+    def comment(self) -> str:
+        return open_text(self.approval_id, self.sealed_comment)
+
+
+class Sighting(models.Model):
+    """The API has shown these edited arguments to this reviewer."""
+
+    approval = models.ForeignKey(Approval, models.CASCADE, db_index=False)
+    reviewer = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    args_hash = models.TextField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["approval", "reviewer", "args_hash"], name="one_sighting")
+        ]
+
+
+class Grant(models.Model):
+    """Leave to repeat an approved call. Its agent, tool, rule, policy and taint are the approval's."""
+
+    approval = models.OneToOneField(Approval, models.CASCADE)
+    scope = models.TextField()  # "arguments" or "targets"
+    likeness = models.TextField()  # blinded: equal for the calls that it covers
+    sealed_summary = models.BinaryField(null=True)  # erased when it ends
+    given_by = models.TextField()
+    expires_at = models.DateTimeField()
+    max_uses = models.PositiveIntegerField(null=True)
+    uses = models.PositiveIntegerField(default=0)
+    ended_at = models.DateTimeField(null=True)
+    ending = models.TextField(default="")
+
+    class Meta:
+        indexes = [models.Index(fields=["likeness"], condition=models.Q(ended_at=None), name="grant_live")]
+
+    @property
+    def summary(self) -> str:
+        return open_text(self.approval_id, self.sealed_summary)
+
+
+def seal_text(approval_id: int, text: str) -> bytes | None:
+    return vault.encrypt(text.encode(), context=f"approval {approval_id} text") if text else None
+
+
+def open_text(approval_id: int, sealed: bytes | memoryview | None) -> str:
+    return vault.decrypt(sealed, context=f"approval {approval_id} text").decode() if sealed else ""

@@ -1,0 +1,85 @@
+"""Storing and reading the encrypted parts of a held call."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from approvals.models import Approval, Payload
+from approvals.preview import Preview
+from custos.call import Call
+from custos.errors import Conflict
+from custos.policy import Verdict
+from ledger.platform import vault
+
+T = TypeVar("T")
+
+
+class Held(Struct):
+    """The call as the agent made it, or as a reviewer edited it."""
+
+    call: Call
+    rewritten_args: dict[str, Any] | None = None
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """What the card shows, and what would run."""
+        return self.call.args if self.rewritten_args is None else self.rewritten_args
+
+
+def _seal(approval_id: int, part: str, value: Struct) -> bytes:
+    return vault.encrypt(msgspec.json.encode(value), context=f"approval {approval_id} {part}")
+
+
+def _open(approval_id: int, part: str, sealed: bytes, kind: type[T]) -> T:
+    return msgspec.json.decode(vault.decrypt(sealed, context=f"approval {approval_id} {part}"), type=kind)
+
+
+def _read(approval: Approval, part: str, kind: type[T]) -> T:
+    """The part as it is for `approval.args_hash`: an edit since that row was read makes this fail."""
+    rows = Payload.objects.filter(pk=approval.pk, approval__args_hash=approval.args_hash)
+    for sealed in rows.values_list(part, flat=True):
+        return _open(approval.pk, part, sealed, kind)
+    raise Conflict("this call has been settled or edited, and these arguments are erased", code="erased")
+
+
+def store(approval: Approval, held: Held, verdict: Verdict, preview: Preview, *, new: bool) -> None:
+    Payload(
+        pk=approval.pk,
+        preview=_seal(approval.pk, "preview", preview),
+        verdict=_seal(approval.pk, "verdict", replace(verdict, args={})),
+        call=_seal(approval.pk, "call", held),
+    ).save(force_insert=new)
+
+
+def keep_for_repeats(approval: Approval, verdict: Verdict) -> None:
+    """Keep a claim's answer until `approval.expires_at`."""
+    sealed = _seal(approval.pk, "verdict", replace(verdict, args={}))
+    Payload.objects.filter(pk=approval.pk).update(verdict=sealed, erase_at=approval.expires_at)
+
+
+def held(approval: Approval) -> Held:
+    return _read(approval, "call", Held)
+
+
+def verdict(approval: Approval) -> Verdict:
+    """The latest verdict, less its arguments."""
+    return _read(approval, "verdict", Verdict)
+
+
+def preview(approval: Approval) -> Preview:
+    return _read(approval, "preview", Preview)
+
+
+def open_preview(approval_id: int, sealed: bytes) -> Preview:
+    return _open(approval_id, "preview", sealed, Preview)
+
+
+def open_held(approval_id: int, sealed: bytes) -> Held:
+    return _open(approval_id, "call", sealed, Held)
+
+
+def erase(approval_ids: Iterable[int]) -> None:
+    Payload.objects.filter(pk__in=list(approval_ids)).delete()

@@ -1,0 +1,125 @@
+"""What an agent does with its held call: claim it or cancel it."""
+
+from typing import Any, NamedTuple
+
+from django.utils import timezone
+from msgspec.structs import replace
+
+from accounts import sessions
+from accounts.lookups import all_paused
+from accounts.models import Agent, AgentKey
+from approvals import electorate, judging, limits, payloads, steps
+from approvals.models import OPEN, Approval, State
+from custos.call import Call
+from custos.errors import Conflict
+from custos.policy import Verdict
+from ledger.platform import vault
+from ledger.platform.db import write
+from policies import store
+
+
+class Released(NamedTuple):
+    tool: str
+    args: dict[str, Any]
+    edited: bool
+    comment: str
+    verdict: Verdict
+    call: Call
+    trace_id: str
+
+
+def ask(agent: Agent, call_id: str) -> judging.Asked | None:
+    """Ask Cedar or OPA about a claim before its transaction begins. Pass the result to `claim`."""
+    rows = Approval.objects.select_related("agent")
+    approval = rows.filter(agent_id=agent.pk, call_id=call_id, status=State.APPROVED).first()
+    policy = store.current(approval.agent.policy) if approval else None
+    if approval is None or policy is None or policy.engine == "native":
+        return None
+    try:
+        return judging.ask(approval, payloads.held(approval).call, policy)
+    except Conflict:
+        return None
+
+
+def claim(
+    agent: Agent, call_id: str, *, claimant: str | None, asked: judging.Asked | None = None
+) -> Released:
+    """Release an approved call, once. The same claimant may repeat."""
+    with write():
+        outcome = _claim(_locked(agent, call_id), vault.blind(claimant.encode()) if claimant else "", asked)
+    if isinstance(outcome, Conflict):
+        raise outcome  # after the block, so that an expiry or a refusal is kept
+    return outcome
+
+
+def cancel(agent: Agent, call_id: str) -> None:
+    with write():
+        approval = _locked(agent, call_id)
+        if approval.status in OPEN:
+            steps.end(approval, State.CANCELLED, "cancelled by the agent", "cancel")
+            return
+    raise steps.too_late(approval)
+
+
+def _locked(agent: Agent, call_id: str) -> Approval:
+    for approval in Approval.objects.locked().filter(agent_id=agent.pk, call_id=call_id):
+        steps.expire_if_due(approval)
+        return approval
+    raise Conflict("the call was not held for review", code="not_held")
+
+
+def _claim(approval: Approval, claimant: str, asked: judging.Asked | None) -> Released | Conflict:
+    repeat = approval.status == State.CLAIMED and claimant and claimant == approval.claimant
+    if approval.status != State.APPROVED and not (repeat and approval.expires_at > timezone.now()):
+        return steps.too_late(approval)
+    if approval.agent.paused or all_paused():
+        return Conflict("the agent is paused, so nothing is released", code="paused")
+    if AgentKey.objects.filter(pk=approval.key_id, revoked_at__isnull=False).exists():
+        return (
+            steps.too_late(approval) if repeat else _refuse(approval, "the key that made it has been revoked")
+        )
+    held = payloads.held(approval)
+    if repeat:
+        return _released(approval, held, payloads.verdict(approval))
+
+    judgement = judging.judge(approval, held.call, asked)
+    if judgement is None:
+        return _refuse(approval, "the agent has no policy")
+    if objection := _objection(approval, held, judgement):
+        return _refuse(approval, objection)
+    approval.status, approval.claimant = State.CLAIMED, claimant
+    approval.expires_at = timezone.now() + limits.REPEAT_WINDOW
+    steps.take(approval, "claim")
+    payloads.keep_for_repeats(approval, judgement.verdict)
+    if judgement.verdict.taints and approval.session:
+        source = f"output of {approval.tool}"
+        sessions.report(
+            approval.agent, approval.session, level="low", source=source, trace_id=approval.trace_id
+        )
+    return _released(approval, held, judgement.verdict)
+
+
+def _objection(approval: Approval, held: payloads.Held, judgement: judging.Judgement) -> str:
+    verdict = judgement.verdict
+    if verdict.decision == "deny":
+        return f"it is now refused by {judging.by_rule(verdict)}"
+    if not judgement.runs(approval.tool, held.args):
+        return "the policy now rewrites it to something that no reviewer saw"
+    if verdict.decision == "needs_approval" and (terms := verdict.approval):
+        escalated = approval.escalated and terms.escalate_after is not None
+        groups = electorate.audience(terms.group or "", terms.escalate_group or "", escalated)
+        if len(electorate.counted(approval, groups, not_owner=terms.not_owner)) < terms.quorum:
+            return f"it now needs a stricter approval than it got, under {judging.by_rule(verdict)}"
+    return ""
+
+
+def _refuse(approval: Approval, why: str) -> Conflict:
+    steps.end(approval, State.DENIED, why, "claim")
+    return steps.too_late(approval)
+
+
+def _released(approval: Approval, held: payloads.Held, verdict: Verdict) -> Released:
+    verdict = replace(verdict, tool=approval.tool, args=held.args)
+    return Released(
+        approval.tool, held.args, approval.edited, approval.comment, verdict, held.call, approval.trace_id
+    )

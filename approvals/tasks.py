@@ -1,0 +1,57 @@
+"""The worker's share: deadlines, escalation, erasure and the end of grants."""
+
+from collections.abc import Callable
+
+from django.utils import timezone
+
+from approvals import grants, steps
+from approvals.models import OPEN, Approval, ApprovalQuerySet, Payload, State
+from approvals.signals import needs_attention
+from ledger.platform.db import write
+from ledger.platform.sweeps import sweep
+
+#: Rows to a transaction. Agents' calls wait for it on SQLite.
+BATCH = 25
+
+
+@sweep(every=1)
+def keep_deadlines() -> None:
+    now = timezone.now()
+    _each(Approval.objects.filter(status__in=OPEN, expires_at__lte=now), steps.expire_if_due)
+    _each(Approval.objects.filter(status=State.PENDING, escalate_at__lte=now), _escalate)
+
+
+@sweep(every=10)
+def erase_arguments() -> None:
+    """Of claimed calls. Those of a call that won't run are erased as it is settled."""
+    due = Payload.objects.filter(erase_at__lte=timezone.now())
+    while batch := list(due.values_list("pk", flat=True)[: BATCH * 10]):
+        with write():
+            Payload.objects.filter(pk__in=batch).delete()
+
+
+@sweep(every=1)
+def end_grants() -> None:
+    live = list(grants.live())
+    over = grants.endings(live)
+    for grant in live:
+        if grant.approval_id in over:
+            with write():
+                grants.end(grant, over[grant.approval_id])
+
+
+def _each(due: ApprovalQuerySet, change: Callable[[Approval], None]) -> None:
+    """Rows that a vote or another worker holds are skipped, and are due again in a second if need be."""
+    while due.exists():
+        with write():
+            batch = list(due.locked(skip=True)[:BATCH])
+            for approval in batch:
+                change(approval)
+        if len(batch) < BATCH:
+            return
+
+
+def _escalate(approval: Approval) -> None:
+    approval.escalated, approval.escalate_at = True, None
+    steps.take(approval, "escalate", group=approval.escalate_group)
+    needs_attention.send(Approval, approval=approval, reason="escalated")
