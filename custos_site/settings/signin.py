@@ -1,8 +1,102 @@
-"""Signing in."""
+"""Signing in: passwords, browser sessions, throttling, mail and OpenID Connect."""
 
-SIGNIN_APPS: list[str] = []
-SIGNIN_MIDDLEWARE: list[str] = []
+import os
+from urllib.parse import urlsplit
+
+from custos.errors import InvalidInput
+from custos_site.settings.network import CUSTOS_PUBLIC_URL
+
+
+def _text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def _number(name: str, default: int) -> int:
+    if not (text := _text(name, str(default))).isdecimal():
+        raise InvalidInput(f"{name} must be a whole number")
+    return int(text)
+
+
+def _choice(name: str, *choices: str) -> str:
+    """The first choice is the default."""
+    if (text := _text(name, choices[0]).lower()) not in choices:
+        raise InvalidInput(f"{name} must be one of: {', '.join(choices)}")
+    return text
+
+
+SIGNIN_APPS = [
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
+]
+SIGNIN_MIDDLEWARE = ["allauth.account.middleware.AccountMiddleware", "accounts.middleware.PageErrors"]
 SIGNIN_CONTEXT_PROCESSORS: list[str] = []
 
 AUTH_USER_MODEL = "accounts.User"
-LOGIN_URL = "/login/"
+AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator", "OPTIONS": options}
+    for name, options in [
+        ("MinimumLength", {"min_length": 12}),
+        ("CommonPassword", {}),
+        ("NumericPassword", {}),
+        ("UserAttributeSimilarity", {}),
+    ]
+]
+LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "/login/"
+LOGIN_REDIRECT_URL = "/"
+SESSION_COOKIE_AGE = _number("CUSTOS_SESSION_HOURS", 7 * 24) * 3600
+if not 0 < SESSION_COOKIE_AGE <= 366 * 24 * 3600:
+    raise InvalidInput("CUSTOS_SESSION_HOURS must be between 1 and 8784")
+CSRF_FAILURE_VIEW = "accounts.views.errors.csrf_failure"
+
+ACCOUNT_ADAPTER = "accounts.signin.adapters.AccountAdapter"
+ACCOUNT_FORMS = {"login": "accounts.signin.forms.LoginForm"}
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+MFA_ADAPTER = "accounts.signin.adapters.MfaAdapter"
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+MFA_RECOVERY_CODES_SHOW_ONCE = True
+MFA_TOTP_TOLERANCE = 1
+
+# Counts are kept in the database, which every process shares and which outlives a restart. A full cache
+# drops entries, so it is never full: a sweep deletes the expired ones.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "accounts_cacheentry",
+        "OPTIONS": {"MAX_ENTRIES": 2**62},
+    }
+}
+ACCOUNT_RATE_LIMITS = {
+    "login": "60/m/ip",
+    "login_failed": "10/m/ip,5/5m/key",
+    "reset_password": "10/m/ip,3/h/key",
+}
+# Custos does not speak TLS itself, so an https address means that a proxy stands in front of it.
+CUSTOS_TRUSTED_PROXIES = _number("CUSTOS_TRUSTED_PROXIES", int(CUSTOS_PUBLIC_URL.startswith("https:")))
+
+EMAIL_HOST = _text("CUSTOS_SMTP_HOST")
+_security = _choice("CUSTOS_SMTP_SECURITY", "starttls", "tls", "none")
+EMAIL_USE_TLS, EMAIL_USE_SSL = _security == "starttls", _security == "tls"
+EMAIL_PORT = _number("CUSTOS_SMTP_PORT", {"starttls": 587, "tls": 465, "none": 25}[_security])
+EMAIL_HOST_USER = _text("CUSTOS_SMTP_USER")
+EMAIL_HOST_PASSWORD = os.environ.get("CUSTOS_SMTP_PASSWORD", "")
+EMAIL_TIMEOUT = 10
+DEFAULT_FROM_EMAIL = _text("CUSTOS_MAIL_FROM", f"Custos <custos@{urlsplit(CUSTOS_PUBLIC_URL).hostname}>")
+CUSTOS_MAIL = bool(EMAIL_HOST)
+
+CUSTOS_OIDC = {
+    "issuer": _text("CUSTOS_OIDC_ISSUER").removesuffix("/.well-known/openid-configuration").rstrip("/"),
+    "client_id": _text("CUSTOS_OIDC_CLIENT_ID"),
+    "secret": _text("CUSTOS_OIDC_CLIENT_SECRET"),
+    "name": _text("CUSTOS_OIDC_NAME", "single sign-on"),
+}
+if bool(CUSTOS_OIDC["issuer"]) != bool(CUSTOS_OIDC["client_id"]):
+    raise InvalidInput("set both CUSTOS_OIDC_ISSUER and CUSTOS_OIDC_CLIENT_ID, or neither")
+_issuer = urlsplit(CUSTOS_OIDC["issuer"])
+_local = _issuer.scheme == "http" and _issuer.hostname in ("localhost", "127.0.0.1", "::1")
+if CUSTOS_OIDC["issuer"] and _issuer.scheme != "https" and not _local:
+    raise InvalidInput("CUSTOS_OIDC_ISSUER must be an https:// address")

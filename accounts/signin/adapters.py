@@ -1,0 +1,71 @@
+"""Passwords and second factors."""
+
+import base64
+from ipaddress import ip_address
+from typing import Any
+
+from allauth.account.adapter import DefaultAccountAdapter
+from allauth.mfa.adapter import DefaultMFAAdapter
+from django.conf import settings
+from django.http import HttpRequest
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from accounts import actions
+from accounts.models import User
+from accounts.names import folded
+from ledger.platform import vault
+
+
+class AccountAdapter(DefaultAccountAdapter):
+    error_messages = {
+        **DefaultAccountAdapter.error_messages,
+        "username_password_mismatch": "The name or the password is not right.",
+        "too_many_login_attempts": "Too many failed attempts. Try again in a few minutes.",
+    }
+
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def set_password(self, user: User, password: str) -> None:
+        actions.set_password(user, password, by=user.username)
+
+    def pre_authenticate(self, request: HttpRequest, **credentials: Any) -> None:
+        # Every spelling that signs in as a user counts against that one user.
+        super().pre_authenticate(request, username=folded(credentials.get("username", "")))
+
+    def forgive_failures(self, request: HttpRequest, user: User) -> None:
+        self._delete_login_attempts_cached_email(request, username=user.folded_name)
+
+    def get_client_ip(self, request: HttpRequest) -> str:
+        """The address that the outermost trusted proxy saw. Entries left of it are the client's own words."""
+        hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
+        hop = hops[max(len(hops) - 1 - settings.CUSTOS_TRUSTED_PROXIES, 0)].strip()
+        for candidate in hop, hop.rpartition(":")[0]:  # Some proxies append the port.
+            try:
+                return str(ip_address(candidate.strip("[]")))
+            except ValueError:
+                continue
+        return hops[-1]
+
+    def is_safe_url(self, url: str) -> bool:
+        return url.startswith("/") and url_has_allowed_host_and_scheme(url, allowed_hosts=None)
+
+    def add_message(
+        self, request: HttpRequest, level: int, message_template: Any = None, *a: Any, **k: Any
+    ) -> None:
+        if message_template != "account/messages/logged_in.txt":  # The next page says so well enough.
+            super().add_message(request, level, message_template, *a, **k)
+
+
+class MfaAdapter(DefaultMFAAdapter):
+    def get_totp_issuer(self) -> str:
+        return "Custos"
+
+    def get_totp_label(self, user: User) -> str:
+        return user.username
+
+    def encrypt(self, text: str) -> str:
+        return base64.b64encode(vault.encrypt(text.encode(), context="second factor")).decode()
+
+    def decrypt(self, encrypted_text: str) -> str:
+        return vault.decrypt(base64.b64decode(encrypted_text), context="second factor").decode()

@@ -1,0 +1,60 @@
+"""Tags for the frame around every page."""
+
+from typing import Any
+
+from django import template
+from django.forms import BoundField
+from django.templatetags.static import static
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from accounts import lookups
+from accounts.models import ROLES
+
+register = template.Library()
+register.simple_tag(lookups.all_paused)
+
+#: Label, path and the roles that see it, in sections.
+NAVIGATION = [
+    [
+        ("Overview", "/", ROLES),
+        ("Approvals", "/approvals/", ("reviewer",)),
+        ("Sessions", "/sessions/", ROLES),
+        ("Policies", "/policies/", ROLES),
+        ("Ledger", "/ledger/", ("admin", "auditor")),
+    ],
+    [
+        ("Agents", "/agents/", ("admin",)),
+        ("Tools", "/tools/", ("admin",)),
+        ("Users", "/users/", ("admin",)),
+        ("Notifications", "/notifications/", ("admin",)),
+    ],
+]
+
+
+@register.simple_tag(takes_context=True)
+def navigation(context: template.Context) -> list[list[dict[str, Any]]]:
+    request = context["request"]
+    held, area = set(request.user.roles), request.path.split("/")[1]
+    sections = (
+        [
+            {"label": label, "path": path, "icon": label.lower(), "current": path.strip("/") == area}
+            for label, path, roles in section
+            if held & set(roles)
+        ]
+        for section in NAVIGATION
+    )
+    return [section for section in sections if section]
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    sprite = static("custos/icons.svg")
+    return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)
+
+
+@register.filter
+def without_placeholder_label(field: BoundField) -> SafeString:
+    """allauth repeats each label as a placeholder, which looks like a filled-in field."""
+    repeated = field.field.widget.attrs.get("placeholder") == field.label
+    return field.as_widget(attrs={"placeholder": False} if repeated else None)

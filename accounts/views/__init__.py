@@ -1,0 +1,1 @@
+"""Pages. Each authorises, parses, and hands the change to `accounts.actions`."""
