@@ -106,13 +106,14 @@ def candidates(
 ) -> Iterator[list[int]]:
     """For each segment that may hold a match from `start` up to `stop`, the records worth reading."""
     low, high = start // SEGMENT, (stop - 1) // SEGMENT
+    order = "DESC" if newest_first else "ASC"
     window = 4  # A common value fills a page from the first few segments; for a rare one the steps grow.
     while low <= high:
         numbers = [
             number
             for (number,) in query(
                 "SELECT number FROM ledger_segment WHERE number BETWEEN %s AND %s"
-                f" AND latest >= %s AND earliest < %s ORDER BY number {'DESC' if newest_first else ''} LIMIT %s",
+                f" AND latest >= %s AND earliest < %s ORDER BY number {order} LIMIT %s",
                 [low, high, since, until, window],
             )
         ]

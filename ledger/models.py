@@ -2,6 +2,8 @@
 
 from django.db import models
 
+from custos.evidence import sealing
+
 
 class Waiting(models.Model):
     """The events of one `intake.record` call, as a JSON list, until they are sealed."""
@@ -20,9 +22,9 @@ class Record(models.Model):
 
 
 class Node(models.Model):
-    """The hash of a complete Merkle subtree. `store.position` gives the key."""
+    """The hash of a complete Merkle subtree, under the number that `merkle.node_id` gives it."""
 
-    position = models.BigAutoField(primary_key=True)
+    id = models.BigAutoField(primary_key=True)
     hash = models.BinaryField()
 
 
@@ -33,9 +35,14 @@ class Head(models.Model):
     length = models.BigIntegerField(help_text="Bytes in ledger.jsonl")
     last_hash = models.TextField()
     frontier = models.BinaryField()
-    checkpoint = models.BinaryField()
+    origin = models.TextField()
+    checkpoint = models.TextField()
     public = models.TextField(help_text="The key that seals the next record, in base64")
     sealed_at = models.DateTimeField()
+    refusal = models.TextField(blank=True, help_text="Why a worker last could not seal")
+
+    def position(self) -> sealing.Head:
+        return sealing.Head(self.size, self.last_hash, bytes(self.frontier), self.origin)
 
 
 class LedgerKey(models.Model):
@@ -60,7 +67,8 @@ class LostCheckpoint(models.Model):
     """A checkpoint kept outside the database that the database does not extend. It halts sealing."""
 
     digest = models.CharField(max_length=71, unique=True)
-    note = models.BinaryField()
+    note = models.TextField()
+    size = models.BigIntegerField()
     gap_seq = models.BigIntegerField(null=True, help_text="The `ledger.gap` record that admits the loss")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from django.db import connection
 
+from custos.evidence.merkle import StoredTree
 from ledger.platform.db import insert, marks, query
 
 LINES_PER_READ = 1000
@@ -52,3 +53,12 @@ def append(first: int, lines: Sequence[bytes]) -> None:
         copy.set_types(["int8", "bytea"])
         for row in enumerate(lines, first):
             copy.write_row(row)
+
+
+def _nodes(ids: list[int]) -> dict[int, bytes]:
+    return (
+        dict(query(f"SELECT id, hash FROM ledger_node WHERE id IN ({marks(len(ids))})", ids)) if ids else {}
+    )
+
+
+tree = StoredTree(_nodes, lambda start, stop: [line for _, line in between(start, stop)])

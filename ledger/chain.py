@@ -1,0 +1,59 @@
+"""The only writes to the sealed ledger. The caller signs first, then opens the transaction."""
+
+from django.db.models import Exists
+from django.utils import timezone
+
+from custos.errors import Conflict
+from custos.evidence.sealing import Sealed
+from custos.evidence.signing import Signer
+from ledger import store
+from ledger.models import Head, LedgerKey, LostCheckpoint
+from ledger.platform.db import insert
+
+
+class Overtaken(Conflict):
+    """Another process sealed, or halted sealing, after the head was read. Nothing was written."""
+
+    def __init__(self) -> None:
+        super().__init__("another process is sealing; try again")
+
+
+def begin(sealed: Sealed, signer: Signer) -> None:
+    Head.objects.create(pk=1, **_head_after(0, sealed, signer))
+    _add(0, sealed)
+    _add_key(0, signer)
+
+
+def extend(head: Head, sealed: Sealed, signer: Signer) -> None:
+    """Add a batch that was sealed after `head`. `signer` is the key of what follows it."""
+    # The race: two workers read the same head and signed different batches. One row count is 1.
+    unmoved = Head.objects.filter(size=head.size, last_hash=head.last_hash)
+    halted = Exists(LostCheckpoint.objects.filter(gap_seq=None))
+    if not unmoved.filter(~halted).update(**_head_after(head.length, sealed, signer)):
+        raise Overtaken
+    _add(head.size, sealed)
+    if signer.public_b64 != head.public:
+        _add_key(head.size, signer)
+
+
+def _head_after(length: int, sealed: Sealed, signer: Signer) -> dict[str, object]:
+    return {
+        "size": sealed.head.size,
+        "length": length + sum(map(len, sealed.lines)) + len(sealed.lines),
+        "last_hash": sealed.head.last_hash,
+        "frontier": sealed.head.frontier,
+        "origin": sealed.head.origin,
+        "checkpoint": sealed.checkpoint,
+        "public": signer.public_b64,
+        "sealed_at": timezone.now(),
+        "refusal": "",
+    }
+
+
+def _add(first: int, sealed: Sealed) -> None:
+    store.append(first, sealed.lines)
+    insert("ledger_node", ("id", "hash"), sealed.nodes)
+
+
+def _add_key(seq: int, signer: Signer) -> None:
+    LedgerKey.objects.create(seq=seq, public=signer.public_b64, fingerprint=signer.fingerprint)

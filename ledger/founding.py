@@ -1,0 +1,54 @@
+"""First use makes the keys and record 0. Every later start checks that it holds the same keys."""
+
+from django.conf import settings
+
+from custos.evidence import sealing
+from ledger import chain, keys
+from ledger.models import Fingerprint, Head
+from ledger.platform import vault
+from ledger.platform.db import write
+
+
+def found_or_check(**_: object) -> None:
+    current = head()
+    expected = dict(Fingerprint.objects.values_list("name", "value"))
+    _check(keys.SECRET, expected, _secret_fingerprint())
+    _check(
+        keys.TOKEN, expected, keys.load(keys.TOKEN).fingerprint if keys.path(keys.TOKEN).exists() else None
+    )
+    keys.token_signer()
+    if keys.has_ledger_key() or not settings.CUSTOS_CLUSTER:
+        keys.ledger_signer(current.public)
+
+
+def require_ledger_key() -> None:
+    """For a process that is there to seal: in a cluster, others may start without the ledger's key."""
+    keys.ledger_signer(head().public)
+
+
+def head() -> Head:
+    """The end of the ledger, which is founded if there is none."""
+    try:
+        return Head.objects.get()
+    except Head.DoesNotExist:
+        return _found()
+
+
+def _found() -> Head:
+    signer = keys.load(keys.LEDGER, create=True)
+    prints = {keys.SECRET: _secret_fingerprint(), keys.TOKEN: keys.load(keys.TOKEN, create=True).fingerprint}
+    with write():
+        if not Head.objects.exists():
+            Fingerprint.objects.bulk_create(Fingerprint(name, value) for name, value in prints.items())
+            chain.begin(sealing.seal([sealing.genesis(signer)], sealing.Head(), signer), signer)
+    return Head.objects.get()
+
+
+def _secret_fingerprint() -> str:
+    return vault.subkey("fingerprint").hex()
+
+
+def _check(name: str, expected: dict[str, str], actual: str | None) -> None:
+    if actual != expected.get(name):
+        state = "is missing" if actual is None else "is not the key that this database was set up with"
+        raise keys.WrongKey(f"{keys.path(name)} {state}: copy it from the first server, or from a backup")

@@ -1,0 +1,142 @@
+"""The sequencer: recorded events become signed records, each exactly once."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from django.conf import settings
+
+from custos.errors import Conflict, CustosError
+from custos.evidence import sealing
+from ledger import anchor, chain, index, keys, tally, waiting
+from ledger.models import Head, LedgerKey, LostCheckpoint
+from ledger.platform.db import write
+
+#: How long a process without the ledger's key waits for a worker.
+PATIENCE_SECONDS = 10.0
+
+#: Held while this process seals. Long jobs wait for it, or they would take the interpreter from the sealer.
+turn = threading.RLock()
+
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
+
+
+def seal_batch() -> int:
+    """Seal the oldest waiting events, and return how many. Raises `Overtaken` if another process did."""
+    with turn:
+        # The head before the events: had these been sealed since, the head would have moved.
+        head = anchor.checked_head()
+        ids, events = waiting.next_batch()
+        if not ids:
+            index.catch_up(head.size)
+            return 0
+        signer = keys.ledger_signer(head.public)
+        sealed = sealing.seal(events, head.position(), signer)
+        counts = tally.count(events)
+        # A crash up to here leaves the events waiting. The signatures never left this process.
+        with write():
+            chain.extend(head, sealed, signer)
+            waiting.remove(ids)
+            tally.add(counts)
+        # A crash from here on leaves them sealed, and the next sweep does the two steps that follow.
+        # So it is harmless for a commit to succeed and report failure.
+        anchor.keep(sealed.checkpoint)
+        index.catch_up(sealed.head.size)
+        return len(events)
+
+
+def seal_waiting() -> int:
+    """See that everything recorded before this call is sealed. Returns how many this process sealed."""
+    last, sealed = waiting.last_id(), 0
+    if settings.CUSTOS_CLUSTER and not keys.has_ledger_key() and Head.objects.exists():
+        _wait_for_a_worker(last)
+        return 0
+    while True:
+        sealed += _insisting(seal_batch)()
+        if not waiting.any_up_to(last):
+            return sealed
+
+
+def drain() -> None:
+    """The worker's sweep: seal while full batches wait. What comes after gathers for the next sweep."""
+    try:
+        while seal_batch() >= waiting.BATCH:
+            pass
+    except chain.Overtaken:
+        return
+    except (CustosError, OSError) as error:
+        if Head.objects.exclude(refusal=str(error)).exists():
+            with write():
+                Head.objects.update(refusal=str(error))
+            raise
+
+
+def _wait_for_a_worker(last: int) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while waiting.any_up_to(last):
+        if time.monotonic() > deadline:
+            raise keys.WrongKey(
+                f"no worker sealed the waiting events, and {keys.path(keys.LEDGER)} is missing"
+            )
+        time.sleep(0.05)
+
+
+def _insisting(step: Callable[Given, Result]) -> Callable[Given, Result]:
+    """Repeat a step for as long as other processes get in first."""
+
+    @wraps(step)
+    def insist(*args: Given.args, **kwargs: Given.kwargs) -> Result:
+        while True:
+            try:
+                return step(*args, **kwargs)
+            except chain.Overtaken:
+                continue
+
+    return insist
+
+
+@_insisting
+def accept_gap(*, by: str) -> int:
+    """Go on after a restore that lost sealed records, by sealing a `ledger.gap` for each lost checkpoint.
+
+    Returns how many there were: none if sealing was not halted.
+    """
+    head, lost = anchor.compare()
+    if not lost:
+        return 0
+    signer = keys.ledger_signer(head.public)
+    gaps = [sealing.gap(checkpoint.note, restored_size=head.size, by=by) for checkpoint in lost]
+    sealed = sealing.seal(gaps, head.position(), signer)
+    with write():
+        for seq, checkpoint in enumerate(lost, head.size):
+            LostCheckpoint.objects.filter(pk=checkpoint.pk).update(gap_seq=seq)
+        chain.extend(head, sealed, signer)
+    anchor.compare()
+    return len(lost)
+
+
+def rotate_key(*, by: str) -> tuple[str, str]:
+    """Hand the ledger to `ledger.next.key`, which is drawn if it is absent. Returns both fingerprints."""
+    old = keys.ledger_signer(anchor.checked_head().public)
+    seal_waiting()
+    # The new key is on disk before any record names it. Whoever next finds it named makes it the current one.
+    new = keys.load(keys.NEXT, create=True)
+    if LedgerKey.objects.filter(public=new.public_b64).exists():
+        raise Conflict(f"{keys.path(keys.NEXT)} has signed this ledger before: remove it to draw a new key")
+
+    @_insisting
+    def hand_over() -> None:
+        head = anchor.checked_head()
+        if head.public != old.public_b64:
+            raise Conflict("another process has just rotated the key")
+        sealed = sealing.rotate(head.position(), old, new, by=by)
+        with write():
+            chain.extend(head, sealed, new)
+        anchor.keep(sealed.checkpoint)
+
+    hand_over()
+    keys.ledger_signer(new.public_b64)
+    return old.fingerprint, new.fingerprint

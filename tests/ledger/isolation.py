@@ -1,0 +1,35 @@
+"""The ledger can't be emptied, but pytest-django empties every table after a transactional test."""
+
+from contextlib import contextmanager
+from importlib import import_module
+
+import pytest
+from django.db import connection
+from django.test import TransactionTestCase
+
+
+@contextmanager
+def guards_lifted():
+    """Do what the database's owner could: drop the triggers for a while."""
+    triggers = import_module("ledger.migrations.0002_append_only")
+    triggers.remove(connection)
+    try:
+        yield
+    finally:
+        triggers.install(connection)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ledger_can_be_flushed():
+    from ledger import anchor
+
+    flush = TransactionTestCase._fixture_teardown
+
+    def flush_ledger_too(case):
+        anchor.path().unlink(missing_ok=True)
+        with guards_lifted():
+            flush(case)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", flush_ledger_too)
+        yield
