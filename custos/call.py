@@ -16,6 +16,7 @@ TAINTS: tuple[Taint, ...] = get_args(Taint)
 MAX_ARGS_BYTES = 16 * 2**20
 MAX_REQUEST_BYTES = MAX_ARGS_BYTES + 2**20
 SUSPICIOUS_ITEMS_FOR_HIGH = 3
+RATE_WINDOW_SECONDS = 60
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Text = Annotated[str, Meta(max_length=2000)]

@@ -23,7 +23,7 @@ def loads(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     except (ValueError, RecursionError):
         faithful = False
     if not faithful:
-        value = _parse_slowly(data, max_depth)
+        value = _parse_slowly(data)
     if data.count(b"{") + data.count(b"[") > max_depth:
         _check_depth(value, max_depth)
     if b"\\u0000" in data and b"\\u0000" in data.replace(b"\\\\", b""):
@@ -31,7 +31,7 @@ def loads(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     return value
 
 
-def _parse_slowly(data: bytes, max_depth: int) -> Any:
+def _parse_slowly(data: bytes) -> Any:
     try:
         value = json.loads(
             data.decode("utf-8-sig"),
@@ -43,7 +43,7 @@ def _parse_slowly(data: bytes, max_depth: int) -> Any:
     except InvalidInput:
         raise
     except RecursionError:
-        _too_deep(max_depth)
+        too_deep()
     except UnicodeDecodeError as error:
         raise InvalidInput(f"the text is not UTF-8 (byte {error.start})", code="invalid_json") from None
     except UnicodeEncodeError:
@@ -69,7 +69,7 @@ def _not_finite(text: str) -> NoReturn:
     raise InvalidInput("a number is NaN, Infinity or too large for a float", code="not_finite")
 
 
-def _too_deep(max_depth: int) -> NoReturn:
+def too_deep() -> NoReturn:
     raise InvalidInput(f"nesting is deeper than {MAX_DEPTH} levels", code="too_deep") from None
 
 
@@ -84,4 +84,4 @@ def _check_depth(value: Any, max_depth: int) -> None:
         ]
         if not level:
             return
-    _too_deep(max_depth)
+    too_deep()

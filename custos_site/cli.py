@@ -53,7 +53,7 @@ def has_server_state() -> bool:
 
 def needs_server(command: str, rest: list[str]) -> bool:
     if command == "policy":
-        return rest[:1] in (["publish"], ["list"])
+        return rest[:1] in (["publish"], ["list"], ["replay"])
     if command in ("verify", "coverage"):
         return has_server_state() and not any(word.partition("=")[0] == "--ledger" for word in rest)
     return command not in LIBRARY

@@ -1,0 +1,1 @@
+"""The agent API and its group commit."""

@@ -1,0 +1,187 @@
+"""One session's side of the protocol: decide, wait, claim, report."""
+
+from __future__ import annotations
+
+import copy
+import os
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from custos.call import Name, Taint
+from custos.errors import Conflict, CustosError, InvalidInput, Unavailable
+from custos.evidence.records import new_id
+from custos.gate.link import Answer, Flow, Link, Request
+from custos.gate.result import Result
+from custos.gate.values import plain, released_args, result_hash
+from custos.wire import convert, fingerprint
+
+if TYPE_CHECKING:
+    from custos.trust.scanner import Findings
+    from custos.trust.vouching import Voucher
+
+FIRST_STATUS = {"allow": "allowed", "deny": "denied", "needs_approval": "pending"}
+#: How long an interrupted caller waits for its card to be withdrawn.
+CANCEL_SECONDS = 2.0
+
+
+class Conversation:
+    def __init__(self, link: Link, session: str, server: str | None) -> None:
+        self.link, self.session, self.server = link, convert(session, Name), server
+        self._voucher: Voucher | None = None
+
+    def vouch_from(self, value: Any) -> None:
+        if self._voucher is None:
+            from custos.trust.vouching import Voucher
+
+            self._voucher = Voucher()
+        self._voucher.add(value)
+
+    def _body(self, tool: str, args: Mapping[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+        if "id" in options or "session" in options:
+            raise InvalidInput("a gate draws each call's id itself; for another session use gate.session(id)")
+        body = {"tool": tool, "args": plain(args), "session": self.session}
+        if self.server:
+            body["server"] = self.server
+        if self._voucher and isinstance(args, Mapping):
+            body["vouched"] = self._voucher.vouched(body["args"])
+        if options:
+            body.update(plain(options))
+        return body
+
+    def check(self, tool: str, args: Mapping[str, Any] | None, options: dict[str, Any]) -> Flow[Result]:
+        args = {} if args is None else args
+        answer = yield Request("check", None, self._body(tool, args, options))
+        return _first_result("", tool, args, answer)
+
+    def authorize(
+        self, tool: str, args: Mapping[str, Any] | None, wait: float | None, options: dict[str, Any]
+    ) -> Flow[Result]:
+        args = {} if args is None else args
+        body = self._body(tool, args, options)
+        call_id = body["id"] = new_id()
+        try:
+            answer = yield Request("call", None, body)
+        except (CustosError, GeneratorExit):
+            raise
+        except BaseException:
+            yield from self._withdraw(call_id)
+            raise
+        result = _first_result(call_id, tool, args, answer)
+        if result.status == "pending":
+            result.expires_at = time.time() + answer["timeout"]
+            return (yield from self.resume(result, wait))
+        return result
+
+    def resume(self, held: Result, wait: float | None) -> Flow[Result]:
+        if held.status != "pending":
+            return held
+        held = copy.copy(held)  # Of two waiters on one call, only one may end up with a release.
+        try:
+            answer = yield from self.link.review(held, wait)
+            if answer["status"] in ("approved", "claimed"):
+                answer = yield from self._claim(held)
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from self._withdraw(held.id)
+            raise
+        held.status, held.reason = answer["status"], answer.get("reason") or held.reason
+        return held
+
+    def _claim(self, held: Result) -> Flow[Answer]:
+        try:
+            answer = yield Request("claim", held.id, {"claimant": os.urandom(16).hex()})
+        except Conflict as refusal:
+            yield from self._withdraw(held.id)
+            return {"status": "denied", "reason": str(refusal)}
+        _release(held, answer)
+        return {"status": "claimed", "reason": answer.get("reason")}
+
+    def _withdraw(self, call_id: str) -> Flow[None]:
+        with suppress(CustosError):
+            yield Request("cancel", call_id, {}, CANCEL_SECONDS)
+
+    def cancel(self, held: Result) -> Flow[bool]:
+        try:
+            yield Request("cancel", held.id, {})
+        except Conflict:
+            return False
+        held.status = "cancelled"
+        return True
+
+    def finish(self, permit: Result, output: Any, error: bool, leg: int) -> Flow[Findings | None]:
+        if not permit.released_at or not permit.id:
+            raise InvalidInput("only a released call has an outcome")
+        outcome = {
+            "status": "error" if error else "ok",
+            "result_hash": result_hash(output),
+            "latency_ms": max(0, round((time.time() - permit.released_at) * 1000)),
+        }
+        if leg:
+            outcome["leg"] = leg
+        try:
+            yield Request("outcome", permit.id, outcome, trace_id=permit.trace_id)
+        except CustosError as failure:
+            # The tool has run, and raising now would lose its result and invite a second run.
+            import logging
+
+            logging.getLogger("custos").warning(
+                "the outcome of call %s is not recorded: %s", permit.id, failure
+            )
+        if permit.scan and output is not None:
+            return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))
+        if permit.trusted and not error:
+            self.vouch_from(output)
+        return None
+
+    def inspect(self, value: Any, source: str, already_tainted: bool = False) -> Flow[Findings]:
+        from custos.trust.scanner import scan
+
+        findings = scan(value)
+        if findings.names:
+            source += f" ({', '.join(findings.names)})"
+        if findings.injection or findings.suspicious or not already_tainted:
+            yield from self.taint("critical" if findings.injection else "low", source, findings.suspicious)
+        return findings
+
+    def taint(self, level: Taint, source: str, suspicious: int) -> Flow[Taint]:
+        # A source is only a label, and no odd character in it may keep the taint from being reported.
+        source = source[:2000].replace("\0", "").encode(errors="replace").decode()
+        report = {"level": level, "source": source, "suspicious": min(suspicious, 10**6)}
+        return (yield Request("taint", self.session, report))["level"]
+
+    def describe(self, tools: Iterable[Mapping[str, Any]]) -> Flow[dict[str, str]]:
+        definitions = plain(list(tools))
+        yield Request("describe", None, {"server": self.server, "tools": definitions})
+        return {tool["name"]: fingerprint(tool) for tool in definitions}
+
+
+def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Answer) -> Result:
+    if answer.get("decision") not in FIRST_STATUS:
+        raise Unavailable("the answer holds no decision")
+    result = Result(
+        id=call_id,
+        tool=tool,
+        args=dict(args),
+        decision=answer["decision"],
+        status=FIRST_STATUS[answer["decision"]],
+        rule=answer["rule"],
+        reason=answer["reason"],
+        policy_hash=answer["policy_hash"],
+        trace_id=answer.get("trace_id", ""),
+        salt=answer.get("salt", ""),
+    )
+    if result.status == "allowed":
+        _release(result, answer)
+    return result
+
+
+def _release(result: Result, answer: Answer) -> None:
+    if "args" in answer:
+        result.tool, result.args = answer["tool"], released_args(result.args, answer["args"])
+    result.edited = answer.get("edited", False)
+    result.token = answer.get("token")
+    result.scan, result.trusted = answer["scan"], answer["trusted"]
+    result.released_at = time.time()

@@ -1,0 +1,126 @@
+"""A gate's conversation with its judge, written once as generators and driven by threads or by asyncio."""
+
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from custos.errors import (
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    RequestFailed,
+    TooLarge,
+    Unauthorized,
+)
+from custos.gate.result import Result
+
+T = TypeVar("T")
+Answer = dict[str, Any]
+
+_ERRORS = {
+    kind.status: kind for kind in (InvalidInput, Unauthorized, Forbidden, NotFound, Conflict, TooLarge)
+}
+_encode = msgspec.json.Encoder().encode
+
+
+class Request(NamedTuple):
+    """One operation of the agent API. `id` names its call or session."""
+
+    op: str
+    id: str | None
+    body: dict[str, Any]
+    timeout: float | None = None
+    #: For a local gate, which keeps nothing of a call once it is released.
+    trace_id: str = ""
+
+
+class Callback(NamedTuple):
+    """A function of the user's, plain or async, whose value the flow needs."""
+
+    function: Callable[[Result], Any]
+    argument: Result
+
+
+Flow = Generator[Request | Callback, Any, T]
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        raise InvalidInput("a string holds a lone surrogate", code="lone_surrogate") from None
+
+
+def error_from(status: int, body: Answer) -> RequestFailed:
+    error = body["error"]
+    return _ERRORS.get(status, RequestFailed)(error["message"], code=error["code"], status=status)
+
+
+class Link:
+    """A way to whoever decides: the server, or a policy and a ledger in this process."""
+
+    def ask(self, request: Request) -> Answer:
+        raise NotImplementedError
+
+    async def aask(self, request: Request) -> Answer:
+        import asyncio
+
+        return await asyncio.to_thread(self.ask, request)
+
+    def review(self, held: Result, wait: float | None) -> Flow[Answer]:
+        """The held call's status, once it is settled or `wait` seconds have passed."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def run(self, flow: Flow[T]) -> T:
+        """Drive a flow. Errors and interruptions are thrown into it, so that it can tidy up."""
+        try:
+            step = next(flow)
+            while True:
+                try:
+                    answer = self.ask(step) if isinstance(step, Request) else _call_back(step)
+                except BaseException as error:
+                    step = flow.throw(error)
+                else:
+                    step = flow.send(answer)
+        except StopIteration as end:
+            return end.value
+
+    async def arun(self, flow: Flow[T]) -> T:
+        try:
+            step = next(flow)
+            while True:
+                try:
+                    answer = await (self.aask(step) if isinstance(step, Request) else _acall_back(step))
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    step = flow.throw(error)
+                else:
+                    step = flow.send(answer)
+        except StopIteration as end:
+            return end.value
+
+
+def _call_back(step: Callback) -> Any:
+    value = step.function(step.argument)
+    if not inspect.iscoroutine(value):
+        return value
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:  # This thread may already be inside an event loop.
+        return pool.submit(asyncio.run, value).result()
+
+
+async def _acall_back(step: Callback) -> Any:
+    import asyncio
+
+    # A plain callback may wait on a person, which must not stop the loop.
+    value = await asyncio.to_thread(step.function, step.argument)
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,50 @@
+"""Plain HTTP, a connection to a request: for short-lived processes, and networks that refuse WebSockets."""
+
+import http.client
+import time
+from urllib.parse import quote
+
+import msgspec
+
+from custos.gate.link import Answer, Request, encode, error_from
+from custos.gate.remote import BUSY, RETRY_SECONDS, RemoteLink
+from custos.wire import ROUTES
+
+
+class HttpLink(RemoteLink):
+    def ask(self, request: Request) -> Answer:
+        deadline = time.monotonic() + self.patience(request)
+        while True:
+            try:
+                status, data = self._exchange(request, max(0.05, deadline - time.monotonic()))
+                trouble = f"HTTP {status}"
+                if status not in BUSY:
+                    answer = msgspec.json.decode(data, type=dict)
+                    if status == 200:
+                        return answer
+                    raise error_from(status, answer)
+            except (OSError, http.client.HTTPException) as error:
+                trouble = str(error) or type(error).__name__
+            except (msgspec.DecodeError, KeyError):
+                raise self.unavailable(f"{trouble}, and not from the agent API") from None
+            if time.monotonic() + RETRY_SECONDS >= deadline:
+                raise self.unavailable(trouble)
+            time.sleep(RETRY_SECONDS)
+
+    def _exchange(self, request: Request, timeout: float) -> tuple[int, bytes]:
+        method, route = ROUTES[request.op]
+        path = self.url.path + route.format(id=quote(request.id or "", safe=""))
+        if "wait" in request.body:
+            path += f"?wait={request.body['wait']:.3f}"
+        kind = http.client.HTTPSConnection if self.url.scheme == "https" else http.client.HTTPConnection
+        connection = kind(self.url.netloc, timeout=timeout)
+        try:
+            headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
+            connection.request(method, path, encode(request.body) if method == "POST" else None, headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+        finally:
+            connection.close()
+
+    def close(self) -> None:
+        pass

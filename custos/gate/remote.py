@@ -1,0 +1,49 @@
+"""What the ways to a server share: its address, its key, and waiting for a reviewer."""
+
+import os
+import time
+from urllib.parse import urlsplit
+
+from custos.errors import InvalidInput, Unavailable
+from custos.gate.link import Answer, Flow, Link, Request
+from custos.gate.result import Result
+
+DEFAULT_URL = "http://127.0.0.1:8787"
+#: Under the minute after which proxies drop a silent request.
+LONGEST_POLL_SECONDS = 25.0
+RETRY_SECONDS = 0.25
+#: Answers that mean "not now": nothing was decided, and the request is sent again.
+BUSY = (429, 502, 503, 504)
+
+
+class RemoteLink(Link):
+    def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
+        self.url = urlsplit((url or os.environ.get("CUSTOS_URL") or DEFAULT_URL).strip().rstrip("/"))
+        self.key = (key or os.environ.get("CUSTOS_KEY") or "").strip()
+        self.timeout = timeout
+        if self.url.scheme not in ("http", "https") or not self.url.hostname:
+            raise InvalidInput(f"the server's address must look like {DEFAULT_URL}")
+        if not self.key:
+            raise InvalidInput("no agent key: pass one, or set CUSTOS_KEY")
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise InvalidInput("the agent key holds characters that no key has; copy it again")
+
+    def patience(self, request: Request) -> float:
+        return request.timeout or self.timeout + request.body.get("wait", 0)
+
+    def unavailable(self, cause: str) -> Unavailable:
+        return Unavailable(f"no answer from Custos at {self.url.geturl()} ({cause})")
+
+    def review(self, held: Result, wait: float | None) -> Flow[Answer]:
+        give_up = float("inf") if wait is None else time.monotonic() + wait
+        while True:
+            poll = max(0.0, min(LONGEST_POLL_SECONDS, give_up - time.monotonic()))
+            try:
+                answer = yield Request("status", held.id, {"wait": poll})
+            except Unavailable:
+                # The card outlives a restart, so the server is worth waiting for until the card expires.
+                if time.time() > held.expires_at:
+                    raise
+                answer = {"status": "pending"}
+            if answer["status"] != "pending" or time.monotonic() >= give_up:
+                return answer

@@ -1,0 +1,141 @@
+"""Daphne, set up for Custos: bounded bodies that never touch the disk, and an orderly stop."""
+
+import asyncio
+import contextlib
+import gc
+import io
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from daphne.server import Server  # isort: skip  (it must install Twisted's reactor first)
+
+import msgspec
+from daphne.http_protocol import WebRequest
+from django.conf import settings
+from twisted.internet import defer, reactor
+
+from custos.errors import InvalidInput
+from custos.wire import request_too_large
+from decisions.desk import desk
+
+#: A peer that lets this much pile up is not reading, and is dropped.
+MAX_UNSENT_BYTES = 64 * 2**20
+DRAIN_SECONDS = 3
+
+
+class BoundedRequest(WebRequest):
+    """Twisted would spool a large body, arguments and all, to a temporary file of any size."""
+
+    _parsePOSTFormSubmission = False  # Django parses forms.
+    refused = False
+
+    def gotLength(self, length: int | None) -> None:
+        self._parsePOSTFormSubmission = False
+        self.content = io.BytesIO()
+        self._limit(length or 0)
+
+    def handleContentChunk(self, data: bytes) -> None:
+        if not self.refused:
+            self.content.write(data)
+            self._limit(self.content.tell())
+
+    def _limit(self, size: int) -> None:
+        """Answer at once, and discard the rest: closing now would keep a client that is still sending from reading it."""
+        if size > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
+            self.refused, self.content = True, io.BytesIO()
+            body = msgspec.json.encode(request_too_large().body())
+            head = (
+                b"HTTP/1.1 413 Content Too Large\r\nContent-Type: application/json\r\nConnection: close\r\n"
+            )
+            self.channel.transport.write(head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+            self.requestHeaders.removeHeader(b"Expect")
+            reactor.callLater(10, self.channel.transport.abortConnection)  # type: ignore[attr-defined]
+
+    def process(self) -> Any:
+        return self.channel.loseConnection() if self.refused else super().process()
+
+
+class WebServer(Server):
+    def __init__(self, application: Any, listener: socket.socket, ready: Callable[[], None]) -> None:
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        super().__init__(
+            application,
+            endpoints=["given"],
+            request_buffer_size=2**20,
+            websocket_timeout=-1,
+            websocket_handshake_timeout=20,
+            websocket_max_message_size=limit,
+            websocket_max_frame_size=limit,
+            server_name="custos",
+            ready_callable=self._listen,
+        )
+        self.endpoints = []
+        self._listener, self._ready = listener, ready
+
+    def _listen(self) -> None:
+        build = self.http_factory.buildProtocol
+
+        def build_bounded(address: Any) -> Any:
+            channel = build(address)
+            channel.requestFactory = BoundedRequest
+            return channel
+
+        self.http_factory.buildProtocol = build_bounded
+        self._port = reactor.adoptStreamPort(  # type: ignore[attr-defined]
+            self._listener.fileno(), self._listener.family, self.http_factory
+        )
+        self._listener.close()
+        reactor.callWhenRunning(self._ready)  # type: ignore[attr-defined]
+
+    async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+        if message["type"] == "websocket.send" and _unsent(protocol.transport) > MAX_UNSENT_BYTES:
+            protocol.transport.abortConnection()
+        else:
+            await super().handle_reply(protocol, message)
+
+    def kill_all_applications(self) -> Any:
+        return defer.Deferred.fromFuture(asyncio.ensure_future(self._drain()))
+
+    async def _drain(self) -> None:
+        """Take no new connections, and answer what is in hand. Held calls stay in the database."""
+        self._port.stopListening()
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while desk().backlog and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.05)
+        running = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in running:
+            task.cancel()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.shield(asyncio.gather(*running, return_exceptions=True)), 1)
+
+
+def _unsent(transport: Any) -> int:
+    return len(transport.dataBuffer) - transport.offset + transport._tempDataLen
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise InvalidInput(
+            f"can't listen on {host}:{port} ({error}); choose another --host or --port"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener.setblocking(False)
+    return listener
+
+
+def run(listener: socket.socket, ready: Callable[[], None]) -> None:
+    """Serve until SIGINT or SIGTERM."""
+    from custos_site.asgi import application
+
+    # The writer thread wants the interpreter back after every statement; the default wait is 5 ms.
+    sys.setswitchinterval(0.001)
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    WebServer(application, listener, ready).run()

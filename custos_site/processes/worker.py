@@ -1,0 +1,56 @@
+"""A Celery worker with beat in a thread. Any number may run: repeating a sweep changes nothing."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+
+from celery import signals
+
+logger = logging.getLogger("custos.worker")
+
+
+def run() -> None:
+    from custos_site.celery import app
+
+    signals.setup_logging.connect(_keep_our_logging)
+    threading.Thread(target=_beat_forever, name="custos-beat", daemon=True).start()
+    worker = app.Worker(quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True)
+    worker.start()
+
+
+def _keep_our_logging(**_: object) -> None:
+    """Celery leaves logging alone when this signal has a receiver."""
+
+
+def _beat_forever() -> None:
+    from celery.beat import Scheduler
+
+    from custos_site.celery import app
+
+    while True:
+        try:
+            scheduler = Scheduler(app, max_interval=0.25)
+            # Beat plans by the wall clock, so when that is set back it must plan anew.
+            seen = 0.0
+            while (now := time.time()) >= seen:
+                seen = now
+                time.sleep(max(0.0, scheduler.tick()))
+        except Exception:
+            logger.exception("beat failed and starts again")
+            time.sleep(1)
+
+
+def _stop_with_parent() -> None:
+    """The parent holds our standard input open, so even its `kill -9` ends this."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(3)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    run()

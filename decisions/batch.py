@@ -1,0 +1,57 @@
+"""One transaction for many operations. Nothing is answered before it commits."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from custos.errors import RequestFailed, Unauthorized
+from custos.evidence.records import new_id
+from custos.reporting import Answer
+from decisions import calls, definitions, steps
+from decisions.books import Books
+from decisions.callers import Caller, find_callers
+from decisions.operations import Operation
+from ledger.platform.db import write
+
+HANDLERS: dict[str, Callable[[Books, Caller, Operation], Answer]] = {
+    "call": calls.decide_call,
+    "check": calls.check_call,
+    "status": steps.status,
+    "claim": steps.claim,
+    "cancel": steps.cancel,
+    "outcome": steps.outcome,
+    "receipt": steps.receipt,
+    "taint": steps.taint,
+    "whoami": steps.whoami,
+    "describe": definitions.describe,
+}
+
+
+def settle(operations: list[Operation]) -> None:
+    with write():
+        callers = find_callers({operation.key for operation in operations})
+        books = _open_books(operations, callers)
+        for operation in operations:
+            operation.status, operation.detour, operation.parked_on = 200, None, None
+            try:
+                if (caller := callers.get(operation.key)) is None:
+                    raise Unauthorized("the agent key is unknown, revoked or expired")
+                operation.answer = HANDLERS[operation.kind](books, caller, operation)
+            except RequestFailed as error:
+                operation.fail(error)
+        books.close()
+
+
+def _open_books(operations: list[Operation], callers: dict[str, Caller]) -> Books:
+    call_ids: dict[int, set[str]] = defaultdict(set)
+    session_keys = set()
+    for operation in operations:
+        if (caller := callers.get(operation.key)) is None:
+            continue
+        if operation.kind == "call":
+            # Drawn once, so that settling this batch a second time finds what the first time saved.
+            operation.id = operation.body.id = operation.body.id or new_id()
+        if operation.kind in ("call", "check") and operation.body.session:
+            session_keys.add((caller.pk, operation.body.session))
+        if operation.id and operation.kind != "taint":
+            call_ids[caller.pk].add(operation.id)
+    return Books(call_ids, session_keys)

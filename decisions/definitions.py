@@ -1,0 +1,115 @@
+"""MCP tools' definitions. The first one seen is trusted; after a change, calls are held until an admin accepts it."""
+
+import difflib
+import json
+
+from msgspec.structs import replace
+
+from custos import wire
+from custos.call import Call
+from custos.errors import Conflict, TooLarge
+from custos.evidence.records import admin_event
+from custos.policy import ApprovalTerms, Verdict
+from custos.reporting import Answer
+from decisions.books import Books
+from decisions.callers import Caller
+from decisions.models import ToolDefinition
+from decisions.operations import Operation
+from ledger.intake import record
+from ledger.platform.db import write
+
+MAX_TOOLS_PER_AGENT = 10_000
+MAX_DEFINITION_CHARACTERS = 256 * 1024
+#: Past this, finding the shortest diff takes too long, and both texts are shown whole.
+MAX_DIFFED_LINES = 2000
+CHANGED = "the tool's definition has changed, and no admin has accepted the change"
+
+
+def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
+    server = operation.body.server or ""
+    own = ToolDefinition.objects.filter(agent_id=caller.pk)
+    known = {row.name: row for row in own.filter(server=server).defer("accepted", "offered")}
+    offers = []
+    for tool in operation.body.tools:
+        row, fingerprint = known.get(tool["name"]), wire.fingerprint(tool)
+        if row is None or fingerprint not in (row.accepted_hash, row.offered_hash):
+            text = json.dumps(wire.defining_part(tool), indent=2, sort_keys=True, ensure_ascii=False)
+            offers.append((tool["name"], fingerprint, text))
+    if any(len(text) > MAX_DEFINITION_CHARACTERS for *_, text in offers):
+        raise TooLarge(f"a tool's definition may take {MAX_DEFINITION_CHARACTERS:,} characters")
+    if (new := sum(name not in known for name, *_ in offers)) and own.count() + new > MAX_TOOLS_PER_AGENT:
+        raise TooLarge(f"an agent may have {MAX_TOOLS_PER_AGENT:,} tool definitions")
+
+    for name, fingerprint, text in offers:
+        if row := known.get(name):
+            row.offered, row.offered_hash, action = text, fingerprint, "tool.change"
+            row.save(update_fields=["offered", "offered_hash", "changed_at"])
+            caller.has_changed_tools = True
+        else:
+            action = "tool.first_seen"
+            known[name] = own.create(
+                agent_id=caller.pk, server=server, name=name, accepted=text, accepted_hash=fingerprint
+            )
+        by = f"(agent {caller.name})"
+        books.events.append(
+            admin_event(action, by=by, subject=name, agent=caller.name, server=server, definition=fingerprint)
+        )
+    books.definitions.clear()
+    return {"changed": sorted(name for name, row in known.items() if row.offered_hash)}
+
+
+def hold_if_changed(books: Books, caller: Caller, call: Call, verdict: Verdict) -> tuple[Verdict, str, str]:
+    """The verdict, "definition" if that tightened it, and the diff for the card."""
+    for name in {call.tool, verdict.tool}:
+        key = (caller.pk, call.server or "", name)
+        if key not in books.definitions:
+            books.definitions[key] = ToolDefinition.objects.filter(
+                agent_id=key[0], server=key[1], name=name
+            ).first()
+        if (row := books.definitions[key]) is None:
+            continue
+        # A call that names no definition may be using the changed one.
+        seen = (call.definition if name == call.tool else None) or row.offered_hash or row.accepted_hash
+        if seen != row.accepted_hash:
+            terms = replace(verdict.approval or ApprovalTerms(), remember=None)
+            reason = f"{verdict.reason}; {CHANGED}" if verdict.approval and verdict.reason else CHANGED
+            changes = (
+                diff(row)
+                if seen == row.offered_hash
+                else "The agent holds a definition that is not on offer."
+            )
+            return (
+                replace(verdict, decision="needs_approval", reason=reason, approval=terms),
+                "definition",
+                changes,
+            )
+    return verdict, "", ""
+
+
+def diff(row: ToolDefinition) -> str:
+    old, new = row.accepted.split("\n"), row.offered.split("\n")
+    if len(old) + len(new) > MAX_DIFFED_LINES:
+        return "\n".join([*(f"-{line}" for line in old), *(f"+{line}" for line in new)])
+    return "\n".join(difflib.unified_diff(old, new, "accepted", "offered", lineterm=""))
+
+
+def accept(row: ToolDefinition, fingerprint: str, *, by: str) -> None:
+    with write():
+        # The server may offer yet another definition while the admin reads; only the one shown is accepted.
+        shown = ToolDefinition.objects.filter(pk=row.pk, offered_hash=fingerprint)
+        if (
+            not fingerprint
+            or fingerprint != row.offered_hash
+            or not shown.update(accepted=row.offered, accepted_hash=fingerprint, offered="", offered_hash="")
+        ):
+            raise Conflict("The definition has changed again, or is already accepted. Look at it once more.")
+        record(
+            admin_event(
+                "tool.accept",
+                by=by,
+                subject=row.name,
+                agent=row.agent.name,
+                server=row.server,
+                definition=fingerprint,
+            )
+        )

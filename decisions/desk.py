@@ -1,0 +1,198 @@
+"""Group commit: whatever is waiting is settled in one transaction, on one thread, and then answered."""
+
+import asyncio
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import InterfaceError, OperationalError, connection
+
+from custos.errors import RequestFailed
+from decisions.batch import settle
+from decisions.operations import LARGE_BYTES, Operation
+from decisions.waiting import WaitingRoom
+
+logger = logging.getLogger("custos.decisions")
+
+BATCH_OPERATIONS = 512
+#: Operations taken from one key before the next key's turn.
+TURN_OPERATIONS = 64
+MAX_WAITING_PER_KEY = 8192
+MAX_WAITING = 32768
+MAX_WAITING_BYTES = 96 * 2**20
+#: The writer gives its database connection back after this long without work.
+IDLE_SECONDS = 5
+
+
+def unavailable(message: str) -> RequestFailed:
+    return RequestFailed(message, code="unavailable", status=503)
+
+
+class Desk:
+    """`submit` and every operation's `deliver` run on the event loop."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._lines: dict[str, deque[Operation]] = {}
+        self._ready = threading.Condition(threading.Lock())
+        self._admitted: dict[str, int] = {}
+        self._count = self._bytes = 0
+        self._large = ThreadPoolExecutor(1, "custos-large")
+        self._engines = ThreadPoolExecutor(16, "custos-engine")
+        self.waiting_room = WaitingRoom(self.resubmit)
+        threading.Thread(target=self._write_forever, name="custos-writer", daemon=True).start()
+
+    @property
+    def backlog(self) -> int:
+        return self._count
+
+    def submit(self, operations: list[Operation]) -> None:
+        """Take new operations. Each is delivered exactly once."""
+        ready = []
+        for operation in operations:
+            if not self._admit(operation):
+                continue
+            if operation.size > LARGE_BYTES:
+                self._aside(operation, operation.parse)
+                continue
+            try:
+                operation.parse()
+                ready.append(operation)
+            except RequestFailed as error:
+                operation.fail(error)
+                self._finish([operation])
+        self._queue(ready)
+
+    def resubmit(self, operations: list[Operation]) -> None:
+        self._queue([operation for operation in operations if self._admit(operation)])
+
+    def _admit(self, operation: Operation) -> bool:
+        own = self._admitted.get(operation.key, 0)
+        if own >= MAX_WAITING_PER_KEY:
+            operation.fail(
+                RequestFailed("too many of this agent's requests are waiting", code="busy", status=429)
+            )
+        elif self._count >= MAX_WAITING or (
+            operation.size > LARGE_BYTES and self._bytes + operation.size > MAX_WAITING_BYTES
+        ):
+            operation.fail(unavailable("the server is at capacity"))
+        else:
+            self._admitted[operation.key] = own + 1
+            self._count += 1
+            self._bytes += operation.size
+            return True
+        operation.deliver(operation)
+        return False
+
+    def _queue(self, operations: list[Operation]) -> None:
+        if not operations:
+            return
+        with self._ready:
+            for operation in operations:
+                if (line := self._lines.get(operation.key)) is None:
+                    line = self._lines[operation.key] = deque()
+                line.append(operation)
+            self._ready.notify()
+
+    def _aside(self, operation: Operation, work: Callable[[], None]) -> None:
+        """Do slow work where it holds up nobody else, then queue the operation."""
+
+        def done(future: asyncio.Future[None]) -> None:
+            error = future.exception()
+            if error is None:
+                return self._queue([operation])
+            operation.fail(error if isinstance(error, RequestFailed) else _unexpected(error))
+            return self._finish([operation])
+
+        def tidily() -> None:
+            try:
+                work()
+            finally:
+                _disconnect()
+
+        pool = self._large if operation.size > LARGE_BYTES else self._engines
+        self._loop.run_in_executor(pool, tidily).add_done_callback(done)
+
+    def _finish(self, operations: list[Operation]) -> None:
+        for operation in operations:
+            if operation.detour:
+                work, operation.detour = operation.detour, None
+                self._aside(operation, work)
+                continue
+            self._count -= 1
+            self._bytes -= operation.size
+            if (own := self._admitted.pop(operation.key)) > 1:
+                self._admitted[operation.key] = own - 1
+            if operation.parked_on is None:
+                operation.deliver(operation)
+            else:
+                self.waiting_room.park(operation)
+
+    def _take(self) -> list[Operation]:
+        """The next batch, from each key in turn, so that one agent's flood delays the others little."""
+        batch: list[Operation] = []
+        with self._ready:
+            if not self._lines:
+                self._ready.wait(IDLE_SECONDS)
+            while self._lines and len(batch) < BATCH_OPERATIONS:
+                key = next(iter(self._lines))
+                line = self._lines.pop(key)
+                batch += [line.popleft() for _ in range(min(len(line), TURN_OPERATIONS))]
+                if line:
+                    self._lines[key] = line
+        return batch
+
+    def _write_forever(self) -> None:
+        while not self._loop.is_closed():
+            if batch := self._take():
+                commit(batch)
+                self._loop.call_soon_threadsafe(self._finish, batch)
+                del batch
+            else:
+                _disconnect()
+
+
+def commit(batch: list[Operation]) -> None:
+    """Give every operation its answer. Settling again is safe: what a failed try saved counts as a repeat."""
+    for _ in range(2):
+        try:
+            return settle(batch)
+        except (OperationalError, InterfaceError):
+            logger.exception("the database refused a batch")
+            _disconnect()
+            failure = unavailable("the database can't record now")
+        except Exception as error:
+            if len(batch) > 1:  # Find the one operation at fault, and spare the others.
+                for operation in batch:
+                    commit([operation])
+                return None
+            _disconnect()
+            failure = _unexpected(error)
+    for operation in batch:
+        operation.fail(failure)
+    return None
+
+
+def _disconnect() -> None:
+    try:
+        connection.close()
+    except Exception:
+        logger.exception("closing the database connection failed")
+
+
+def _unexpected(error: BaseException) -> RequestFailed:
+    logger.error("an agent's request failed", exc_info=error)
+    return RequestFailed("the server could not handle this request", code="internal", status=500)
+
+
+_desks: dict[asyncio.AbstractEventLoop, Desk] = {}
+
+
+def desk() -> Desk:
+    """This process's desk."""
+    loop = asyncio.get_running_loop()
+    if loop not in _desks:
+        _desks[loop] = Desk()
+    return _desks[loop]

@@ -1,0 +1,117 @@
+"""The agent API over HTTP, as a bare ASGI handler: Django's middleware would cost more than the decision."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+import msgspec
+
+from accounts.credentials import digest
+from custos import wire
+from custos.call import MAX_REQUEST_BYTES
+from custos.errors import InvalidInput, NotFound, RequestFailed, Unauthorized
+from decisions.desk import desk
+from decisions.operations import LARGE_BYTES, Operation
+
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+
+_ROUTES = [
+    (re.compile(path.format(id="([^/]+)") + "/?"), method, kind)
+    for kind, (method, path) in wire.ROUTES.items()
+]
+_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
+_EXTRA_HEADERS = {
+    401: [(b"www-authenticate", b"Bearer")],
+    429: [(b"retry-after", b"1")],
+    503: [(b"retry-after", b"1")],
+}
+_encode = msgspec.json.Encoder().encode
+
+
+def key_digest(scope: Scope) -> str:
+    for name, value in scope["headers"]:
+        if name == b"authorization":
+            scheme, _, key = value.decode("latin-1").partition(" ")
+            if scheme.lower() == "bearer" and key.strip():
+                return digest(key.strip())
+    raise Unauthorized("send the agent's key as `Authorization: Bearer KEY`")
+
+
+async def perform(kind: str, id: str | None, data: bytes, key: str) -> Operation:
+    answered: asyncio.Future[Operation] = asyncio.get_running_loop().create_future()
+
+    def deliver(operation: Operation) -> None:
+        if not answered.done():
+            answered.set_result(operation)
+
+    desk().submit([Operation(kind, id, data, key=key, deliver=deliver)])
+    return await answered
+
+
+async def respond(
+    send: Send, status: int, answer: Any, headers: list[tuple[bytes, bytes]] | None = None
+) -> None:
+    body = _encode(answer)
+    headers = [
+        *_HEADERS,
+        (b"content-length", b"%d" % len(body)),
+        *(headers or _EXTRA_HEADERS.get(status, ())),
+    ]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def agent_api(scope: Scope, receive: Receive, send: Send) -> None:
+    try:
+        method, kind, id = _route(scope["raw_path"].decode("latin-1"))
+        if scope["method"] != method:
+            error = RequestFailed(f"use {method} here", code="method_not_allowed", status=405)
+            return await respond(send, 405, error.body(), [(b"allow", method.encode())])
+        key = key_digest(scope)
+        data = await _body(receive) if method == "POST" else _wait(scope) if kind == "status" else b""
+        if data is None:
+            return None
+        # Nobody without a key gets to spend our time on parsing megabytes.
+        operation = await perform("whoami", None, b"", key) if len(data) > LARGE_BYTES else None
+        if operation is None or operation.status == 200:
+            operation = await perform(kind, id, data, key)
+    except RequestFailed as error:
+        return await respond(send, error.status, error.body())
+    return await respond(send, operation.status, operation.answer)
+
+
+def _route(path: str) -> tuple[str, str, str | None]:
+    for pattern, method, kind in _ROUTES:
+        if found := pattern.fullmatch(path):
+            try:
+                return method, kind, unquote(found[1], errors="strict") if pattern.groups else None
+            except UnicodeDecodeError:
+                raise InvalidInput("the id in the address is not UTF-8") from None
+    raise NotFound("there is no such route")
+
+
+async def _body(receive: Receive) -> bytes | None:
+    """None if the client left before it had sent everything."""
+    chunks, size = [], 0
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if size > MAX_REQUEST_BYTES:
+            raise wire.request_too_large()
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    return None
+
+
+def _wait(scope: Scope) -> bytes:
+    text = parse_qs(scope["query_string"].decode("latin-1"), keep_blank_values=True).get("wait", ["0"])[-1]
+    try:
+        if not (seconds := float(text)) >= 0:
+            raise ValueError
+    except ValueError:
+        raise InvalidInput("`wait` must be a number of seconds, 0 or more") from None
+    return _encode({"wait": min(seconds, wire.MAX_WAIT_SECONDS)})

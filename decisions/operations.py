@@ -1,0 +1,89 @@
+"""One request of an agent's, on its way from a socket to a batch and back."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from custos import wire
+from custos.call import Call, Taint
+from custos.canonical import sorted_json
+from custos.errors import InvalidInput, RequestFailed
+from custos.policy import Verdict
+from ledger.platform.vault import blind
+
+#: Past this a request is parsed and judged off the event loop and outside the write transaction.
+LARGE_BYTES = 64 * 1024
+
+_BODIES = {
+    "status": wire.Wait,
+    "claim": wire.Claim,
+    "cancel": wire.Nothing,
+    "outcome": wire.Outcome,
+    "receipt": wire.Nothing,
+    "taint": wire.TaintReport,
+    "describe": wire.Definitions,
+    "whoami": wire.Nothing,
+}
+
+
+class Prejudged(NamedTuple):
+    """A verdict reached outside the transaction. It stands if the policy and the taint are still these."""
+
+    policy_hash: str
+    taint: Taint
+    asked: object
+    verdict: Verdict
+
+
+class Operation:
+    __slots__ = (
+        *("answer", "args", "body", "content", "data", "deliver", "detour", "id", "key", "kind"),
+        *("found", "parked_on", "prejudged", "ref", "size", "status"),
+    )
+    body: Any
+    args: bytes
+    content: str
+
+    def __init__(
+        self,
+        kind: str,
+        id: str | None,
+        data: bytes,
+        *,
+        key: str,
+        deliver: Callable[["Operation"], None],
+        ref: int | None = None,
+    ) -> None:
+        self.kind, self.id, self.data, self.size = kind, id or "", data, len(data)
+        #: The digest of the agent's key. Each batch checks it anew.
+        self.key = key
+        self.deliver, self.ref = deliver, ref
+        self.status = 200
+        self.answer: dict[str, Any] = {}
+        self.prejudged: Prejudged | None = None
+        #: Slow work that a batch wants done outside its transaction, before it sees this again.
+        self.detour: Callable[[], None] | None = None
+        #: What a detour looked up.
+        self.found: dict[str, Any] | None = None
+        #: The approval whose settling a `status` request waits for.
+        self.parked_on: int | None = None
+
+    def parse(self) -> None:
+        data, self.data = self.data, b""
+        if self.kind in ("call", "check"):
+            self.body, self.args = wire.parse_call(data)
+            self.content = _content(self.body, self.args)
+            return
+        if self.kind not in _BODIES:
+            raise InvalidInput(f"unknown operation; expected one of {', '.join(wire.ROUTES)}")
+        if "{id}" in wire.ROUTES[self.kind][1] and (not 0 < len(self.id) <= 256 or "\0" in self.id):
+            raise InvalidInput("an id has 1 to 256 characters, and no NUL")
+        self.body = wire.parse(data, _BODIES[self.kind])
+
+    def fail(self, error: RequestFailed) -> None:
+        self.status, self.answer = error.status, error.body()
+        self.detour = self.parked_on = None
+
+
+def _content(call: Call, args: bytes) -> str:
+    rest = (call.tool, call.server, call.session, call.risk, call.confidence, call.context, call.trace_id)
+    return blind(sorted_json((*rest, call.vouched, call.restrict, call.token, call.definition)) + args)

@@ -1,0 +1,118 @@
+"""What an agent may do about a call once it is decided, and about its session."""
+
+from approvals import release
+from approvals import status as approval_status
+from custos import reporting
+from custos.errors import Conflict, NotFound
+from custos.reporting import Answer
+from decisions.books import Books, Decided
+from decisions.callers import Caller
+from decisions.operations import Operation
+from ledger import receipts
+from ledger.keys import token_signer
+from ledger.platform import vault
+
+
+def _own_call(books: Books, caller: Caller, operation: Operation) -> Decided:
+    """Another agent's call looks like a missing one."""
+    if (call := books.calls.get((caller.pk, operation.id))) is None:
+        raise NotFound("there is no call with this id")
+    return call
+
+
+def _held_call(books: Books, caller: Caller, operation: Operation) -> Decided:
+    call = _own_call(books, caller, operation)
+    if call.approval_id is None:
+        raise Conflict(f"the call was not held: it was {_status(call)[0]} at once")
+    books.record_events()
+    return call
+
+
+def _status(call: Decided) -> tuple[str, str]:
+    answer = call.kept.answer
+    if call.approval_id is None:
+        return "allowed" if answer["decision"] == "allow" else "denied", answer["reason"]
+    held = approval_status.of([call.approval_id])[call.approval_id]
+    return held.status, held.reason or answer["reason"]
+
+
+def status(books: Books, caller: Caller, operation: Operation) -> Answer:
+    call = _own_call(books, caller, operation)
+    now, reason = _status(call)
+    if now == "pending" and operation.body.wait > 0:
+        operation.parked_on = call.approval_id
+    first = {name: call.kept.answer[name] for name in ("decision", "rule", "policy_hash")}
+    return {"id": operation.id, "status": now, "reason": reason, **first}
+
+
+def claim(books: Books, caller: Caller, operation: Operation) -> Answer:
+    kept = _held_call(books, caller, operation).kept
+    released = release.claim(caller.agent, operation.id, claimant=operation.body.claimant)
+    books.forget_taint()
+    tool, args = released.tool, released.args
+    return {
+        "id": operation.id,
+        "tool": tool,
+        "args": args,
+        "edited": released.edited,
+        "reason": released.comment,
+        "token": reporting.release_token(
+            token_signer(), tool=tool, args=args, trace_id=kept.trace_id, span_id=kept.span_id
+        ),
+        **reporting.output_handling(released.verdict),
+    }
+
+
+def cancel(books: Books, caller: Caller, operation: Operation) -> Answer:
+    _held_call(books, caller, operation)
+    release.cancel(caller.agent, operation.id)
+    return {"id": operation.id, "status": "cancelled"}
+
+
+def outcome(books: Books, caller: Caller, operation: Operation) -> Answer:
+    call, reported = _own_call(books, caller, operation), operation.body
+    if (now := _status(call)[0]) not in ("allowed", "claimed"):
+        raise Conflict(f"only a released call has an outcome, and this one is {now}")
+    mark = f"{reported.leg} {reported.status}"
+    last_leg = int(call.outcome.split()[0]) if call.outcome else -1
+    if reported.leg == last_leg and mark != call.outcome:
+        raise Conflict("another outcome is already recorded for this call")
+    if reported.leg > last_leg:
+        salt = vault.salt_for(caller.name, operation.id)
+        books.events.append(
+            reporting.outcome_event(
+                reported, actor_id=caller.name, call_id=operation.id, trace_id=call.kept.trace_id, salt=salt
+            )
+        )
+        books.finish(call, mark)
+    return {}
+
+
+def receipt(books: Books, caller: Caller, operation: Operation) -> Answer:
+    if operation.found is not None:
+        return operation.found
+    _own_call(books, caller, operation)
+
+    def look_up() -> None:
+        operation.found = receipts.for_call(caller.name, operation.id)
+
+    operation.detour = look_up
+    return {}
+
+
+def taint(books: Books, caller: Caller, operation: Operation) -> Answer:
+    report = operation.body
+    level = books.raise_taint(
+        caller, operation.id, level=report.level, source=report.source, suspicious=report.suspicious
+    )
+    return {"level": level}
+
+
+def whoami(books: Books, caller: Caller, operation: Operation) -> Answer:
+    policy_hash = caller.policy.hash if caller.policy else ""
+    return {
+        "name": caller.name,
+        "policy": caller.policy_name,
+        "policy_hash": policy_hash,
+        "paused": caller.paused,
+    }
