@@ -1,0 +1,109 @@
+"""`custos verify`: check a ledger's chain, signatures, checkpoint and policy snapshots."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import json
+
+from custos.errors import InvalidInput
+from custos.evidence.checkpoints import read_kept_checkpoint
+from custos.evidence.exports import Export, open_export
+from custos.evidence.report import describe
+from custos.evidence.signing import BadEvidence, read_public_key
+from custos.evidence.verify import verify
+
+QUIET_SECONDS = 2
+
+
+def add_ledger_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ledger",
+        metavar="FILE",
+        help="a ledger file or an export's folder (default: the one in CUSTOS_HOME)",
+    )
+
+
+def add_common_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--pub", metavar="FILE", help="your own copy of the ledger's public key")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_check_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser)
+    parser.add_argument(
+        "--since", metavar="CHECKPOINT", help="a checkpoint kept earlier, which it must extend"
+    )
+    parser.add_argument("--replay", action="store_true", help="check decisions, quorums and single runs too")
+    parser.add_argument(
+        "--every-signature", action="store_true", help="check each record's own signature too"
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_ledger_argument(parser)
+    add_check_arguments(parser)
+
+
+def trusted_key(options: argparse.Namespace) -> bytes | None:
+    return None if options.pub is None else read_public_key(options.pub)
+
+
+def checks(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `verify` that the options ask for."""
+    asked: dict[str, Any] = {"trusted_key": trusted_key(options), "every_signature": options.every_signature}
+    if options.since is not None:
+        try:
+            asked["since"] = read_kept_checkpoint(options.since)
+        except BadEvidence as error:
+            raise InvalidInput(str(error)) from None
+    if options.replay:
+        from custos.evidence.replay import Replay
+
+        asked["replay"] = Replay()
+    return asked
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[int], None]]:
+    """Counts records on stderr once a run has proved long: in place on a terminal, and seldom in a log."""
+    terminal, due, shown = sys.stderr.isatty(), time.monotonic() + QUIET_SECONDS, False
+
+    def show(records: int) -> None:
+        nonlocal due, shown
+        if time.monotonic() >= due:
+            due, shown = time.monotonic() + (0.2 if terminal else 10), True
+            print(
+                f"{records:,} records read", end="\x1b[K\r" if terminal else "\n", file=sys.stderr, flush=True
+            )
+
+    try:
+        yield show
+    finally:
+        if shown and terminal:
+            print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def conclude(result: Any, text: Callable[[Any], list[str]], options: argparse.Namespace) -> int:
+    """Print a result that has `ok`, and give the exit code."""
+    output = json.format(json.encode(result)).decode() if options.json else "\n".join(text(result))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(output.encode(encoding, "backslashreplace").decode(encoding))
+    return 0 if result.ok else 1
+
+
+def run(export: Export, options: argparse.Namespace, **overrides: Any) -> int:
+    """`overrides` are keywords for `verify`, such as a `replay` that has the kept inputs."""
+    with progress_line() as progress:
+        report = verify(export, **{**checks(options), "progress": progress, **overrides})
+    return conclude(report, describe, options)
+
+
+def main(argv: list[str], prog: str = "custos verify") -> int:
+    parser = argparse.ArgumentParser(prog=prog, description="Verify a ledger. Exits 1 if it fails.")
+    add_arguments(parser)
+    options = parser.parse_args(argv)
+    return run(open_export(options.ledger), options)

@@ -1,0 +1,251 @@
+"""The local gate's ledger. Threads that append together share one write and one flush."""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from custos.canonical import sorted_json
+from custos.errors import InvalidInput, TooLarge, Unavailable
+from custos.evidence import attestations
+from custos.evidence.ledger_file import LedgerFile
+from custos.evidence.lines import MAX_LINE_BYTES
+from custos.evidence.records import Event, new_id
+from custos.evidence.signing import Signer
+from custos.home import ensure_home, home_path, write_durably
+
+#: How long a record appended without a flush may wait for one.
+FLUSH_WITHIN_SECONDS = 0.2
+_MAX_WAITING = 1000
+_SEAL_BYTES = 512
+
+_ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
+
+
+class _Batch:
+    """Events that will be committed together."""
+
+    __slots__ = ("events", "unflushed", "flush", "done", "error")
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.unflushed: list[Event] = []
+        self.flush = self.done = False
+        self.error: Unavailable | None = None
+
+
+class FileLedger:
+    """A ledger at `path`, by default in CUSTOS_HOME. Its key and checkpoint are made beside it."""
+
+    def __init__(self, path: Path | str | None = None) -> None:
+        self.path = home_path() / "ledger.jsonl" if path is None else Path(path).expanduser().resolve()
+        if self.path.is_dir() or self.path.suffix in (".key", ".pub", ".checkpoint", ".head"):
+            raise InvalidInput(f"{self.path} can't be a ledger: name a file such as ledger.jsonl")
+        try:
+            _make_folder(self.path.parent)
+            self._file = LedgerFile(self.path)
+            self._file.commit([], flush=False)
+            self.secret = self._file.derive("salts")
+            self.token_signer = Signer(self._file.derive("tokens"))
+            _keep(self.path.with_suffix(".token.pub"), self.token_signer.public_b64.encode())
+        except OSError as error:
+            raise Unavailable(f"{self.path} can't be opened: {error}") from error
+        self._closed = False
+        self._start_in_this_process()
+        _ledgers.add(self)
+
+    def _start_in_this_process(self) -> None:
+        self._mutex = threading.RLock()
+        self._turn = threading.Condition(self._mutex)
+        self._current, self._next = _Batch(), _Batch()
+        self._committer: int | None = None
+        self._flusher: threading.Thread | None = None
+        self._watch: _Watch | None = None
+
+    def append(self, events: Iterable[Event], *, flush: bool = True) -> None:
+        """Seal and write `events`. With `flush` they are on disk on return, or `Unavailable` is raised.
+
+        Without, they are written now or right after the commit under way, and flushed a moment later.
+        """
+        events = list(events)
+        for event in events:
+            _refuse_unsealable(event)
+        try:
+            batch, leading = self._join(events, flush)
+            if leading:
+                self._lead(batch)
+        finally:
+            if self._committer == threading.get_ident():
+                self._step_down()
+        if batch.error is not None:
+            raise Unavailable(str(batch.error)) from batch.error
+
+    def _join(self, events: list[Event], flush: bool) -> tuple[_Batch, bool]:
+        """Add to the next batch. Gives that batch, and whether it falls to this thread to commit it."""
+        with self._mutex:
+            if self._closed:
+                raise Unavailable(f"{self.path} is closed")
+            batch = self._next
+            batch.events += events
+            if flush or len(batch.events) > _MAX_WAITING:
+                batch.flush = True
+                while self._committer is not None and not batch.done:
+                    self._turn.wait()
+            else:
+                batch.unflushed += events
+                self._flush_soon()
+            leading = self._committer is None and not batch.done
+            if leading:
+                self._take_next()
+            return batch, leading
+
+    def _take_next(self) -> _Batch:
+        self._current, self._next, self._committer = self._next, _Batch(), threading.get_ident()
+        return self._current
+
+    def _lead(self, batch: _Batch) -> None:
+        """Commit `batch`, and then whatever arrived meanwhile with no thread waiting to commit it."""
+        while True:
+            try:
+                self._file.commit(batch.events, flush=batch.flush)
+            except Unavailable as error:
+                batch.error = error
+            with self._mutex:
+                batch.done = True
+                if batch.error:
+                    # Nobody waits to hear that these failed, so they go with the next commit.
+                    self._next.events[:0] = self._next.unflushed[:0] = batch.unflushed
+                if batch.error or self._next.flush or not self._next.events:
+                    return self._step_down()
+                self._turn.notify_all()
+                batch = self._take_next()
+
+    def _step_down(self) -> None:
+        with self._mutex:
+            if not self._current.done:
+                self._current.error, self._current.done = Unavailable("recording was interrupted"), True
+            self._committer = None
+            self._turn.notify_all()
+
+    def _flush_soon(self) -> None:
+        if self._flusher is None:
+            self._flusher = threading.Timer(FLUSH_WITHIN_SECONDS, self._flush_late)
+            self._flusher.daemon = True
+            self._flusher.start()
+
+    def _flush_late(self) -> None:
+        with self._mutex:
+            self._flusher = None
+        with suppress(Unavailable):
+            self.append([])
+
+    def keep_policy(self, snapshot: Mapping[str, bytes]) -> None:
+        """Store a policy's files for verifiers. Call it before recording a decision that names the policy."""
+        folder = self.path.parent / "policies"
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            for name, data in snapshot.items():
+                _keep(folder / name, data)
+        except OSError as error:
+            raise Unavailable(f"the policy can't be stored in {folder}: {error}") from error
+
+    def watch(self) -> None:
+        """Record a start now, a heartbeat every minute, and a stop on closing: what `coverage` reads."""
+        with self._mutex:
+            if self._watch is not None:
+                return
+            self._watch = watch = _Watch(self)
+        watch.start()
+
+    def close(self) -> None:
+        """Flush what is left. Runs by itself when the interpreter exits."""
+        with self._mutex:
+            if self._closed:
+                return
+            watch, self._watch = self._watch, None
+        try:
+            self.append(watch.stop() if watch else [])
+        finally:
+            with self._mutex:
+                self._closed = True
+                while self._committer is not None or self._next.flush:
+                    self._turn.wait(0.01)
+                self._file.close()
+
+    def __enter__(self) -> "FileLedger":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Watch:
+    def __init__(self, ledger: FileLedger) -> None:
+        self._ledger, self._instance, self._started = ledger, new_id(), time.monotonic()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._beat, name="custos-heartbeat", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+        self._ledger.append(
+            [attestations.attestation("start", instance=self._instance, uptime_ms=0)], flush=False
+        )
+
+    def stop(self) -> list[Event]:
+        self._stopped.set()
+        self._thread.join()
+        return [attestations.attestation("stop", instance=self._instance, uptime_ms=self._uptime_ms())]
+
+    def _beat(self) -> None:
+        while not self._stopped.wait(attestations.HEARTBEAT_SECONDS):
+            beat = attestations.attestation("heartbeat", instance=self._instance, uptime_ms=self._uptime_ms())
+            with suppress(Unavailable):
+                self._ledger.append([beat])
+
+    def _uptime_ms(self) -> int:
+        return int((time.monotonic() - self._started) * 1000)
+
+
+def _refuse_unsealable(event: Event) -> None:
+    """One caller's bad event must not fail the others in its batch."""
+    try:
+        size = len(sorted_json(event))
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidInput("a record holds something that is not JSON text") from None
+    if size > MAX_LINE_BYTES - _SEAL_BYTES:
+        raise TooLarge(f"a record is longer than {MAX_LINE_BYTES // 2**20} MiB")
+
+
+def _make_folder(folder: Path) -> None:
+    """A folder that we make will hold a private key, so it is private and git ignores it."""
+    if folder == home_path().resolve():
+        ensure_home()
+    elif not folder.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def _keep(path: Path, data: bytes) -> None:
+    if not path.exists() or path.read_bytes() != data:
+        write_durably(path, data)
+
+
+@atexit.register
+def _close_all() -> None:
+    for ledger in list(_ledgers):
+        with suppress(Unavailable):
+            ledger.close()
+
+
+def _after_fork() -> None:
+    """A child shares its parent's file lock, and has none of its threads: it starts afresh."""
+    for ledger in _ledgers:
+        ledger._file.close()
+        ledger._start_in_this_process()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,270 @@
+"""The files of a local gate's ledger, shared by processes. One thread at a time may use a `LedgerFile`.
+
+A commit takes the lock, appends lines, notes the new head, and when asked flushes and then signs a
+checkpoint. So a checkpoint never covers a line that a power cut could take back. The head file is only a
+shortcut: it is not flushed, and is believed only if its MAC and the ledger's last line agree with it.
+"""
+
+import fcntl
+import hmac
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import blake2b
+from pathlib import Path
+
+from msgspec import Struct, msgpack
+
+from custos.errors import Unavailable
+from custos.evidence import merkle
+from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint, read_note
+from custos.evidence.keyring import detail_of
+from custos.evidence.lines import BadRecord, TornLine, check_signature, follow, parse, read_batches
+from custos.evidence.records import Event
+from custos.evidence.sealing import CREATE, Head, chain, genesis
+from custos.evidence.signing import BadEvidence, Signer
+from custos.home import read_secret, write_durably
+
+_flush_to_disk = getattr(os, "fdatasync", os.fsync)
+_MAC_BYTES = 16
+
+
+class Position(Struct, frozen=True, array_like=True):
+    """A head, the file's length at that head, and how the file ends there."""
+
+    head: Head = Head()
+    offset: int = 0
+    ending: bytes = b""
+
+    def after(self, head: Head, data: bytes) -> "Position":
+        # The last 512 bytes of a line hold its signature or its random ids.
+        return Position(head, self.offset + len(data), data[-512:])
+
+
+_encode_position = msgpack.Encoder().encode
+
+
+class LedgerFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self._name = path, str(path)
+        self._checkpoint_path = path.with_suffix(".checkpoint")
+        self._key_path = path.with_suffix(".key")
+        self._fds: list[int] = []
+        used = path.exists() and path.stat().st_size > 0
+        if (used or self._checkpoint_path.exists()) and not self._key_path.exists():
+            raise Unavailable(f"{path} can't be continued without its key, {self._key_path}")
+        self._seed = read_secret(self._key_path, create=True)
+        self._signer = Signer(self._seed)
+        self._mac_key = self.derive("head")
+        self._at = Position()
+        self._checkpointed = 0
+
+    def derive(self, purpose: str) -> bytes:
+        """Another secret from the ledger's key, so that there is one file to back up."""
+        return blake2b(purpose.encode(), key=self._seed, digest_size=32, person=b"custos").digest()
+
+    def commit(self, events: list[Event], *, flush: bool) -> None:
+        """Append `events`, all or none."""
+        try:
+            if not self._fds:
+                self._open()
+            fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
+            try:
+                found = os.stat(self._name)
+                if found.st_ino != self._inode:
+                    raise Unavailable(f"{self.path} was replaced while in use")
+                if found.st_size != self._at.offset:
+                    self._catch_up(found.st_size)
+                self._append(events, flush)
+            finally:
+                fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, BadEvidence):
+                advice = "Restore it, or move it aside with its .checkpoint file to start a new ledger"
+                raise Unavailable(f"{self.path} can't be continued: {error}. {advice}") from None
+            if isinstance(error, OSError):
+                raise Unavailable(f"{self.path} can't be written: {error}") from error
+            raise
+
+    def close(self) -> None:
+        """Let go of the files. The next commit opens and checks them afresh."""
+        while self._fds:
+            os.close(self._fds.pop())
+
+    __del__ = close
+
+    def _append(self, events: list[Event], flush: bool) -> None:
+        before = at = self._at
+        try:
+            if events:
+                sealed = chain(events, before.head, self._signer)
+                data = b"\n".join(sealed.lines) + b"\n"
+                at = before.after(sealed.head, data)
+                while data:
+                    data = data[os.write(self._ledger_fd, data) :]
+                self._note(at)
+            if flush and at.head.size > self._checkpointed:
+                _flush_to_disk(self._ledger_fd)
+        except OSError:
+            with suppress(OSError):
+                os.ftruncate(self._ledger_fd, before.offset)
+                self._note(before)
+            raise
+        self._at = at
+        if flush and at.head.size > self._checkpointed:
+            self._write_checkpoint(at.head)
+
+    def _write_checkpoint(self, head: Head) -> None:
+        # In place, as a rename costs more than the flush. It is under one sector and never gets shorter.
+        os.pwrite(self._checkpoint_fd, head.checkpoint(self._signer).encode(), 0)
+        self._checkpointed = head.size
+
+    def _note(self, at: Position) -> None:
+        data = _encode_position(at)
+        os.pwrite(self._head_fd, len(data).to_bytes(2) + self._mac(data) + data, 0)
+
+    def _noted(self) -> Position:
+        """The position in the head file if the ledger bears it out, and otherwise the start."""
+        stored = os.pread(self._head_fd, 4096, 0)
+        mac, data = stored[2 : 2 + _MAC_BYTES], stored[2 + _MAC_BYTES :][: int.from_bytes(stored[:2])]
+        if hmac.compare_digest(mac, self._mac(data)):
+            at = msgpack.decode(data, type=Position)
+            if os.pread(self._ledger_fd, len(at.ending), at.offset - len(at.ending)) == at.ending:
+                return at
+        return Position()
+
+    def _mac(self, data: bytes) -> bytes:
+        return blake2b(data, key=self._mac_key, digest_size=_MAC_BYTES).digest()
+
+    def _open_file(self, path: Path, flags: int) -> int:
+        self._fds.append(os.open(path, flags, 0o600))
+        return self._fds[-1]
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
+
+    def _open(self) -> None:
+        # The key is the one file that is never replaced, so it carries the lock.
+        self._lock_fd = self._open_file(self._key_path, os.O_RDONLY)
+        with self._locked():
+            checkpoint = self._read_checkpoint()
+            self._checkpointed = checkpoint.size if checkpoint else 0
+            if not self.path.exists() or not self.path.stat().st_size:
+                self._create()
+            self._ledger_fd = self._open_file(self.path, os.O_RDWR | os.O_APPEND)
+            self._head_fd = self._open_file(self.path.with_suffix(".head"), os.O_RDWR | os.O_CREAT)
+            found = os.fstat(self._ledger_fd)
+            self._inode = found.st_ino
+            if not self._checkpoint_path.exists():
+                self._adopt(found.st_size)
+            self._checkpoint_fd = self._open_file(self._checkpoint_path, os.O_RDWR)
+            self._catch_up(os.fstat(self._ledger_fd).st_size, opening=True)
+            if not self.path.with_suffix(".pub").exists():
+                write_durably(self.path.with_suffix(".pub"), self._signer.public_b64.encode())
+            self._append([], flush=self._checkpointed == 0)
+
+    def _create(self) -> None:
+        """The ledger appears last and whole, so a crash leaves none or one that verifies."""
+        if self._checkpointed or self._at.head.size:
+            raise BadEvidence(
+                f"it is gone or empty, but it had {self._checkpointed or self._at.head.size} records"
+            )
+        write_durably(self.path.with_suffix(".pub"), self._signer.public_b64.encode())
+        write_durably(self._checkpoint_path, Head().checkpoint(self._signer).encode())
+        write_durably(self.path, chain([self._genesis()], Head(), self._signer).lines[0] + b"\n")
+
+    def _adopt(self, length: int) -> None:
+        """Carry on a ledger that custos-mcp began, which has no checkpoint, once all of it has verified."""
+        with open(self.path, "rb") as file, suppress(TornLine):
+            for lines in read_batches(file):
+                if any(detail_of(parse(line), CREATE) is not None for line in lines):
+                    raise BadEvidence(f"its checkpoint, {self._checkpoint_path.name}, is missing")
+        self._at = self._read_on(Position(), None)
+        _flush_to_disk(self._ledger_fd)
+        write_durably(self._checkpoint_path, self._at.head.checkpoint(self._signer).encode())
+        self._append([self._genesis()], flush=False)
+
+    def _genesis(self) -> Event:
+        return genesis(self._signer, writer="file")
+
+    def _read_checkpoint(self) -> Checkpoint | None:
+        note = read_note(self._checkpoint_path)
+        checkpoint = None if note is None else parse_checkpoint(note, "its checkpoint")
+        if checkpoint and not checkpoint.is_signed_by(self._signer.public):
+            raise BadEvidence(f"its checkpoint is not signed by {self._key_path.name}")
+        return checkpoint
+
+    def _catch_up(self, length: int, *, opening: bool = False) -> None:
+        """Take in what other processes appended, or what a crash left."""
+        known, at = self._at.head.size, self._noted()
+        if opening or at.offset != length or at.head.size < max(known, self._stated_size()):
+            checkpoint = self._read_checkpoint()
+            if checkpoint is None:
+                raise BadEvidence(f"its checkpoint, {self._checkpoint_path.name}, is missing")
+            at = self._read_on(at, checkpoint)
+            if at.head.size < known:
+                raise BadEvidence(f"it has {at.head.size} records, but it had {known}")
+            self._note(at)
+            self._checkpointed = checkpoint.size
+        self._at = at
+
+    def _stated_size(self) -> int:
+        return parse_checkpoint(os.pread(self._checkpoint_fd, 4096, 0).decode(errors="replace")).size
+
+    def _read_on(self, at: Position, checkpoint: Checkpoint | None) -> Position:
+        """Read to the end, mending a torn last line. No line is taken in unless our key vouches for it."""
+        covered = checkpoint.size if checkpoint else 0
+        try:
+            self._match(at, checkpoint)
+            with open(self._ledger_fd, "rb", closefd=False) as file:
+                file.seek(at.offset)
+                for lines in read_batches(file):
+                    split = max(0, covered - at.head.size)
+                    if lines[:split]:
+                        at = self._match(self._extend(at, lines[:split]), checkpoint)
+                    for line in lines[split:]:
+                        at = self._take(at, line)
+        except TornLine as torn:
+            return self._mend(at, torn.fragment, checkpoint)
+        if at.head.size < covered:
+            raise BadEvidence(f"it has {at.head.size} records, but its checkpoint covers {covered}")
+        return at
+
+    def _mend(self, at: Position, fragment: bytes, checkpoint: Checkpoint | None) -> Position:
+        whole = fragment.rstrip(b"\0")
+        try:
+            self._take(at, whole)
+        except BadRecord:
+            whole = b""
+        if checkpoint and at.head.size + bool(whole) < checkpoint.size:
+            raise BadEvidence(
+                f"it is cut off in record {at.head.size}, but its checkpoint covers {checkpoint.size}"
+            )
+        os.ftruncate(self._ledger_fd, at.offset + len(whole))
+        if whole:
+            os.write(self._ledger_fd, b"\n")
+        return self._read_on(at, checkpoint)
+
+    def _take(self, at: Position, line: bytes) -> Position:
+        check_signature(*follow(line, at.head.size, at.head.last_hash), self._signer.public)
+        return self._extend(at, [line])
+
+    def _extend(self, at: Position, lines: list[bytes]) -> Position:
+        size = at.head.size + len(lines)
+        frontier = merkle.grow(at.head.frontier, at.head.size, merkle.leaf_hashes(lines))
+        last_hash = str(parse(lines[-1], size - 1).get("record_hash"))
+        return at.after(
+            Head(size, last_hash, frontier, origin_of(self._signer.public)), b"\n".join(lines) + b"\n"
+        )
+
+    @staticmethod
+    def _match(at: Position, checkpoint: Checkpoint | None) -> Position:
+        if checkpoint and at.head.size == checkpoint.size and at.head.root != checkpoint.root:
+            raise BadEvidence("its records are not the ones that its checkpoint covers (see `custos verify`)")
+        return at

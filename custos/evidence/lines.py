@@ -1,0 +1,119 @@
+"""A ledger's lines: reading them in batches, and checking one by itself."""
+
+import json
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import IO, Any
+
+import msgspec
+
+from custos.canonical import sorted_json
+from custos.evidence.signing import BadEvidence, fingerprint, is_signed_as_text
+
+MAX_LINE_BYTES = 4 * 2**20
+_READ_BYTES = 2**19
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class BadRecord(BadEvidence):
+    """What is wrong with a ledger. `seq` is the record at fault, where one is."""
+
+    def __init__(self, code: str, fault: str, seq: int | None = None) -> None:
+        super().__init__(fault if seq is None else f"record {seq} (line {seq + 1}): {fault}")
+        self.code, self.fault, self.seq = code, fault, seq
+
+
+class TornLine(Exception):
+    """The file ends with `fragment` and no newline."""
+
+    def __init__(self, fragment: bytes) -> None:
+        self.fragment = fragment
+
+    @property
+    def is_crash_debris(self) -> bool:
+        """Whether an interrupted write could leave this: a record's start, then perhaps unwritten blocks."""
+        text = self.fragment.rstrip(b"\0")
+        if not text:
+            return True
+        try:
+            json.JSONDecoder().raw_decode(text.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return text.startswith(b"{")
+        return self.fragment.endswith(b"}")
+
+
+def read_batches(file: IO[bytes]) -> Iterator[list[bytes]]:
+    """The lines from the file's position on, less their newlines. A torn last one raises `TornLine`."""
+    rest = b""
+    while chunk := file.read(_READ_BYTES):
+        lines = chunk.split(b"\n")
+        lines[0] = rest + lines[0]
+        if len(lines[0]) > MAX_LINE_BYTES:
+            raise BadRecord("malformed", f"a line is longer than {MAX_LINE_BYTES // 2**20} MiB")
+        rest = lines.pop()
+        if lines:
+            yield lines
+    if rest:
+        raise TornLine(rest)
+
+
+def parse(line: bytes, seq: int | None = None) -> dict[str, Any]:
+    """The record on a line. Only the canonical spelling passes, so that no two readers can differ on it."""
+    try:
+        record = _decode(line)
+        # custos-mcp may write a float, which it spells as Python does.
+        canonical = sorted_json(record) == line or _as_python_writes(record) == line
+    except (ValueError, RecursionError):
+        raise BadRecord("malformed", _why_unreadable(line, "it is not a JSON object"), seq) from None
+    if not canonical:
+        raise BadRecord("malformed", _why_unreadable(line, "it is not canonical JSON"), seq)
+    if type(record.get("seq")) is not int:
+        raise BadRecord("malformed", "it has no sequence number", seq)
+    if record.get("v") != 1:
+        raise BadRecord("malformed", "it is not in format 1", seq)
+    return record
+
+
+def digest_of(record: dict[str, Any]) -> bytes:
+    """The 32 bytes that a record's signature is over, if its `record_hash` agrees."""
+    body = record.copy()
+    stated, _ = body.pop("record_hash", None), body.pop("sig", None)
+    for encode in sorted_json, _as_python_writes:
+        digest = sha256(encode(body)).digest()
+        if stated == "sha256:" + digest.hex():
+            return digest
+    raise BadRecord("edited", "it was changed: its content does not match its record_hash", record["seq"])
+
+
+def check_signature(record: dict[str, Any], digest: bytes, public: bytes) -> None:
+    if not is_signed_as_text(public, record.get("sig"), digest):
+        fault = f"its signature was not made over it by the key {fingerprint(public)}"
+        raise BadRecord("bad_signature", fault, record["seq"])
+
+
+def follow(line: bytes, seq: int, last_hash: str) -> tuple[dict[str, Any], bytes]:
+    """The record that belongs at `seq` after `last_hash`, and its digest. The signature is not checked."""
+    record = parse(line, seq)
+    try:
+        digest = digest_of(record)
+    except BadRecord as error:
+        raise BadRecord(error.code, error.fault, seq) from None
+    if record["seq"] != seq:
+        cause = "missing or moved" if record["seq"] > seq else "displaced by a repeated or moved record"
+        raise BadRecord("out_of_order", f"it is {cause}: this line holds record {record['seq']}", seq)
+    if record.get("prev_hash") != last_hash:
+        raise BadRecord("broken_chain", "its prev_hash is not the hash of the record before it", seq)
+    return record, digest
+
+
+def _as_python_writes(record: dict[str, Any]) -> bytes:
+    return json.dumps(record, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def _why_unreadable(line: bytes, otherwise: str) -> str:
+    if line.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        return "it starts with a byte order mark: an editor saved this file; use an exact copy"
+    if line.endswith(b"\r"):
+        return "its line end was changed to CRLF, by an editor or a transfer; use an exact copy"
+    return otherwise if line.strip() else "the line is blank"

@@ -1,0 +1,259 @@
+"""The streaming verifier.
+
+A checkpoint's one signature covers every byte under it, so the first pass only hashes those lines. If
+anything is amiss, a second pass checks each record by itself, to name the first bad one.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from msgspec import Struct, json
+
+from custos.errors import InvalidInput
+from custos.evidence import merkle
+from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint
+from custos.evidence.exports import Export
+from custos.evidence.keyring import Keyring, detail_of
+from custos.evidence.lines import BadRecord, TornLine, check_signature, follow, parse
+from custos.evidence.report import Gap, Problem, Replayed, Report, Rotation, count, describe
+from custos.evidence.sealing import CREATE, GAP, NO_RECORD, ROTATE
+from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
+from custos.evidence.snapshots import check_snapshots
+
+__all__ = ["Report", "describe", "verify"]
+
+Progress = Callable[[int], None]
+
+
+class Replayer(Protocol):
+    def run(self, export: Export, size: int, progress: Progress | None) -> Replayed: ...
+
+
+class _PolicyGlance(Struct, gc=False):
+    hash: str = ""
+
+
+class _Glance(Struct, gc=False):
+    """The little of a record that the hashing pass reads."""
+
+    action: str = ""
+    policy: _PolicyGlance | None = None
+
+
+_glance = json.Decoder(_Glance).decode
+
+
+def verify(
+    export: Export,
+    *,
+    trusted_key: bytes | None = None,
+    since: Checkpoint | None = None,
+    every_signature: bool = False,
+    replay: Replayer | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Check a ledger. Bad evidence gives a report with a `problem`, not an exception.
+
+    `trusted_key` is the auditor's copy of any key that the ledger has had. `progress` is told how many
+    records a pass has read.
+    """
+    key = trusted_key or export.public
+    if key is None:
+        raise InvalidInput(f"{export.name} has no public key beside it; pass --pub")
+    walk = _Walk(export, key, since, every_signature)
+    walk.run(progress)
+    if walk.in_doubt:
+        walk = _Walk(export, key, since, careful=True)
+        walk.run(progress)
+    report = walk.report
+    report.key, report.key_source = fingerprint(key), "auditor" if trusted_key else "export"
+    if replay is not None and report.problem is None:
+        report.replay = replay.run(export, report.records, progress)
+        report.problem = next(iter(report.replay.problems), None)
+    report.ok = report.problem is None
+    return report
+
+
+class _Walk:
+    """One pass over the lines. Unless `careful`, those under the checkpoint are only hashed."""
+
+    def __init__(self, export: Export, key: bytes, since: Checkpoint | None, careful: bool) -> None:
+        self.export, self.key, self.since, self.careful = export, key, since, careful
+        self.report = Report()
+        self.keys = Keyring(key)
+        self.checkpoint: Checkpoint | None = None
+        self.created: dict[str, Any] | None = None
+        self.created_at = 0
+        self.size, self.frontier, self.last_hash = 0, b"", NO_RECORD
+        self.roots = {0: merkle.EMPTY_ROOT}
+        self.policies: dict[str, int] = {}
+        self.hashed_only = False
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether lines that were only hashed have turned out to lack a checkpoint to vouch for them."""
+        covered = self.report.checkpoint_size
+        if not self.hashed_only or covered is None:
+            return self.hashed_only
+        return self.key in self.keys.keys and not self.keys.vouches(self.key, covered)
+
+    def run(self, progress: Progress | None) -> None:
+        try:
+            if self.export.checkpoint is not None:
+                self.checkpoint = parse_checkpoint(self.export.checkpoint)
+            torn = self._read(progress)
+            self._conclude(torn)
+        except BadRecord as error:
+            self.report.problem = Problem(error.code, str(error), error.seq)
+        except BadEvidence as error:
+            self.report.problem = Problem("bad_checkpoint", str(error))
+        self.report.records = self.size
+
+    def _read(self, progress: Progress | None) -> TornLine | None:
+        covered = self.checkpoint.size if self.checkpoint and not self.careful else 0
+        stops = sorted({checkpoint.size for checkpoint in (self.checkpoint, self.since) if checkpoint})
+        try:
+            for lines in self.export.batches():
+                if lines and not self.size:
+                    self._choose_first_key(lines[0])
+                while lines:
+                    room = next((stop - self.size for stop in stops if stop > self.size), len(lines))
+                    part, lines, start = lines[:room], lines[room:], self.size
+                    (self._skim if start < covered else self._inspect)(part)
+                    self.frontier = merkle.grow(self.frontier, start, merkle.leaf_hashes(part))
+                    if self.size in stops:
+                        self.roots[self.size] = merkle.root_of(self.frontier)
+                        if self.size == covered:
+                            self._check_checkpoint()
+                if progress:
+                    progress(self.size)
+        except TornLine as torn:
+            return torn
+        return None
+
+    def _choose_first_key(self, line: bytes) -> None:
+        """Record 0 names the first key. Whether it leads to the key we were given is seen at the end."""
+        record, digest = follow(line, 0, NO_RECORD)
+        self.keys = Keyring(unb64((detail_of(record, CREATE) or {}).get("pubkey")) or self.key)
+        check_signature(record, digest, self.keys.current)
+
+    def _skim(self, lines: list[bytes]) -> None:
+        self.hashed_only = True
+        policies = self.policies
+        try:
+            for seq, glance in enumerate(map(_glance, lines), self.size):
+                if glance.policy is not None:
+                    if glance.policy.hash not in policies:
+                        policies[glance.policy.hash] = seq
+                elif glance.action and glance.action in (CREATE, ROTATE, GAP):
+                    self._notice(parse(lines[seq - self.size]), lines[seq - self.size])
+        except (ValueError, RecursionError):
+            raise BadRecord("malformed", "a record can't be read") from None
+        self.size += len(lines)
+        self.last_hash = str(parse(lines[-1]).get("record_hash"))
+
+    def _inspect(self, lines: list[bytes]) -> None:
+        for line in lines:
+            record, digest = follow(line, self.size, self.last_hash)
+            check_signature(record, digest, self.keys.current)
+            self.report.signatures_checked += 1
+            if isinstance(policy := record.get("policy"), dict):
+                self.policies.setdefault(str(policy.get("hash", "")), self.size)
+            else:
+                self._notice(record, line)
+            self.size, self.last_hash = self.size + 1, record["record_hash"]
+
+    def _notice(self, record: dict[str, Any], line: bytes) -> None:
+        if (created := detail_of(record, CREATE)) is not None:
+            if self.created is None:
+                self.created, self.created_at = created, record["seq"]
+        elif detail_of(record, ROTATE) is not None:
+            self.keys.rotate(line)
+            self.report.rotations.append(Rotation(record["seq"], fingerprint(self.keys.current)))
+        elif (detail := detail_of(record, GAP)) is not None:
+            self.report.gaps.append(_gap(record, detail))
+
+    def _check_checkpoint(self) -> None:
+        checkpoint = self.checkpoint
+        assert checkpoint is not None
+        if self.size < checkpoint.size:
+            fault = f"it is missing: the ledger ends here, but its checkpoint covers {checkpoint.size:,}"
+            raise BadRecord("cut_tail", fault, self.size)
+        self.keys.check(checkpoint)
+        if (
+            checkpoint.origin != origin_of(self.keys.keys[0])
+            or self.roots[checkpoint.size] != checkpoint.root
+        ):
+            fault = (
+                "each record is signed, but the checkpoint covers other records: the ledger has been forked"
+            )
+            raise BadRecord("fork", fault)
+        self.report.origin, self.report.root = checkpoint.origin, b64(checkpoint.root)
+        self.report.checkpoint_size = checkpoint.size
+
+    def _conclude(self, torn: TornLine | None) -> None:
+        notes = self.report.notes
+        if torn:
+            self._judge_torn_line(torn)
+        if not self.size:
+            raise BadRecord("empty", "the ledger is empty, and a ledger never is: its records are gone")
+        first = fingerprint(self.keys.keys[0])
+        if self.key not in self.keys.keys:
+            self.size = 0
+            raise BadRecord("wrong_key", f"the ledger is signed by another key, {first}", 0)
+        if self.export.public not in (None, *self.keys.keys):
+            raise BadRecord(
+                "wrong_key", f"the public key beside the ledger is not the one that signed it, {first}"
+            )
+        if self.checkpoint:
+            self._check_whole_checkpoint(self.checkpoint)
+        elif self.created is not None:
+            raise BadRecord(
+                "missing_checkpoint", "the checkpoint is missing, so the ledger's tail may be too"
+            )
+        else:
+            notes.append(
+                "This ledger has no checkpoints (custos-mcp writes none), so a cut tail would not show."
+            )
+        if self.since:
+            self._check_since(self.since)
+        self.policies.pop("", None)
+        # custos-mcp may be told to keep no snapshots; we always do.
+        demanded = {h: seq for h, seq in self.policies.items() if self.created and seq > self.created_at}
+        check_snapshots(self.export.policies, demanded)
+        self.report.policies = len(demanded)
+
+    def _check_whole_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self.report.checkpoint_size is None:
+            self._check_checkpoint()
+        if past := self.size - checkpoint.size:
+            self.report.notes.append(
+                f"{count(past, 'record')} past the checkpoint passed, but cutting those off would not show."
+            )
+
+    def _judge_torn_line(self, torn: TornLine) -> None:
+        """Only a local gate's own file can have been caught in the middle of a write."""
+        live = self.created is not None and self.created.get("writer") == "file"
+        if not (live and torn.is_crash_debris and self.checkpoint and self.size >= self.checkpoint.size):
+            raise BadRecord(
+                "torn", "it is cut off or damaged: the file does not end with a newline", self.size
+            )
+        self.report.notes.append("An unfinished last line, past the checkpoint, was passed over.")
+
+    def _check_since(self, since: Checkpoint) -> None:
+        if not any(since.is_signed_by(key) for key in self.keys.keys):
+            raise BadRecord(
+                "bad_since", "the checkpoint that you kept is not signed by any key of this ledger"
+            )
+        kept = f"the checkpoint that you kept covers {count(since.size, 'record')}"
+        if since.size > self.size:
+            raise BadRecord("rollback", f"the ledger was rolled back: it has {self.size:,}, and {kept}")
+        if self.roots[since.size] != since.root:
+            raise BadRecord("rollback", f"the ledger was rewritten: {kept}, which are not the ones here")
+        self.report.since_size = since.size
+
+
+def _gap(record: dict[str, Any], detail: dict[str, Any]) -> Gap:
+    sizes = [size if type(size := detail.get(name)) is int else 0 for name in ("restored_size", "lost_size")]
+    when, who = str(record.get("ts")), str(record.get("by"))
+    return Gap(record["seq"], when, who, sizes[0], sizes[1], str(detail.get("checkpoint")))
