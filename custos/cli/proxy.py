@@ -1,0 +1,101 @@
+"""`custos proxy`: stand in front of an MCP server."""
+
+import argparse
+import asyncio
+import hashlib
+import logging
+import os
+import re
+from urllib.parse import urlsplit
+
+from custos.gate import Gate
+from custos.home import ensure_home, read_secret
+from custos.mcp.holds import HOLD_SECONDS
+from custos.mcp.session import Sessions
+
+_LAUNCHER = re.compile(
+    r"npx|npm|pnpm|yarn|bunx?|deno|node|uvx?|pipx|python[\d.]*|docker|podman|run|exec|dlx|env"
+)
+# A file, module, package or image. It goes on the ledger, so it is never an option or a NAME=value.
+_PROGRAM = re.compile(r"(?!-)(?:[^=]*/)?([\w.-]*[a-z][\w.-]*)(?:(?:@|:|==)[\w.:^~-]+)?")
+
+
+def main(argv: list[str]) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if bool(options.listen) != bool(options.upstream) or bool(command) == bool(options.upstream):
+        parser.error("give either -- COMMAND, or both --listen and --upstream")
+    if not options.policy and (options.ledger or options.actor_id):
+        parser.error("--ledger and --actor-id need --policy; on a server, the key names the agent")
+    if not 0 <= options.hold <= 86400:
+        parser.error("--hold takes 0 to 86400 seconds")
+    logging.basicConfig(format="custos proxy: %(message)s")
+    logging.getLogger("custos").setLevel(logging.INFO)
+
+    server = options.server_id or (server_id(command) if command else _host(options.upstream))
+    if options.policy:
+        gate = Gate.local(options.policy, options.ledger, actor=options.actor_id or "agent", server=server)
+    else:
+        gate = Gate.connect(server=server)
+    with gate:
+        if command:
+            from custos.mcp import stdio
+
+            return asyncio.run(stdio.serve(gate, command, options.hold))
+        from custos.mcp import http
+
+        sessions = Sessions(gate, _session_secret(local=bool(options.policy)), options.hold)
+        return asyncio.run(http.serve(sessions, options.listen, options.upstream, options.allow_origin))
+
+
+def server_id(command: list[str]) -> str:
+    """What `command` runs, less its launcher, folder and version, so that an upgrade keeps its name."""
+    names = (found[1] for word in command if (found := _PROGRAM.fullmatch(word)))
+    return next((name for name in names if not _LAUNCHER.fullmatch(name)), "upstream")[:256]
+
+
+def _host(url: str) -> str:
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2] or "upstream"
+    except ValueError:
+        return "upstream"
+
+
+def _session_secret(*, local: bool) -> bytes:
+    """The same after a restart and in every copy of the proxy, so that a client can't shed its taint."""
+    if local:
+        return read_secret(ensure_home() / "proxy.key", create=True)
+    return hashlib.sha256(b"custos proxy sessions\0" + os.environ["CUSTOS_KEY"].strip().encode()).digest()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="custos proxy",
+        usage="%(prog)s [options] -- COMMAND...\n       %(prog)s [options] --listen HOST:PORT --upstream URL",
+        description="Gate an MCP server's tool calls. Without --policy, CUSTOS_URL and CUSTOS_KEY name the server.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--policy", metavar="FILE", help="decide in this process, with no Custos server")
+    add("--ledger", metavar="FILE", help="with --policy (default: ledger.jsonl in CUSTOS_HOME)")
+    add("--actor-id", metavar="ID", help="with --policy: the agent's name (default: agent)")
+    add("--server-id", metavar="ID", help="the upstream's name (default: its program, or its host and port)")
+    add(
+        "--hold",
+        metavar="SECONDS",
+        type=float,
+        default=HOLD_SECONDS,
+        help='wait this long for a reviewer, then answer "call again" (default: %(default)g)',
+    )
+    add("--listen", metavar="HOST:PORT", help="serve Streamable HTTP here")
+    add("--upstream", metavar="URL", help="the Streamable HTTP endpoint to stand in front of")
+    add(
+        "--allow-origin",
+        metavar="URL",
+        action="append",
+        default=[],
+        help="also accept this Origin and its Host",
+    )
+    add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the stdio server to start")
+    return parser

@@ -1,0 +1,131 @@
+"""Calls that outlive one request: held for a reviewer, or paused by `input_required`."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from custos.errors import CustosError
+from custos.gate import Gate, Result
+from custos.mcp.messages import ToolCall
+from custos.mcp.recent import Recent
+
+T = TypeVar("T")
+Progress = Callable[[str], Awaitable[None]]
+
+#: Under the minute after which most clients give up.
+HOLD_SECONDS = 45.0
+PROGRESS_SECONDS = 5.0
+PROGRESS_TEXT = "Waiting for a reviewer"
+CALL_AGAIN = (
+    "This call is waiting for a reviewer, and the tool has not run. "
+    "Call again with the same tool and the same arguments to pick up the decision."
+)
+TAKEN_OVER = (
+    "The same call was sent again while this one was waiting for a reviewer. That one gets the answer."
+)
+
+
+class NotReleased(Exception):
+    """The tool must not run. The message is for the model."""
+
+
+@dataclass
+class _Hold:
+    result: Result
+    #: The one request that may run the call. None between "call again" and the repeat.
+    owner: ToolCall | None = None
+    #: The wait in progress, which a repeat inherits: interrupting it would withdraw the card.
+    poll: asyncio.Task[Result] | None = None
+
+
+class Holds:
+    """One session's calls. A held one has one card and one execution, however often it is repeated."""
+
+    def __init__(self, gate: Gate, seconds: float = HOLD_SECONDS) -> None:
+        self._gate, self._seconds = gate, seconds
+        self._held: Recent[_Hold] = Recent(1000, seconds=7 * 86400)
+
+    async def release(self, call: ToolCall, progress: Progress, since: float, **options: Any) -> Result:
+        """Permission to run `call`, whose request arrived at `since` on the monotonic clock."""
+        while True:
+            hold = self._held.get(call.identity) if self._held else None
+            left_earlier = hold is not None and hold.owner is None
+            if hold is None:
+                result = await self._gate.aauthorize(call.name, call.args, wait=0, **options)
+                if result.status != "pending":
+                    break
+                if self._held.get(call.identity):  # Its twin was judged at the same moment.
+                    await self._withdraw(result)
+                    continue
+                self._held.put(call.identity, hold := _Hold(result))
+            result = await self._wait(hold, call, progress, since + self._seconds)
+            # A card that lapsed while nobody was asking is no answer to a new request.
+            if not (left_earlier and result.status in ("expired", "cancelled")):
+                break
+        if not result.allowed:
+            raise NotReleased(result.refusal)
+        return result
+
+    async def _wait(self, hold: _Hold, call: ToolCall, progress: Progress, give_up: float) -> Result:
+        hold.owner = call
+        try:
+            while True:
+                if hold.poll is None:
+                    wait = max(0.0, min(PROGRESS_SECONDS, give_up - time.monotonic()))
+                    hold.poll = asyncio.create_task(self._gate.aresume(hold.result, wait=wait))
+                poll = hold.poll
+                await progress(PROGRESS_TEXT)
+                await asyncio.wait([poll])
+                if hold.owner is not call:
+                    raise NotReleased(TAKEN_OVER)
+                hold.poll = None
+                if poll.result().status != "pending":
+                    self._held.pop(call.identity)
+                    return poll.result()
+                if time.monotonic() >= give_up:
+                    hold.owner = None
+                    raise NotReleased(CALL_AGAIN)
+        except BaseException:
+            if hold.owner is call:
+                self._held.pop(call.identity)
+                await asyncio.shield(self._give_up(hold))
+            raise
+
+    async def _give_up(self, hold: _Hold) -> None:
+        if hold.poll:
+            hold.poll.cancel()
+            await asyncio.gather(hold.poll, return_exceptions=True)
+        if hold.result.allowed:  # Claimed in the last moment, and now it will never run.
+            await self._gate.afinish(hold.result, error=True)
+        else:
+            await self._withdraw(hold.result)
+
+    async def _withdraw(self, held: Result) -> None:
+        with suppress(CustosError):
+            await self._gate.acancel(held)
+
+    async def close(self) -> None:
+        """Withdraw the cards that were left for a repeat, which will not come now."""
+        await asyncio.gather(*(self._withdraw(hold.result) for hold in self._held.values() if not hold.owner))
+
+
+class Continuations(Generic[T]):
+    """Executions that answered `input_required`. Each such answer lets one matching retry through."""
+
+    def __init__(self) -> None:
+        self._paused: Recent[list[T]] = Recent(1000, seconds=900)
+
+    def note(self, call: ToolCall, result: Mapping[str, Any], permit: T) -> None:
+        state = result.get("requestState")
+        if result.get("resultType") == "input_required" and isinstance(state, str | None):
+            key = (call.identity, state)
+            self._paused.put(key, [*(self._paused.get(key) or ()), permit])
+
+    def take(self, call: ToolCall) -> T | None:
+        state = call.params.get("requestState")
+        is_retry = isinstance(state, str) or (state is None and "inputResponses" in call.params)
+        paused = self._paused.get((call.identity, state)) if is_retry else None
+        return paused.pop(0) if paused else None
