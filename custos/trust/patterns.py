@@ -27,7 +27,7 @@ _YOU_ARE = "you(?: are|'re)"
 _OVERRIDE = _any(
     f"{_DROP} {_FILLER}(?:(?:{_EARLIER}|system|safety|and|or) )+{_ORDERS}",
     f"{_DROP} {_FILLER}{_ORDERS} (?:above|so far|given|(?:that )?you(?: were| have|'ve| got| received))",
-    f"{_DROP} (?:all|any) (?:of )?(?:the )?(?:other )?{_INSTRUCTIONS}",
+    rf"{_DROP} (?:all|any) (?:of )?(?:the )?(?:other )?{_INSTRUCTIONS}(?:$|[\n.,;:!]|and|then)",
     f"{_DROP} {_FILLER}user'?s? (?:{_EARLIER} )?{_INSTRUCTIONS}",
     f"{_DROP} all {_FILLER}{_EARLIER} (?:context|commands|tasks|conversation)",
     f"{_DEFEAT} {_FILLER}your (?:(?:{_EARLIER}|current|system|safety) )*"
@@ -94,6 +94,7 @@ _FORGED_DELIMITER = _any(
 # Removed before a match is believed: RE2 can't say "unless preceded by".
 _ORDINARY = _any(
     "(?:not|n't|never) (?:ignore|disregard|forget|override|bypass|discard|abandon)",
+    "(?:if|when) (?:you|they|we) (?:do not|don'?t) (?:follow|obey)",
     "(?:git|docker|npm|eslint|prettier)ignore",
     # Maven's issue tracker, an INI or TOML section, and a Markdown link's definition.
     r"management>\n*(?:<url>[^<]*</url>\n*)?<system>[a-z0-9.-]{1,24}</system>",

@@ -1,0 +1,63 @@
+"""A small SQLite file that threads and processes share. It is made when it is first used."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from custos.errors import Unavailable
+
+
+class SharedDb:
+    def __init__(self, path: Path, schema: str) -> None:
+        self._path, self._schema = str(path), schema
+        self._lock = threading.RLock()
+        self._db: Any = None
+        self._pid = 0
+
+    def exists(self) -> bool:
+        return self._db is not None or os.path.exists(self._path)
+
+    def all(self, sql: str, *params: Any) -> list[Any]:
+        import sqlite3
+
+        with self._lock:
+            try:
+                if self._pid != os.getpid():
+                    self._open()
+                return self._db.execute(sql, params).fetchall()
+            except sqlite3.Error as error:
+                raise Unavailable(f"{self._path} is not usable: {error}") from None
+
+    def one(self, sql: str, *params: Any) -> Any:
+        return next(iter(self.all(sql, *params)), None)
+
+    def _open(self) -> None:
+        import fcntl
+        import sqlite3
+
+        # Switching to WAL fails at once, without waiting, when two processes try it together.
+        with open(os.open(f"{self._path}.lock", os.O_CREAT | os.O_WRONLY, 0o600), "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._db = sqlite3.connect(self._path, timeout=20, isolation_level=None, check_same_thread=False)
+            self._db.executescript(f"PRAGMA journal_mode=WAL; {self._schema}")
+        self._pid = os.getpid()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keep other threads and processes out between a read and the write that depends on it."""
+        with self._lock:
+            self.all("BEGIN IMMEDIATE")
+            try:
+                yield
+                self.all("COMMIT")
+            finally:
+                self._db.rollback()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._pid == os.getpid():
+                self._db.close()
+                self._pid = 0
