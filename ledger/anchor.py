@@ -16,6 +16,9 @@ from ledger.files import locked
 from ledger.models import Head, LostCheckpoint
 from ledger.platform.db import write
 
+# Asked before every batch, where building the query would cost more than running it.
+_UNADMITTED = "SELECT * FROM ledger_lostcheckpoint WHERE gap_seq IS NULL ORDER BY id"
+
 
 class Behind(CustosError):
     """The database lacks records that a checkpoint vouches for, so sealing would fork the ledger."""
@@ -52,7 +55,7 @@ def compare() -> tuple[Head, list[LostCheckpoint]]:
         with write():
             lost = {"note": kept.note, "size": kept.size, "gap_seq": None}
             LostCheckpoint.objects.update_or_create(digest=_digest(kept), defaults=lost)
-    return head, list(LostCheckpoint.objects.filter(gap_seq=None).order_by("pk"))
+    return head, list(LostCheckpoint.objects.raw(_UNADMITTED))
 
 
 def keep(note: str, *, replacing: Checkpoint | None = None) -> None:

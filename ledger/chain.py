@@ -1,14 +1,16 @@
 """The only writes to the sealed ledger. The caller signs first, then opens the transaction."""
 
-from django.db.models import Exists
+from typing import Any
+
+from django.db import connection
 from django.utils import timezone
 
 from custos.errors import Conflict
 from custos.evidence.sealing import Sealed
 from custos.evidence.signing import Signer
 from ledger import store
-from ledger.models import Head, LedgerKey, LostCheckpoint
-from ledger.platform.db import insert
+from ledger.models import Head, LedgerKey
+from ledger.platform.db import insert, query
 
 
 class Overtaken(Conflict):
@@ -26,17 +28,21 @@ def begin(sealed: Sealed, signer: Signer) -> None:
 
 def extend(head: Head, sealed: Sealed, signer: Signer) -> None:
     """Add a batch that was sealed after `head`. `signer` is the key of what follows it."""
-    # The race: two workers read the same head and signed different batches. One row count is 1.
-    unmoved = Head.objects.filter(size=head.size, last_hash=head.last_hash)
-    halted = Exists(LostCheckpoint.objects.filter(gap_seq=None))
-    if not unmoved.filter(~halted).update(**_head_after(head.length, sealed, signer)):
+    # The race: two workers read the same head and signed different batches. Only one finds the row.
+    values = _head_after(head.length, sealed, signer)
+    values["sealed_at"] = connection.ops.adapt_datetimefield_value(values["sealed_at"])
+    if not query(
+        f"UPDATE ledger_head SET {', '.join(f'{name} = %s' for name in values)} WHERE last_hash = %s"
+        " AND NOT EXISTS (SELECT 1 FROM ledger_lostcheckpoint WHERE gap_seq IS NULL) RETURNING id",
+        [*values.values(), head.last_hash],
+    ):
         raise Overtaken
     _add(head.size, sealed)
     if signer.public_b64 != head.public:
         _add_key(head.size, signer)
 
 
-def _head_after(length: int, sealed: Sealed, signer: Signer) -> dict[str, object]:
+def _head_after(length: int, sealed: Sealed, signer: Signer) -> dict[str, Any]:
     return {
         "size": sealed.head.size,
         "length": length + sum(map(len, sealed.lines)) + len(sealed.lines),

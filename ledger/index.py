@@ -6,7 +6,7 @@ only append; a search reads four bytes per record and filter, and checks the few
 """
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from zlib import crc32
 
@@ -18,7 +18,6 @@ from ledger.platform.db import insert, marks, query, write
 
 SEGMENT = 1024
 _COLUMN = struct.Struct(f"<{SEGMENT}I")
-_ABSENT = bytes(_COLUMN.size)
 _WIDTH = 4
 
 #: Each filter and where a record holds it, the most selective first.
@@ -71,8 +70,8 @@ def facts(line: bytes) -> Facts:
         return Facts(type="unreadable")
 
 
-def _hash(value: str | None) -> int:
-    return 0 if value is None else crc32(value.encode(), 1) or 1
+def _hashes(values: Iterable[str | None]) -> Iterator[int]:
+    return map(crc32, map(msgspec.json.encode, values))
 
 
 def indexed_size() -> int:
@@ -88,17 +87,32 @@ def catch_up(size: int) -> None:
         records = [Facts()] * SEGMENT
         for seq, line in store.between(start, start + SEGMENT):
             records[seq - start] = facts(line)
-        columns = []
-        for field, read in _READERS.items():
-            values = list(map(read, records))
-            hashes = {value: _hash(value) for value in set(values)}
-            if (column := _COLUMN.pack(*map(hashes.__getitem__, values))) != _ABSENT:
-                columns.append((field, number, column))
-        times = [record.ts for record in records]
-        span = (number, min(times)[:24], max(times)[:24])
+        span, columns = _rows(number, records)
         with write():
             insert("ledger_segment", ("number", "earliest", "latest"), [span], "ON CONFLICT DO NOTHING")
             insert("ledger_column", ("field", "segment", "hashes"), columns, "ON CONFLICT DO NOTHING")
+
+
+def _rows(number: int, records: list[Facts]) -> tuple[tuple[int, str, str], list[tuple[str, int, bytes]]]:
+    columns = [
+        (field, number, _COLUMN.pack(*_hashes(values)))
+        for field, read in _READERS.items()
+        if (values := list(map(read, records))).count(None) < SEGMENT
+    ]
+    times = [record.ts for record in records]
+    earliest, latest = (time[:24].replace("\0", "") for time in (min(times), max(times)))
+    return (number, earliest, latest), columns
+
+
+def agrees(number: int, lines: list[bytes]) -> bool:
+    """Whether a segment is indexed as its lines say. If not, filters could be hiding records."""
+    span, columns = _rows(number, list(map(facts, lines)))
+    spans = query("SELECT number, earliest, latest FROM ledger_segment WHERE number = %s", [number])
+    stored = query(
+        f"SELECT field, segment, hashes FROM ledger_column WHERE field IN ({marks(len(FIELDS))}) AND segment = %s",
+        [*FIELDS, number],
+    )
+    return spans == [span] and sorted(stored) == sorted(columns)
 
 
 def candidates(
@@ -133,7 +147,7 @@ def _matches(wanted: Mapping[str, str], numbers: list[int]) -> Iterator[tuple[in
     for field in FIELDS:
         if field not in wanted or not differences:
             continue
-        needle = _hash(wanted[field]).to_bytes(_WIDTH, "little")
+        needle = next(_hashes([wanted[field]])).to_bytes(_WIDTH, "little")
         everywhere = int.from_bytes(needle * SEGMENT)
         rows = query(
             "SELECT segment, hashes FROM ledger_column"

@@ -10,7 +10,7 @@ from custos.evidence.sealing import CUSTOS
 from ledger.platform.db import marks, query
 
 #: Large enough to share one commit among many, small enough to write in a few milliseconds.
-BATCH = 1000
+BATCH = 500
 
 _REQUIRED = {"v", "ts", "trace_id", "span_id"}
 _RESERVED = {"seq", "prev_hash", "record_hash", "sig"}
