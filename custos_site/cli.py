@@ -59,11 +59,26 @@ def needs_server(command: str, rest: list[str]) -> bool:
     return command not in LIBRARY
 
 
+def use_throwaway_home() -> None:
+    """Keep the demo away from any real installation that the environment names."""
+    import atexit
+    import shutil
+    import tempfile
+
+    for name in [name for name in os.environ if name.startswith("CUSTOS_")]:
+        del os.environ[name]
+    home = tempfile.mkdtemp(prefix="custos-demo-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    os.environ.update(CUSTOS_HOME=home, CUSTOS_THROWAWAY=home, DATABASE_URL="", REDIS_URL="")
+
+
 def manage(argv: list[str]) -> int:
     """Run a Django management command."""
     if argv[1:2] and argv[1] in READERS and not has_server_state() and not {"-h", "--help"} & set(argv):
         print(f"custos: no installation in {home_path()}; change folder or set CUSTOS_HOME", file=sys.stderr)
         return 2
+    if argv[1:2] == ["demo"]:
+        use_throwaway_home()
     os.environ["DJANGO_SETTINGS_MODULE"] = "custos_site.settings"
     from django.core.management import execute_from_command_line
 

@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from decisions import views
+
+app_name = "decisions"
+urlpatterns = [
+    path("tools/", views.tools, name="tools"),
+    path("tools/<int:pk>/accept/", views.accept, name="accept"),
+]

@@ -71,11 +71,15 @@ class Gate:
         actor: str = "agent",
         session: str | None = None,
         server: str | None = None,
+        attest: bool = True,
     ) -> Self:
-        """A gate in this process. A held call runs only if `on_approve` returns True for it."""
+        """A gate in this process. A held call runs only if `on_approve` returns True for it.
+
+        A process that lives for one call turns `attest` off, and records no start, heartbeat or stop.
+        """
         from custos.gate.local import LocalLink
 
-        return cls(LocalLink(policy, ledger, on_approve, actor), session=session, server=server)
+        return cls(LocalLink(policy, ledger, on_approve, actor, attest), session=session, server=server)
 
     @property
     def session_id(self) -> str:

@@ -38,11 +38,14 @@ class LocalLink(Link):
         ledger: str | os.PathLike[str] | None,
         on_approve: Callable[[Result], Any] | None,
         actor: str,
+        attest: bool,
     ) -> None:
         self._policy = policy if isinstance(policy, Policy) else load_policy_file(policy)
         path = Path(ledger).absolute() if ledger else ensure_home() / "ledger.jsonl"
         self._ledger = FileLedger(path)
         self._ledger.keep_policy(self._policy.snapshot())
+        if attest:
+            self._ledger.watch()
         self._state = LocalState(path.with_suffix(".state"), actor)
         self._on_approve = on_approve
         self._actor = Actor(actor)

@@ -1,0 +1,1 @@
+"""What `custos demo` sets up and plays."""
