@@ -1,0 +1,24 @@
+import pytest
+import rfc8785
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from custos import strictjson
+from custos.canonical import canonical
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
+SCALARS = st.none() | st.booleans() | st.integers(-(2**53) + 1, 2**53 - 1) | TEXT
+FLOATS = st.floats(allow_nan=False, allow_infinity=False) | st.floats(1e-8, 1e-3) | st.floats(1e14, 1e22)
+VALUES = st.recursive(SCALARS | FLOATS, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=8)
+
+
+@settings(max_examples=500, derandomize=True, deadline=None, database=None)
+@given(VALUES)
+def test_canonical_bytes_are_those_of_rfc_8785_and_read_back(value):
+    assert canonical(value) == rfc8785.dumps(value)
+    assert canonical(strictjson.loads(canonical(value))) == canonical(value)
+
+
+@pytest.mark.parametrize("number", [2**53 + 1, -(2**64), 10**30])
+def test_large_integers_keep_their_digits(number):
+    assert canonical(strictjson.loads(b"[%d]" % number)) == b"[%d]" % number
