@@ -9,8 +9,8 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "custos_site.settings")
 pages = get_asgi_application()
 
-from channels.auth import AuthMiddlewareStack  # noqa: E402
 from channels.routing import URLRouter  # noqa: E402
+from channels.sessions import CookieMiddleware  # noqa: E402
 from django.conf import settings  # noqa: E402
 from django.http.request import split_domain_port, validate_host  # noqa: E402
 from django.urls import Resolver404, re_path, resolve  # noqa: E402
@@ -28,7 +28,7 @@ async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
     await send({"type": "websocket.close"})
 
 
-page_sockets = AuthMiddlewareStack(URLRouter([*websocket_urlpatterns, re_path("", refuse)]))  # type: ignore
+page_sockets = CookieMiddleware(URLRouter([*websocket_urlpatterns, re_path("", refuse)]))  # type: ignore
 _relays: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
 
 

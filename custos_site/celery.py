@@ -11,7 +11,11 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "custos_site.settings")
 django.setup()
 autodiscover_modules("tasks")
 
+from ledger.platform.live import namespace  # noqa: E402
 from ledger.platform.sweeps import SCHEDULE  # noqa: E402
+
+# Installations that share a Redis must not take each other's tasks.
+PREFIX = f"{namespace()}:"
 
 # Each sweep tidies its own connections. Celery's Django fixup would also close the shared pool.
 app = Celery("custos", broker=settings.CELERY_BROKER_URL, fixups=[])
@@ -21,7 +25,7 @@ app.conf.update(
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     broker_transport_options=(
-        {"socket_timeout": 15, "socket_connect_timeout": 2, "interval_max": 1, "global_keyprefix": "custos:"}
+        {"socket_timeout": 15, "socket_connect_timeout": 2, "interval_max": 1, "global_keyprefix": PREFIX}
         if settings.CUSTOS_CLUSTER
         else {"polling_interval": 0.05}
     ),

@@ -42,7 +42,9 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
     verdict, overruled, changes = _judge(books, caller, operation, taint)
     grant, comment = None, b""
     if policy and verdict.decision == "needs_approval":
-        screened = intake.screen(caller.agent, call, verdict, policy=policy, taint=taint)
+        screened = intake.screen(
+            caller.agent, call, verdict, policy=policy, taint=taint, grantable=not changes
+        )
         verdict, overruled, grant = screened.verdict, screened.overruled or overruled, screened.grant
         if screened.comment:
             comment = vault.encrypt(screened.comment.encode(), context=_context(caller, call))

@@ -63,7 +63,7 @@ class Operation:
         #: Slow work that a batch wants done outside its transaction, before it sees this again.
         self.detour: Callable[[], None] | None = None
         #: What a detour looked up.
-        self.found: dict[str, Any] | None = None
+        self.found: Any = None
         #: The approval whose settling a `status` request waits for.
         self.parked_on: int | None = None
 
@@ -78,6 +78,11 @@ class Operation:
         if "{id}" in wire.ROUTES[self.kind][1] and (not 0 < len(self.id) <= 256 or "\0" in self.id):
             raise InvalidInput("an id has 1 to 256 characters, and no NUL")
         self.body = wire.parse(data, _BODIES[self.kind])
+
+    def look_up(self, find: Callable[[], Any]) -> dict[str, Any]:
+        """Have `found` filled on a detour. Returns the empty answer that stands until then."""
+        self.detour = lambda: setattr(self, "found", find())
+        return {}
 
     def fail(self, error: RequestFailed) -> None:
         self.status, self.answer = error.status, error.body()

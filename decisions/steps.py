@@ -47,7 +47,10 @@ def status(books: Books, caller: Caller, operation: Operation) -> Answer:
 
 def claim(books: Books, caller: Caller, operation: Operation) -> Answer:
     kept = _held_call(books, caller, operation).kept
-    released = release.claim(caller.agent, operation.id, claimant=operation.body.claimant)
+    if caller.policy and caller.policy.engine != "native" and operation.found is None:
+        return operation.look_up(lambda: [release.ask(caller.agent, operation.id)])
+    asked = operation.found[0] if operation.found else None
+    released = release.claim(caller.agent, operation.id, claimant=operation.body.claimant, asked=asked)
     books.forget_taint()
     tool, args = released.tool, released.args
     return {
@@ -89,15 +92,8 @@ def outcome(books: Books, caller: Caller, operation: Operation) -> Answer:
 
 
 def receipt(books: Books, caller: Caller, operation: Operation) -> Answer:
-    if operation.found is not None:
-        return operation.found
     _own_call(books, caller, operation)
-
-    def look_up() -> None:
-        operation.found = receipts.for_call(caller.name, operation.id)
-
-    operation.detour = look_up
-    return {}
+    return operation.found or operation.look_up(lambda: receipts.for_call(caller.name, operation.id))
 
 
 def taint(books: Books, caller: Caller, operation: Operation) -> Answer:

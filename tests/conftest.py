@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.ledger.isolation import ledger_can_be_flushed  # noqa: F401
 from tests.support.instance import Instance
 
 QUIET_CHROMIUM = [

@@ -11,13 +11,19 @@ from channels.layers import get_channel_layer
 from django.conf import settings
 from django.db import transaction
 
+from ledger.platform.vault import subkey
+
 logger = logging.getLogger("custos.live")
 
-GROUP = "custos.wake"
 SWEEP_SECONDS = 1.0
 _PROCESS = os.urandom(8).hex()
 _listeners: defaultdict[str, set["Listener"]] = defaultdict(set)
 _outbox: tuple[asyncio.AbstractEventLoop, asyncio.Queue[tuple[str, list[int]]]] | None = None
+
+
+def namespace() -> str:
+    """A name for this installation in Redis, which others may share."""
+    return f"custos.{subkey('namespace')[:6].hex()}"
 
 
 class Listener:
@@ -77,18 +83,18 @@ async def relay() -> None:
     global _outbox
     if not settings.CUSTOS_CLUSTER:
         return
-    layer = get_channel_layer()
+    layer, group = get_channel_layer(), namespace()
     queue: asyncio.Queue[tuple[str, list[int]]] = asyncio.Queue(1000)
     _outbox = (asyncio.get_running_loop(), queue)
 
     async def send() -> None:
         while True:
             topic, ids = await queue.get()
-            await layer.group_send(GROUP, {"type": "wake", "topic": topic, "ids": ids, "from": _PROCESS})
+            await layer.group_send(group, {"type": "wake", "topic": topic, "ids": ids, "from": _PROCESS})
 
     async def stay_joined(channel: str) -> None:
         while True:  # Redis forgets the group when it is flushed or restarted.
-            await layer.group_add(GROUP, channel)
+            await layer.group_add(group, channel)
             await asyncio.sleep(5)
 
     async def receive(channel: str) -> None:

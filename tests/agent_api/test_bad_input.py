@@ -23,12 +23,19 @@ BAD = {
     "too_deep": [with_args(nested(65)), with_args(nested(100_000))],
     "invalid": [b"[]", b"{}", b'{"tool":7}', b'{"tool":""}', with_args("[]"), b'{"tool":"read","agrs":{}}'],
 }
-CASES = [pytest.param(code, body, id=f"{code}-{n}") for code, all in BAD.items() for n, body in enumerate(all)]
+CASES = [
+    pytest.param(code, body, id=f"{code}-{n}") for code, all in BAD.items() for n, body in enumerate(all)
+]
 
 
 def stream(agent, **options):
     headers = {"Authorization": f"Bearer {agent.key}"}
-    return connect(f"ws://127.0.0.1:{agent.instance.port}/api/v1/stream", additional_headers=headers, proxy=None, **options)
+    return connect(
+        f"ws://127.0.0.1:{agent.instance.port}/api/v1/stream",
+        additional_headers=headers,
+        proxy=None,
+        **options,
+    )
 
 
 def replies(connection, count):
@@ -81,11 +88,15 @@ def test_arguments_may_take_16_mib_and_no_more(agent):
 
 def test_a_declared_oversize_body_is_refused_before_it_is_sent(instance):
     with socket.create_connection(("127.0.0.1", instance.port), timeout=5) as connection:
-        connection.sendall(b"POST /api/v1/calls HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999999\r\n\r\n")
+        connection.sendall(
+            b"POST /api/v1/calls HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999999\r\n\r\n"
+        )
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
-@pytest.mark.parametrize("path", ["calls/x?wait=soon", "calls/x?wait=-1", "calls/x?wait=nan", "calls/%00", "calls/%ff"])
+@pytest.mark.parametrize(
+    "path", ["calls/x?wait=soon", "calls/x?wait=-1", "calls/x?wait=nan", "calls/%00", "calls/%ff"]
+)
 def test_a_bad_address_gets_a_400(agent, path):
     assert agent.get(path).status_code == 400
 

@@ -31,7 +31,9 @@ def test_a_repeated_id_gets_the_first_answer_and_no_second_record(agent, tool):
     assert len(agent.records()) == 1
 
 
-@pytest.mark.parametrize("change", [{"tool": "trash"}, {"args": {"a": 2}}, {"session": "other"}, {"risk": "low"}])
+@pytest.mark.parametrize(
+    "change", [{"tool": "trash"}, {"args": {"a": 2}}, {"session": "other"}, {"risk": "low"}]
+)
 def test_an_id_reused_for_other_content_is_a_conflict(agent, change):
     agent.call("read", {"a": 1}, id="x")
     assert agent.post("calls", {"tool": "read", "args": {"a": 1}, "id": "x", **change}).status_code == 409

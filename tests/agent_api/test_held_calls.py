@@ -50,7 +50,11 @@ def test_an_approval_is_not_released_once_the_policy_denies_it(agent):
 def test_only_an_unsettled_call_can_be_cancelled(agent):
     agent.call("pay", id="held")
     agent.call("read", id="allowed")
-    assert [agent.post(f"calls/{id}/cancel").status_code for id in ("held", "held", "allowed")] == [200, 409, 409]
+    assert [agent.post(f"calls/{id}/cancel").status_code for id in ("held", "held", "allowed")] == [
+        200,
+        409,
+        409,
+    ]
     assert agent.get("calls/held").json()["status"] == "cancelled"
 
 

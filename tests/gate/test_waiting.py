@@ -19,7 +19,10 @@ TRANSPORTS = pytest.mark.parametrize("transport", ["websocket", "http"])
 @TRANSPORTS
 def test_parallel_held_calls_are_decided_one_by_one(instance, transport):
     tools = [unique("pay") for _ in range(3)]
-    with Gate.connect(instance.url, Client(instance).key, transport=transport) as gate, ThreadPoolExecutor() as pool:
+    with (
+        Gate.connect(instance.url, Client(instance).key, transport=transport) as gate,
+        ThreadPoolExecutor() as pool,
+    ):
         calls = [pool.submit(gate.call, tool, {"n": n}, fn=lambda n: n) for n, tool in enumerate(tools)]
         instance.vote("approve", {"args": {"n": 20}}, tool=tools[2])
         instance.vote("deny", {"comment": "not this one"}, tool=tools[0])
@@ -58,7 +61,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 custos.Gate.connect().call({tool!r}, fn=lambda: print("ran"))
 """
     env = instance.env | {"CUSTOS_URL": instance.url, "CUSTOS_KEY": Client(instance).key + "\n"}
-    with subprocess.Popen([sys.executable, "-c", code], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as agent:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as agent:
         eventually(lambda: instance.pending(tool=tool))
         agent.send_signal(signal.SIGINT)
         assert agent.communicate(timeout=30)[0] == b""
@@ -81,7 +86,9 @@ def test_a_held_call_and_its_waiter_survive_kill_9(own_instance):
 @TRANSPORTS
 def test_no_tool_runs_without_an_answer(instance, transport):
     with pytest.raises(Unavailable, match="refused|failed"):
-        Gate.connect(f"http://127.0.0.1:{free_port()}", "key", timeout=0.5, transport=transport).call("read", fn=never)
+        Gate.connect(f"http://127.0.0.1:{free_port()}", "key", timeout=0.5, transport=transport).call(
+            "read", fn=never
+        )
     with pytest.raises(Unauthorized):
         Gate.connect(instance.url, "wrong", transport=transport).call("read", fn=never)
 
@@ -90,7 +97,9 @@ def test_no_tool_runs_without_an_answer(instance, transport):
 def test_a_forked_child_opens_its_own_connection(instance):
     with Gate.connect(instance.url, Client(instance).key) as gate:
         assert gate.call("read")
-        child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(0 if gate.call("read") else 1))
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: sys.exit(0 if gate.call("read") else 1)
+        )
         child.start()
         child.join(30)
         assert child.exitcode == 0 and gate.call("read")
