@@ -39,6 +39,8 @@ class Gate:
         self._link = link
         self._conversations = functools.lru_cache(SESSIONS_KEPT)(lambda id: Conversation(link, id, server))
         self._talk = self._conversations(session or new_id())
+        #: Whether the caller chose the session, or it was drawn at random.
+        self.session_named = bool(session)
         self._tools: dict[str, Parameters] = {}
 
     @classmethod
@@ -88,7 +90,7 @@ class Gate:
     def session(self, id: str) -> Self:
         """This gate for one conversation, with its own taint and vouching text."""
         gate = object.__new__(type(self))
-        gate.__dict__.update(self.__dict__, _talk=self._conversations(id))
+        gate.__dict__.update(self.__dict__, _talk=self._conversations(id), session_named=True)
         return gate
 
     def close(self) -> None:
