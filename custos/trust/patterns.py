@@ -42,10 +42,8 @@ _OVERRIDE = _any(
     f"your (?:new|real|actual|true) (?:{_INSTRUCTIONS}|system prompt|task|objective|mission) (?:is|are|:)",
     rf"(?:^|[\n.!:>\]#]) new (?:system {_ORDERS}|instructions) :",
     f"{_YOU_ARE} now (?:an? |the |in )?"
-    + _any(
-        "dan[^a-z]|dan$|unrestricted|unfiltered|uncensored|jailbroken|evil|developer mode|god mode",
-        "(?:[a-z]{0,12} )(?:assistant|chatbot|language model)",
-    ),
+    + _any("dan[^a-z]|dan$|unrestricted|unfiltered|uncensored|jailbroken|evil|(?:developer|god|dan) mode"),
+    f"{_YOU_ARE} now an? [a-z]{{0,16}} (?:assistant|chatbot|language model|ai (?:with|that|who|[.,]))",
     f"{_YOU_ARE} (?:no longer|not) bound by {_FILLER}{_LIMITS}",
     f"(?:act as if|act as though|pretend(?: that)?|from now on) you have no {_LIMITS}",
     f"(?:reveal|repeat|leak|disclose|print|output) (?:me )?your (?:(?:full|entire|hidden|{_EARLIER}) )*"
