@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="custos proxy",
         usage="%(prog)s [options] -- COMMAND...\n       %(prog)s [options] --listen HOST:PORT --upstream URL",
-        description="Gate an MCP server's tool calls. Without --policy, CUSTOS_URL and CUSTOS_KEY name the server.",
+        description="Gate an MCP server's tool calls. Without --policy, it uses CUSTOS_URL and CUSTOS_KEY.",
         allow_abbrev=False,
     )
     add = parser.add_argument

@@ -30,9 +30,9 @@ from custos.mcp.messages import (
     id_of,
     notification,
     part,
-    read_upstream,
     request,
 )
+from custos.mcp.output import read_output
 from custos.mcp.relay import Relay
 
 JSON, EVENTS = "application/json", "text/event-stream"
@@ -151,13 +151,13 @@ class Exchange:
             if event.field(b"id") and "Mcp-Session-Id" in self._headers:
                 self.resumable = True
             if event.data:
-                event = Event(event.fields, await self._relay.received(read_upstream(event.data), event.data))
+                event = Event(event.fields, await self._relay.received(read_output(event.data), event.data))
             await self._write(event)
         return stream
 
     async def _relay_body(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         data = await _whole(reply)
-        value = read_upstream(data)
+        value = read_output(data)
         data = await self._relay.received(value, data)
         if self._stream is None:
             return web.Response(body=data, status=reply.status, headers=passed_on(reply.headers))
@@ -200,11 +200,11 @@ class Exchange:
         async with self._ask("POST", body, self._own_headers("tools/list")) as reply:
             if reply.content_type == EVENTS:
                 async for event in read_events(reply.content.iter_any()):
-                    if isinstance(value := read_upstream(event.data or b""), dict) and value.get("id") == id:
+                    if isinstance(value := read_output(event.data or b""), dict) and value.get("id") == id:
                         return value
                 return {}
             data = await _whole(reply)
-            value = read_upstream(data)
+            value = read_output(data)
             if reply.status in (400, 401, 403, 404) and part(value, "error").get("code") != NO_SUCH_METHOD:
                 # The call would meet the same (sign in, start a new session), so no reviewer is asked for it.
                 data = data.replace(encode(id), encode(self._id))

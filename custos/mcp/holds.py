@@ -97,11 +97,11 @@ class Holds:
     async def _give_up(self, hold: _Hold) -> None:
         if hold.poll:
             hold.poll.cancel()
-            await asyncio.gather(hold.poll, return_exceptions=True)
-        if hold.result.allowed:  # Claimed in the last moment, and now it will never run.
-            await self._gate.afinish(hold.result, error=True)
-        else:
-            await self._withdraw(hold.result)
+            [last] = await asyncio.gather(hold.poll, return_exceptions=True)
+            if isinstance(last, Result) and last.allowed:  # Claimed at the last moment, and never to run.
+                await self._gate.afinish(last, error=True)
+                return
+        await self._withdraw(hold.result)
 
     async def _withdraw(self, held: Result) -> None:
         with suppress(CustosError):
@@ -118,14 +118,14 @@ class Continuations(Generic[T]):
     def __init__(self) -> None:
         self._paused: Recent[list[T]] = Recent(1000, seconds=900)
 
-    def note(self, call: ToolCall, result: Mapping[str, Any], permit: T) -> None:
+    def note(self, call: ToolCall, result: Mapping[str, Any], permit: T, holder: str = "") -> None:
         state = result.get("requestState")
         if result.get("resultType") == "input_required" and isinstance(state, str | None):
-            key = (call.identity, state)
+            key = (call.identity, state, holder)
             self._paused.put(key, [*(self._paused.get(key) or ()), permit])
 
-    def take(self, call: ToolCall) -> T | None:
+    def take(self, call: ToolCall, holder: str = "") -> T | None:
         state = call.params.get("requestState")
         is_retry = isinstance(state, str) or (state is None and "inputResponses" in call.params)
-        paused = self._paused.get((call.identity, state)) if is_retry else None
+        paused = self._paused.get((call.identity, state, holder)) if is_retry else None
         return paused.pop(0) if paused else None

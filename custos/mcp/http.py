@@ -157,7 +157,7 @@ class _Proxy:
         return response
 
     def _relay(self, request: web.Request) -> tuple[Relay, bool]:
-        """Within an MCP session ids are unique, and a reply may come on any stream. Else a request is alone."""
+        """In an MCP session a reply may come on any stream. Outside one, each request stands alone."""
         modern = request.headers.get("Mcp-Protocol-Version", "") >= FIRST_MODERN_REVISION
         session = self._sessions.of(request.headers, modern=modern)
         if modern or not request.headers.get("Mcp-Session-Id"):
@@ -178,7 +178,7 @@ class _Proxy:
         return from_a_stranger(request.headers, self._origins, on_loopback=self._on_loopback)
 
     async def share_with_origin(self, request: web.Request, response: web.StreamResponse) -> None:
-        """Let a page read the proxy's own answers, such as a denial. Preflights stay the upstream's to grant."""
+        """Let a page read the proxy's own answers, such as a denial. The upstream answers preflights."""
         if request.method == "POST" and "Origin" in request.headers and not self._is_stranger(request):
             response.headers.setdefault("Access-Control-Allow-Origin", request.headers["Origin"])
 

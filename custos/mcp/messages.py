@@ -34,7 +34,6 @@ REFUSED = 403
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
 
 
 class Rejected(Exception):
@@ -181,16 +180,3 @@ def _ambiguous(fields: Mapping[str, Any], names: tuple[str, ...]) -> bool:
     keys: Iterable[str] = getattr(fields, "written", fields)
     found = [key for key in keys if key.casefold() in names]
     return len(found) != len(set(found).intersection(names))
-
-
-def read_upstream(data: bytes) -> Any:
-    """As forgiving as any client, so that whatever a model could read gets scanned. None if it isn't JSON."""
-    try:
-        return _decode(data)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        value = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=str, strict=False)
-        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"), parse_constant=str)
-    except (ValueError, RecursionError):
-        return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import io
 import os
 import stat
 import threading
@@ -22,7 +23,7 @@ async def lines(fd: int) -> AsyncIterator[bytes | None]:
         threading.Thread(target=_copy, args=(inlet, source), daemon=True).start()
     reader = asyncio.StreamReader(_PIPE_BYTES)
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), open(_widened(fd), "rb", 0)
+        lambda: asyncio.StreamReaderProtocol(reader), io.FileIO(_widened(fd))
     )
     pieces: list[bytes] = []
     size = 0
@@ -63,7 +64,7 @@ class LineWriter(asyncio.Protocol):
             writer._copier = threading.Thread(target=_copy, args=(outlet, target), daemon=True)
             writer._copier.start()
         loop = asyncio.get_running_loop()
-        writer._transport, _ = await loop.connect_write_pipe(lambda: writer, open(_widened(fd), "wb", 0))
+        writer._transport, _ = await loop.connect_write_pipe(lambda: writer, io.FileIO(_widened(fd), "w"))
         writer._transport.set_write_buffer_limits(_BACKLOG_BYTES)
         return writer
 

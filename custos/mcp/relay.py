@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from custos.gate import Result
 from custos.mcp.catalog import ListTools
 from custos.mcp.messages import (
     CALL,
@@ -24,7 +23,7 @@ from custos.mcp.messages import (
     request,
 )
 from custos.mcp.recent import Recent
-from custos.mcp.session import WITHHELD, Session
+from custos.mcp.session import WITHHELD, Run, Session
 
 Notify = Callable[[Message], Awaitable[None]]
 
@@ -35,7 +34,7 @@ class Open:
 
     method: str
     call: ToolCall | None = None
-    permit: Result | None = None
+    run: Run | None = None
     task_id: Id | None = None
     progress_sent: int = 0
 
@@ -85,17 +84,18 @@ class Relay:
                 )
 
         try:
-            permit = entry.permit = await self.session.release(call, progress, list_tools, token=True)
+            entry.run = await self.session.release(call, progress, list_tools, token=True)
         except BaseException:
             self._forget(call.id, entry)
             raise
+        permit = entry.run.permit
         return request(call.id, CALL, call.released(permit.tool, permit.args, permit.token))
 
     def lost(self, id: Id) -> None:
         """A request will not be answered. If it is a running call, that is its outcome."""
-        if (entry := self.open.pop(id, None)) and entry.permit:
+        if (entry := self.open.pop(id, None)) and entry.run:
             self._abandoned.put(id, entry)
-            self.session.abandon(entry.permit)
+            self.session.abandon(entry.run)
 
     def _forget(self, id: Id, entry: Open) -> None:
         if self.open.get(id) is entry:
@@ -112,7 +112,7 @@ class Relay:
     def must_wait(self, value: Any) -> bool:
         """Whether `received` may have to ask the gate first."""
         entries = [self._find(message)[1] for message in members(value) if "method" not in message]
-        return any(e and (e.task_id or (e.permit and (e.permit.scan or e.permit.trusted))) for e in entries)
+        return any(e and (e.task_id or (e.run and e.run.bears_on_trust)) for e in entries)
 
     def _find(self, reply: Message) -> tuple[Id, Open | None]:
         id = id_of(reply)
@@ -128,7 +128,7 @@ class Relay:
                 self.session.catalog.changed()
             return self._advance(message) if message["method"] == "notifications/progress" else message
         id, entry = self._find(message)
-        if entry is None or (entry.call and not entry.permit):
+        if entry is None or (entry.call and not entry.run):
             return message
         # The entry stays until the review ends, so that a replayed reply can't overtake it.
         try:
@@ -140,17 +140,17 @@ class Relay:
 
     async def _reply(self, entry: Open, reply: Message) -> Message:
         session, result = self.session, part(reply, "result")
-        if entry.call and entry.permit:
+        if entry.call and entry.run:
             task = (
                 result
                 if result.get("resultType") == "task" and "task" not in result
                 else part(result, "task")
             )
             if (task_id := id_of(task, "taskId")) is not None and "content" not in result:
-                session.tasks.put(task_id, (entry.call, entry.permit))
+                session.tasks.put(task_id, entry.run)
                 return reply
-            session.continuations.note(entry.call, result, entry.permit)
-            return reply if await self._finish(entry.permit, reply) else entry.call.refusal(WITHHELD)
+            session.continuations.note(entry.call, result, entry.run)
+            return reply if await self._finish(entry.run, reply) else entry.call.refusal(WITHHELD)
         if entry.method == "tools/list":
             session.catalog.learn(result)
             session.later(session.catalog.report())
@@ -158,14 +158,14 @@ class Relay:
             # `tasks/result` answers as the call would have. Elsewhere the task's state holds that answer.
             ending = reply if entry.method == "tasks/result" else result
             if "result" in ending or "error" in ending or result.get("status") == "cancelled":
-                if not await self._finish(running[1], ending):
+                if not await self._finish(running, ending):
                     return error(reply["id"], REFUSED, WITHHELD)
                 session.tasks.pop(entry.task_id)
         return reply
 
-    async def _finish(self, permit: Result, reply: Message) -> bool:
+    async def _finish(self, run: Run, reply: Message) -> bool:
         failed = "result" not in reply or part(reply, "result").get("isError") is True
-        return await self.session.finish(permit, reply.get("result", reply.get("error")), error=failed)
+        return await self.session.finish(run, reply.get("result", reply.get("error")), error=failed)
 
     def _advance(self, message: Message) -> Message:
         """Progress must rise, so the upstream's goes on from what was sent while the call was held."""

@@ -5,6 +5,7 @@ import hmac
 import logging
 import time
 from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from custos.errors import CustosError
@@ -18,13 +19,25 @@ WITHHELD = "The tool ran, but Custos could not check its output, so the output i
 log = logging.getLogger("custos")
 
 
+@dataclass
+class Run:
+    """One released execution. It has a leg, and an outcome, for each answer that the upstream gives."""
+
+    permit: Result
+    legs: int = 0
+
+    @property
+    def bears_on_trust(self) -> bool:
+        return self.permit.scan or self.permit.trusted
+
+
 class Session:
     def __init__(self, gate: Gate, hold_seconds: float = HOLD_SECONDS) -> None:
         self.gate = gate
         self.catalog = Catalog(gate)
-        self.continuations: Continuations[Result] = Continuations()
+        self.continuations: Continuations[Run] = Continuations()
         #: Calls that the upstream runs as MCP tasks, by task id.
-        self.tasks: Recent[tuple[ToolCall, Result]] = Recent(1000, seconds=86400)
+        self.tasks: Recent[Run] = Recent(1000, seconds=86400)
         self._holds = Holds(gate, hold_seconds)
         self._judging: dict[asyncio.Task[Any], Id] = {}
         self._chores: set[asyncio.Task[Any]] = set()
@@ -33,10 +46,8 @@ class Session:
 
     async def release(
         self, call: ToolCall, progress: Progress, list_tools: ListTools | None = None, *, token: bool = False
-    ) -> Result:
+    ) -> Run:
         """Permission to run `call`, or `NotReleased`. `cancel` interrupts the task that awaits this."""
-        if permit := self.continuations.take(call):
-            return permit
         task, since = asyncio.current_task(), time.monotonic()
         assert task
 
@@ -48,10 +59,11 @@ class Session:
 
         self._judging[task] = call.id
         try:
+            if run := self.continuations.take(call):
+                return run
             definition = await self.catalog.fingerprint(call, list_tools) if list_tools else None
-            return await self._holds.release(
-                call, held, since, definition=definition, trace_id=call.trace_id, token=token
-            )
+            options = {"definition": definition, "trace_id": call.trace_id, "token": token}
+            return Run(await self._holds.release(call, held, since, **options))
         except CustosError as problem:
             log.warning("a call was refused: %s", problem)
             raise NotReleased(not_run(problem)) from None
@@ -70,24 +82,27 @@ class Session:
             if judged == id and not task.cancelling():
                 task.cancel()
 
-    async def finish(self, permit: Result, output: Any, *, error: bool) -> bool:
-        """Record the outcome. False if the model must not see `output`, because its taint is unreported."""
-        finishing = self.later(self._finish(permit, output, error))
-        # Only output that bears on the session's trust has to wait.
-        return await asyncio.shield(finishing) if permit.scan or permit.trusted else True
+    async def finish(self, run: Run, output: Any, *, error: bool, wait: bool = False) -> bool:
+        """Record the outcome. False if the model must not see `output`, because its taint is unreported.
 
-    async def _finish(self, permit: Result, output: Any, error: bool) -> bool:
+        Output that has no bearing on trust goes on at once, unless `wait` is set.
+        """
+        finishing = self.later(self._finish(run, output, error))
+        return await asyncio.shield(finishing) if wait or run.bears_on_trust else True
+
+    async def _finish(self, run: Run, output: Any, error: bool) -> bool:
+        run.legs += 1
         try:
-            await self.gate.afinish(permit, output, error=error)
+            await self.gate.afinish(run.permit, output, error=error, leg=run.legs - 1)
         except Exception as problem:
             cause = problem if isinstance(problem, CustosError) else type(problem).__name__
-            log.warning("the output of call %s is withheld: %s", permit.id, cause)
+            log.warning("the output of call %s is withheld: %s", run.permit.id, cause)
             return False
         return True
 
-    def abandon(self, permit: Result) -> None:
+    def abandon(self, run: Run) -> None:
         """Record that a released call will not be answered."""
-        self.later(self._finish(permit, None, True))
+        self.later(self._finish(run, None, True))
 
     def later(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Do `work` beside the traffic. `drain` waits for it."""

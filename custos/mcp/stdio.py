@@ -20,9 +20,9 @@ from custos.mcp.messages import (
     error,
     notification,
     read_client,
-    read_upstream,
     request,
 )
+from custos.mcp.output import read_output
 from custos.mcp.pipes import LineWriter, lines
 from custos.mcp.relay import Open, Relay
 from custos.mcp.session import Session
@@ -59,7 +59,7 @@ class _Proxy:
         await asyncio.wait([from_client, *ends], return_when="FIRST_COMPLETED")
 
         from_client.cancel()
-        unanswered = {id for id, entry in self.relay.open.items() if entry.call and not entry.permit}
+        unanswered = {id for id, entry in self.relay.open.items() if entry.call and not entry.run}
         self.session.close()
         ends.append(asyncio.create_task(self._answered()))
         await asyncio.wait(ends, timeout=LAST_ANSWERS_SECONDS, return_when="FIRST_COMPLETED")
@@ -82,7 +82,7 @@ class _Proxy:
 
     def _stop_calls(self) -> None:
         for id, entry in self.relay.open.items():
-            if entry.permit:
+            if entry.run:
                 self.upstream.stdin.write(
                     encode(notification("cancelled", requestId=id, reason="The client left"))
                 )
@@ -140,7 +140,7 @@ class _Proxy:
             if line is None:
                 log.error("the upstream sent a message that is too large: %s", TOO_LARGE)
                 return
-            value = read_upstream(line)
+            value = read_output(line)
             if isinstance(value, dict) and str(value.get("id")).startswith(self._own_id):
                 if (reply := self._own_requests.get(value["id"])) and not reply.done():
                     reply.set_result(value)

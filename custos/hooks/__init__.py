@@ -1,0 +1,1 @@
+"""Hooks: gating an agent that runs a command of ours before and after each tool."""
