@@ -46,7 +46,7 @@ def checked_head() -> Head:
 def compare() -> tuple[Head, list[LostCheckpoint]]:
     """The head, and the checkpoints that it should extend but does not. This machine's joins those."""
     # The file first: it is written after a commit, so a head that is read later is never behind it.
-    kept = _read()
+    kept = read()
     head = founding.head()
     if kept is None or extends(head, kept) or _admitted(kept):
         if kept is None or kept.note != head.checkpoint:
@@ -63,14 +63,14 @@ def keep(note: str, *, replacing: Checkpoint | None = None) -> None:
 
     def save() -> None:
         with locked("checkpoint.lock"):
-            kept = _read()
+            kept = read()
             if kept in (None, replacing) or (kept and kept.size < parse_checkpoint(note).size):
                 write_durably(path(), note.encode())
 
     transaction.on_commit(save)
 
 
-def _read() -> Checkpoint | None:
+def read() -> Checkpoint | None:
     try:
         return read_kept_checkpoint(path())
     except FileNotFoundError:

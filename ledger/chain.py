@@ -21,7 +21,7 @@ class Overtaken(Conflict):
 
 
 def begin(sealed: Sealed, signer: Signer) -> None:
-    Head.objects.create(pk=1, **_head_after(0, sealed, signer))
+    Head.objects.create(pk=1, **_head_after(sealed, signer))
     _add(0, sealed)
     _add_key(0, signer)
 
@@ -29,7 +29,7 @@ def begin(sealed: Sealed, signer: Signer) -> None:
 def extend(head: Head, sealed: Sealed, signer: Signer) -> None:
     """Add a batch that was sealed after `head`. `signer` is the key of what follows it."""
     # The race: two workers read the same head and signed different batches. Only one finds the row.
-    values = _head_after(head.length, sealed, signer)
+    values = _head_after(sealed, signer)
     values["sealed_at"] = connection.ops.adapt_datetimefield_value(values["sealed_at"])
     if not query(
         f"UPDATE ledger_head SET {', '.join(f'{name} = %s' for name in values)} WHERE last_hash = %s"
@@ -42,10 +42,9 @@ def extend(head: Head, sealed: Sealed, signer: Signer) -> None:
         _add_key(head.size, signer)
 
 
-def _head_after(length: int, sealed: Sealed, signer: Signer) -> dict[str, Any]:
+def _head_after(sealed: Sealed, signer: Signer) -> dict[str, Any]:
     return {
         "size": sealed.head.size,
-        "length": length + sum(map(len, sealed.lines)) + len(sealed.lines),
         "last_hash": sealed.head.last_hash,
         "frontier": sealed.head.frontier,
         "origin": sealed.head.origin,

@@ -38,8 +38,18 @@ def health() -> Health:
     return Health(size, count, age, sealed_at, problem)
 
 
-def failed_verification() -> Job | None:
-    """The latest verification that came to a verdict, if that was a failure."""
+def last_verdict() -> Job | None:
+    """The latest verification that passed or failed. Its result is read only if it is asked for."""
     verdicts = Job.objects.filter(kind=Job.Kind.VERIFY, state__in=[Job.State.PASSED, Job.State.FAILED])
-    latest = verdicts.values_list("pk", "state").order_by("pk").last()
-    return Job.objects.filter(pk=latest[0]).first() if latest and latest[1] == Job.State.FAILED else None
+    return verdicts.defer("result").order_by("pk").last()
+
+
+def failed_verification() -> Job | None:
+    latest = last_verdict()
+    return latest if latest and latest.state == Job.State.FAILED else None
+
+
+def gap_seqs() -> list[int]:
+    """The records that admit a loss."""
+    seqs = LostCheckpoint.objects.order_by("gap_seq").values_list("gap_seq", flat=True)
+    return [seq for seq in seqs if seq is not None]

@@ -15,8 +15,8 @@ from django.db import connection
 
 from ledger import store
 from ledger.platform.db import insert, marks, query, write
+from ledger.store import SEGMENT
 
-SEGMENT = 1024
 _COLUMN = struct.Struct(f"<{SEGMENT}I")
 _WIDTH = 4
 

@@ -32,7 +32,6 @@ class Head(models.Model):
     """The end of the ledger: one row, advanced by compare-and-swap."""
 
     size = models.BigIntegerField()
-    length = models.BigIntegerField(help_text="Bytes in ledger.jsonl")
     last_hash = models.TextField()
     frontier = models.BinaryField()
     origin = models.TextField()
@@ -80,7 +79,7 @@ class PolicyFile(models.Model):
 
 
 class Segment(models.Model):
-    """A full run of `index.SEGMENT` records that has been indexed, and the times that it spans."""
+    """A full run of `store.SEGMENT` records that has been indexed, and the times that it spans."""
 
     number = models.BigIntegerField(primary_key=True)
     earliest = models.CharField(max_length=24)
@@ -125,18 +124,17 @@ class Job(models.Model):
         CHECK_BUNDLE = "check_bundle"
 
     class State(models.TextChoices):
-        QUEUED = "queued"
+        QUEUED = "queued", "Waiting for a worker"
         RUNNING = "running"
         PASSED = "passed"
         FAILED = "failed"
-        BROKEN = "broken", "Could not be finished"
+        BROKEN = "broken", "Not finished"
 
     kind = models.CharField(max_length=16, choices=Kind)
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
     by = models.TextField(blank=True, help_text="Empty when the schedule asked")
     asked_at = models.DateTimeField(auto_now_add=True)
     touched_at = models.DateTimeField(auto_now_add=True)
-    attempt = models.PositiveIntegerField(default=0)
     done = models.BigIntegerField(default=0)
     total = models.BigIntegerField(default=0)
     given = models.JSONField(default=dict)

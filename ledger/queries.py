@@ -62,7 +62,7 @@ def _candidates(
 ) -> Iterator[list[int]]:
     indexed = min(index.indexed_size(), stop)
     rest = range(max(start, indexed), stop)[:: -1 if newest_first else 1]
-    recent = (list(rest[at : at + index.SEGMENT]) for at in range(0, len(rest), index.SEGMENT))
+    recent = (list(rest[at : at + store.SEGMENT]) for at in range(0, len(rest), store.SEGMENT))
     older = index.candidates(wanted, since, until, start, indexed, newest_first=newest_first)
     for source in (recent, older) if newest_first else (older, recent):
         yield from source

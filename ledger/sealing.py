@@ -63,8 +63,9 @@ def seal_waiting() -> int:
 def drain() -> None:
     """The worker's sweep: seal while full batches wait. What comes after gathers for the next sweep."""
     try:
-        while seal_batch() >= waiting.BATCH:
-            pass
+        with turn:
+            while seal_batch() >= waiting.BATCH:
+                pass
     except chain.Overtaken:
         return
     except (CustosError, OSError) as error:

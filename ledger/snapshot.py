@@ -1,23 +1,18 @@
 """The ledger as of one checkpoint. What is sealed later is left out, so it is whole while the server runs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from functools import partial
 
+from msgspec import Struct
+
+from custos.evidence.exports import Export
+from custos.evidence.signing import unb64
 from ledger import founding, store
 from ledger.models import LedgerKey, PolicyFile
 
 
-class File(NamedTuple):
-    name: str
+class Snapshot(Struct, frozen=True):
     size: int
-    chunks: Iterable[bytes]
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    size: int
-    length: int
     checkpoint: str
     first_public: str
     policy_names: list[str]
@@ -27,22 +22,37 @@ class Snapshot:
         # The head before the policies: a policy is kept before any decision names it.
         head = founding.head()
         names = sorted(PolicyFile.objects.values_list("name", flat=True))
-        return cls(head.size, head.length, head.checkpoint, LedgerKey.objects.get(seq=0).public, names)
+        return cls(head.size, head.checkpoint, first_public(), names)
 
-    def files(self) -> Iterator[File]:
-        """An export's files. Each is read as its chunks are taken."""
-        yield _whole("ledger.pub", f"{self.first_public}\n".encode())
-        yield _whole("ledger.checkpoint", self.checkpoint.encode())
-        for name in self.policy_names:
-            yield _whole(f"policies/{name}", read_policy_file(name) or b"")
-        chunks = (b"\n".join([*lines, b""]) for lines in store.batches(self.size))
-        yield File("ledger.jsonl", self.length, chunks)
+    def export(self) -> Export:
+        batches = partial(store.batches, self.size)
+        return Export(batches, self.checkpoint, unb64(self.first_public), StoredPolicies(self.policy_names))
 
 
-def read_policy_file(name: str) -> bytes | None:
-    content = PolicyFile.objects.filter(name=name).values_list("content", flat=True).first()
-    return None if content is None else bytes(content)
+class StoredPolicies(Mapping[str, bytes]):
+    """Policy files, each read when it is asked for."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    def __getitem__(self, name: str) -> bytes:
+        content = PolicyFile.objects.filter(name=name).values_list("content", flat=True).first()
+        if content is None:
+            raise KeyError(name)
+        return content.encode() if isinstance(content, str) else bytes(content)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
-def _whole(name: str, content: bytes) -> File:
-    return File(name, len(content), [content])
+def first_public() -> str:
+    return LedgerKey.objects.filter(seq=0).values_list("public", flat=True).first() or ""
+
+
+def rotations(size: int) -> list[bytes]:
+    """The records among the first `size` that lead from the first key to the one that signs for them."""
+    seqs = LedgerKey.objects.filter(seq__gt=0, seq__lt=size).values_list("seq", flat=True)
+    return [line for _, line in store.lines_at(list(seqs))]

@@ -7,7 +7,8 @@ from django.db import connection
 from custos.evidence.merkle import StoredTree
 from ledger.platform.db import insert, marks, query
 
-LINES_PER_READ = 1000
+#: Records are indexed, and read in bulk, this many at a time.
+SEGMENT = 1024
 
 Stored = tuple[int, bytes]
 
@@ -18,9 +19,7 @@ def size() -> int:
 
 
 def between(start: int, stop: int) -> list[Stored]:
-    return query(
-        "SELECT seq, line FROM ledger_record WHERE seq >= %s AND seq < %s ORDER BY seq", [start, stop]
-    )
+    return _select("seq >= %s AND seq < %s ORDER BY seq", [start, stop])
 
 
 def lines_at(seqs: Sequence[int]) -> list[Stored]:
@@ -28,17 +27,21 @@ def lines_at(seqs: Sequence[int]) -> list[Stored]:
     if not seqs:
         return []
     low, high = min(seqs), max(seqs)
-    if high - low < 2 * len(seqs):
-        found = dict(between(low, high + 1))
-    else:
-        found = dict(query(f"SELECT seq, line FROM ledger_record WHERE seq IN ({marks(len(seqs))})", seqs))
+    dense = high - low < 2 * len(seqs)
+    found = dict(between(low, high + 1) if dense else _select(f"seq IN ({marks(len(seqs))})", seqs))
     return [(seq, found[seq]) for seq in seqs if seq in found]
 
 
+def _select(condition: str, params: Sequence[int]) -> list[Stored]:
+    # SQLite keeps whatever type it is given, and an edit by hand leaves text.
+    line = "CAST(line AS BLOB)" if connection.vendor == "sqlite" else "line"
+    return query(f"SELECT seq, {line} FROM ledger_record WHERE {condition}", params)
+
+
 def batches(stop: int) -> Iterator[list[bytes]]:
-    """The first `stop` lines, in short reads: a long one would keep SQLite from recycling its log."""
-    for start in range(0, stop, LINES_PER_READ):
-        yield [line for _, line in between(start, min(start + LINES_PER_READ, stop))]
+    """The first `stop` lines by segment. One long read would keep SQLite from recycling its log."""
+    for start in range(0, stop, SEGMENT):
+        yield [line for _, line in between(start, min(start + SEGMENT, stop))]
 
 
 def append(first: int, lines: Sequence[bytes]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from django.core.management import CommandError
+from django.db import DatabaseError
 
 from custos.errors import CustosError
 from ledger.platform.commands import ServerCommand
@@ -21,17 +22,21 @@ class ReadingCommand(ServerCommand):
     def run(self, **options: Any) -> None:
         unsealed = None
         try:
-            seal_waiting()
-        except (CustosError, OSError) as error:
+            if not options.get("ledger"):
+                seal_waiting()
+        except (CustosError, OSError, DatabaseError) as error:
             unsealed = error
         try:
-            self.read(**options)
+            failed = self.read(**options)
         except OSError as error:
             raise CommandError(str(error), returncode=2) from None
         if unsealed:
             raise CommandError(f"this covers only what was already sealed. {unsealed}")
+        if failed:
+            raise SystemExit(failed)
 
-    def read(self, **options: Any) -> None:
+    def read(self, **options: Any) -> int | None:
+        """Returns the exit code, if it is not 0."""
         raise NotImplementedError
 
     def deliver(self, out: Path | None, chunks: Iterable[bytes]) -> None:

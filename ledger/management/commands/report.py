@@ -1,0 +1,31 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from custos.errors import InvalidInput
+from ledger import filters
+from ledger.management.base import ReadingCommand
+from ledger.reports import FORMATS
+
+TIME_HELP = {
+    "since": "a date or time in ISO 8601, in UTC unless it says otherwise",
+    "until": "likewise; a date includes that whole day",
+}
+
+
+class Command(ReadingCommand):
+    help = "Write the records of a period or filter as HTML, JSON or CSV. Filters match exactly."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("out", nargs="?", type=Path, metavar="OUT", help="default: standard output")
+        parser.add_argument("--format", choices=FORMATS, help="default: OUT's extension, or else json")
+        for name in filters.LABELS:
+            flag = "--" + name.removesuffix("_id")
+            parser.add_argument(flag, dest=name, choices=filters.CHOICES.get(name), help=TIME_HELP.get(name))
+
+    def read(self, **options: Any) -> None:
+        out: Path | None = options["out"]
+        name = options["format"] or (out.suffix[1:].lower() if out else "json")
+        if name not in FORMATS:
+            raise InvalidInput(f"end {out} in .html, .json or .csv, or pass --format")
+        self.deliver(out, FORMATS[name].write(filters.parse(options)))
