@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 # Most text has few distinct non-ASCII characters in any one stretch, and each costs one pass over it.
 _STRETCH = 16384
 _MANY_DISTINCT = 48
+_DENSE = 1024
 
 _ASCII = bytes(range(128))
 _LOWER = bytes.maketrans(
@@ -38,7 +39,7 @@ def normalise(text: str) -> tuple[bytes, bool]:
         stretch = text[start : start + _STRETCH]
         data = stretch.encode(errors="ignore")
         if not stretch.isascii():
-            rare = set(data.translate(None, _ASCII).decode())
+            rare = _rare_characters(data)
             if not hidden and _may_hide().search("".join(rare)):
                 hidden = _hides_text(text, start)
             data = _folded(stretch, data, rare)
@@ -46,10 +47,31 @@ def normalise(text: str) -> tuple[bytes, bool]:
     return b"".join(pieces), hidden
 
 
+def _rare_characters(data: bytes) -> set[str]:
+    """The non-ASCII characters that may need folding. Look-alike letters count only beside Latin ones."""
+    rare = data.translate(None, _ASCII).decode()
+    if len(rare) > _DENSE:
+        found = set(_other_scripts().sub("", rare))
+        return (
+            found | {char for char in _LOOKALIKE_LETTERS if char in rare} if _mixes_scripts(data) else found
+        )
+    found = set(rare)
+    return (
+        found if found.isdisjoint(_LOOKALIKE_LETTERS) or _mixes_scripts(data) else found - _LOOKALIKE_LETTERS
+    )
+
+
+@cache
+def _other_scripts() -> re.Pattern[str]:
+    """Letters of Greek, Cyrillic, Hebrew, Arabic, Devanagari, Thai, kana, Chinese and Korean."""
+    return re.compile(
+        "[\u0386-\u03ce\u0400-\u0481\u05d0-\u05ea\u0620-\u064a\u0904-\u0939\u0e01-\u0e30"
+        "\u3041-\u3096\u30a1-\u30ff\u4e00-\u9fff\uac00-\ud7a3]+"
+    )
+
+
 def _folded(stretch: str, data: bytes, rare: set[str]) -> bytes:
     changes = {char: plain for char in rare if (plain := _plain(char)) is not None}
-    if not rare.isdisjoint(_LOOKALIKE_LETTERS) and _mixes_scripts(data):
-        changes |= {char: char.translate(_LOOKALIKES) for char in rare & _LOOKALIKE_LETTERS}
     if len(changes) > _MANY_DISTINCT:
         return stretch.translate({ord(char): plain for char, plain in changes.items()}).encode(
             errors="ignore"
@@ -66,6 +88,8 @@ def _plain(char: str) -> str | None:
         return chr(ord(char) - 0xE0000)
     if char in _PUNCTUATION:
         return _PUNCTUATION[char]
+    if char in _LOOKALIKE_LETTERS:
+        return char.translate(_LOOKALIKES)
     if char in _BLANKS:
         return ""
     parts = unicodedata.normalize("NFKD", char)
