@@ -1,6 +1,6 @@
 """What a verification found, as data and as text."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -26,6 +26,15 @@ class Gap(Struct):
     restored_size: int
     lost_size: int
     checkpoint: str
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> "Gap":
+        detail = found if isinstance(found := record.get("detail"), dict) else {}
+        sizes = [
+            size if type(size := detail.get(name)) is int else 0 for name in ("restored_size", "lost_size")
+        ]
+        when, who = str(record.get("ts")), str(record.get("by"))
+        return cls(record["seq"], when, who, sizes[0], sizes[1], str(detail.get("checkpoint")))
 
     def __str__(self) -> str:
         return (
@@ -59,6 +68,7 @@ class Report(Struct):
     problem: Problem | None = None
     key: str = ""
     key_source: KeySource = "export"
+    first_key: str = ""
     origin: str | None = None
     checkpoint_size: int | None = None
     root: str | None = None

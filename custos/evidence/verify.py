@@ -170,8 +170,8 @@ class _Walk:
         elif detail_of(record, ROTATE) is not None:
             self.keys.rotate(line)
             self.report.rotations.append(Rotation(record["seq"], fingerprint(self.keys.current)))
-        elif (detail := detail_of(record, GAP)) is not None:
-            self.report.gaps.append(_gap(record, detail))
+        elif detail_of(record, GAP) is not None:
+            self.report.gaps.append(Gap.of(record))
 
     def _check_checkpoint(self) -> None:
         checkpoint = self.checkpoint
@@ -197,7 +197,7 @@ class _Walk:
             self._judge_torn_line(torn)
         if not self.size:
             raise BadRecord("empty", "the ledger is empty, and a ledger never is: its records are gone")
-        first = fingerprint(self.keys.keys[0])
+        first = self.report.first_key = fingerprint(self.keys.keys[0])
         if self.key not in self.keys.keys:
             self.size = 0
             raise BadRecord("wrong_key", f"the ledger is signed by another key, {first}", 0)
@@ -251,9 +251,3 @@ class _Walk:
         if self.roots[since.size] != since.root:
             raise BadRecord("rollback", f"the ledger was rewritten: {kept}, which are not the ones here")
         self.report.since_size = since.size
-
-
-def _gap(record: dict[str, Any], detail: dict[str, Any]) -> Gap:
-    sizes = [size if type(size := detail.get(name)) is int else 0 for name in ("restored_size", "lost_size")]
-    when, who = str(record.get("ts")), str(record.get("by"))
-    return Gap(record["seq"], when, who, sizes[0], sizes[1], str(detail.get("checkpoint")))

@@ -1,0 +1,202 @@
+"""Receipts: one call's records with their proofs, in a file that verifies offline and shows no other call."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct, convert, json
+
+from custos import strictjson
+from custos.canonical import canonical, salted
+from custos.errors import InvalidInput, TooLarge
+from custos.evidence import merkle
+from custos.evidence.checkpoints import origin_of, parse_checkpoint
+from custos.evidence.keyring import Keyring
+from custos.evidence.lines import BadRecord, check_signature, digest_of, parse
+from custos.evidence.report import KeySource, Problem, count, describe_key, rows
+from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
+from custos.evidence.snapshots import check_snapshots
+from custos.evidence.stories import Story, step_at
+
+#: A page that checks a receipt in the browser, from a file, with no network.
+CHECKER = Path(__file__).with_name("receipt-checker.html")
+MAX_RECEIPT_BYTES = 32 * 2**20
+
+
+class Proven(Struct, forbid_unknown_fields=True):
+    line: str
+    proof: list[str]
+
+
+class Receipt(Struct, forbid_unknown_fields=True):
+    """`pubkey` is the ledger's first key. Proofs and policies are in base64, and the salt in hex."""
+
+    format: Literal["custos-receipt"]
+    v: Literal[1]
+    pubkey: str
+    rotations: list[str]
+    checkpoint: str
+    records: list[Proven]
+    salt: str
+    policies: dict[str, str]
+
+
+class ReceiptReport(Struct):
+    """`args` is None unless arguments were claimed; see `_ARGS` for its values."""
+
+    ok: bool = False
+    problem: Problem | None = None
+    key: str = ""
+    key_source: KeySource = "export"
+    checkpoint_size: int = 0
+    agent: str = ""
+    call_id: str = ""
+    tool: str = ""
+    decision: str = ""
+    policy: dict[str, Any] = {}
+    status: str = ""
+    released: bool = False
+    approvers: list[str] = []
+    outcome: str | None = None
+    args: Literal["released", "requested", "not_released", "other"] | None = None
+    records: list[dict[str, Any]] = []
+
+
+_ARGS = {
+    "released": "these are the arguments that were released to run",
+    "requested": "these arguments were asked for, but others were released in their place",
+    "not_released": "these are the call's arguments, but this receipt shows no release",
+    "other": "these are not this call's arguments",
+}
+
+
+def make_receipt(
+    *,
+    records: Iterable[tuple[int, bytes]],
+    tree: merkle.StoredTree,
+    checkpoint: str,
+    public: bytes,
+    rotations: Iterable[bytes] = (),
+    policies: Mapping[str, bytes],
+    salt: bytes,
+) -> bytes:
+    """The receipt file for a call's `records`, each a number and a line that `checkpoint` covers."""
+    size = parse_checkpoint(checkpoint).size
+    receipt = Receipt(
+        format="custos-receipt",
+        v=1,
+        pubkey=b64(public),
+        rotations=[line.decode() for line in rotations],
+        checkpoint=checkpoint,
+        records=[
+            Proven(line.decode(), [*map(b64, tree.inclusion(seq, size))]) for seq, line in sorted(records)
+        ],
+        salt=salt.hex(),
+        policies={name: b64(data) for name, data in sorted(policies.items())},
+    )
+    return json.format(json.encode(receipt), indent=1) + b"\n"
+
+
+def verify_receipt(
+    data: bytes, *, trusted_key: bytes | None = None, args: dict[str, Any] | None = None
+) -> ReceiptReport:
+    """Check a receipt file. With `args`, it is `ok` only if those are the arguments that were released."""
+    if len(data) > MAX_RECEIPT_BYTES:
+        raise TooLarge(f"a receipt is at most {MAX_RECEIPT_BYTES // 2**20} MiB")
+    try:
+        receipt = convert(strictjson.loads(data), Receipt)
+        salt = bytes.fromhex(receipt.salt)
+    except ValueError as error:
+        raise InvalidInput(f"this is not a Custos receipt: {error}") from None
+    key = trusted_key or unb64(receipt.pubkey)
+    report = ReceiptReport(key=fingerprint(key), key_source="auditor" if trusted_key else "export")
+    try:
+        report.checkpoint_size, records = _proven_records(receipt, key)
+        story = _tell(receipt, records, report)
+    except BadRecord as error:
+        report.problem = Problem(error.code, str(error), error.seq)
+    except BadEvidence as error:
+        report.problem = Problem("bad_checkpoint", str(error))
+    else:
+        report.problem = next(iter(story.problems), None)
+        if args is not None:
+            report.args = _standing(salted(salt, canonical(args)), story, records)
+            if report.args != "released":
+                report.problem = report.problem or Problem("wrong_args", _ARGS[report.args])
+    report.ok = report.problem is None
+    return report
+
+
+def _proven_records(receipt: Receipt, key: bytes) -> tuple[int, list[dict[str, Any]]]:
+    keys = Keyring(unb64(receipt.pubkey), [line.encode() for line in receipt.rotations])
+    checkpoint = parse_checkpoint(receipt.checkpoint)
+    if not keys.vouches(key, checkpoint.size):
+        raise BadRecord("wrong_key", f"the receipt is signed by another key, {fingerprint(keys.current)}")
+    keys.check(checkpoint)
+    if checkpoint.origin != origin_of(keys.keys[0]):
+        raise BadEvidence("the checkpoint is another ledger's")
+    records: list[dict[str, Any]] = []
+    for proven in receipt.records:
+        line = proven.line.encode()
+        record = parse(line)
+        seq, proof = record["seq"], [*map(unb64, proven.proof)]
+        check_signature(record, digest_of(record), keys.at(max(seq, 0)))
+        if not merkle.is_included(
+            merkle.leaf_hashes([line])[0], seq, checkpoint.size, proof, checkpoint.root
+        ):
+            raise BadRecord("not_included", "its proof does not lead to the checkpoint's root", seq)
+        if records and seq <= records[-1]["seq"]:
+            raise BadRecord("out_of_order", "it is repeated or out of order", seq)
+        records.append(record)
+    return checkpoint.size, records
+
+
+def _tell(receipt: Receipt, records: list[dict[str, Any]], report: ReceiptReport) -> Story:
+    steps = [
+        step_at(proven.line.encode(), r["seq"]) for proven, r in zip(receipt.records, records, strict=True)
+    ]
+    if not steps or steps[0].type != "decision" or steps[0].call is None:
+        raise BadRecord("malformed", "the receipt does not begin with a call's decision")
+    story, policy = Story(), records[0].get("policy")
+    for step in steps:
+        if step.call != steps[0].call:
+            raise BadRecord("malformed", "it belongs to another call", step.seq)
+        story.add(step)
+    policy = policy if isinstance(policy, dict) else {}
+    files = {name: unb64(text) for name, text in receipt.policies.items()}
+    check_snapshots(files, {str(policy["hash"]): steps[0].seq} if policy.get("hash") else {})
+    report.agent, report.call_id = steps[0].call
+    report.decision, report.policy, report.records = steps[0].decision, policy, records
+    report.tool, report.status, report.released = story.tool, story.status, story.released
+    report.approvers, report.outcome = story.approvers, story.outcome
+    return story
+
+
+def _standing(claimed: str, story: Story, records: list[dict[str, Any]]) -> Any:
+    if story.released and claimed == story.args_hash:
+        return "released"
+    if claimed not in (story.args_hash, *(record.get("args_hash") for record in records)):
+        return "other"
+    return "requested" if story.released else "not_released"
+
+
+def describe(report: ReceiptReport) -> list[str]:
+    labelled: list[tuple[str, object]] = [("key", describe_key(report.key, report.key_source, "receipt"))]
+    if report.records:
+        policy = report.policy
+        rule = f"rule {policy['rule']}" if policy.get("rule") else "no rule"
+        labelled += [
+            ("call", f"{report.call_id} by {report.agent}: {report.tool}, at {report.records[0]['ts']}"),
+            ("decision", f"{report.decision}, by {rule} of policy {policy.get('id')} ({policy.get('hash')})"),
+            (
+                "status",
+                report.status + (f", approved by {', '.join(report.approvers)}" if report.approvers else ""),
+            ),
+            ("outcome", report.outcome or "none in this receipt"),
+        ]
+    if report.args:
+        labelled.append(("arguments", _ARGS[report.args]))
+    if report.problem:
+        return rows(f"FAILED  {report.problem.message}", labelled)
+    proven = count(len(report.records), "record")
+    return rows(f"OK  {proven} proven to be in a ledger of {report.checkpoint_size:,}", labelled)

@@ -1,0 +1,221 @@
+"""Replay: hold each decision against the policy that it names, and each release against its approvals."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from msgspec import Struct, json, msgpack
+
+from custos.call import DECISIONS, Actor, Call, RiskName, Taint
+from custos.errors import InvalidInput
+from custos.evidence.exports import Export
+from custos.evidence.lines import BadRecord, parse
+from custos.evidence.report import Problem, Replayed
+from custos.evidence.stories import Enforcement, Named, Step, Story, Terms, read_steps
+from custos.policy import Policy, Verdict, decide, decide_without_args, load_snapshot
+
+LISTED = 50
+
+#: What the server may turn the policy's verdict into, by the name of its reason. Any other name is a denial.
+_OVERRULED_TO = {"grant": "allow", "definition": "needs_approval"}
+
+
+class _Cited(Struct, frozen=True):
+    engine: str = ""
+    hash: str = ""
+    rule: str = ""
+
+
+class _Restriction(Struct):
+    decision: str
+
+
+class _Decision(Struct):
+    seq: int
+    actor: Actor
+    tool: str
+    decision: str
+    policy: _Cited
+    server: Named | None = None
+    call_id: str | None = None
+    session: str | None = None
+    risk: RiskName | None = None
+    taint: Taint = "clean"
+    enforcement: Enforcement | None = None
+    restrict: _Restriction | None = None
+    approval: Terms | None = None
+    overruled: str | None = None
+    grant: int | None = None
+
+    @property
+    def advisory(self) -> bool:
+        return self.enforcement is not None and self.enforcement.effect == "advisory"
+
+
+class _Unjudged(Exception):
+    """The record is consistent as far as it goes, but does not hold enough to confirm it."""
+
+
+class _Wrong(Exception):
+    """The record contradicts its policy."""
+
+
+_read_decision = json.Decoder(_Decision).decode
+_pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder(Step).decode
+
+
+class Replay:
+    """`inputs` gives the whole call behind a decision record where one was kept, for an exact replay."""
+
+    def __init__(self, inputs: Callable[[dict[str, Any]], Call | None] | None = None) -> None:
+        self._inputs = inputs
+
+    def run(self, export: Export, size: int, progress: Callable[[int], None] | None = None) -> Replayed:
+        self._found = Replayed()
+        self._grants: dict[object, object] = {}
+        self._policy = lru_cache(64)(lambda policy_hash: _load(export, policy_hash))
+        # Sorting steps by call on disk keeps memory flat, however many calls there are.
+        with closing(sqlite3.connect("")) as spool:
+            spool.execute("CREATE TABLE steps (agent, call, step)")
+            try:
+                for lines, steps in read_steps(export, size):
+                    self._read(lines, steps)
+                    calls = [(*call, _pack(step)) for step in steps if (call := step.call)]
+                    spool.executemany("INSERT INTO steps VALUES (?, ?, ?)", calls)
+                    if progress and steps:
+                        progress(steps[-1].seq + 1)
+            except BadRecord as error:
+                self._add(Problem(error.code, str(error), error.seq))
+            for _, rows in groupby(
+                spool.execute("SELECT * FROM steps ORDER BY 1, 2, rowid"), itemgetter(0, 1)
+            ):
+                story = Story()
+                for row in rows:
+                    story.add(_unpack(row[2]))
+                self._found.releases += story.released
+                self._add(*story.problems)
+        return self._found
+
+    def _add(self, *problems: Problem) -> None:
+        if problems:
+            self._found.problem_count += len(problems)
+            self._found.problems = sorted([*self._found.problems, *problems], key=lambda p: p.seq or 0)[
+                :LISTED
+            ]
+
+    def _read(self, lines: list[bytes], steps: list[Step]) -> None:
+        found = self._found
+        for line, step in zip(lines, steps, strict=True):
+            if step.action == "grant.create" and isinstance(detail := parse(line).get("detail"), dict):
+                self._grants[str(detail.get("grant"))] = detail.get("agent")
+            elif step.type == "decision":
+                found.decisions += 1
+                try:
+                    self._judge(line)
+                    found.confirmed += 1
+                except _Unjudged as why:
+                    found.unjudged[str(why)] = found.unjudged.get(str(why), 0) + 1
+                except _Wrong as why:
+                    self._add(Problem("wrong_decision", str(BadRecord("", str(why), step.seq)), step.seq))
+
+    def _judge(self, line: bytes) -> None:
+        try:
+            record = _read_decision(line)
+        except ValueError as error:
+            raise _Wrong(f"it does not follow the format: {error}") from None
+        ours, decision = record.call_id is not None, self._before_overruling(record)
+        if not ours and (decision == "error" or not record.policy.hash):
+            raise _Unjudged("custos-mcp recorded an error, or named no policy")
+        if decision not in DECISIONS:
+            raise _Wrong(f"{decision!r} is not a decision")
+        policy = self._policy(record.policy.hash)
+        if isinstance(policy, str):
+            if ours and record.policy.engine == "native":
+                raise _Wrong(f"its policy can't be loaded: {policy}")
+            raise _Unjudged("its policy can't be loaded here")
+        if ours and record.advisory and policy.mode != "shadow":
+            raise _Wrong("it was only advisory, but its policy is not in shadow mode")
+        if policy.engine != "native":
+            raise _Unjudged(f"it was decided by {policy.engine}")
+        _check_cited_rule(record, decision, policy)
+        if not ours:
+            raise _Unjudged("custos-mcp decided it; the rule that it names exists and agrees")
+        self._decide_again(line, record, decision, policy)
+
+    def _before_overruling(self, record: _Decision) -> str:
+        """What the policy must have said, given what the server made of it."""
+        if record.overruled is None:
+            return record.decision
+        if record.decision != _OVERRULED_TO.get(record.overruled, "deny"):
+            raise _Wrong(f"overruling it as {record.overruled!r} can't give {record.decision}")
+        if record.overruled != "grant":
+            raise _Unjudged(f"the server was stricter than the policy ({record.overruled})")
+        if self._grants.get(str(record.grant)) != record.actor.id:
+            raise _Wrong(f"it was allowed under grant {record.grant}, which this agent was never given")
+        return "needs_approval"
+
+    def _decide_again(self, line: bytes, record: _Decision, decision: str, policy: Policy) -> None:
+        if call := self._inputs and self._inputs(parse(line)):
+            verdict: Verdict | None = decide(policy, call, actor=record.actor, taint=record.taint)
+        else:
+            verdict = decide_without_args(
+                policy,
+                tool=record.tool,
+                actor=record.actor,
+                server=record.server and record.server.id or None,
+                risk=record.risk,
+                taint=record.taint,
+                session=record.session,
+            )
+        if verdict is None:
+            raise _Unjudged("it depends on arguments, which the ledger does not hold; its rule agrees")
+        expected: Any = (verdict.advised or verdict.decision) if record.advisory else verdict.decision
+        restricted = record.restrict is not None and record.restrict.decision == decision != "allow"
+        if restricted and DECISIONS.index(expected) <= DECISIONS.index(record.restrict.decision):  # type: ignore
+            expected = decision
+        elif decision == expected and verdict.rule != record.policy.rule:
+            raise _Wrong(f"it names {_rule(record.policy.rule)}, but {_rule(verdict.rule)} decides it")
+        if decision == "deny" != expected and verdict.counted:
+            raise _Unjudged("it was denied for a tool with a rate limit, which depends on timing")
+        if decision != expected:
+            raise _Wrong(f"it says {decision}, but its policy says {expected}, by {_rule(verdict.rule)}")
+        _check_quorum(record, verdict.approval)
+        self._found.exact += bool(call)
+
+
+def _load(export: Export, policy_hash: str) -> Policy | str:
+    """The policy, or why it can't be had."""
+    try:
+        return load_snapshot(policy_hash, export.policies.get)
+    except InvalidInput as error:
+        return str(error)
+
+
+def _check_cited_rule(record: _Decision, decision: Any, policy: Policy) -> None:
+    """Whatever the arguments were, nothing after the rules can make a decision milder."""
+    if decision == "deny" and record.call_id is not None and not record.policy.rule:
+        return
+    rule = next((rule for rule in policy.rules if rule.id == record.policy.rule), None)
+    if record.policy.rule and rule is None:
+        raise _Wrong(f"it names {_rule(record.policy.rule)}, which its policy does not have")
+    floor = rule.decision if rule else policy.default
+    if record.restrict and policy.mode == "shadow" and not record.advisory:
+        return
+    if DECISIONS.index(decision) < DECISIONS.index(floor if floor in DECISIONS else "deny"):
+        raise _Wrong(f"it says {decision}, but {_rule(record.policy.rule)} of its policy says {floor}")
+    if rule and floor == "needs_approval":
+        _check_quorum(record, rule.approval)
+
+
+def _check_quorum(record: _Decision, terms: Any) -> None:
+    asked = record.approval.quorum if record.approval else 1
+    if terms and record.decision == "needs_approval" and not record.advisory and asked < terms.quorum:
+        raise _Wrong(f"it asks for a quorum of {asked}, but its policy asks for {terms.quorum}")
+
+
+def _rule(rule: str) -> str:
+    return f"rule {rule!r}" if rule else "the default"
