@@ -1,0 +1,132 @@
+"""The `command` operator: word patterns against the simple commands of a shell line."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from custos.policy.paths import glob_judge
+from custos.policy.patterns import checked_glob, glob_head, is_glob
+from custos.policy.problems import quoted, refuse
+from custos.policy.shapes import text
+from custos.policy.shell import Word, parse, split_words
+from custos.policy.truth import Judge, Truth, combine
+
+# Programs and keywords that run the command that follows them.
+_WRAPPERS = frozenset(
+    {"builtin", "command", "coproc", "env", "exec", "nice", "nohup", "sudo", "time", "xargs"}
+)
+_MAX_WRAPPERS = 8
+
+
+def _checked(pattern: str) -> str:
+    words = split_words(pattern)
+    if not words:
+        raise refuse(
+            f"{quoted(pattern)} is not one simple command",
+            "write words only, as `npm run *`, and list each command of a pipeline on its own",
+        )
+    for word in words:
+        checked_glob(word)
+    return pattern
+
+
+PATTERN = text(1, 4096).then(_checked)
+
+
+class _Slot(Struct, frozen=True):
+    """One word of a pattern, other than a lone `*`."""
+
+    head: str
+    is_exact: bool
+    judge: Judge
+
+    def may_take(self, word: Word) -> bool:
+        if word.is_literal:
+            return self.judge(word.text) is not False
+        return self.head.startswith(word.text) or (not self.is_exact and word.text.startswith(self.head))
+
+
+# None stands for a lone `*`: any number of words.
+_Pattern = list[_Slot | None]
+
+
+def _slots(pattern: str) -> _Pattern:
+    words = split_words(pattern) or []
+    return [
+        None if word == "*" else _Slot(glob_head(word), not is_glob(word), glob_judge(word)) for word in words
+    ]
+
+
+def _matches(pattern: _Pattern, words: Sequence[Word], *, surely: bool) -> bool:
+    """Whether the words fit whatever their expansions give (`surely`), or might fit."""
+    end = len(pattern)
+
+    def onward(states: set[int], word: Word | None = None) -> set[int]:
+        """Adds the states behind each `*`, and behind each slot that an expansion of `word` may fill."""
+        for at in range(min(states), end):
+            if at in states and ((slot := pattern[at]) is None or (word and slot.may_take(word))):
+                states.add(at + 1)
+        return states
+
+    states = onward({0})
+    for word in words:
+        if end in states and pattern[-1] is None:
+            return True
+        if not word.is_literal and not surely:
+            states = onward(states, word)
+            continue
+        reached = set()
+        for at in states - {end}:
+            if (slot := pattern[at]) is None:
+                reached.add(at)
+            elif (word.is_literal and slot.judge(word.text) is True) if surely else slot.may_take(word):
+                reached.add(at + 1)
+        if not reached:
+            return False
+        states = onward(reached)
+    return end in states
+
+
+def _spellings(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """A command as written, without its program's folder, and without `sudo` and the like."""
+    for _ in range(_MAX_WRAPPERS):
+        if not words:
+            return
+        yield words
+        program = words[0].text.rpartition("/")[2]
+        if program != words[0].text:
+            yield (Word(program, words[0].is_literal), *words[1:])
+        if program not in _WRAPPERS:
+            return
+        rest = (at for at, word in enumerate(words) if at and word.text[:1] != "-" and "=" not in word.text)
+        words = words[next(rest, len(words)) :]
+
+
+def command_judge(patterns: tuple[str, ...], permits: bool) -> Judge:
+    """To permit, every command must fit a pattern whole. To restrict, one need only begin like a pattern."""
+    compiled = [_slots(pattern) + ([] if permits else [None]) for pattern in patterns]
+
+    def fits(words: Sequence[Word], surely: bool = True) -> bool:
+        first = words[0]
+        return any(
+            _matches(pattern, words, surely=surely)
+            for pattern in compiled
+            if pattern[0] is None or pattern[0].may_take(first)
+        )
+
+    def caught(words: Sequence[Word]) -> Truth:
+        if not fits(words, surely=False):
+            return False
+        return (
+            fits(words) or "expected a command whose words do not depend on an expansion or a path's spelling"
+        )
+
+    def judge(value: str) -> Truth:
+        script = parse(value)
+        if isinstance(script, str):
+            return script
+        if permits:
+            return not script.obstacle and bool(script.commands) and all(map(fits, script.commands))
+        return combine((caught(words) for command in script.commands for words in _spellings(command)), True)
+
+    return judge

@@ -1,0 +1,171 @@
+"""A rule's `when` as a tree, and how it is read from a file."""
+
+import operator
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from custos.call import RISKS
+from custos.policy import shapes
+from custos.policy.facts import PATH, Path
+from custos.policy.operators import IMPLIED, OPERATORS
+from custos.policy.patterns import is_glob
+from custos.policy.problems import Refused, refuse
+from custos.policy.shapes import Shape
+
+
+class Check(Struct, frozen=True):
+    """One operator on one path. The operand of `every` and `some` is a tuple of checks without a path."""
+
+    path: Path
+    op: str
+    operand: Any
+
+
+class Reference(Struct, frozen=True):
+    """An operand that comes from the call, as in `under: $context.workspace`."""
+
+    path: Path
+
+
+class AllOf(Struct, frozen=True):
+    parts: tuple["Condition", ...]
+
+
+class AnyOf(Struct, frozen=True):
+    parts: tuple["Condition", ...]
+
+
+class Not(Struct, frozen=True):
+    part: "Condition"
+
+
+Condition = Check | AllOf | AnyOf | Not
+
+ALWAYS = AllOf(())
+QUANTIFIERS = ("every", "some")
+ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+RISK = shapes.either(int, shapes.whole(0, 4).then(RISKS.__getitem__), shapes.choice(*RISKS))
+
+
+def conjuncts(condition: Condition) -> tuple[Condition, ...]:
+    """The parts that must all hold."""
+    return condition.parts if isinstance(condition, AllOf) else (condition,)
+
+
+def all_of(parts: Any) -> Condition:
+    flat = tuple(conjunct for part in parts for conjunct in conjuncts(part))
+    return flat[0] if len(flat) == 1 else AllOf(flat)
+
+
+def checks(condition: Condition) -> Iterator[Check]:
+    if isinstance(condition, Check):
+        yield condition
+    else:
+        for part in (condition.part,) if isinstance(condition, Not) else condition.parts:
+            yield from checks(part)
+
+
+def _named(name: str, read: shapes.Reader) -> Shape:
+    """A shape that holds itself, by way of the schema's `$defs`."""
+    return Shape(read, {"$ref": f"#/$defs/{name}"})
+
+
+def _value_tests(operands: dict[str, Shape], bare: Shape) -> Shape:
+    """What follows a path, read as (operator, operand) pairs."""
+
+    def pairs(found: dict[str, Any]) -> list[tuple[str, Any]]:
+        if not found:
+            raise refuse("the condition is empty", "name an operator, such as `exists: true`")
+        return list(found.items())
+
+    named = shapes.record(operands, what="operator").then(pairs)
+    named = Shape(named.read, {**named.schema, "minProperties": 1})
+    return shapes.either(dict, named, bare.then(lambda items: [("is", items)]))
+
+
+def _item_checks(value: Any) -> tuple[Check, ...]:
+    found = tuple(Check((), op, operand) for op, operand in _TESTS.read(value))
+    if any(isinstance(check.operand, Reference) for check in found):
+        raise refuse(
+            "a folder from the call can't be used on a list's items", "write the folder out", "under"
+        )
+    return found
+
+
+def _folder_or_reference(folder: str) -> str | Reference:
+    if not folder.startswith("$"):
+        return folder
+    try:
+        return Reference(PATH.read(folder[1:]))
+    except Refused:
+        raise refuse("`$` starts a path in the call", "write the folder out, or $context.NAME") from None
+
+
+_OPERANDS = {name: op.operand.about(f"The value {op.phrase} this.") for name, op in OPERATORS.items()}
+_OPERANDS["under"] = _OPERANDS["under"].then(_folder_or_reference)
+_OPERANDS |= {name: _named("condition", _item_checks) for name in QUANTIFIERS}
+_TESTS = _value_tests(_OPERANDS, IMPLIED["is"].operand)
+
+_RISK_TESTS = _value_tests(
+    dict.fromkeys(("eq", "ne", *ORDERINGS), RISK) | dict.fromkeys(("in", "not_in"), shapes.list_of(RISK)),
+    shapes.one_or_more(RISK),
+)
+
+
+def _risk_check(op: str, operand: Any) -> Check:
+    if op in ORDERINGS:
+        limit = RISKS.index(operand)
+        op, operand = "in", tuple(name for at, name in enumerate(RISKS) if ORDERINGS[op](at, limit))
+    return Check(("risk",), op, operand)
+
+
+def _entry(key: str, value: Any) -> Condition:
+    if key in _COMPOSITES:
+        return _COMPOSITES[key].read(value)
+    path = shapes.read_key(PATH.read, key)
+    if key == "risk":
+        return all_of(_risk_check(op, operand) for op, operand in _RISK_TESTS.read(value))
+    return all_of(Check(path, op, operand) for op, operand in _TESTS.read(value))
+
+
+def _when(value: Any) -> Condition:
+    return all_of(shapes.read_each(shapes.MAPPING.read(value).items(), _entry))
+
+
+def _not_empty(condition: Condition) -> Condition:
+    if condition == ALWAYS:
+        raise refuse("the condition is empty", "add a path, or remove it")
+    return condition
+
+
+WHEN = _named("when", _when)
+_INNER = WHEN.then(_not_empty)
+_COMPOSITES = {
+    "all_of": shapes.list_of(_INNER, may_be_empty=False).then(all_of),
+    "any_of": shapes.list_of(_INNER, may_be_empty=False).then(AnyOf),
+    "not": _INNER.then(Not),
+    "not_": _INNER.then(Not),
+}
+
+DEFINITIONS = {
+    "condition": _TESTS.schema,
+    "when": {
+        "type": "object",
+        "properties": {name: shape.schema for name, shape in (_COMPOSITES | {"risk": _RISK_TESTS}).items()},
+        "patternProperties": {re.sub(r"\|risk\b", "", PATH.schema["pattern"]): {"$ref": "#/$defs/condition"}},
+        "additionalProperties": False,
+    },
+}
+
+
+def exact_texts(check: Condition) -> tuple[str, ...] | None:
+    """The only strings for which `check` is not false, where it lists them."""
+    if not isinstance(check, Check) or check.op not in ("is", "eq", "in"):
+        return None
+    items = (check.operand,) if check.op == "eq" else check.operand
+    exact = all(type(i) is str and "/" not in i and not (check.op == "is" and is_glob(i)) for i in items)
+    return items if exact else None

@@ -1,0 +1,128 @@
+"""The decision on one call: rules, rewrites, trust, shadow mode, then the caller's own restriction."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from custos.call import Actor, Call, Taint
+from custos.policy.facts import Facts
+from custos.policy.index import Candidate, Plan
+from custos.policy.model import Ruling, Tool, Verdict
+from custos.policy.policy import Policy
+from custos.policy.rewriting import NotRewritable, rewritten_args
+from custos.policy.tightening import has_value, restrict, risk_of, tighten
+
+#: Lists the rules to try. Explanations and replays pass their own, and so share the loop below.
+Candidates = Callable[[Plan, Facts], Iterable[Candidate]]
+
+
+def decide(
+    policy: Policy,
+    call: Call,
+    *,
+    actor: Actor,
+    taint: Taint = "clean",
+    recent: Callable[[str], int] | None = None,
+    asked: object | None = None,
+) -> Verdict:
+    """Pure, and never raises: what can't be judged is denied.
+
+    `recent(tool)` counts the agent's allowed and held calls of the last minute; without it no rate limit
+    applies. `asked` is `policy.ask(call, actor)`.
+    """
+    try:
+        if policy.oracle is None:
+            ruling, facts, tool = follow_rules(policy, call, actor, policy.index.candidates)
+        else:
+            ruling = (
+                asked if isinstance(asked, Ruling) else Ruling("deny", "", f"{policy.engine} was not asked")
+            )
+            facts, tool = as_sent(policy, call, actor)
+        return conclude(policy, ruling, facts, tool, taint, recent)
+    except Exception as error:  # its text may quote arguments
+        ruling = Ruling("deny", "", f"the call could not be judged ({type(error).__name__})")
+        verdict = Verdict("deny", "", ruling.reason, call.tool, call.args, taints=policy.tracks_trust)
+        return _answer(policy, verdict, ruling, call)
+
+
+def as_sent(policy: Policy, call: Call, actor: Actor) -> tuple[Facts, Tool]:
+    tool = policy.tool(call.tool)
+    return Facts(call.tool, call.args, risk_of(tool, call), call, actor), tool
+
+
+def follow_rules(
+    policy: Policy, call: Call, actor: Actor, candidates: Candidates
+) -> tuple[Ruling, Facts, Tool]:
+    """The rules' ruling, with the call as they left it and the declaration of its tool."""
+    name, args = call.tool, call.args
+    applied: frozenset[int] = frozenset()
+    while True:
+        plan = policy.index.plan(name)
+        tool = plan.tool or policy.undeclared
+        facts = Facts(name, args, risk_of(tool, call), call, actor)
+        for position, judge, rule, ruling in candidates(plan, facts):
+            if applied and position in applied and rule.decision == "transform":
+                continue
+            truth = judge(facts)
+            if truth is True:
+                if ruling is not None:
+                    return ruling, facts, tool
+                break
+            if truth is not False and rule.decision != "allow":
+                return Ruling("deny", rule.id, f"rule {rule.id} could not judge {truth}"), facts, tool
+        else:
+            return policy.fallback, facts, tool
+        if position in applied:
+            return Ruling("deny", rule.id, f"rule {rule.id} redirects in a loop"), facts, tool
+        applied |= {position}
+        try:
+            name, args = rule.to or name, rewritten_args(rule, args)
+        except NotRewritable as error:
+            return Ruling("deny", rule.id, f"rule {rule.id} could not rewrite {error}"), facts, tool
+
+
+def conclude(
+    policy: Policy,
+    ruling: Ruling,
+    facts: Facts,
+    tool: Tool,
+    taint: Taint,
+    recent: Callable[[str], int] | None,
+) -> Verdict:
+    verdict = _verdict(policy, ruling, facts, tool)
+    tighten(policy, verdict, tool, taint, recent)
+    if verdict.rewritten and policy.mode == "shadow":
+        unchanged = _verdict(policy, ruling, *as_sent(policy, facts.call, facts.actor))
+        verdict = replace(unchanged, decision=verdict.decision, reason=verdict.reason)
+    return _answer(policy, verdict, ruling, facts.call)
+
+
+def _verdict(policy: Policy, ruling: Ruling, facts: Facts, tool: Tool) -> Verdict:
+    call, args = facts.call, facts.args
+    rewritten = args is not call.args or facts.tool != call.tool
+    verdict = Verdict(
+        ruling.decision, ruling.rule, ruling.reason, facts.tool, args, rewritten, None, facts.risk
+    )
+    if policy.tracks_trust or ruling.taints:
+        verdict.trusted = tool.trusted and not ruling.taints
+        verdict.taints = not verdict.trusted
+        verdict.counted = tool.max_calls_per_min is not None
+        if tool.targets:
+            verdict.targets = tool.targets
+            verdict.unvouched = tuple(
+                name for name in tool.targets if name not in call.vouched and has_value(args.get(name))
+            )
+    return verdict
+
+
+def _answer(policy: Policy, verdict: Verdict, ruling: Ruling, call: Call) -> Verdict:
+    if policy.mode == "shadow":
+        verdict.advised, verdict.decision = verdict.decision, "allow"
+    if call.restrict is not None:
+        restrict(verdict, call.restrict.decision, call.restrict.reason or "the caller's own rules said so")
+    if verdict.decision == "needs_approval":
+        verdict.approval = ruling.approval or policy.approval
+        if call.restrict is not None and call.restrict.decision == "needs_approval":
+            # The caller asked for a person, and a grant would answer in that person's place.
+            verdict.approval = replace(verdict.approval, remember=None)
+    return verdict

@@ -1,0 +1,105 @@
+"""What a rule can look at, and the dotted paths that name it."""
+
+import re
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+
+from custos.call import Actor, Call, RiskName
+from custos.policy.problems import quoted, refuse, suggestion
+from custos.policy.shapes import STRING, Shape
+
+Path = tuple[str, ...]
+
+#: What a path gives when it runs through something that has no fields, such as a string.
+BLOCKED = object()
+
+
+class Facts(Struct, gc=False):
+    """A call as the rules see it. `tool`, `args` and `risk` follow rewrites."""
+
+    tool: str
+    args: dict[str, Any]
+    risk: RiskName
+    call: Call
+    actor: Actor
+
+
+_VALUES = {
+    "tool": "tool",
+    "actor": "actor.id",
+    "actor.id": "actor.id",
+    "actor.kind": "actor.kind",
+    "server": "call.server",
+    "server.id": "call.server",
+    "session": "call.session",
+    "session.id": "call.session",
+    "risk": "risk",
+    "confidence": "call.confidence",
+    "trace_id": "call.trace_id",
+}
+_MAPPINGS = {"args": "args", "context": "call.context", "actor.meta": "actor.meta"}
+_ROOTS = list(dict.fromkeys(name.partition(".")[0] for name in (*_VALUES, *_MAPPINGS)))
+_PATTERN = f"^(?:{'|'.join(map(re.escape, _VALUES))}|(?:{'|'.join(map(re.escape, _MAPPINGS))})(?:\\.[^.]+)*)$"
+_VALID = re.compile(_PATTERN)
+
+
+def _path(text: str) -> Path:
+    path = tuple(text.split("."))
+    if path[0] not in _ROOTS:
+        hint = suggestion(path[0], [*_ROOTS, "all_of", "any_of", "not"])
+        raise refuse(f"unknown path root {quoted(path[0])}", hint)
+    if "" in path:
+        raise refuse(f"the path {quoted(text)} has an empty part", "remove the extra dot")
+    if not _VALID.fullmatch(text):
+        raise refuse(f"unknown path {quoted(text)}", suggestion(text, [*_VALUES, *_MAPPINGS]))
+    if "*" in text or re.search(r"\[[0-9]*\]", text):
+        hint = "write args.items.0 for one item, and `every` or `some` for all"
+        raise refuse(f"the path {quoted(text)} holds a wildcard or brackets", hint)
+    return path
+
+
+PATH = Shape(STRING.then(_path).read, {"type": "string", "pattern": _PATTERN})
+
+
+def getter(path: Path) -> Callable[[Facts], Any]:
+    """Reads `path`, giving None where it is missing."""
+    if (text := ".".join(path)) in _VALUES:
+        return attrgetter(_VALUES[text])
+    if len(path) == 2 and path[0] == "args":
+        name = path[1]
+        return lambda facts: facts.args.get(name)
+    depth = 2 if path[0] == "actor" else 1
+    root = attrgetter(_MAPPINGS[".".join(path[:depth])])
+    steps = [(key, int(key) if key.isdecimal() and len(key) < 10 else None) for key in path[depth:]]
+
+    def get(facts: Facts) -> Any:
+        value = root(facts)
+        for key, position in steps:
+            if isinstance(value, dict):
+                value = value.get(key)
+            elif position is not None and isinstance(value, list | tuple):
+                value = value[position] if position < len(value) else None
+            else:
+                return None if value is None else BLOCKED
+        return value
+
+    return get
+
+
+def as_input(facts: Facts) -> dict[str, Any]:
+    """The same facts as a document, for Cedar and OPA."""
+    call, actor = facts.call, facts.actor
+    return {
+        "tool": facts.tool,
+        "args": facts.args,
+        "actor": {"id": actor.id, "kind": actor.kind, "meta": actor.meta},
+        "server": {"id": call.server},
+        "context": call.context or {},
+        "session": call.session,
+        "risk": facts.risk,
+        "confidence": call.confidence,
+        "trace_id": call.trace_id,
+    }

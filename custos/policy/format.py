@@ -1,0 +1,212 @@
+"""Every key of a policy file. The loader and the JSON Schema both come from these definitions."""
+
+from typing import Any
+
+import msgspec
+
+from custos.call import DECISIONS, TAINTS, Actor, Call
+from custos.policy.conditions import RISK, WHEN
+from custos.policy.facts import PATH, Path
+from custos.policy.model import PolicyTest, Remember
+from custos.policy.patterns import checked_glob, is_glob
+from custos.policy.problems import Fault, Refused, refuse
+from custos.policy.shapes import (
+    ANYTHING,
+    BOOLEAN,
+    DURATION,
+    MAPPING,
+    NAME,
+    STRING,
+    Shape,
+    choice,
+    either,
+    list_of,
+    mapping_of,
+    one_or_more,
+    record,
+    text,
+    whole,
+)
+
+IMPORT = "@import"
+DECISION = choice(*DECISIONS)
+PROSE = text(0, 2000)
+
+
+def or_import(rule: Shape) -> Shape:
+    """An entry of `rules:`."""
+    imported = record({IMPORT: text(1, 1024).about("A file, or on the server a stored policy's id.")}, IMPORT)
+    return Shape(
+        lambda value: (imported if isinstance(value, dict) and IMPORT in value else rule).read(value),
+        {"anyOf": [rule.schema, imported.schema]},
+    )
+
+
+def _terms(found: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `ApprovalTerms` that a block sets."""
+    escalate = found.pop("escalate", {})
+    return found | {f"escalate_{key}": value for key, value in escalate.items()}
+
+
+_REMEMBER = either(
+    dict,
+    record({"for": DURATION, "uses": whole(1)}).then(
+        lambda found: Remember(found.get("for", Remember().max_seconds), found.get("uses"))
+    ),
+    BOOLEAN.then(lambda permitted: Remember() if permitted else None),
+)
+APPROVAL = record(
+    {
+        "group": NAME.about("Only this group's reviewers see the call."),
+        "quorum": whole(1, 100).about("How many people must approve."),
+        "timeout": DURATION.about("When the call expires. 15m by default."),
+        "escalate": record({"after": DURATION, "group": NAME}, "after", "group"),
+        "not_owner": BOOLEAN.about("The agent's owner may not approve."),
+        "remember": _REMEMBER.about("Lets a reviewer give a grant, up to these limits."),
+    }
+).then(_terms)
+
+
+def _argument(path: Path) -> Path:
+    if path[0] != "args" or len(path) < 2:
+        raise refuse("only arguments can be rewritten", "write the path as args.NAME")
+    return path
+
+
+def _tool_name(name: str) -> str:
+    if is_glob(name):
+        raise refuse("expected one tool's name, not a glob", "write the name out")
+    return name
+
+
+def _target(name: str) -> str:
+    if name.startswith("args."):
+        raise refuse("a target is an argument's name, not a path", "leave out `args.`")
+    return name
+
+
+# The keys that only some decisions take.
+_ONLY_WITH = {
+    "to": ("redirect",),
+    "set": ("transform", "redirect"),
+    "unset": ("transform", "redirect"),
+    "approval": ("needs_approval", "allow"),
+    "taints": ("needs_approval", "allow"),
+}
+
+
+def _consistent(rule: dict[str, Any]) -> dict[str, Any]:
+    decision = rule["decision"]
+    for key, decisions in _ONLY_WITH.items():
+        if key in rule and decision not in decisions:
+            hint = f"it goes with `decision: {decisions[0]}`"
+            raise Refused(Fault(f"`{key}` has no effect with `decision: {decision}`", hint, (key,), True))
+    if decision == "redirect" and "to" not in rule:
+        raise refuse("a redirect needs `to`", "name the tool to call instead", "decision")
+    if decision == "transform" and not (rule.get("set") or rule.get("unset")):
+        raise refuse("a transform needs `set` or `unset`", "such as `set: {args.limit: 100}`", "decision")
+    return rule
+
+
+_ARGUMENT = PATH.then(_argument)
+RULE = record(
+    {
+        "id": NAME.about("Names the rule in answers and on the ledger."),
+        "description": PROSE,
+        "when": WHEN.about("Entries that must all hold. Without it the rule matches every call."),
+        "decision": choice(*DECISIONS, "redirect", "transform"),
+        "reason": PROSE.about("Shown to the agent and the reviewer, and kept on the ledger."),
+        "approval": APPROVAL,
+        "taints": BOOLEAN.about("The call's output is untrusted, whatever `tools:` says."),
+        "to": NAME.then(_tool_name).about("The tool that a redirect calls instead."),
+        "set": mapping_of(_ARGUMENT, ANYTHING),
+        "unset": one_or_more(_ARGUMENT),
+    },
+    "id",
+    "decision",
+).then(_consistent)
+
+TOOL = record(
+    {
+        "risk": RISK,
+        "output": choice("trusted", "untrusted").about("Trusted output taints nothing and may vouch."),
+        "targets": one_or_more(NAME.then(_target)).about(
+            "The arguments that say where the call's effect goes."
+        ),
+        "max_calls_per_min": whole(1),
+    }
+)
+
+
+def _call(found: dict[str, Any]) -> Call:
+    try:
+        return msgspec.convert(found, Call)
+    except msgspec.ValidationError as error:
+        raise refuse(str(error), "write the call as an agent would send it") from None
+
+
+_CALL = record(dict.fromkeys(Call.__struct_fields__, ANYTHING) | {"tool": NAME, "args": MAPPING}, "tool")
+_ACTOR = record({"id": NAME, "kind": NAME, "meta": mapping_of(STRING, STRING).then(dict)}, "id")
+TEST = record(
+    {
+        "name": PROSE,
+        "call": _CALL.then(_call),
+        "actor": either(dict, _ACTOR.then(lambda found: Actor(**found)), NAME.then(Actor)),
+        "taint": choice(*TAINTS),
+        "expect": DECISION,
+        "rule": text(0, 256).about("The rule that must decide. Empty for the default."),
+    },
+    "call",
+    "expect",
+).then(lambda found: PolicyTest(**found))
+
+
+def _http_url(url: str) -> str:
+    from urllib.parse import urlsplit
+
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise refuse("expected an http or https URL", "such as http://127.0.0.1:8181/v1/data/custos/decision")
+    if "@" in parts.netloc:
+        raise refuse("the URL holds a password, and policies are exported", "set CUSTOS_OPA_TOKEN instead")
+    return url
+
+
+def _short(seconds: float) -> float:
+    if seconds > 20:
+        raise refuse("expected at most 20s", "the agent waits for this answer")
+    return seconds
+
+
+#: Keys that both formats have.
+SHARED = {
+    "$schema": STRING,
+    "description": PROSE,
+    "mode": choice("enforce", "shadow").about("In shadow mode decisions are recorded, and every call runs."),
+    "tests": list_of(TEST),
+}
+POLICY = record(
+    {
+        "version": whole(1, 1),
+        "id": NAME,
+        **SHARED,
+        "default": DECISION.about("The decision when no rule matches. `deny` when absent."),
+        "tools": mapping_of(NAME.then(checked_glob), TOOL).about(
+            "Turns on trust tracking. First match wins."
+        ),
+        "approval_from": RISK.about("Risk at or over this needs approval. `critical` when absent."),
+        "on_taint": choice("needs_approval", "deny").about("For a risky call after untrusted content."),
+        "approval": APPROVAL.about(
+            "Terms for every held call. A rule's own block overrides them key by key."
+        ),
+        "rules": list_of(or_import(RULE)).about("In order. The first match wins."),
+        "cedar": STRING.about("Cedar policies, in place of rules."),
+        "opa": record({"url": text(1, 2000).then(_http_url), "timeout": DURATION.then(_short)}, "url").about(
+            "An OPA decision to query, in place of rules."
+        ),
+    }
+)

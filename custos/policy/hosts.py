@@ -1,0 +1,65 @@
+"""The `host` operator. A URL that clients would read in different ways is unjudgeable."""
+
+import re
+
+from custos.policy.patterns import GLOB, glob, is_glob
+from custos.policy.problems import quoted, refuse
+from custos.policy.truth import Judge, Truth
+
+_AUTHORITY = re.compile(
+    r"[A-Za-z][A-Za-z0-9+.-]*+://(?:[^/?#@\s]*+@)?(\[[0-9A-Fa-f:.]++\]|[^/?#@:\s]++)(?::[0-9]*+)?(?:[/?#]|\Z)"
+)
+_NAME = re.compile(r"[a-z0-9_*?-]+(?:\.[a-z0-9_*?-]+)*")
+_ENDS_IN_A_NUMBER = re.compile(r"(?:^|\.)(?:[0-9]+|0x[0-9a-f]*)$")
+# The two versions of IDNA send these to different hosts.
+_DEVIATIONS = frozenset("ßẞς\u200c\u200d")
+
+
+def _normal(host: str) -> str | None:
+    """The one spelling of a host, if it has one."""
+    if len(host) > 254 or not _DEVIATIONS.isdisjoint(host):
+        return None
+    try:
+        if ":" in host:
+            return _address(host.strip("[]"))
+        host = (host if host.isascii() else host.encode("idna").decode()).lower().removesuffix(".")
+        if _ENDS_IN_A_NUMBER.search(host) and not is_glob(host):
+            return _address(host)
+    except ValueError:
+        return None
+    return host if _NAME.fullmatch(host) else None
+
+
+def _address(text: str) -> str:
+    """Raises on `0x7f.1`, `2130706433` and other spellings that only some clients take for an address."""
+    from ipaddress import ip_address
+
+    address = ip_address(text)
+    return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def _checked(pattern: str) -> str:
+    host = _normal(pattern)
+    if host is None or any(label.startswith("xn--") and is_glob(label) for label in host.split(".")):
+        raise refuse(
+            f"{quoted(pattern)} is not a host",
+            "write the name alone, as example.com or '*.example.com', without scheme, port or path",
+        )
+    return host
+
+
+HOST = GLOB.then(_checked)
+
+
+def host_judge(patterns: tuple[str, ...]) -> Judge:
+    names = frozenset(patterns)
+    globs = [glob(pattern) for pattern in patterns if is_glob(pattern)]
+
+    def judge(url: str) -> Truth:
+        found = None if "\\" in url else _AUTHORITY.match(url)
+        host = found and _normal(found[1])
+        if not host or is_glob(host):
+            return "expected a URL with a scheme, a plainly written host and no backslash"
+        return host in names or any(matches(host) for matches in globs)
+
+    return judge

@@ -1,0 +1,104 @@
+"""Whether one condition holds whenever another does. A yes is certain; a no may only mean unknown."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from custos.policy.conditions import ORDERINGS, AllOf, AnyOf, Check, Condition, Not, Reference, checks
+from custos.policy.operators import ALL_OPERATORS
+from custos.policy.patterns import glob, glob_head, is_glob
+
+_ON_ITS_OWN = ALL_OPERATORS.keys() - {"command"}
+
+
+def implies(given: Condition, given_permits: bool, then: Condition, then_permits: bool) -> bool:
+    # `command` means one thing in a rule that allows and another in the rest.
+    if then_permits and not given_permits and any(_has_command(check) for check in checks(then)):
+        return False
+    return _implies(given, then, given_permits == then_permits)
+
+
+def _has_command(check: Check) -> bool:
+    return check.op == "command" or (check.op in ("every", "some") and any(map(_has_command, check.operand)))
+
+
+def _implies(given: Condition, then: Condition, alike: bool) -> bool:
+    if isinstance(then, AllOf):
+        return all(_implies(given, part, alike) for part in then.parts)
+    if isinstance(given, AnyOf):
+        return all(_implies(part, then, alike) for part in given.parts)
+    if isinstance(then, AnyOf):
+        return any(_implies(given, part, alike) for part in then.parts)
+    if isinstance(given, AllOf):
+        return any(_implies(part, then, alike) for part in given.parts)
+    if isinstance(given, Not) or isinstance(then, Not):
+        return repr(given) == repr(then) and (alike or not any(map(_has_command, checks(given))))
+    return given.path == then.path and _check_implies(given, then)
+
+
+def _listed(check: Check) -> tuple[Any, ...] | None:
+    """Every value for which the check is true, where it lists them."""
+    if check.op == "in" or (check.op == "is" and not any(map(is_glob, check.operand))):
+        return check.operand
+    return (check.operand,) if check.op == "eq" else None
+
+
+def _truths(check: Check, values: tuple[Any, ...]) -> list[Any] | None:
+    if check.op not in _ON_ITS_OWN or isinstance(check.operand, Reference):
+        return None
+    return list(map(ALL_OPERATORS[check.op].build(check.operand), values))
+
+
+def _check_implies(given: Check, then: Check) -> bool:
+    ops, narrow, wide = (given.op, then.op), given.operand, then.operand
+    if repr(given) == repr(then):  # unlike ==, this tells 1 from true
+        return True
+    if then.op == "exists":
+        return wide and given.op != "exists"
+    if values := _listed(given):
+        return all(truth is True for truth in _truths(then, values) or [False])
+    if given.op in ORDERINGS and then.op[:2] == given.op[:2]:
+        return ORDERINGS[then.op](narrow, wide) or (narrow == wide and len(given.op) == 2)
+    if isinstance(narrow, Reference) or isinstance(wide, Reference):
+        return False
+    if ops == ("under", "under"):
+        return _truths(then, (narrow,)) == [True]
+    if ops in (("is", "is"), ("host", "host")):
+        return all(type(item) is str and any(_glob_covers(other, item) for other in wide) for item in narrow)
+    if ops == ("prefix", "is"):
+        return any(_glob_covers(other, narrow + "*") for other in wide)
+    if ops == ("is", "prefix"):
+        return all(type(item) is str and glob_head(item).startswith(wide) for item in narrow)
+    if ops == ("command", "command"):
+        return all(any(other == item or _opens(other, item) for other in wide) for item in narrow)
+    if ops == ("prefix", "prefix"):
+        return narrow.startswith(wide)
+    if ops == ("suffix", "suffix"):
+        return narrow.endswith(wide)
+    return then.op == "contains" and given.op in ("prefix", "suffix", "contains") and wide in narrow
+
+
+def _glob_covers(wide: Any, narrow: str) -> bool:
+    """The narrow glob's wildcards can only be matched by a `*`, which stands for whatever they do."""
+    return wide == narrow or (type(wide) is str and "?" not in wide and glob(wide)(narrow))
+
+
+def _opens(wide: str, narrow: str) -> bool:
+    return wide.endswith(" *") and f"{narrow} ".startswith(wide[:-1])
+
+
+def is_impossible(parts: Sequence[Condition]) -> bool:
+    found = [part for part in parts if isinstance(part, Check)][:50]
+    if any(_listed(check) == () for check in found):
+        return True
+    return any(a is not b and a.path == b.path and _excludes(a, b) for a in found for b in found)
+
+
+def _excludes(first: Check, second: Check) -> bool:
+    if first.op == "exists" and not first.operand:
+        return second.op != "exists" or second.operand
+    if values := _listed(first):
+        return not any(truth is True for truth in _truths(second, values) or [True])
+    if first.op in ("gt", "gte") and second.op in ("lt", "lte"):
+        closed = (first.op, second.op) == ("gte", "lte")
+        return first.operand > second.operand or (first.operand == second.operand and not closed)
+    return False

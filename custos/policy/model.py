@@ -1,0 +1,105 @@
+"""A loaded policy's parts, and the verdict on a call."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from custos.call import Actor, Call, Decision, RiskName, Taint
+from custos.policy.conditions import ALWAYS, Condition
+from custos.policy.facts import Path
+from custos.policy.problems import Place
+
+Action = Literal["allow", "needs_approval", "deny", "redirect", "transform"]
+
+
+class Remember(Struct, frozen=True):
+    """The widest grant that a reviewer may give."""
+
+    max_seconds: float = 3600
+    max_uses: int | None = None
+
+
+class ApprovalTerms(Struct, frozen=True):
+    """Who decides a held call, and by when. Times are in seconds."""
+
+    group: str | None = None
+    quorum: int = 1
+    timeout: float = 900
+    escalate_after: float | None = None
+    escalate_group: str | None = None
+    not_owner: bool = False
+    remember: Remember | None = None
+
+
+class Rule(Struct, frozen=True):
+    """`source` is its file's position in `Policy.sources`, and `place` where it stands in that file."""
+
+    id: str
+    decision: Action
+    when: Condition = ALWAYS
+    reason: str = ""
+    description: str = ""
+    approval: ApprovalTerms | None = None
+    taints: bool = False
+    to: str | None = None
+    set: tuple[tuple[Path, Any], ...] = ()
+    unset: tuple[Path, ...] = ()
+    source: int = 0
+    place: Place = ()
+
+
+class Tool(Struct, frozen=True):
+    """An entry of `tools:`. The name may be a glob."""
+
+    name: str
+    risk: RiskName | None = None
+    trusted: bool = False
+    targets: tuple[str, ...] = ()
+    max_calls_per_min: int | None = None
+
+
+class PolicyTest(Struct, frozen=True):
+    """An entry of `tests:`."""
+
+    call: Call
+    expect: Decision
+    name: str = ""
+    rule: str | None = None
+    taint: Taint = "clean"
+    actor: Actor = Actor("agent")
+
+
+class Ruling(Struct, frozen=True):
+    """What the rules, Cedar or OPA said, before trust is weighed."""
+
+    decision: Decision
+    rule: str
+    reason: str
+    approval: ApprovalTerms | None = None
+    taints: bool = False
+
+
+class Verdict(Struct):
+    """The answer to one call. `reason` never holds an argument's value."""
+
+    decision: Decision
+    #: The rule that matched, also when trust tightened its decision. Empty for the default.
+    rule: str
+    reason: str
+    #: What is to run, after rewrites.
+    tool: str
+    args: dict[str, Any]
+    rewritten: bool = False
+    #: What a policy in shadow mode would have answered.
+    advised: Decision | None = None
+    risk: RiskName = "high"
+    #: Set exactly when the decision is `needs_approval`.
+    approval: ApprovalTerms | None = None
+    #: Running the tool taints the session, and its output is to be scanned.
+    taints: bool = False
+    #: The tool's output may vouch for later arguments.
+    trusted: bool = False
+    #: The tool has a rate limit.
+    counted: bool = False
+    targets: tuple[str, ...] = ()
+    unvouched: tuple[str, ...] = ()

@@ -1,0 +1,79 @@
+"""Decisions from what a ledger record holds, which is no arguments. It never guesses."""
+
+from collections.abc import Iterator
+
+from custos.call import Actor, Call, RiskName, Taint
+from custos.policy.conditions import AnyOf, Check, Condition, Not, Reference
+from custos.policy.deciding import conclude, follow_rules
+from custos.policy.facts import Facts
+from custos.policy.index import Candidate, Plan
+from custos.policy.judging import compile_condition
+from custos.policy.model import Verdict
+from custos.policy.policy import Policy
+
+_RECORDED = frozenset({"tool", "actor", "server", "session", "risk"})
+# Truths as numbers, so that AND is `min` and OR is `max`.
+_FALSE, _UNJUDGEABLE, _TRUE = 0, 1, 2
+
+
+class _Depends(Exception):
+    pass
+
+
+def decide_without_args(
+    policy: Policy,
+    *,
+    tool: str,
+    actor: Actor,
+    server: str | None = None,
+    risk: RiskName | None = None,
+    taint: Taint = "clean",
+    session: str | None = None,
+) -> Verdict | None:
+    """The verdict on every such call, or None if arguments, context, vouching or a rate could change it.
+
+    `risk` is taken as the caller's. The verdict's `args` are empty.
+    """
+    if policy.oracle is not None:
+        return None
+
+    def candidates(plan: Plan, facts: Facts) -> Iterator[Candidate]:
+        for position in sorted((*plan.own, *policy.index.general)):
+            compiled = policy.index.compiled[position]
+            rule = compiled.rule
+            lowest, highest = _bounds(rule.when, facts, rule.decision == "allow", False)
+            if highest == _FALSE or (highest == _UNJUDGEABLE and rule.decision == "allow"):
+                continue
+            if lowest != highest or any(len(path) > 2 for path in (*rule.unset, *dict(rule.set))):
+                raise _Depends
+            yield compiled.whole
+
+    call = Call(tool, server=server, risk=risk, session=session)
+    try:
+        ruling, facts, declared = follow_rules(policy, call, actor, candidates)
+    except _Depends:
+        return None
+    # Trust is weighed at its mildest and at its strictest. Only if they agree is the verdict known.
+    facts.args = call.args
+    strictest = conclude(policy, ruling, facts, declared, taint, lambda _: 2**31)
+    facts.args, call.vouched = dict.fromkeys(declared.targets, True), list(declared.targets)
+    mildest = conclude(policy, ruling, facts, declared, taint, None)
+    return (
+        strictest if (strictest.decision, strictest.advised) == (mildest.decision, mildest.advised) else None
+    )
+
+
+def _bounds(condition: Condition, facts: Facts, permits: bool, inside_not: bool) -> tuple[int, int]:
+    """The lowest and the highest truth that the condition can have."""
+    if isinstance(condition, Check):
+        if condition.path[0] not in _RECORDED or isinstance(condition.operand, Reference):
+            return _FALSE, _TRUE
+        truth = compile_condition(condition, permits, inside_not)(facts)
+        known = _TRUE if truth is True else _FALSE if truth is False else _UNJUDGEABLE
+        return known, known
+    if isinstance(condition, Not):
+        lowest, highest = _bounds(condition.part, facts, not permits, True)
+        return _TRUE - highest, _TRUE - lowest
+    parts = [_bounds(part, facts, permits, inside_not) for part in condition.parts] or [(_TRUE, _TRUE)]
+    pick = max if isinstance(condition, AnyOf) else min
+    return pick(lowest for lowest, _ in parts), pick(highest for _, highest in parts)

@@ -1,0 +1,78 @@
+"""A loaded policy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from custos.call import Actor, Call, Decision, RiskName
+from custos.canonical import canonical, sha256
+from custos.policy.facts import Facts
+from custos.policy.index import Index
+from custos.policy.model import ApprovalTerms, PolicyTest, Rule, Ruling, Tool
+from custos.policy.tightening import risk_of
+
+UNDECLARED = Tool("*", risk="high")
+UNTRACKED = Tool("*")
+
+
+@dataclass(eq=False, kw_only=True)
+class Policy:
+    """Made by `load_policy`. It does not change afterwards, and threads may share it."""
+
+    #: Each file's name and bytes: the policy itself, then its imports in the order read.
+    sources: tuple[tuple[str, bytes], ...] = field(repr=False)
+    id: str = "default"
+    description: str = ""
+    format: Literal["custos", "cascade"] = "custos"
+    engine: Literal["native", "cedar", "opa"] = "native"
+    mode: Literal["enforce", "shadow"] = "enforce"
+    default: Decision = "deny"
+    rules: tuple[Rule, ...] = field(default=(), repr=False)
+    tools: tuple[Tool, ...] = field(default=(), repr=False)
+    tests: tuple[PolicyTest, ...] = field(default=(), repr=False)
+    tracks_trust: bool = False
+    approval_from: RiskName = "critical"
+    on_taint: Decision = "needs_approval"
+    approval: ApprovalTerms = ApprovalTerms()
+    #: Selection settings, in cascade's format only.
+    strategy: str | None = None
+    top_k: int | None = None
+    strategy_params: dict[str, Any] = field(default_factory=dict)
+    #: Cedar or OPA.
+    oracle: Callable[[Facts], Ruling] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self._hashes = [sha256(source) for _, source in self.sources]
+        self.hash = self._hashes[0] if len(self._hashes) == 1 else sha256(canonical(self._hashes))
+        self.has_rate_limits = any(tool.max_calls_per_min for tool in self.tools)
+        self.index = Index(self.rules, self.tools)
+        self.undeclared = UNDECLARED if self.tracks_trust else UNTRACKED
+        reason = (
+            "all rules hold"
+            if self.format == "cascade"
+            else f"no rule matched; the default is {self.default}"
+        )
+        self.fallback = Ruling(self.default, "", reason)
+
+    def tool(self, name: str) -> Tool:
+        """What the policy says of a tool."""
+        return self.index.plan(name).tool or self.undeclared
+
+    def ask(self, call: Call, actor: Actor) -> Ruling | None:
+        """What Cedar or OPA says, to pass to `decide` as `asked`. It may block, and never raises."""
+        if self.oracle is None:
+            return None
+        try:
+            return self.oracle(Facts(call.tool, call.args, risk_of(self.tool(call.tool), call), call, actor))
+        except Exception as error:  # its text may quote arguments
+            return Ruling("deny", "", f"{self.engine} gave no answer ({type(error).__name__})")
+
+    def snapshot(self) -> dict[str, bytes]:
+        """Files from which `load_snapshot` rebuilds this policy, each named by the hash of its content."""
+        files = {
+            f"{digest.removeprefix('sha256:')}.yaml": source
+            for digest, (_, source) in zip(self._hashes, self.sources, strict=True)
+        }
+        if len(self.sources) > 1:
+            files[f"{self.hash.removeprefix('sha256:')}.json"] = canonical(self._hashes)
+        return files

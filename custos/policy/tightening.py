@@ -1,0 +1,60 @@
+"""Trust: what risk, taint and rate limits add to the rules' decision. They never loosen it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from custos.call import DECISIONS, RISKS, Call, Decision, RiskName, Taint
+from custos.policy.model import Tool, Verdict
+
+if TYPE_CHECKING:
+    from custos.policy.policy import Policy
+
+RANK = {name: rank for rank, name in enumerate(RISKS)}
+_CAUSES = {"high": "several suspicious items", "critical": "a prompt injection"}
+
+
+def risk_of(tool: Tool, call: Call) -> RiskName:
+    if tool.risk and call.risk:
+        return tool.risk if RANK[tool.risk] >= RANK[call.risk] else call.risk
+    return tool.risk or call.risk or "high"
+
+
+def restrict(verdict: Verdict, decision: Decision, reason: str) -> None:
+    """Make `decision` the verdict's, if it is stricter."""
+    if DECISIONS.index(decision) > DECISIONS.index(verdict.decision):
+        verdict.decision, verdict.reason = decision, reason
+
+
+def has_value(value: Any) -> bool:
+    return value not in (None, "", [], (), {})
+
+
+def tighten(
+    policy: "Policy", verdict: Verdict, tool: Tool, taint: Taint, recent: Callable[[str], int] | None
+) -> None:
+    if taint != "clean":
+        _weigh_taint(policy, verdict, taint)
+    if RANK[verdict.risk] >= RANK[policy.approval_from]:
+        restrict(verdict, "needs_approval", f"a call of {verdict.risk} risk needs approval")
+    limit = tool.max_calls_per_min
+    if limit and recent and verdict.decision != "deny" and recent(verdict.tool) >= limit:
+        restrict(verdict, "deny", f"the rate limit of {limit} a minute is reached")
+
+
+def _weigh_taint(policy: "Policy", verdict: Verdict, taint: Taint) -> None:
+    highest: RiskName = "low" if taint == "low" else "none"
+    objection = ""
+    if verdict.unvouched:
+        objection = f"nobody vouched for {', '.join(verdict.unvouched)}"
+    elif verdict.targets and not any(has_value(verdict.args.get(name)) for name in verdict.targets):
+        objection = "the call names no target to vouch for"
+    elif verdict.targets and taint == "low":
+        highest = "high"
+    if not objection and RANK[verdict.risk] > RANK[highest]:
+        objection = f"the call's risk is {verdict.risk}"
+    if objection and taint == "low":
+        restrict(
+            verdict, policy.on_taint, f"the session has read untrusted content (taint low), and {objection}"
+        )
+    elif objection:
+        restrict(verdict, "deny", f"the session has read {_CAUSES[taint]} (taint {taint}), and {objection}")
