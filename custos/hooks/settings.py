@@ -7,7 +7,7 @@ from typing import Any
 
 #: How long a held call waits for a reviewer.
 WAIT_SECONDS = 570.0
-#: After the wait, the time to withdraw the card. The hook then ends itself, as long again before the host would.
+#: The hook ends itself this long after the wait, and as long again before its host would.
 GRACE_SECONDS = 15.0
 
 

@@ -1,0 +1,88 @@
+"""The proxy lives as long as its client and its upstream, and leaves nothing behind."""
+
+import signal
+import subprocess
+
+import pytest
+
+from tests.mcp.support import Setup, cancellation, text_of, tool_call
+from tests.support.instance import eventually, free_port
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    return state != "" and not state.startswith("Z")
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=["closed", "TERM", "KILL"])
+def test_no_child_or_grandchild_is_left(start, ending):
+    wire = start(upstream_options=["stubborn"])
+    wire.request("ping")
+    pids = (wire.folder / "pids").read_text().split()
+    assert all(map(is_running, pids))
+    if ending:
+        wire.process.send_signal(ending)
+    assert wire.close() == (-9 if ending == signal.SIGKILL else 0)
+    assert eventually(lambda: not any(map(is_running, pids)))
+
+
+def test_the_upstreams_death_is_reported(start):
+    wire = start()
+    assert wire.call("echo", {"exit": 7})["error"]["message"] == "The upstream server exited with status 7"
+    assert wire.process.wait(30) == 7
+    assert "exited with status 7" in (wire.folder / "stderr").read_text()
+    assert [record["status"] for record in wire.setup.records("outcome")] == ["error"]
+
+
+@pytest.mark.parametrize("how", ["cancels", "leaves"])
+def test_the_upstream_is_told_when_a_running_call_loses_its_client(start, how):
+    wire = start()
+    wire.send(tool_call("a", "echo", {"hang": True}))
+    eventually(lambda: wire.seen("tools/call"))
+    if how == "cancels":
+        wire.send(cancellation("a"))
+    assert wire.close() == 0
+    assert [message["params"]["requestId"] for message in wire.seen("notifications/cancelled")] == ["a"]
+    assert [record["status"] for record in wire.setup.records("outcome")] == ["error"]
+
+
+def test_a_call_cancelled_in_the_same_breath_never_runs(start):
+    wire = start()
+    wire.send(b'{"id":1,"method":"tools/call","params":{"name":"echo"}}\n'
+              b'{"method":"notifications/cancelled","params":{"requestId":1}}')  # fmt: skip
+    assert text_of(wire.ask(tool_call(2, "trash"))) == "trash"
+    assert [message["id"] for message in wire.seen("tools/call")] == [2]
+
+
+def test_the_key_never_reaches_the_upstream(start, tmp_path):
+    setup, key = Setup(tmp_path), "a-key-of-a-usual-length"
+    setup.env.update(CUSTOS_KEY=key, HEADER=f"Bearer {key}", GITHUB_TOKEN="theirs")
+    environment = start(setup=setup).request("environment")["result"]
+    assert key not in str(environment) and environment["GITHUB_TOKEN"] == "theirs"
+
+
+def test_nothing_runs_while_custos_is_down(start, tmp_path):
+    setup = Setup(tmp_path)
+    setup.options = []
+    setup.env.update(CUSTOS_URL=f"http://127.0.0.1:{free_port()}", CUSTOS_KEY="key")
+    wire = start(setup=setup)
+    wire.send(tool_call(1, "echo"))
+    assert wire.request("ping")["id"] == "asked"
+    assert "no answer from Custos" in text_of(wire.read())
+    assert wire.seen("tools/call") == []
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "give either"),
+        (["--listen", "127.0.0.1:1"], "give either"),
+        (["--listen", "8080", "--upstream", "http://127.0.0.1:1"], "HOST:PORT"),
+        (["--listen", "127.0.0.1:0", "--upstream", "localhost"], "starts with http"),
+        (["--", "no-such-program"], "can't start the upstream 'no-such-program'"),
+    ],
+)
+def test_bad_usage_is_named(tmp_path, words, message):
+    setup = Setup(tmp_path)
+    done = subprocess.run(setup.proxy(*words), env=setup.env, input="", capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
