@@ -1,17 +1,16 @@
 """Every change to a stored policy. Each records its event in the same transaction."""
 
 from collections.abc import Collection
-from pathlib import Path
 
 import msgspec
 
-from custos.errors import Conflict, InvalidInput, NotFound
+from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
-from custos.policy import Policy, load_policy_file
+from custos.policy import Policy
 from ledger.intake import keep_policy, record
 from ledger.platform.db import write
 from policies import checks, store
-from policies.imports import StoredImports
+from policies.imports import StoredImports, as_referenced, references
 from policies.models import PolicyVersion, Publication, StoredPolicy
 
 MAX_KEEP_DAYS = 365
@@ -29,10 +28,9 @@ def publish(
     return publish_loaded(imports.load(source), by=by, note=note, base=base, files=imports.files)
 
 
-def publish_file(path: Path, *, by: str, note: str = "") -> tuple[PolicyVersion, bool]:
-    """`publish`, for a file. Its imports are files too, and are stored with the version."""
-    policy = load_policy_file(path)
-    return publish_loaded(policy, by=by, note=note, files=[name for name, _ in policy.sources[1:]])
+def publish_from_files(policy: Policy, *, by: str, note: str = "") -> tuple[PolicyVersion, bool]:
+    """`publish`, for a policy loaded from a file. The files that it imports are stored with the version."""
+    return publish_loaded(policy, by=by, note=note, files=references(policy.sources[0][1]))
 
 
 def publish_loaded(
@@ -41,19 +39,15 @@ def publish_loaded(
     checks.require_usable_name(policy.id)
     checks.require_usable_note(note)
     checks.require_passing_tests(policy)
+    sources = as_referenced(policy)
+    contents = {
+        "packed_sources": msgspec.msgpack.encode(sources),
+        "file_imports": [name for name, _ in sources[1:] if name in files],
+    }
     with write():
         StoredPolicy.objects.get_or_create(name=policy.id)
         stored = _locked(policy.id)
-        version, _ = PolicyVersion.objects.get_or_create(
-            hash=policy.hash,
-            defaults={
-                "policy": stored,
-                "packed_sources": msgspec.msgpack.encode(policy.sources),
-                "file_imports": [name for name, _ in policy.sources[1:] if name in files],
-            },
-        )
-        if version.policy_id != stored.pk:
-            raise InvalidInput(f"this text is already the policy {version.policy.name!r}: give it an `id:`")
+        version, _ = PolicyVersion.objects.get_or_create(hash=policy.hash, policy=stored, defaults=contents)
         changed = _make_current(stored, policy.hash, by=by, note=note, base=base, rollback=False)
         if changed:
             keep_policy(policy.snapshot())
@@ -82,10 +76,7 @@ def set_input_log(name: str, days: int | None, *, by: str) -> None:
 
 
 def _locked(name: str) -> StoredPolicy:
-    stored = StoredPolicy.objects.select_for_update().filter(name=name).first()
-    if stored is None:
-        raise NotFound(f"there is no policy {name!r}")
-    return stored
+    return StoredPolicy.objects.select_for_update().get(pk=store.named(name).pk)
 
 
 def _make_current(

@@ -1,5 +1,7 @@
 """What is checked before a version becomes current."""
 
+from unicodedata import category
+
 from django.dispatch import Signal
 
 from custos.errors import InvalidInput
@@ -17,13 +19,15 @@ def installation_warnings(policy: Policy) -> list[str]:
 
 
 def warnings(policy: Policy) -> list[str]:
-    return [f"line {found.line}: {found.message}" for found in lint(policy)] + installation_warnings(policy)
+    return [*map(str, lint(policy))] + installation_warnings(policy)
 
 
 def require_passing_tests(policy: Policy) -> None:
     failed = [result for result in run_tests(policy) if not result.passed]
     if failed:
-        lines = "".join(f"\n  {one_line(result)}" for result in failed)
+        lines = "".join(
+            "\n  " + one_line(f"line {test.line}: {test.name}: {test.message}") for test in failed
+        )
         raise InvalidInput(f"not published: the policy's tests fail{lines}", code="tests_fail")
 
 
@@ -36,5 +40,5 @@ def require_usable_name(name: str) -> None:
 
 
 def require_usable_note(note: str) -> None:
-    if len(note) > MAX_NOTE or one_line(note) != note and not note.isprintable():
-        raise InvalidInput(f"a note is one line of at most {MAX_NOTE} printable characters")
+    if len(note) > MAX_NOTE or any(category(character) in ("Cc", "Cs") for character in note):
+        raise InvalidInput(f"a note is one line of at most {MAX_NOTE} characters")

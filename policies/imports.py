@@ -1,10 +1,16 @@
 """`@import` on the server: other stored policies, pinned when the importer is published. Never the disk."""
 
 import re
+from collections import deque
+from collections.abc import Iterator, Sequence
 
-from custos.errors import NotFound
+from custos.errors import InvalidInput, NotFound
 from custos.policy import Policy, load_policy
+from custos.policy.document import Document
+from custos.policy.format import IMPORT
 from policies import store
+
+Source = tuple[str, bytes]
 
 _EXTENSION = re.compile(r"\.(?:ya?ml|json)$")
 
@@ -14,24 +20,53 @@ class StoredImports:
 
     def __init__(self, base: str | None = None) -> None:
         #: Files that were published with the base from the command line. They stay with its edits.
-        self.files: dict[str, bytes] = {}
-        self._pinned: dict[str, bytes] = {}
-        if base:
-            version = store.version(base)
-            self.files = {name: data for name, data in version.sources[1:] if name in version.file_imports}
+        self.files: dict[str, list[Source]] = {}
+        self._name = ""
+        self._nested: deque[Source] = deque()
+        if base and (version := store.version(base)).file_imports:
+            branches = _branches(version.sources)
+            self.files = {branch[0][0]: branch for branch in branches if branch[0][0] in version.file_imports}
 
-    def load(self, source: bytes | str, name: str = "policy") -> Policy:
-        return load_policy(source, name=name, resolve=self._resolve)
+    def load(self, source: bytes | str, name: str = "") -> Policy:
+        """`name` is the policy's id, where that is known. Problems in `source` itself carry it."""
+        self._name = name
+        return load_policy(source, name=name or "policy", resolve=self._resolve)
 
-    def _resolve(self, name: str) -> bytes:
-        if name in self.files:
-            return self.files[name]
-        if name in self._pinned:
-            return self._pinned[name]
-        policy_hash = store.current_hash(name) or store.current_hash(_EXTENSION.sub("", name))
-        if not policy_hash:
-            raise NotFound("no stored policy has this id, and the server reads no files")
-        (_, source), *own_imports = store.version(policy_hash).sources
-        # An imported policy comes as it is in force, with the imports that it was published with.
-        self._pinned = dict(own_imports) | self._pinned
-        return source
+    def _resolve(self, reference: str) -> bytes:
+        # An import comes whole, with what it was published with. The loader asks for that next, in order.
+        if not self._nested:
+            self._nested.extend(self.files.get(reference) or self._stored(reference))
+        return self._nested.popleft()[1]
+
+    def _stored(self, reference: str) -> list[Source]:
+        for name in (reference, _EXTENSION.sub("", reference)):
+            if name == self._name:
+                raise InvalidInput("a policy can't import itself")
+            if name.isprintable() and (policy_hash := store.current_hash(name)):
+                return store.version(policy_hash).sources
+        raise NotFound("no stored policy has this id, and the server reads no files")
+
+
+def as_referenced(policy: Policy) -> list[Source]:
+    """Its sources, each named as its importer names it and not by a path on someone's machine."""
+    return _branch(policy.id, iter(policy.sources))
+
+
+def references(source: bytes) -> list[str]:
+    """What a valid policy file imports, in order."""
+    if b"import" not in source and b"\\" not in source:  # Saves parsing most policies a second time.
+        return []
+    data = Document("", source).read()
+    rules = data if isinstance(data, list) else data.get("rules") or ()
+    return [entry[IMPORT] for entry in rules if IMPORT in entry]
+
+
+def _branches(sources: Sequence[Source]) -> list[list[Source]]:
+    rest = iter(sources[1:])
+    return [_branch(reference, rest) for reference in references(sources[0][1])]
+
+
+def _branch(name: str, sources: Iterator[Source]) -> list[Source]:
+    """The next source and all that it imports."""
+    _, data = next(sources)
+    return [(name, data), *(source for inner in references(data) for source in _branch(inner, sources))]

@@ -1,19 +1,20 @@
 """Reading stored policies. A hash names one text for ever, so compiled versions are cached."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 from custos.errors import NotFound
-from custos.policy import Policy, load_policy
+from custos.policy import Policy, load_snapshot
+from ledger.snapshot import StoredPolicies
 from policies.models import PolicyVersion, StoredPolicy
 
 COMPILED_VERSIONS = 1024
 
 
-def compile_sources(sources: Sequence[tuple[str, bytes]]) -> Policy:
-    """The policy whose `sources` these are."""
-    (name, source), *imports = sources
-    return load_policy(source, name=name, resolve=dict(imports).__getitem__)
+def named(name: str) -> StoredPolicy:
+    found = StoredPolicy.objects.filter(name=name).first()
+    if found is None:
+        raise NotFound(f"there is no policy {name!r}")
+    return found
 
 
 def version(policy_hash: str) -> PolicyVersion:
@@ -25,7 +26,8 @@ def version(policy_hash: str) -> PolicyVersion:
 
 @lru_cache(maxsize=COMPILED_VERSIONS)
 def by_hash(policy_hash: str) -> Policy:
-    return compile_sources(version(policy_hash).sources)
+    """Compiled from the files that auditors get, each checked against its hash."""
+    return load_snapshot(policy_hash, StoredPolicies([]).get)
 
 
 def current_hash(name: str) -> str:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from custos.evidence.records import COMMAND_LINE
+from custos.policy import load_policy_file
 from custos.text import one_line
 from ledger.platform.commands import ServerCommand
-from policies import actions, checks, store
+from policies import actions, checks
 from policies.models import StoredPolicy
 
 
@@ -29,7 +30,8 @@ class Command(ServerCommand):
                 self.stdout.write(f"{stored.name}\t{stored.current_hash}")
 
     def publish(self, file: Path, note: str) -> None:
-        version, changed = actions.publish_file(file, by=COMMAND_LINE, note=note)
-        for warning in checks.warnings(store.by_hash(version.hash)):
+        policy = load_policy_file(file)
+        version, changed = actions.publish_from_files(policy, by=COMMAND_LINE, note=note)
+        for warning in checks.warnings(policy):
             self.stderr.write(f"warning: {one_line(warning)}")
         self.stdout.write(f"{'published' if changed else 'unchanged'} {version.policy.name} {version.hash}")
