@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import io
 import socket
 import sys
@@ -19,10 +18,12 @@ from twisted.internet import defer, reactor
 
 from custos.errors import InvalidInput
 from custos.wire import request_too_large
+from custos_site.processes.tuning import relax_garbage_collector
 from decisions.desk import desk
 
 #: A peer that lets this much pile up is not reading, and is dropped.
 MAX_UNSENT_BYTES = 64 * 2**20
+STALLED_DOWNLOAD_SECONDS = 300
 DRAIN_SECONDS = 3
 
 
@@ -95,6 +96,8 @@ class WebServer(Server):
             protocol.transport.abortConnection()
         else:
             await super().handle_reply(protocol, message)
+        if message.get("more_body"):
+            await _let_client_catch_up(protocol)
 
     def kill_all_applications(self) -> Any:
         return defer.Deferred.fromFuture(asyncio.ensure_future(self._drain()))
@@ -111,6 +114,16 @@ class WebServer(Server):
             task.cancel()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.shield(asyncio.gather(*running, return_exceptions=True)), 1)
+
+
+async def _let_client_catch_up(request: Any) -> None:
+    """Daphne takes whatever it is given, so a long download to a slow client would pile up in memory."""
+    deadline = time.monotonic() + STALLED_DOWNLOAD_SECONDS
+    while request.channel and _unsent(request.channel.transport) > 2**20:
+        if time.monotonic() > deadline:
+            return request.channel.transport.abortConnection()
+        await asyncio.sleep(0.02)
+    return None
 
 
 def _unsent(transport: Any) -> int:
@@ -136,6 +149,5 @@ def run(listener: socket.socket, ready: Callable[[], None]) -> None:
 
     # The writer thread wants the interpreter back after every statement; the default wait is 5 ms.
     sys.setswitchinterval(0.001)
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    relax_garbage_collector()
     WebServer(application, listener, ready).run()

@@ -9,6 +9,8 @@ import time
 
 from celery import signals
 
+from custos_site.processes.tuning import relax_garbage_collector
+
 logger = logging.getLogger("custos.worker")
 
 
@@ -18,6 +20,7 @@ def run() -> None:
     signals.setup_logging.connect(_keep_our_logging)
     threading.Thread(target=_beat_forever, name="custos-beat", daemon=True).start()
     worker = app.Worker(quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True)
+    relax_garbage_collector()
     worker.start()
 
 
