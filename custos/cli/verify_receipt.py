@@ -1,4 +1,4 @@
-"""`custos verify-receipt`: check the evidence for one call, and whether given arguments are the ones that ran."""
+"""`custos verify-receipt`: check the evidence for one call, and whether given arguments ran."""
 
 import argparse
 from pathlib import Path

@@ -111,10 +111,12 @@ def coverage(
             return Coverage(False, 0, [], 0, [], [])
         start, end = _seconds(since or first), _seconds(until or last)
         unfinished_count, unfinished = open_calls.between(_text(start), _text(end))
+    horizon, last_start = max(_seconds(last), end), max((run.start for run in runs), default=0)
     for run in latest.values():
-        if _seconds(last) - run.end <= run.patience:
-            run.end = _seconds(last)  # it may still be running: its next heartbeat was not yet due
-    periods = list(_periods(runs, start, end, _seconds(first), _seconds(last)))
+        # Its next heartbeat is not yet due, and nothing has started in its place: it may well be running.
+        if horizon - run.end <= run.patience and run.end >= last_start:
+            run.end = horizon
+    periods = list(_periods(runs, start, end, _seconds(first), horizon))
     _count_decisions(periods, export, read)
     ok = bool(attestations) and not gaps and all(period.state != "unwatched" for period in periods)
     return Coverage(ok, attestations, periods, unfinished_count, unfinished, gaps)
@@ -135,7 +137,7 @@ def _attest(line: bytes, step: Step, runs: list[_Run], latest: dict[str, _Run]) 
 
 
 def _periods(runs: list[_Run], start: float, end: float, first: float, last: float) -> Iterator[Period]:
-    """Overlapping runs make one period. What follows it is `stopped` only if none of them just fell silent."""
+    """Overlapping runs make one period. What follows is `stopped` only if none of them fell silent."""
     spans: list[tuple[State, float, float]] = [("unwatched", start, first)]
     reached, silent_until = first, float("-inf") if runs else float("inf")
     for run in [*sorted(runs, key=lambda run: run.start), _Run(last, last, 0, stopped=True)]:
@@ -148,7 +150,6 @@ def _periods(runs: list[_Run], start: float, end: float, first: float, last: flo
         reached = max(reached, run.end)
         if not run.stopped:
             silent_until = max(silent_until, run.end + run.patience)
-    spans.append(("unwatched", last, end))
     for state, begin, finish in spans:
         begin, finish = max(begin, start), min(finish, end)
         if begin < finish:
