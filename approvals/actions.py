@@ -39,8 +39,7 @@ def cast_vote(
         approval = electorate.access(by, approval_id, lock=True)
         steps.expire_if_due(approval)
         if approval.status == State.PENDING:
-            if args_hash is not None and args_hash != approval.args_hash:
-                raise Conflict("the arguments have been edited since you saw them: look again", code="edited")
+            require_unchanged(approval, args_hash)
             if vote == "deny":
                 _deny(approval, by, comment)
                 return approval
@@ -54,7 +53,16 @@ def cast_vote(
             if remember:
                 grants.give(approval, remember, by=by)
             return approval
-    raise Conflict(f"too late: {outcome_of(approval)}", code="resolved")
+    raise too_late(approval)
+
+
+def too_late(approval: Approval) -> Conflict:
+    return Conflict(f"too late, and your vote was not counted: {outcome_of(approval)}", code="resolved")
+
+
+def require_unchanged(approval: Approval, args_hash: str | None) -> None:
+    if args_hash is not None and args_hash != approval.args_hash:
+        raise Conflict("the arguments have been edited since you saw them: look again", code="edited")
 
 
 def _require_sighting(approval: Approval, by: User) -> None:
@@ -106,11 +114,11 @@ def _record_vote(approval: Approval, vote: Vote) -> None:
 def outcome_of(approval: Approval) -> str:
     """What became of a call that has left the queue, for reviewers."""
     if approval.decision:
-        votes = [vote for vote in approval.votes.all() if vote.choice == approval.decision and not vote.void]
+        votes = [vote for vote in approval.standing_votes if vote.choice == approval.decision]
         verb = "approved" if approval.decision == "approve" else "denied"
         return f"{verb} by {', '.join(vote.name for vote in votes)}"
     if approval.current_status == State.PENDING:
-        return "passed to another group"
+        return "still waiting, but not in this list"
     return "cancelled by the agent" if approval.status == State.CANCELLED else "expired"
 
 

@@ -35,13 +35,14 @@ def json_response(value: Any, status: int = 200) -> HttpResponse:
     return HttpResponse(msgspec.json.encode(value), content_type="application/json", status=status)
 
 
-def json_view(view: Callable[..., Any]) -> Callable[..., HttpResponse]:
-    """Answer with what `view` returns, or with the error that it raises."""
+def json_errors(view: Callable[..., Any]) -> Callable[..., HttpResponse]:
+    """Answer a refusal in JSON, and so too whatever `view` returns that is not yet a response."""
 
     @wraps(view)
     def answer(request: HttpRequest, **kwargs: Any) -> HttpResponse:
         try:
-            return json_response(view(request, **kwargs))
+            value = view(request, **kwargs)
+            return value if isinstance(value, HttpResponse) else json_response(value)
         except RequestDataTooBig:
             return json_response(TooLarge("arguments are limited to 16 MiB").body(), 413)
         except RequestFailed as error:
@@ -65,7 +66,7 @@ def _user(request: HttpRequest, method: str) -> User:
 
 
 @csrf_exempt
-@json_view
+@json_errors
 def pending(request: HttpRequest) -> dict[str, Any]:
     """Oldest first. A page also ends once it holds 16 MiB of arguments."""
     user = _user(request, "GET")
@@ -93,7 +94,7 @@ def pending(request: HttpRequest) -> dict[str, Any]:
 
 
 @csrf_exempt
-@json_view
+@json_errors
 def votes(request: HttpRequest, approval_id: int) -> dict[str, Any]:
     user = _user(request, "POST")
     electorate.groups_of(user)
@@ -121,7 +122,5 @@ def _summary(approval: Approval) -> dict[str, Any]:
         "agent": approval.agent.name,
         **{name: getattr(approval, name) for name in f"{plain} {terms}".split()},
         **{name: getattr(approval, name) or None for name in ("session", "server", "group")},
-        "approved_by": [
-            vote.name for vote in approval.votes.all() if vote.choice == "approve" and not vote.void
-        ],
+        "approved_by": [vote.name for vote in approval.standing_votes if vote.choice == "approve"],
     }

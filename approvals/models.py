@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from custos.canonical import salted
@@ -93,7 +94,7 @@ class Approval(models.Model):
         ]
 
     def get_absolute_url(self) -> str:
-        return f"/approvals/{self.pk}/"
+        return reverse("approvals:detail", args=[self.pk])
 
     @property
     def overdue(self) -> bool:
@@ -102,6 +103,16 @@ class Approval(models.Model):
     @property
     def current_status(self) -> str:
         return State.EXPIRED if self.overdue else self.status
+
+    @property
+    def status_label(self) -> str:
+        """In reviewers' words. The API's names are for agents."""
+        labels = {"claimed": "released", "rejected": "denied", "denied": "not released"}
+        return labels.get(self.current_status, self.current_status)
+
+    @property
+    def standing_votes(self) -> list["Vote"]:
+        return [vote for vote in self.votes.all() if not vote.void]
 
     @property
     def comment(self) -> str:

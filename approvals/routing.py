@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from typing import Any
 
-websocket_urlpatterns: list[URLPattern] = []
+from django.urls import path
+
+from approvals.live.socket import QueueSocket
+
+_queue: Any = QueueSocket.as_asgi()
+
+websocket_urlpatterns = [path("approvals/live", _queue)]

@@ -1,0 +1,197 @@
+"""The pending calls as this process last read them, and what each page must be told of a change."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+from django.db.models import Count, Sum
+
+from approvals import actions, cards, electorate
+from approvals.filters import Filters
+from approvals.live.pages import Page, check_access
+from approvals.models import Approval
+from custos.text import one_line
+
+HEARTBEAT_SECONDS = 4
+#: New calls that a page takes beyond those it asked for. The rest wait behind "Show more".
+ROOM_FOR_ARRIVALS = 75
+MAX_NAMED = 500
+
+Message = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    revision: int
+    audience: electorate.Audience
+
+
+@dataclass
+class View:
+    """The calls for one set of groups and filters. Dicts serve as sets that keep their order."""
+
+    visible: dict[int, None] = field(default_factory=dict)
+    matching: dict[int, None] = field(default_factory=dict)
+    arrived: list[int] = field(default_factory=list)
+
+
+class Plan(NamedTuple):
+    send: list[int]
+    gone: list[int]
+    newest: int | None
+
+
+class Board:
+    """Used by one thread."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, Entry] = {}
+        self._views: dict[tuple[electorate.Audience, Filters], View] = {}
+        self._followed: dict[Page, View] = {}
+
+    def refresh(
+        self, pages: list[Page], named: set[int], sweep: bool, onlookers: Mapping[int, set[str]]
+    ) -> dict[Page, Message | None]:
+        """Read the `named` calls, and with `sweep` all others. None tells a page that it is turned away."""
+        changed = self._read(named) if 0 < len(named) <= MAX_NAMED else []
+        if (sweep or len(named) > MAX_NAMED) and self._out_of_step():
+            changed += self._read(None)
+        check_access(pages)  # after reading, so that no call held after a logout is sent
+
+        before, self._followed = (
+            self._followed,
+            self._follow([page for page in pages if page.groups], changed),
+        )
+        plans = {
+            page: self._plan(page, view, caught_up=before.get(page) is view)
+            for page, view in self._followed.items()
+        }
+        rendered = cards.render(
+            {pk for plan in plans.values() for pk in plan.send}, among=Approval.objects.all()
+        )
+        notes = _notes({pk for plan in plans.values() for pk in plan.gone})
+        headlines = _headlines({plan.newest for plan in plans.values() if plan.newest})
+
+        messages: dict[Page, Message | None] = {page: None for page in pages if not page.groups}
+        for page, plan in plans.items():
+            message = self._news(page, plan, rendered, notes, onlookers)
+            if plan.newest:
+                message["arrived"] = {"id": plan.newest, "text": headlines[plan.newest]}
+            if message or time.monotonic() - page.told_at > HEARTBEAT_SECONDS:
+                messages[page], page.told_at = {**message, "now": time.time()}, time.monotonic()
+        return messages
+
+    def _out_of_step(self) -> bool:
+        """Ids and revisions only grow, so these sums change with every change."""
+        sums = Approval.objects.waiting().aggregate(a=Count("*"), b=Sum("pk"), c=Sum("revision"))
+        known = [
+            len(self._entries),
+            sum(self._entries),
+            sum(each.revision for each in self._entries.values()),
+        ]
+        return [value or 0 for value in sums.values()] != known
+
+    def _read(self, ids: Collection[int] | None) -> list[int]:
+        """Update the entries of `ids`, or all, and return those that changed."""
+        rows = Approval.objects.waiting() if ids is None else Approval.objects.filter(pk__in=ids).waiting()
+        found = {
+            pk: rest
+            for pk, *rest in rows.values_list("pk", "revision", "group", "escalate_group", "escalated")
+        }
+        changed = [pk for pk in (self._entries if ids is None else ids) if pk not in found]
+        for pk in changed:
+            self._entries.pop(pk, None)
+        for pk, (revision, *groups) in sorted(found.items()):
+            if pk not in self._entries or self._entries[pk].revision != revision:
+                self._entries[pk] = Entry(revision, electorate.audience(*groups))
+                changed.append(pk)
+        return changed
+
+    def _follow(self, pages: list[Page], changed: list[int]) -> dict[Page, View]:
+        keys = {page: (page.groups, page.filters or Filters()) for page in pages}
+        views = {}
+        for key in set(keys.values()):
+            views[key] = view = self._views.get(key) or View()
+            self._update(view, *key, changed if key in self._views else list(self._entries))
+        self._views = views
+        return {page: views[key] for page, key in keys.items()}
+
+    def _update(self, view: View, groups: electorate.Audience, filters: Filters, ids: list[int]) -> None:
+        seen = {pk: None for pk in ids if pk in self._entries and self._entries[pk].audience & groups}
+        view.arrived = [pk for pk in seen if pk not in view.visible]
+        matching = seen
+        if filters and seen:
+            rows = (
+                Approval.objects.filter(pk__in=list(seen))
+                if len(seen) <= MAX_NAMED
+                else Approval.objects.all()
+            )
+            matching = {pk: None for pk in filters.waiting(rows) if pk in seen}
+        for members, current in ((view.visible, seen), (view.matching, matching)):
+            for pk in set(ids).difference(current):
+                members.pop(pk, None)
+            members.update(current)
+
+    def _plan(self, page: Page, view: View, *, caught_up: bool) -> Plan:
+        arrived = view.arrived if caught_up else []
+        newest = arrived[-1] if arrived else None
+        if page.filters is None:
+            return Plan([], [], newest)
+        gone = [pk for pk in page.shown if pk not in view.matching]
+        stale = [
+            pk for pk, had in page.shown.items() if pk in view.matching and had < self._entries[pk].revision
+        ]
+        kept = len(page.shown) - len(gone)
+        oldest = (pk for pk in view.matching if pk not in page.shown)
+        added = list(islice(oldest, max(0, page.wanted - kept)))
+        new = (pk for pk in arrived if pk in view.matching and pk not in page.shown and pk not in added)
+        added += list(islice(new, max(0, page.wanted + ROOM_FOR_ARRIVALS - kept - len(added))))
+        return Plan(stale + added, gone, newest)
+
+    def _news(
+        self,
+        page: Page,
+        plan: Plan,
+        rendered: dict[int, cards.Card],
+        notes: dict[int, tuple[electorate.Audience, Message]],
+        onlookers: Mapping[int, set[str]],
+    ) -> Message:
+        message: Message = {}
+        for pk in plan.gone:
+            del page.shown[pk]
+            # A browser names the cards that it has, so it could name another group's.
+            audience, note = notes.get(pk, (frozenset(), {}))
+            message.setdefault("gone", []).append({"id": pk, **(note if audience & page.groups else {})})
+        for pk in plan.send:
+            # A card that changed again while it was read may be for another group now. Its wake-up follows.
+            if pk in rendered and rendered[pk].revision == self._entries[pk].revision:
+                page.shown[pk] = rendered[pk].revision
+                message.setdefault("cards", []).append({"id": pk, "html": rendered[pk].html})
+        view = self._followed[page]
+        others = {pk: sorted(names - {page.name}) for pk, names in onlookers.items() if pk in page.shown}
+        state = {
+            "count": len(view.visible),
+            "unshown": len(view.matching) - len(page.shown),
+            "looking": {pk: names for pk, names in others.items() if names},
+        }
+        message.update({key: value for key, value in state.items() if page.told.get(key) != value})
+        page.told = state
+        return message
+
+
+def _notes(ids: set[int]) -> dict[int, tuple[electorate.Audience, Message]]:
+    """What became of calls that have left a page, and who may know."""
+    rows = Approval.objects.filter(pk__in=ids).prefetch_related("votes") if ids else []
+    return {
+        each.pk: (
+            electorate.audience_of(each),
+            {"status": str(each.current_status), "note": actions.outcome_of(each)},
+        )
+        for each in rows
+    }
+
+
+def _headlines(ids: set[int]) -> dict[int, str]:
+    rows = Approval.objects.filter(pk__in=ids).values_list("pk", "agent__name", "tool") if ids else []
+    return {pk: one_line(f"{agent} wants to run {tool}") for pk, agent, tool in rows}

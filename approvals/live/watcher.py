@@ -1,0 +1,109 @@
+"""The task that keeps this process's pages current. It runs while any page is open."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import msgspec
+from django.db import connection
+
+from approvals.live.board import Board, Message
+from approvals.live.pages import Page
+from approvals.live.presence import Presence
+from approvals.steps import TOPIC
+from ledger.platform.live import SWEEP_SECONDS, Listener
+
+logger = logging.getLogger("custos.approvals")
+
+TURNED_AWAY, TRY_AGAIN = 4403, 4503
+#: A flood of changes is read in batches, which leaves the process time for the agents.
+PAUSE_SECONDS = 0.01
+
+
+class Socket(Protocol):
+    async def send(self, text_data: str) -> None: ...
+    async def close(self, code: int) -> None: ...
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._sockets: dict[Page, Socket] = {}
+        self._named: set[int] = set()
+        self._due = asyncio.Event()
+        self._presence = Presence(self.poke)
+        self._task: asyncio.Task[None] | None = None
+
+    def join(self, page: Page, socket: Socket) -> None:
+        self._sockets[page] = socket
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run())
+        self.poke()
+
+    def leave(self, page: Page) -> None:
+        self._sockets.pop(page, None)
+        self.poke()
+
+    def poke(self) -> None:
+        self._due.set()
+
+    async def _run(self) -> None:
+        thread = ThreadPoolExecutor(1, "queue")
+        helpers = [asyncio.create_task(job) for job in (self._listen(), self._presence.exchange())]
+        try:
+            await self._refresh_while_open(thread)
+        except Exception:
+            logger.exception("could not read the queue")
+            # Pages say that they are out of touch, reconnect, and catch up with a new board.
+            while self._sockets:
+                await self._sockets.popitem()[1].close(TRY_AGAIN)
+        finally:
+            for helper in helpers:
+                helper.cancel()
+            thread.submit(lambda: connection.close())
+            thread.shutdown(wait=False)
+
+    async def _listen(self) -> None:
+        with Listener(TOPIC) as listener:
+            while True:
+                named = await listener.wait()
+                self._named |= named
+                self.poke()
+
+    async def _refresh_while_open(self, thread: ThreadPoolExecutor) -> None:
+        board, loop, swept_at = Board(), asyncio.get_running_loop(), 0.0
+        while self._sockets:
+            self._due.clear()
+            pages, named, self._named = list(self._sockets), self._named, set()
+            sweep = time.monotonic() - swept_at >= SWEEP_SECONDS * 0.9 or not all(page.told for page in pages)
+            swept_at = time.monotonic() if sweep else swept_at
+            looks = [(page.looking_at, page.name) for page in pages if page.looking_at]
+            work = (board, pages, named, sweep, self._presence.onlookers(looks))
+            for page, message in (await loop.run_in_executor(thread, _refresh, *work)).items():
+                if page not in self._sockets:
+                    continue
+                if message is None:
+                    await self._sockets.pop(page).close(TURNED_AWAY)
+                else:
+                    await self._sockets[page].send(msgspec.json.encode(message).decode())
+            await asyncio.sleep(PAUSE_SECONDS)
+            await self._due.wait()
+
+
+def _refresh(board: Board, *work: Any) -> dict[Page, Message | None]:
+    try:
+        return board.refresh(*work)
+    finally:
+        if connection.vendor != "sqlite":  # It goes back to the pool. SQLite's is cheaper to keep.
+            connection.close()
+
+
+_watchers: dict[asyncio.AbstractEventLoop, Watcher] = {}
+
+
+def watcher() -> Watcher:
+    loop = asyncio.get_running_loop()
+    if loop not in _watchers:
+        _watchers[loop] = Watcher()
+    return _watchers[loop]

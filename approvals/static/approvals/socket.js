@@ -1,0 +1,57 @@
+// A WebSocket that notices silence and reconnects. The server sends a message at least every 5 seconds.
+const SILENCE_MS = 12_000;
+const TURNED_AWAY = 4403;
+
+export function connect(path, { hello, onMessage, onState }) {
+  let socket, timer;
+  let failures = 0;
+
+  function after(ms, work) {
+    clearTimeout(timer);
+    timer = setTimeout(work, ms);
+  }
+
+  function send(message) {
+    if (socket?.readyState === WebSocket.OPEN) socket.send(JSON.stringify(message));
+  }
+
+  function drop() {
+    if (socket) socket.onopen = socket.onmessage = socket.onclose = null;
+    socket?.close();
+    socket = null;
+  }
+
+  function open() {
+    drop();
+    socket = new WebSocket(location.origin.replace("http", "ws") + path);
+    socket.onopen = () => send({ type: "hello", ...hello() });
+    socket.onmessage = ({ data }) => {
+      failures = 0;
+      after(SILENCE_MS, lost);
+      onMessage(JSON.parse(data));
+      onState(true);
+    };
+    socket.onclose = ({ code }) => lost(code === TURNED_AWAY);
+    after(SILENCE_MS, lost);
+  }
+
+  function lost(turnedAway = false) {
+    drop();
+    onState(false);
+    after(Math.min(4000, 250 * 2 ** failures) * (0.5 + Math.random() / 2), open);
+    // A refused handshake looks like any other failure, so ask over HTTP whether we may still be here.
+    if (turnedAway || ++failures % 3 === 0) leaveIfRefused();
+  }
+
+  async function leaveIfRefused() {
+    if (!document.getElementById("queue")) return;
+    const answer = await fetch(location.href, { method: "HEAD", redirect: "manual" }).catch(() => null);
+    if (answer?.type === "opaqueredirect" || answer?.status === 403) location.reload();
+  }
+
+  addEventListener("offline", () => lost());
+  addEventListener("online", open);
+  document.addEventListener("visibilitychange", () => !document.hidden && !socket && open());
+  open();
+  return send;
+}
