@@ -1,5 +1,6 @@
 """Claude Code's hook events, each turned into steps of a gate."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -84,7 +85,8 @@ def _before(event: Event, gate: Gate, notes: Notes, wait_until: float) -> Output
     for kind in _VOUCHING:
         for _, words in notes.series(kind):
             gate.user(words)
-    context = {"cwd": event.cwd, "permission_mode": event.permission_mode}
+    workspace = os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd
+    context = {"workspace": workspace, "cwd": event.cwd, "permission_mode": event.permission_mode}
     wait = max(0.0, wait_until - time.monotonic())
     permit = gate.authorize(event.tool_name, event.tool_input, wait=wait, context=context)
     if permit.status == "pending":
