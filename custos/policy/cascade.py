@@ -4,16 +4,15 @@ from typing import Any
 
 from custos.policy import shapes
 from custos.policy.conditions import AnyOf, Check, Condition, Not, all_of
+from custos.policy.describing import describe_condition
 from custos.policy.facts import Path
 from custos.policy.format import PROSE, SHARED, or_import
 from custos.policy.operators import ALL_OPERATORS
 from custos.policy.problems import Refused, refuse
 from custos.policy.shapes import NAME, Shape, choice, list_of, record
 
-STRATEGIES = ("softmax", "linear", "uniform", "threshold", "ucb1")
-
 _OPERATORS = {name: name for name in ("eq", "ne", "gt", "gte", "lt", "lte", "in", "regex", "exists", "type")}
-_OPERATORS |= {"nin": "not_in", "contains": "has", "startswith": "prefix", "endswith": "suffix"}
+_OPERATORS |= {"neq": "ne", "nin": "not_in", "contains": "has", "startswith": "prefix", "endswith": "suffix"}
 _ROOTS = {"name": "tool", "arguments": "args", "confidence": "confidence", "context": "context"}
 _NOTES = {"id": NAME, "name": NAME, "description": PROSE, "reason": PROSE}
 _COMPOSITES = ("all_of", "any_of", "not_", "not")
@@ -85,8 +84,6 @@ DEFINITIONS = {"cascade_rule": {"anyOf": [_LEAF.schema, _KEYED.schema, _COMPOSED
 
 def _rule(value: Any) -> dict[str, Any]:
     """The keys of the equivalent rule in our format. The loader numbers it if it has no name."""
-    from custos.policy.describing import describe_condition
-
     required = _condition(value)
     return {
         "id": value.get("id") or value.get("name"),
@@ -97,14 +94,22 @@ def _rule(value: Any) -> dict[str, Any]:
     }
 
 
+#: Keys that are kept on the `Policy` under their own names.
+SETTINGS = {
+    "context": shapes.MAPPING.about("Values for what a call's own context leaves out."),
+    "strategy": choice("softmax", "linear", "uniform", "threshold", "ucb1"),
+    "strategy_params": record(
+        dict.fromkeys(("temperature", "min_score", "exploration_weight"), shapes.NUMBER)
+    ),
+    "top_k": shapes.whole(1),
+}
 POLICY = record(
     {
         "name": NAME,
         "version": shapes.SCALAR,
         **SHARED,
         "rules": list_of(or_import(Shape(_rule, _NESTED.schema))).about("All must hold."),
-        "strategy": choice(*STRATEGIES),
-        "top_k": shapes.whole(1),
+        **SETTINGS,
     },
     "rules",
 )

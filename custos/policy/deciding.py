@@ -54,6 +54,8 @@ def follow_rules(
     policy: Policy, call: Call, actor: Actor, candidates: Candidates
 ) -> tuple[Ruling, Facts, Tool]:
     """The rules' ruling, with the call as they left it and the declaration of its tool."""
+    if policy.context:
+        call = replace(call, context=policy.context | (call.context or {}))
     name, args = call.tool, call.args
     applied: frozenset[int] = frozenset()
     while True:

@@ -104,7 +104,7 @@ class _Loader:
         top = self.include(document, (), {})
         settings = {key: top[key] for key in ("description", "mode", "tests") if key in top}
         if self.is_cascade:
-            settings |= {key: top[key] for key in ("strategy", "top_k") if key in top}
+            settings |= {key: top[key] for key in cascade.SETTINGS if key in top}
             settings |= {"id": top.get("name", "default"), "format": "cascade", "default": "allow"}
         else:
             settings |= {key: top[key] for key in ("id", "default") if key in top}

@@ -38,6 +38,8 @@ class Policy:
     strategy: str | None = None
     top_k: int | None = None
     strategy_params: dict[str, Any] = field(default_factory=dict)
+    #: Values for what a call's own context leaves out, in cascade's format only.
+    context: dict[str, Any] = field(default_factory=dict)
     #: Cedar or OPA.
     oracle: Callable[[Facts], Ruling] | None = field(default=None, repr=False)
 

@@ -1,0 +1,57 @@
+"""Tool calls as other programs write them: ours, cascade's, OpenAI's, Anthropic's and LangChain's."""
+
+from typing import Any
+
+import msgspec
+
+from custos import strictjson
+from custos.call import Call
+from custos.errors import InvalidInput
+
+_ARGUMENT_KEYS = ("arguments", "args", "input")
+_ENVELOPE = frozenset({"type", "index", "status", "call_id", "function"})
+
+
+def read_calls(data: Any) -> list[Call]:
+    """One call, a list of them, or a message with `tool_calls`."""
+    if isinstance(data, dict):
+        data = data.get("tool_calls", [data])
+    if not isinstance(data, list):
+        raise InvalidInput("expected a tool call or a list of them")
+    calls = []
+    for number, entry in enumerate(data, 1):
+        try:
+            calls.append(read_call(entry))
+        except InvalidInput as error:
+            raise InvalidInput(f"call {number}: {error}") from None
+    return calls
+
+
+def read_call(entry: Any) -> Call:
+    if not isinstance(entry, dict):
+        raise InvalidInput("expected an object with `tool` or `name`")
+    try:
+        return msgspec.convert(entry if "tool" in entry else _in_our_shape(entry), Call)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(str(error)) from None
+
+
+def _in_our_shape(entry: dict[str, Any]) -> dict[str, Any]:
+    function = entry.get("function")
+    fields = {key: value for key, value in entry.items() if key not in _ENVELOPE}
+    fields |= function if isinstance(function, dict) else {}
+    if "name" not in fields:
+        raise InvalidInput("expected `tool`, `name` or `function.name`")
+    given = [fields.pop(key) for key in _ARGUMENT_KEYS if key in fields]
+    if len(given) > 1:
+        raise InvalidInput("the arguments are given twice")
+    args = given[0] if given and given[0] not in (None, "") else {}
+    call = {
+        "tool": fields.pop("name"),
+        "args": strictjson.loads(args.encode()) if isinstance(args, str) else args,
+        "id": str(fields["id"]) if fields.get("id") not in (None, "") else None,
+        "confidence": fields.pop("confidence", None),
+    }
+    # As in cascade, a call's other fields are its context.
+    context = fields.pop("context", None) or {}
+    return call | {"context": context | fields if isinstance(context, dict) else context}
