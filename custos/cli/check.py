@@ -16,8 +16,8 @@ from custos.policy import Explanation, explain, load_policy_file
 from custos.policy.tool_calls import read_calls
 from custos.text import one_line
 
-# How many rules that did not match are listed under a call, without `--all`.
-_SHOWN = 5
+# Without `--all`: how many rules that did not match are listed under a call, and how wide.
+_SHOWN, _WIDTH = 5, 115
 
 
 def main(argv: list[str]) -> int:
@@ -93,13 +93,19 @@ def _print_table(entries: list[dict[str, Any]], everything: bool) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row, steps in zip(rows, [[], *(entry["steps"] for entry in entries)], strict=True):
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-        misses = [at for at, step in enumerate(steps) if step["outcome"] == "no_match"]
-        # Rules about other tools say the least, so they are the first to be left out.
-        misses.sort(key=lambda at: steps[at]["detail"].startswith("not true: tool "))
-        hidden = set() if everything else set(misses[_SHOWN:])
-        for at, step in enumerate(steps):
-            if at not in hidden and step["outcome"] != "default":
-                label = " ".join(filter(None, (step["rule"], step["outcome"].replace("_", " "))))
-                print(one_line(f"     {label}: {step['detail']}"))
-        if hidden:
-            print(f"     {len(hidden)} more did not match (--all lists them)")
+        _print_steps(steps, everything)
+
+
+def _print_steps(steps: list[dict[str, str]], everything: bool) -> None:
+    misses = [at for at, step in enumerate(steps) if step["outcome"] == "no_match"]
+    # Rules about other tools say the least, so they are the first to be left out.
+    misses.sort(key=lambda at: steps[at]["detail"].startswith("it needs that tool "))
+    hidden = set() if everything else set(misses[_SHOWN:])
+    for at, step in enumerate(steps):
+        if at not in hidden and step["outcome"] != "default":
+            line = one_line(
+                f"{step['rule'] or 'then'} ({step['outcome'].replace('_', ' ')}): {step['detail']}"
+            )
+            print("     " + (line if everything or len(line) <= _WIDTH else line[: _WIDTH - 3] + "..."))
+    if hidden:
+        print(f"     {len(hidden)} more did not match (--all lists them)")

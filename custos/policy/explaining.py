@@ -105,4 +105,4 @@ def _why_not(failed: Condition, facts: Facts, permits: bool) -> str:
         script = parse(value) if failed.op == "command" and permits else None
         if isinstance(script, Script) and script.obstacle:
             return f"{name} holds {script.obstacle}"
-    return f"not true: {describe_condition(failed)}"
+    return f"it needs that {describe_condition(failed)}"

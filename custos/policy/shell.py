@@ -15,14 +15,14 @@ MAX_COMMAND_BYTES = 64 * 1024
 UNPARSED = "expected a shell command that parses, of at most 64 KiB"
 
 # One piece of a word that holds no substitution: bare text, an escape, or either kind of quotes.
-_PIECE = re.compile(
-    r"""([^ \t\n|&;()<>'"\\$`]++)|\\(.)|'([^']*+)'|"((?:[^"\\$`]|\\.|\$(?=[" ]))*+)\"""", re.DOTALL
-)
-_WORD = re.compile(f"(?:{_PIECE.pattern})++", re.DOTALL)
+_BARE = r"""[^ \t\n|&;()<>'"\\$`]"""
+_IN_QUOTES = r"""(?:[^"\\$`]|\\.|\$(?=[" ]))*"""
+_PIECE = re.compile(rf"""({_BARE}+)|\\(.)|'([^']*)'|"({_IN_QUOTES})\"""", re.DOTALL)
+_WORD = re.compile(rf"""(?:{_BARE}|\\.|'[^']*'|"{_IN_QUOTES}")+""", re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
 _EXPANDS = re.compile(r"[*?\[]|\{(?!\}$)|^~")
-_BETWEEN_WORDS = re.compile(rb"(?:\\\n)*+[ \t](?:[ \t]|\\\n)*+")
-_BLANK = re.compile(rb"(?:[ \t\n](?:\\\n)*+)*+")
+_BETWEEN_WORDS = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
+_BLANK = re.compile(rb"(?:[ \t\n](?:\\\n)*)*")
 _DUPLICATES_A_STREAM = re.compile(rb"[0-9]?>&[12]")
 _SUBSTITUTION = re.compile(rb"`|\$\(")
 
