@@ -1,7 +1,7 @@
 """`custos coverage`: show when a gate was watching, and which released calls have no outcome."""
 
 import argparse
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 
 from custos.cli.verify import add_common_arguments, add_ledger_argument, conclude, progress_line, trusted_key
 from custos.errors import InvalidInput
@@ -19,6 +19,14 @@ def moment(text: str) -> datetime:
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
+def last_moment(text: str) -> datetime:
+    """As `moment`, but a date alone takes in that whole day, as far as it has gone."""
+    try:
+        return min(datetime.combine(date.fromisoformat(text), time(23, 59, 59, 999_000), UTC), moment("now"))
+    except ValueError:
+        return moment(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_ledger_argument(parser)
     add_common_arguments(parser)
@@ -26,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--since", type=moment, metavar="TIME", help="ISO 8601, in UTC unless it says otherwise"
     )
     parser.add_argument(
-        "--until", type=moment, metavar="TIME", help="the same, or now (default: the last record)"
+        "--until", type=last_moment, metavar="TIME", help="the same, or now (default: the last record)"
     )
 
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec import Struct, json, msgpack
 
-from custos.call import DECISIONS, Actor, Call, RiskName, Taint
+from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
 from custos.errors import InvalidInput
 from custos.evidence.exports import Export
 from custos.evidence.lines import BadRecord, parse
 from custos.evidence.report import Problem, Replayed
 from custos.evidence.stories import Enforcement, Named, Step, Story, Terms, read_steps
-from custos.policy import Policy, Verdict, decide, decide_without_args, load_snapshot
+from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args, load_snapshot
 
 LISTED = 50
 
@@ -31,7 +31,7 @@ class _Cited(Struct, frozen=True):
 
 
 class _Restriction(Struct):
-    decision: str
+    decision: Decision
 
 
 class _Decision(Struct):
@@ -78,6 +78,7 @@ class Replay:
         self._found = Replayed()
         self._grants: dict[object, object] = {}
         self._policy = lru_cache(64)(lambda policy_hash: _load(export, policy_hash))
+        self._verdict = lru_cache(4096)(_without_args)
         # Sorting steps by call on disk keeps memory flat, however many calls there are.
         with closing(sqlite3.connect("")) as spool:
             spool.execute("CREATE TABLE steps (agent, call, step)")
@@ -160,31 +161,62 @@ class Replay:
 
     def _decide_again(self, line: bytes, record: _Decision, decision: str, policy: Policy) -> None:
         if call := self._inputs and self._inputs(parse(line)):
-            verdict: Verdict | None = decide(policy, call, actor=record.actor, taint=record.taint)
-        else:
-            verdict = decide_without_args(
-                policy,
-                tool=record.tool,
-                actor=record.actor,
-                server=record.server and record.server.id or None,
-                risk=record.risk,
-                taint=record.taint,
-                session=record.session,
-            )
-        if verdict is None:
-            raise _Unjudged("it depends on arguments, which the ledger does not hold; its rule agrees")
-        expected: Any = (verdict.advised or verdict.decision) if record.advisory else verdict.decision
-        restricted = record.restrict is not None and record.restrict.decision == decision != "allow"
-        if restricted and DECISIONS.index(expected) <= DECISIONS.index(record.restrict.decision):  # type: ignore
-            expected = decision
-        elif decision == expected and verdict.rule != record.policy.rule:
-            raise _Wrong(f"it names {_rule(record.policy.rule)}, but {_rule(verdict.rule)} decides it")
-        if decision == "deny" != expected and verdict.counted:
-            raise _Unjudged("it was denied for a tool with a rate limit, which depends on timing")
-        if decision != expected:
-            raise _Wrong(f"it says {decision}, but its policy says {expected}, by {_rule(verdict.rule)}")
-        _check_quorum(record, verdict.approval)
-        self._found.exact += bool(call)
+            _compare(record, decision, decide(policy, call, actor=record.actor, taint=record.taint))
+            self._found.exact += 1
+            return
+        actor, server = record.actor, record.server.id if record.server else ""
+        known = (
+            policy,
+            record.tool,
+            (actor.id, actor.kind, *actor.meta.items()),
+            server,
+            record.session,
+            record.taint,
+        )
+        try:
+            _compare(record, decision, self._verdict(*known, record.risk))
+        except _Wrong:
+            if not any(rule.decision == "redirect" for rule in policy.rules):
+                raise
+            # After a redirect, the recorded risk may be one tool's own and not what the caller said.
+            for risk in None, *RISKS:
+                verdict = self._verdict(*known, risk)
+                with suppress(_Wrong):
+                    if verdict is None or verdict.risk == record.risk:
+                        return _compare(record, decision, verdict)
+            raise
+
+
+def _without_args(
+    policy: Policy,
+    tool: str,
+    who: tuple,
+    server: str,
+    session: str | None,
+    taint: Taint,
+    risk: RiskName | None,
+) -> Verdict | None:
+    actor = Actor(who[0], who[1], dict(who[2:]))
+    return decide_without_args(
+        policy, tool=tool, actor=actor, server=server or None, risk=risk, taint=taint, session=session
+    )
+
+
+def _compare(record: _Decision, decision: str, verdict: Verdict | None) -> None:
+    if verdict is None:
+        raise _Unjudged("it depends on arguments or timing, which the ledger does not hold; its rule agrees")
+    expected = (verdict.advised or verdict.decision) if record.advisory else verdict.decision
+    if record.restrict:
+        expected = (
+            expected if record.advisory else max(expected, record.restrict.decision, key=DECISIONS.index)
+        )
+    if decision == "deny" != expected and verdict.counted:
+        raise _Unjudged("it was denied for a tool with a rate limit, which depends on timing")
+    if decision != expected and not (record.grant and expected == "allow"):
+        raise _Wrong(f"it says {decision}, but its policy says {expected}, by {_rule(verdict.rule)}")
+    if verdict.rule != record.policy.rule:
+        raise _Wrong(f"it names {_rule(record.policy.rule)}, but {_rule(verdict.rule)} decides it")
+    _check_quorum(record, verdict.approval)
 
 
 def _load(export: Export, policy_hash: str) -> Policy | str:
@@ -208,10 +240,10 @@ def _check_cited_rule(record: _Decision, decision: Any, policy: Policy) -> None:
     if DECISIONS.index(decision) < DECISIONS.index(floor if floor in DECISIONS else "deny"):
         raise _Wrong(f"it says {decision}, but {_rule(record.policy.rule)} of its policy says {floor}")
     if rule and floor == "needs_approval":
-        _check_quorum(record, rule.approval)
+        _check_quorum(record, rule.approval or policy.approval)
 
 
-def _check_quorum(record: _Decision, terms: Any) -> None:
+def _check_quorum(record: _Decision, terms: ApprovalTerms | None) -> None:
     asked = record.approval.quorum if record.approval else 1
     if terms and record.decision == "needs_approval" and not record.advisory and asked < terms.quorum:
         raise _Wrong(f"it asks for a quorum of {asked}, but its policy asks for {terms.quorum}")
