@@ -8,7 +8,24 @@ from custos.errors import CallRefused, CustosError, InvalidInput, RequestFailed,
 __version__ = "0.1.0"
 
 # Loaded on first use, so that a short-lived command pays only for what it calls.
-_LAZY = {"Gate": "custos.gate", "Result": "custos.gate"}
+_LAZY = {
+    "Gate": "custos.gate",
+    "Result": "custos.gate",
+    "GuardResult": "custos.trust.boundary",
+    "Risk": "custos.trust.permissions",
+    "TrustBoundary": "custos.trust.boundary",
+    "AuditTrail": "custos._audit",
+    "Candidate": "custos.selection.strategies",
+    "ConditionVerifier": "custos.selection.rulebook",
+    "DecisionPipeline": "custos.selection.pipeline",
+    "FeedbackLoop": "custos.selection.learning",
+    "Linkage": "custos.selection.learning",
+    "Outcome": "custos.selection.learning",
+    "SelectionPressure": "custos.selection.learning",
+    "Store": "custos.selection.store",
+    "ToolCall": "custos.selection.proposals",
+    "TriggerEngine": "custos.selection.triggers",
+}
 
 __all__ = ["CallRefused", "CustosError", "InvalidInput", "RequestFailed", "Unavailable"]
 

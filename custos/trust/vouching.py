@@ -42,7 +42,7 @@ def _link() -> re.Pattern[str]:
     rest = r"""[^\s"`<>]"""
     return re.compile(
         rf"(?<![a-z0-9+.-])[a-z0-9+.-]++://{rest}++"
-        rf"|(?<!{letter})(?P<host>{letter}++(?:[.．｡]{letter}++)++)(?P<path>\.?(?::\d++)?[/?#\\]{rest}++)?",
+        rf"|(?<!{letter})(?P<host>{letter}++(?:[.．｡]{letter}++)+)(?P<path>\.?(?::\d++)?[/?#\\]{rest}++)?",
         re.IGNORECASE,
     )
 

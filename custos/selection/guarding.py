@@ -1,0 +1,63 @@
+"""One `guard`: its calls judged and ranked, and then its result in cascade's shape."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from custos.gate import Result
+from custos.selection.judging import Bench
+from custos.selection.recording import BELOW_TOP_K
+from custos.selection.store import Store
+from custos.selection.strategies import Candidate, Strategy
+
+
+class Round:
+    def __init__(self, tool_calls: Iterable[Any], bench: Bench, strategy: Strategy, store: Store) -> None:
+        self.bench, self.strategy = bench, strategy
+        self._judged = [bench.judge(given, f"tc_{position}") for position, given in enumerate(tool_calls)]
+        # Learned scores enter only here, after the rules have spoken.
+        passed = [
+            Candidate(
+                position,
+                one.verdict.tool,
+                (one.proposal.call.confidence or 0.0) + store.score(one.verdict.tool),
+            )
+            for position, one in enumerate(self._judged)
+            if one.report["passed"]
+        ]
+        self._ranking = strategy.rank(passed, store.counts)
+        for candidate in self._ranking:
+            if not strategy.admits(candidate):
+                self._judged[candidate.id].restrict("deny", "scored below min_score")
+        #: The calls that the rules passed, best first; and all the others, which are only recorded.
+        self.ranked = [self._judged[candidate.id] for candidate in self._ranking]
+        self.refused = [one.original for one in self._judged if one.original]
+        self.refused += [one for one in self._judged if not one.report["passed"]]
+
+    def result(self, answers: list[Result]) -> dict[str, Any]:
+        selected, rejected = [], []
+        for candidate, judged, answer in zip(self._ranking, self.ranked, answers, strict=True):
+            entry = {
+                "id": judged.proposal.fields["id"],
+                "name": answer.tool,
+                "confidence": judged.proposal.call.confidence or 0.0,
+                "score": candidate.score,
+                "pressure": candidate.pressure,
+            }
+            if answer.allowed:
+                selected.append({**entry, "arguments": answer.args, "call_id": answer.id})
+                continue
+            outranked = judged.verdict.reason == BELOW_TOP_K or not self.strategy.admits(candidate)
+            reason = judged.verdict.reason if judged.verdict.decision == "deny" else answer.refusal
+            rejected.append({**entry, "reason": reason})
+            if not outranked:
+                judged.report.update(passed=False, reason=reason)
+        reports = [judged.report for judged in self._judged]
+        return {
+            "passed": not reports or any(report["passed"] for report in reports),
+            "selected": selected,
+            "rejected": rejected,
+            "gate_results": reports,
+            "strategy": self.strategy.name,
+            "top_k": self.strategy.top_k,
+            "audit_id": self.bench.trace_id,
+        }
