@@ -9,6 +9,8 @@ class AccountsConfig(AppConfig):
     name = "accounts"
 
     def ready(self) -> None:
+        from accounts.signin import receivers  # noqa: F401
+
         post_migrate.connect(self.make_switch, sender=self)
 
     def make_switch(self, using: str, **_: Any) -> None:

@@ -26,13 +26,18 @@ def first_admin_link() -> str | None:
         return _issue(Link.Purpose.FIRST_ADMIN, None, HANDED_OVER)
 
 
-def password_link(user: User, *, by: str, lifetime: timedelta = HANDED_OVER) -> str:
-    """An invitation or a reset. The present password works until the link is used."""
-    return _issue_for(user, Link.Purpose.PASSWORD, lifetime, by)
+def password_link(user: User, *, by: str) -> str:
+    """An invitation or a reset, which voids earlier ones. The present password works until it is used."""
+    return _issue_for(user, Link.Purpose.PASSWORD, by)
+
+
+def mailed_link(user: User) -> str:
+    """Anyone can ask for this one, so it voids no other. It is on the ledger from when it was asked for."""
+    return _issue(Link.Purpose.PASSWORD, user, MAILED if user.has_usable_password() else HANDED_OVER)
 
 
 def login_link(user: User) -> str:
-    return _issue_for(user, Link.Purpose.LOGIN, HANDED_OVER, COMMAND_LINE)
+    return _issue_for(user, Link.Purpose.LOGIN, COMMAND_LINE)
 
 
 def find(secret: str) -> Link:
@@ -57,15 +62,13 @@ def _unexpired() -> QuerySet[Link]:
     return Link.objects.filter(expires_at__gt=timezone.now())
 
 
-def _issue_for(user: User, purpose: str, lifetime: timedelta, by: str) -> str:
+def _issue_for(user: User, purpose: str, by: str) -> str:
     if not user.is_active:
         raise Conflict(f"{user} is deactivated.")
     with write():
-        # Anyone can ask for a mailed link, so that one must not void what an admin handed over.
-        if lifetime != MAILED:
-            user.links.filter(purpose=purpose).delete()
+        user.links.filter(purpose=purpose).delete()
         record(admin_event(f"user.{purpose}_link", by=by, subject=user.username))
-        return _issue(purpose, user, lifetime)
+        return _issue(purpose, user, HANDED_OVER)
 
 
 def _issue(purpose: str, user: User | None, lifetime: timedelta) -> str:

@@ -51,6 +51,7 @@ class User(AbstractBaseUser):
     date_joined = models.DateTimeField(default=timezone.now)
     #: Set while the worker owes this user a mail with a link for setting the password.
     mail_due_at = models.DateTimeField(null=True, editable=False)
+    mail_attempts = models.SmallIntegerField(default=0, editable=False)
 
     objects: ClassVar[UserManager] = UserManager()
 

@@ -8,6 +8,8 @@ from custos.evidence.records import COMMAND_LINE
 from custos.text import one_line
 
 MAX_NAME = 150
+#: Stands on the ledger for whoever asked for a password reset, which needs no sign-in.
+VISITOR = "(visitor)"
 # Persian and the Indic scripts spell ordinary words with joiners.
 _JOINER_IN_A_WORD = re.compile("(?<=[\u0600-\u0dff])[\u200c\u200d]")
 
@@ -23,8 +25,8 @@ def clean_name(text: str, what: str) -> str:
     bare = _JOINER_IN_A_WORD.sub("", name)
     if one_line(bare) != bare:
         raise InvalidInput(f"{what} can't hold invisible or control characters: {one_line(name)}")
-    if folded(name) == COMMAND_LINE:
-        raise InvalidInput(f"{what} can't be {COMMAND_LINE}, which the ledger uses for commands.")
+    if folded(name) in (COMMAND_LINE, VISITOR):
+        raise InvalidInput(f"{what} can't be {name}, which the ledger reserves.")
     return name
 
 

@@ -9,6 +9,12 @@ from accounts.actions.agents import (
     reset_session,
     revoke_agent_keys,
 )
+from accounts.actions.signin import (
+    connect_identity,
+    disconnect_identity,
+    queue_password_mail,
+    remove_second_factor,
+)
 from accounts.actions.users import (
     add_first_admin,
     add_group,
@@ -29,13 +35,17 @@ __all__ = [
     "add_user",
     "change_agent",
     "change_user",
+    "connect_identity",
     "deactivate_user",
     "delete_group",
+    "disconnect_identity",
     "issue_agent_key",
     "issue_user_token",
     "pause_agent",
     "pause_all",
+    "queue_password_mail",
     "reactivate_user",
+    "remove_second_factor",
     "reset_session",
     "revoke_agent_keys",
     "revoke_user_token",

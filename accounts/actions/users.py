@@ -22,7 +22,7 @@ MAX_EMAIL = 254
 
 
 @contextmanager
-def _in_turn(user: User | None = None) -> Iterator[None]:
+def in_turn(user: User | None = None) -> Iterator[None]:
     """A transaction that no other change to users overlaps, with `user` read afresh.
 
     Two admins who remove each other at once would otherwise each see the other remain.
@@ -47,7 +47,7 @@ def add_user(
     user = User(username=clean_name(name, "A user's name"), email=_clean_email(email))
     user.password = make_password(password)
     _set_roles(user, roles)
-    with _in_turn():
+    with in_turn():
         if taken := User.objects.filter(folded_name=folded(user.username)).first():
             raise Conflict(f"There is already a user named {taken}.")
         user.save()
@@ -57,7 +57,7 @@ def add_user(
 
 
 def add_first_admin(link: Link, name: str, password: str) -> User:
-    with _in_turn():
+    with in_turn():
         if links.admin_exists():
             raise NotFound(links.SPENT)
         links.spend(link)
@@ -73,8 +73,8 @@ def change_user(
     by: str,
 ) -> None:
     """Replace whichever of the three are given."""
-    with _in_turn(user):
-        _require_active(user)
+    with in_turn(user):
+        require_active(user)
         name = user.username
         if roles is not None and set(roles) != set(before := user.roles):
             if "admin" not in roles:
@@ -86,15 +86,16 @@ def change_user(
             if (after := _set_groups(user, groups, by)) != before:
                 record(admin_event("user.groups", by=by, subject=name, groups=after, before=before))
         if email is not None and (email := _clean_email(email)) != user.email:
+            if user.email:
+                user.links.all().delete()  # One may lie in the old mailbox.
             user.email = email
-            user.links.all().delete()  # One may lie in the old mailbox.
             record(admin_event("user.email", by=by, subject=name))
         user.save(update_fields=["email", *(f"is_{role}" for role in ROLES)])
 
 
 def deactivate_user(user: User, *, by: str) -> None:
     """Take away everything: roles, groups, password, tokens, links and open browser sessions."""
-    with _in_turn(user):
+    with in_turn(user):
         if not user.is_active:
             return
         _require_another_admin(user)
@@ -109,7 +110,7 @@ def deactivate_user(user: User, *, by: str) -> None:
 
 
 def reactivate_user(user: User, *, by: str) -> None:
-    with _in_turn(user):
+    with in_turn(user):
         if not user.is_active:
             user.is_active = True
             user.save(update_fields=["is_active"])
@@ -119,8 +120,8 @@ def reactivate_user(user: User, *, by: str) -> None:
 def set_password(user: User, password: str, *, link: Link | None = None, by: str) -> None:
     """Ends the user's browser sessions and voids their links. A `link` is used up."""
     hashed = make_password(password)
-    with _in_turn(user):
-        _require_active(user)
+    with in_turn(user):
+        require_active(user)
         if link:
             links.spend(link)
         user.password = hashed
@@ -134,8 +135,8 @@ def issue_user_token(user: User, *, name: str = "token", lifetime: timedelta | N
     secret = credentials.draw(credentials.USER_TOKEN)
     name = clean_name(name, "A token's name")
     ends = timezone.now() + lifetime if lifetime else None
-    with _in_turn(user):
-        _require_active(user)
+    with in_turn(user):
+        require_active(user)
         token = user.tokens.create(name=name, expires_at=ends, **credentials.stored(secret))
         expires = timestamp(ends.timestamp()) if ends else None
         record(admin_event("token.issue", by=by, subject=user.username, token=token.pk, expires=expires))
@@ -158,7 +159,7 @@ def add_group(name: str, *, by: str) -> ReviewGroup:
 
 
 def delete_group(group: ReviewGroup, *, by: str) -> None:
-    with _in_turn():
+    with in_turn():
         members = sorted(user.username for user in group.members.all())
         if ReviewGroup.objects.filter(pk=group.pk).delete()[0]:
             record(admin_event("group.delete", by=by, subject=group.name, members=members))
@@ -177,7 +178,7 @@ def _set_groups(user: User, names: Collection[str], by: str) -> list[str]:
     return sorted(group.name for group in groups)
 
 
-def _require_active(user: User) -> None:
+def require_active(user: User) -> None:
     if not user.is_active:
         raise Conflict(f"{user} is deactivated.")
 

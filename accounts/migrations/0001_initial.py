@@ -29,6 +29,7 @@ class Migration(migrations.Migration):
                 ('is_auditor', models.BooleanField(default=False)),
                 ('date_joined', models.DateTimeField(default=django.utils.timezone.now)),
                 ('mail_due_at', models.DateTimeField(editable=False, null=True)),
+                ('mail_attempts', models.SmallIntegerField(default=0, editable=False)),
             ],
             options={
                 'abstract': False,

@@ -1,8 +1,11 @@
 """Tags for the frame around every page."""
 
+import re
+from datetime import datetime
 from typing import Any
 
 from django import template
+from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.forms import BoundField
 from django.templatetags.static import static
 from django.utils.html import format_html
@@ -54,7 +57,18 @@ def icon(name: str) -> SafeString:
 
 
 @register.filter
-def without_placeholder_label(field: BoundField) -> SafeString:
+def without_placeholder(field: BoundField) -> SafeString:
     """allauth repeats each label as a placeholder, which looks like a filled-in field."""
-    repeated = field.field.widget.attrs.get("placeholder") == field.label
-    return field.as_widget(attrs={"placeholder": False} if repeated else None)
+    return field.as_widget(attrs={"placeholder": False})
+
+
+@register.filter
+def moment(value: datetime | str | None) -> str:
+    """How long ago or ahead a time is, with the exact one on hover."""
+    if not value:
+        return ""
+    at = datetime.fromisoformat(value) if isinstance(value, str) else value
+    near = str(naturaltime(at)).replace("\xa0", " ")
+    near = re.sub(r", \d+ \w+", "", near)
+    exact = f"{at:%Y-%m-%d %H:%M:%S} UTC"
+    return format_html('<time class="nowrap" datetime="{}" title="{}">{}</time>', at.isoformat(), exact, near)

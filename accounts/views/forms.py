@@ -9,6 +9,8 @@ from django.http import HttpRequest, QueryDict
 
 from custos.errors import Conflict, InvalidInput
 
+PAGE_SIZE = 50
+
 
 def posted(request: HttpRequest) -> QueryDict | None:
     return request.POST if request.method == "POST" else None

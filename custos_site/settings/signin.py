@@ -53,7 +53,10 @@ if not 0 < SESSION_COOKIE_AGE <= 366 * 24 * 3600:
 CSRF_FAILURE_VIEW = "accounts.views.errors.csrf_failure"
 
 ACCOUNT_ADAPTER = "accounts.signin.adapters.AccountAdapter"
-ACCOUNT_FORMS = {"login": "accounts.signin.forms.LoginForm"}
+ACCOUNT_FORMS = {
+    "login": "accounts.signin.forms.LoginForm",
+    "change_password": "accounts.signin.forms.ChangePasswordForm",
+}
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
 MFA_ADAPTER = "accounts.signin.adapters.MfaAdapter"
@@ -93,6 +96,7 @@ CUSTOS_OIDC = {
     "client_id": _text("CUSTOS_OIDC_CLIENT_ID"),
     "secret": _text("CUSTOS_OIDC_CLIENT_SECRET"),
     "name": _text("CUSTOS_OIDC_NAME", "single sign-on"),
+    "domains": _text("CUSTOS_OIDC_DOMAINS").lower(),
 }
 if bool(CUSTOS_OIDC["issuer"]) != bool(CUSTOS_OIDC["client_id"]):
     raise InvalidInput("set both CUSTOS_OIDC_ISSUER and CUSTOS_OIDC_CLIENT_ID, or neither")
@@ -100,3 +104,5 @@ _issuer = urlsplit(CUSTOS_OIDC["issuer"])
 _local = _issuer.scheme == "http" and _issuer.hostname in ("localhost", "127.0.0.1", "::1")
 if CUSTOS_OIDC["issuer"] and _issuer.scheme != "https" and not _local:
     raise InvalidInput("CUSTOS_OIDC_ISSUER must be an https:// address")
+SOCIALACCOUNT_ADAPTER = "accounts.signin.oidc.Adapter"
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"provider_class": "accounts.signin.provider.Provider"}}

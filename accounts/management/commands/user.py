@@ -30,6 +30,7 @@ class Command(VerbCommand):
 
         link = verbs.add_parser("link", help="print a new link for setting the password")
         link.add_argument("name")
+        link.add_argument("--remove-second-factor", action="store_true", help="for a lost authenticator")
 
         verbs.add_parser("list", help="list the users").add_argument("--json", action="store_true")
 
@@ -39,8 +40,10 @@ class Command(VerbCommand):
             link = links.password_link(user, by=COMMAND_LINE)
         self._hand_over(user, link)
 
-    def do_link(self, name: str, **_: Any) -> None:
+    def do_link(self, name: str, remove_second_factor: bool, **_: Any) -> None:
         user = user_named(name)
+        if remove_second_factor:
+            actions.remove_second_factor(user, by=COMMAND_LINE)
         self._hand_over(user, links.password_link(user, by=COMMAND_LINE))
 
     def do_token(self, name: str, label: str, expires: timedelta | None, **_: Any) -> None:

@@ -1,0 +1,70 @@
+"""Ready-to-paste configuration for each way of connecting an agent."""
+
+import json
+import shlex
+from typing import NamedTuple
+
+from django.conf import settings
+
+PLACEHOLDER = "YOUR_KEY"
+#: Clients keep their state here, outside the project that the agent can edit.
+CLIENT_HOME = "~/.custos-client"
+HOOK_SECONDS = 3600
+
+
+class Snippet(NamedTuple):
+    id: str
+    title: str
+    hint: str
+    text: str
+
+
+def snippets(key: str = "") -> list[Snippet]:
+    url, key = settings.CUSTOS_PUBLIC_URL, key or PLACEHOLDER
+    environment = {"CUSTOS_URL": url, "CUSTOS_KEY": key, "CUSTOS_HOME": CLIENT_HOME}
+    return [
+        Snippet(
+            "sdk", "Python", "The function runs only if the call is allowed or approved.", _sdk(url, key)
+        ),
+        Snippet("curl", "curl", "Run the tool only if the answer’s decision is allow.", _curl(url, key)),
+        Snippet(
+            "proxy",
+            "MCP proxy",
+            "For your MCP client’s settings. Put the server’s own command after the two dashes.",
+            _proxy(environment),
+        ),
+        Snippet("hook", "Claude Code", "Merge this into ~/.claude/settings.json.", _hook(environment)),
+    ]
+
+
+def _sdk(url: str, key: str) -> str:
+    return f"""\
+from pathlib import Path
+from custos import Gate
+
+def read_file(path):
+    return Path(path).read_text()
+
+gate = Gate.connect({json.dumps(url)}, {json.dumps(key)})
+r = gate.call("read_file", {{"path": "README.md"}}, fn=read_file)
+print(r.decision, r.reason)"""
+
+
+def _curl(url: str, key: str) -> str:
+    return f"""\
+curl {shlex.quote(f"{url}/api/v1/calls")} \\
+  -H 'Authorization: Bearer {key}' \\
+  -H 'Content-Type: application/json' \\
+  -d '{{"tool": "read_file", "args": {{"path": "README.md"}}}}'"""
+
+
+def _proxy(environment: dict[str, str]) -> str:
+    server = {"command": "custos", "args": ["proxy", "--", "YOUR_MCP_SERVER"], "env": environment}
+    return json.dumps({"mcpServers": {"my-server": server}}, indent=2)
+
+
+def _hook(environment: dict[str, str]) -> str:
+    # Claude Code runs the tool if a hook fails with any status but 2, as when `custos` is not found.
+    hook = {"type": "command", "command": "custos hook claude-code || exit 2", "timeout": HOOK_SECONDS}
+    hooks = {event: [{"hooks": [hook]}] for event in ("PreToolUse", "PostToolUse", "UserPromptSubmit")}
+    return json.dumps({"env": environment, "hooks": hooks}, indent=2)

@@ -1,0 +1,127 @@
+import pytest
+from django.test import Client
+
+from accounts import actions, links
+from accounts.access import socket_user
+from tests.accounts.conftest import NEW_PASSWORD, is_signed_in, recorded, sign_in, signed_in
+from tests.support.instance import PASSWORD
+
+pytestmark = pytest.mark.django_db
+
+THROTTLED = "Too many failed attempts"
+
+
+@pytest.mark.parametrize("typed", ["Zoë", "zoË", " ZOE\u0308 ", "Ｚｏë"])
+def test_a_name_signs_in_however_it_is_typed(typed):
+    actions.add_user("Zoë", roles=[], password=PASSWORD, by="test")
+    assert is_signed_in(sign_in(typed))
+
+
+def test_a_wrong_password_and_an_unknown_name_get_the_same_answer(reviewer):
+    for client in sign_in("rui", "wrong"), sign_in("nobody"):
+        assert "The name or the password is not right." in client.response.text
+        assert not is_signed_in(client)
+
+
+@pytest.mark.parametrize(
+    "wanted, reached",
+    [
+        ("/sessions/", "/sessions/"),
+        ("https://example.com/", "/"),
+        ("//example.com", "/"),
+        ("/\\example.com", "/"),
+    ],
+)
+def test_signing_in_leads_on_only_within_the_site(reviewer, wanted, reached):
+    assert sign_in("rui", query_params={"next": wanted}).response["Location"] == reached
+
+
+def test_signing_out_takes_a_post(reviewer):
+    client = signed_in(reviewer)
+    client.get("/logout/")
+    assert is_signed_in(client)
+    client.post("/logout/")
+    assert not is_signed_in(client)
+
+
+def test_a_form_without_its_csrf_token_is_refused_in_words(reviewer):
+    response = sign_in("rui", client=Client(enforce_csrf_checks=True)).response
+    assert response.status_code == 403 and "reload the page" in response.text
+
+
+def test_five_failures_lock_a_name_whatever_its_spelling_or_the_address(reviewer, auditor):
+    for number, spelling in enumerate(["rui", "RUI", "ｒui", "rｕi", "ruｉ"]):
+        sign_in(spelling, "wrong", REMOTE_ADDR=f"192.0.2.{number}")
+    assert THROTTLED in sign_in("rui").response.text
+    assert is_signed_in(sign_in("aud"))
+
+
+def test_a_password_link_lifts_the_lock(reviewer, client):
+    for _ in range(5):
+        sign_in("rui", "wrong")
+    client.post(links.password_link(reviewer, by="test"), NEW_PASSWORD)
+    assert is_signed_in(sign_in("rui", NEW_PASSWORD["password1"]))
+
+
+def fail_ten_times(forwarded):
+    for number in range(10):
+        sign_in(f"guess{number}", HTTP_X_FORWARDED_FOR=forwarded.format(number))
+
+
+def test_without_a_proxy_a_forwarded_header_is_not_believed(reviewer):
+    fail_ten_times("192.0.2.{}")
+    assert THROTTLED in sign_in("rui", HTTP_X_FORWARDED_FOR="192.0.2.99").response.text
+
+
+@pytest.mark.parametrize("seen", ["198.51.100.7", "198.51.100.7:400{0}", "[2001:db8::{0}]:443"])
+def test_behind_a_proxy_one_client_is_throttled_and_the_others_are_not(reviewer, settings, seen):
+    settings.CUSTOS_TRUSTED_PROXIES = 1
+    fail_ten_times("192.0.2.{0}, " + seen)
+    assert THROTTLED in sign_in("rui", HTTP_X_FORWARDED_FOR=seen.format(1)).response.text
+    assert is_signed_in(sign_in("rui", HTTP_X_FORWARDED_FOR="198.51.100.8"))
+
+
+@pytest.mark.parametrize("forwarded", ["", "unknown", ",,"])
+def test_a_missing_or_odd_forwarded_header_does_not_stop_a_sign_in(reviewer, settings, forwarded):
+    settings.CUSTOS_TRUSTED_PROXIES = 2
+    assert is_signed_in(sign_in("rui", HTTP_X_FORWARDED_FOR=forwarded))
+
+
+def test_changing_the_password_signs_out_the_other_browsers(reviewer):
+    here, elsewhere = signed_in(reviewer), signed_in(reviewer)
+    assert here.post("/account/password/", {"oldpassword": "wrong", **NEW_PASSWORD}).status_code == 200
+    assert here.post("/account/password/", {"oldpassword": PASSWORD, **NEW_PASSWORD}).status_code == 302
+    assert is_signed_in(here) and not is_signed_in(elsewhere)
+    assert [r["by"] for r in recorded("user.password")] == ["rui"]
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda user, client: client.post("/logout/"),
+        lambda user, client: actions.set_password(user, "another long phrase", by="test"),
+        lambda user, client: actions.deactivate_user(user, by="test"),
+    ],
+    ids=["signing out", "a new password", "deactivation"],
+)
+def test_a_socket_loses_its_user_after(reviewer, end):
+    client = signed_in(reviewer)
+    scope = {"cookies": {"custos_session": client.session.session_key}}
+    assert socket_user(scope) == reviewer
+    end(reviewer, client)
+    assert socket_user(scope) is None
+
+
+@pytest.mark.parametrize("cookies", [{}, {"custos_session": "x" * 32}, {"custos_session": "\0" * 32}])
+def test_a_socket_without_a_session_has_no_user(cookies):
+    assert socket_user({"cookies": cookies}) is None
+
+
+def test_htmx_reloads_a_page_whose_session_has_ended(client):
+    assert client.get("/sessions/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
+
+
+@pytest.mark.parametrize("address", ["/users/?q=a%00b", "/welcome/a%00b/"])
+def test_a_nul_in_an_address_is_refused(as_admin, address):
+    response = as_admin.get(address)
+    assert response.status_code == 400 and "NUL" in response.text
