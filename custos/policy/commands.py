@@ -8,12 +8,13 @@ from custos.policy.paths import glob_judge
 from custos.policy.patterns import checked_glob, glob_head, is_glob
 from custos.policy.problems import quoted, refuse
 from custos.policy.shapes import text
-from custos.policy.shell import Word, parse, split_words
+from custos.policy.shell import parse
+from custos.policy.shell_words import Word, split_words
 from custos.policy.truth import Judge, Truth, combine
 
 # Programs and keywords that run the command that follows them.
 _WRAPPERS = frozenset(
-    {"builtin", "command", "coproc", "env", "exec", "nice", "nohup", "sudo", "time", "xargs"}
+    {"!", "builtin", "command", "coproc", "env", "exec", "nice", "nohup", "sudo", "time", "xargs"}
 )
 _MAX_WRAPPERS = 8
 

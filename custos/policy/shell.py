@@ -6,24 +6,23 @@ words is checked against bash's own rules, and a line on which the two differ co
 """
 
 import re
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
 
-MAX_COMMAND_BYTES = 64 * 1024
+from custos.policy.shell_tree import MAX_COMMAND_BYTES, syntax_tree
+from custos.policy.shell_words import Word, read_word
+
 UNPARSED = "expected a shell command that parses, of at most 64 KiB"
 
-# One piece of a word that holds no substitution: bare text, an escape, or either kind of quotes.
-_BARE = r"""[^ \t\n|&;()<>'"\\$`]"""
-_IN_QUOTES = r"""(?:[^"\\$`]|\\.|\$(?=[" ]))*"""
-_PIECE = re.compile(rf"""({_BARE}+)|\\(.)|'([^']*)'|"({_IN_QUOTES})\"""", re.DOTALL)
-_WORD = re.compile(rf"""(?:{_BARE}|\\.|'[^']*'|"{_IN_QUOTES}")+""", re.DOTALL)
-_ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
-_EXPANDS = re.compile(r"[*?\[]|\{(?!\}$)|^~")
 _BETWEEN_WORDS = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
 _BLANK = re.compile(rb"(?:[ \t\n](?:\\\n)*)*")
 _DUPLICATES_A_STREAM = re.compile(rb"[0-9]?>&[12]")
+_ENDS_IN_A_DESCRIPTOR = re.compile(rb"\s[0-9]+\Z")
+# tree-sitter drops the dash of `python - <<EOF`.
+_LOST_DASH = re.compile(rb" +- +")
+_QUOTE = re.compile(rb"""['"\\]""")
 _SUBSTITUTION = re.compile(rb"`|\$\(")
 
 _STRUCTURE = frozenset(
@@ -56,14 +55,7 @@ _RESERVED = _KEYWORDS | {
 _COMMANDS = frozenset({"command", "declaration_command", "unset_command"})
 _REDIRECTS = frozenset({"file_redirect", "heredoc_redirect", "herestring_redirect"})
 # Text in which bash runs backticks that tree-sitter leaves unparsed.
-_OPAQUE = frozenset({"word", "regex", "extglob_pattern", "heredoc_content", "heredoc_body"})
-
-
-class Word(Struct, frozen=True):
-    """An argument. If it is not literal, `text` is only what its expansions are known to start with."""
-
-    text: str
-    is_literal: bool = True
+_OPAQUE = frozenset({"word", "regex", "extglob_pattern", "heredoc_content", "heredoc_body", "heredoc_end"})
 
 
 class Script(Struct, frozen=True):
@@ -80,40 +72,6 @@ class _Disputed(Exception):
 _UNKNOWN = Word("", False)
 
 
-def _unquoted(piece: re.Match[str]) -> str:
-    bare, escaped, single, double = piece.groups()
-    if double is not None:
-        return _ESCAPE_IN_QUOTES.sub(r"\1", double)
-    return "" if escaped == "\n" else bare or escaped or single
-
-
-def split_words(pattern: str) -> list[str] | None:
-    """The words of a policy's pattern, or None if it is more than words."""
-    if _WORD.sub("", pattern).strip(" \t"):
-        return None
-    return ["".join(map(_unquoted, _PIECE.finditer(word[0]))) for word in _WORD.finditer(pattern)]
-
-
-def _word(source: str) -> Word | None:
-    if not _WORD.fullmatch(source):
-        return None
-    text = ""
-    for piece in _PIECE.finditer(source):
-        expands = piece[1] and _EXPANDS.search(source, piece.start(), min(piece.end() + 1, len(source)))
-        if expands and expands.start() < piece.end():
-            return Word(text + source[piece.start() : expands.start()], False)
-        text += _unquoted(piece)
-    return Word(text)
-
-
-@cache
-def _language() -> Any:
-    import tree_sitter
-    import tree_sitter_bash
-
-    return tree_sitter.Language(tree_sitter_bash.language())
-
-
 def parse(line: str) -> Script | str:
     """The script, or what was expected instead."""
     return _parse(line) if len(line) <= MAX_COMMAND_BYTES else UNPARSED
@@ -121,14 +79,10 @@ def parse(line: str) -> Script | str:
 
 @lru_cache(maxsize=4)  # several rules look at one call's command
 def _parse(line: str) -> Script | str:
-    from tree_sitter import Parser
-
     source = line.encode()
-    if len(source) > MAX_COMMAND_BYTES or b"\0" in source:
-        return UNPARSED
-    root = Parser(_language()).parse(source).root_node
+    root = syntax_tree(source)
     try:
-        return UNPARSED if root.has_error else _Walk(source).script(root)
+        return UNPARSED if root is None else _Walk(source).script(root)
     except _Disputed:
         return UNPARSED
 
@@ -142,9 +96,8 @@ class _Walk:
         self.strays: dict[int, list[Any]] = {}
 
     def script(self, root: Any) -> Script:
-        self.check_gap(0, root.start_byte)
-        self.check_gap(root.end_byte, len(self.source))
         pending = [root]
+        self.check_edges(0, root.children, len(self.source))
         while pending:
             pending += reversed(self.visit(pending.pop()))
         if self.strays:
@@ -154,6 +107,8 @@ class _Walk:
     def visit(self, node: Any) -> list[Any]:
         """Takes in one node, and returns those below it that are still to be seen."""
         kind, children = node.type, node.children
+        if kind in _COMMANDS or kind in _STRUCTURE:
+            self.check_edges(node.start_byte, children, node.end_byte)
         if kind in _COMMANDS:
             return self.command(node)
         if kind in _STRUCTURE:
@@ -167,12 +122,16 @@ class _Walk:
             if self.source[node.end_byte : node.end_byte + 1] not in b" \t\n;&|()<>":
                 self.note("more than a list of commands")
         elif kind in _REDIRECTS:
-            if not _DUPLICATES_A_STREAM.fullmatch(node.text):
+            if kind == "file_redirect":
+                self.check_words(children)
+            if not _DUPLICATES_A_STREAM.fullmatch(self.source, node.start_byte, node.end_byte):
                 self.note("a redirection")
             elif not self.obstacle:
                 return []
-            if kind == "heredoc_redirect" and _is_quoted_heredoc(children):
+            if any(map(self.is_quoted_heredoc, children)):
                 return [child for child in children if child.type != "heredoc_body"]
+        elif kind == "simple_expansion" and len(_touching(children)) > 1:
+            raise _Disputed
         elif kind not in _JOINERS:
             self.note(
                 "a variable assignment"
@@ -185,10 +144,7 @@ class _Walk:
 
     def command(self, node: Any) -> list[Any]:
         children = node.children
-        for before, after in zip(children, children[1:], strict=False):
-            touching = before.end_byte == after.start_byte
-            if not touching and not _BETWEEN_WORDS.fullmatch(self.source, before.end_byte, after.start_byte):
-                raise _Disputed
+        self.check_words(children)
         if node.type != "command":
             self.note("a variable assignment")
         is_apart = _REDIRECTS | {"variable_assignment", "subshell"}
@@ -199,7 +155,9 @@ class _Walk:
         words = []
         for group in _touching(parts):
             source = self.source[group[0].start_byte : group[-1].end_byte].decode()
-            if (word := _word(source)) is None:
+            if source.startswith("#"):
+                raise _Disputed
+            if (word := read_word(source)) is None:
                 if not re.search(r"[$`]|[<>]\(", source) or source[0] in " \t\n":
                     raise _Disputed
                 self.note("a substitution")
@@ -213,12 +171,23 @@ class _Walk:
             self.commands.append(tuple(words))
         return below
 
+    def check_words(self, children: list[Any]) -> None:
+        for before, after in zip(children, children[1:], strict=False):
+            touching = before.end_byte == after.start_byte
+            if not touching and not _BETWEEN_WORDS.fullmatch(self.source, before.end_byte, after.start_byte):
+                raise _Disputed
+
     def check_gaps(self, children: list[Any]) -> None:
         for before, after in zip(children, children[1:], strict=False):
+            if after.type == "heredoc_redirect" and _LOST_DASH.fullmatch(
+                self.source, before.end_byte, after.start_byte
+            ):
+                continue
             self.check_gap(before.end_byte, after.start_byte)
             statements = before.is_named and after.is_named and after.type not in _REDIRECTS
             gap = self.source[before.end_byte : after.start_byte].replace(b"\\\n", b"")
-            if after.type in _REDIRECTS and b"\n" in gap:
+            tail = self.source[max(0, before.end_byte - 3) : after.start_byte]
+            if after.type in _REDIRECTS and (b"\n" in gap or _ENDS_IN_A_DESCRIPTOR.search(tail)):
                 raise _Disputed
             if (
                 statements
@@ -226,6 +195,10 @@ class _Walk:
                 and b"\n" not in gap
             ):
                 raise _Disputed
+
+    def check_edges(self, start: int, children: list[Any], end: int) -> None:
+        self.check_gap(start, children[0].start_byte if children else end)
+        self.check_gap(children[-1].end_byte if children else end, end)
 
     def check_gap(self, start: int, end: int) -> None:
         if start < end and not _BLANK.fullmatch(self.source, start, end):
@@ -238,6 +211,11 @@ class _Walk:
                 return True
             start = child.end_byte
         return _SUBSTITUTION.search(self.source, start, node.end_byte) is not None
+
+    def is_quoted_heredoc(self, node: Any) -> bool:
+        return node.type == "heredoc_start" and bool(
+            _QUOTE.search(self.source, node.start_byte, node.end_byte)
+        )
 
     def note(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
@@ -262,7 +240,3 @@ def _strays(redirects: list[Any]) -> list[Any]:
             "argument"
         )
     return strays
-
-
-def _is_quoted_heredoc(children: list[Any]) -> bool:
-    return any(child.type == "heredoc_start" and re.search(rb"""['"\\]""", child.text) for child in children)
