@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from django.urls import reverse
-
 from ledger import queries
 
 _DECIDED = {"allow": "Allowed", "deny": "Denied", "needs_approval": "Held"}
@@ -52,10 +50,6 @@ class Entry:
         return self.at("type") or "decision"
 
     @property
-    def time(self) -> str:
-        return self.at("ts")[:19].replace("T", " ")
-
-    @property
     def who(self) -> str:
         return self.at("actor", "id") or self.at("by")
 
@@ -67,10 +61,6 @@ class Entry:
     def call_query(self) -> str:
         agent, call = self.at("actor", "id"), self.at("call_id")
         return urlencode({"agent": agent, "call": call}) if agent and call else ""
-
-    @property
-    def url(self) -> str:
-        return reverse("ledger:record", args=[self.seq])
 
     @property
     def badge(self) -> tuple[str, str]:

@@ -11,7 +11,6 @@ from operator import attrgetter
 from zlib import crc32
 
 import msgspec
-from django.db import connection
 
 from ledger import store
 from ledger.platform.db import insert, marks, query, write
@@ -142,7 +141,6 @@ def candidates(
 
 def _matches(wanted: Mapping[str, str], numbers: list[int]) -> Iterator[tuple[int, Iterator[int]]]:
     """The segments in which every wanted hash occurs, each with the offsets that have them all."""
-    holds = "instr(hashes, %s) > 0" if connection.vendor == "sqlite" else "position(%s IN hashes) > 0"
     differences = dict.fromkeys(numbers, 0)
     for field in FIELDS:
         if field not in wanted or not differences:
@@ -151,7 +149,7 @@ def _matches(wanted: Mapping[str, str], numbers: list[int]) -> Iterator[tuple[in
         everywhere = int.from_bytes(needle * SEGMENT)
         rows = query(
             "SELECT segment, hashes FROM ledger_column"
-            f" WHERE field = %s AND segment IN ({marks(len(differences))}) AND {holds}",
+            f" WHERE field = %s AND segment IN ({marks(len(differences))}) AND {store.contains('hashes')}",
             [field, *differences, needle],
         )
         # A whole column is compared at once, as one integer: it stays zero where all hashes agree.

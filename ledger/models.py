@@ -150,6 +150,10 @@ class Job(models.Model):
         ]
 
     @property
+    def percent(self) -> int:
+        return 100 * self.done // max(self.total, 1)
+
+    @property
     def is_open(self) -> bool:
         return self.state in (self.State.QUEUED, self.State.RUNNING)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from custos.evidence.exports import Export
 from custos.evidence.signing import unb64
 from ledger import founding, store
-from ledger.models import LedgerKey, PolicyFile
+from ledger.models import Head, LedgerKey, PolicyFile
 
 
 class Snapshot(Struct, frozen=True):
@@ -18,11 +18,10 @@ class Snapshot(Struct, frozen=True):
     policy_names: list[str]
 
     @classmethod
-    def take(cls) -> "Snapshot":
+    def take(cls, head: Head | None = None) -> "Snapshot":
         # The head before the policies: a policy is kept before any decision names it.
-        head = founding.head()
-        names = sorted(PolicyFile.objects.values_list("name", flat=True))
-        return cls(head.size, head.checkpoint, first_public(), names)
+        head = head or founding.head()
+        return cls(head.size, head.checkpoint, first_public(), list(StoredPolicies.all()))
 
     def export(self) -> Export:
         batches = partial(store.batches, self.size)
@@ -34,6 +33,10 @@ class StoredPolicies(Mapping[str, bytes]):
 
     def __init__(self, names: list[str]) -> None:
         self._names = names
+
+    @classmethod
+    def all(cls) -> "StoredPolicies":
+        return cls(sorted(PolicyFile.objects.values_list("name", flat=True)))
 
     def __getitem__(self, name: str) -> bytes:
         content = PolicyFile.objects.filter(name=name).values_list("content", flat=True).first()

@@ -13,6 +13,11 @@ SEGMENT = 1024
 Stored = tuple[int, bytes]
 
 
+def contains(column: str) -> str:
+    """The SQL condition that a binary column holds the bytes given as a parameter."""
+    return f"instr({column}, %s) > 0" if connection.vendor == "sqlite" else f"position(%s IN {column}) > 0"
+
+
 def size() -> int:
     rows = query("SELECT size FROM ledger_head")
     return rows[0][0] if rows else 0

@@ -1,7 +1,24 @@
-from ledger import sealing
+from celery.signals import worker_shutting_down
+
+from ledger import checks, jobs, sealing
 from ledger.platform.sweeps import sweep
 
 
 @sweep(every=0.25)
 def seal() -> None:
     sealing.drain()
+
+
+@sweep(every=1)
+def verify() -> None:
+    checks.verify_when_due()
+
+
+@sweep(every=1)
+def bundle() -> None:
+    checks.serve_bundles()
+
+
+@worker_shutting_down.connect
+def interrupt_jobs(**_: object) -> None:
+    jobs.stopping.set()

@@ -7,6 +7,7 @@ import msgspec
 from custos.canonical import sha256, sorted_json
 from custos.evidence.records import Event, admin_event
 from custos.evidence.sealing import CUSTOS
+from ledger import store
 from ledger.platform.db import marks, query
 
 #: Large enough to share one commit among many, small enough to write in a few milliseconds.
@@ -24,6 +25,16 @@ def last_id() -> int:
 
 def any_up_to(last: int) -> bool:
     return bool(query("SELECT 1 FROM ledger_waiting WHERE id <= %s LIMIT 1", [last]))
+
+
+def holds_call(agent: str, call_id: str) -> bool:
+    sql = f"SELECT events FROM ledger_waiting WHERE {store.contains('events')}"
+    rows = query(sql, [b'"call_id":' + sorted_json(call_id)])
+    return any(
+        event.get("call_id") == call_id and event.get("actor", {}).get("id") == agent
+        for (stored,) in rows
+        for event in _events(stored)
+    )
 
 
 def next_batch() -> tuple[list[int], list[Event]]:

@@ -9,8 +9,10 @@ from django.core.management import CommandError
 from django.db import DatabaseError
 
 from custos.errors import CustosError
+from custos.evidence.exports import Export, open_export
 from ledger.platform.commands import ServerCommand
 from ledger.sealing import seal_waiting
+from ledger.snapshot import Snapshot
 
 
 class ReadingCommand(ServerCommand):
@@ -47,6 +49,10 @@ class ReadingCommand(ServerCommand):
         for chunk in chunks:
             self.stdout.buffer.write(chunk)
         self.stdout.flush()
+
+
+def chosen_export(ledger: str | None) -> Export:
+    return open_export(ledger) if ledger else Snapshot.take().export()
 
 
 def save(path: Path, chunks: Iterable[bytes]) -> None:

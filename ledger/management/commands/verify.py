@@ -2,9 +2,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from custos.cli import verify
-from custos.evidence.exports import open_export
-from ledger.management.base import ReadingCommand
-from ledger.snapshot import Snapshot
+from ledger.management.base import ReadingCommand, chosen_export
 
 
 class Command(ReadingCommand):
@@ -14,5 +12,4 @@ class Command(ReadingCommand):
         verify.add_arguments(parser)
 
     def read(self, **options: Any) -> int:
-        export = open_export(options["ledger"]) if options["ledger"] else Snapshot.take().export()
-        return verify.run(export, Namespace(**options))
+        return verify.run(chosen_export(options["ledger"]), Namespace(**options))

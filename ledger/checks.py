@@ -1,0 +1,100 @@
+"""What the jobs do: verifying the ledger, signing a bundle, and checking an uploaded one."""
+
+import io
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from django.utils import timezone
+
+from custos.evidence.bundles import verify_bundle
+from custos.evidence.coverage import coverage
+from custos.evidence.report import Problem, Report
+from custos.evidence.signing import unb64
+from custos.evidence.verify import verify
+from ledger import anchor, index, jobs, snapshot, store
+from ledger.bundles import SignedBundle
+from ledger.jobs import Outcome, Pace
+from ledger.models import Job, Upload
+
+logger = logging.getLogger("custos.ledger")
+
+VERIFY_EVERY = timedelta(hours=1)
+RETRY_AFTER = timedelta(minutes=5)
+#: On a ledger so large that verifying takes long, the pause grows with it.
+PAUSE_PER_DURATION = 4
+
+
+def next_verification() -> datetime:
+    last = Job.objects.filter(kind=Job.Kind.VERIFY).defer("result").order_by("pk").last()
+    if last is None or last.touched_at > timezone.now() + VERIFY_EVERY:  # The clock was set back.
+        return timezone.now()
+    if last.state != Job.State.PASSED:
+        return last.touched_at + RETRY_AFTER
+    return last.touched_at + max(VERIFY_EVERY, (last.touched_at - last.asked_at) * PAUSE_PER_DURATION)
+
+
+def verify_when_due() -> None:
+    if next_verification() <= timezone.now():
+        jobs.ask(Job.Kind.VERIFY, by="")
+    job = jobs.run_next({Job.Kind.VERIFY: verify_ledger})
+    if job and job.state == Job.State.FAILED:
+        logger.error("the ledger failed verification: %s", job.result["problem"])
+
+
+def serve_bundles() -> None:
+    while jobs.run_next({Job.Kind.BUNDLE: sign_bundle, Job.Kind.CHECK_BUNDLE: check_bundle}):
+        pass
+
+
+def verify_ledger(job: Job, pace: Pace) -> Outcome:
+    """Verify the lines against the checkpoint outside the database, then their index, then find coverage."""
+    kept, indexed = anchor.read(), index.indexed_size()  # Before the head, which can then only be ahead.
+    taken = snapshot.Snapshot.take()
+    job.total = 4 * taken.size  # One pass for each check, and two for coverage.
+
+    def batches() -> Iterator[list[bytes]]:
+        for lines in store.batches(taken.size):
+            yield lines
+            pace.step(len(lines))
+
+    export = replace(taken.export(), batches=batches)
+    report = verify(export, since=kept)
+    if not report.ok:
+        return _outcome(report)
+    for number, lines in enumerate(batches()):
+        if (start := number * store.SEGMENT) < indexed and not index.agrees(number, lines):
+            fault = f"the search index was changed from record {start:,} on, so filters may hide records"
+            report.ok, report.problem = False, Problem("bad_index", fault, start)
+            return _outcome(report)
+    return _outcome(report, coverage=msgspec.to_builtins(coverage(export)))
+
+
+def sign_bundle(job: Job, pace: Pace) -> Outcome:
+    return True, {"bundle": msgspec.to_builtins(SignedBundle.make())}
+
+
+class _PacedUpload(io.BytesIO):
+    pace: Pace
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        self.pace.step(len(data))
+        return data
+
+
+def check_bundle(job: Job, pace: Pace) -> Outcome:
+    """Against the key that the auditor gave, or else this ledger's: never against the bundle's own."""
+    content = Upload.objects.get(job=job).content
+    upload = _PacedUpload(content)
+    upload.pace, job.total = pace, len(content)
+    key = unb64(job.given.get("key") or snapshot.first_public())
+    return _outcome(verify_bundle(upload, trusted_key=key, progress=lambda _: pace.step()))
+
+
+def _outcome(report: Report, **more: Any) -> Outcome:
+    problem = report.problem.message if report.problem else ""
+    return report.ok, {"problem": problem, "report": msgspec.to_builtins(report), **more}

@@ -1,0 +1,24 @@
+"""Checking a few stored records against the current checkpoint, for the pages that show them."""
+
+from custos.evidence import merkle
+from custos.evidence.checkpoints import parse_checkpoint
+from custos.evidence.keyring import Keyring
+from custos.evidence.signing import BadEvidence, unb64
+from ledger import snapshot, store
+from ledger.models import Head
+
+
+def fault_in(records: list[store.Stored], head: Head) -> str | None:
+    """Why the signed checkpoint does not vouch for every byte of these records, if it does not."""
+    try:
+        checkpoint = parse_checkpoint(head.checkpoint)
+        Keyring(unb64(snapshot.first_public()), snapshot.rotations(head.size)).check(checkpoint)
+        for seq, line in records:
+            [leaf], proof = merkle.leaf_hashes([line]), store.tree.inclusion(seq, checkpoint.size)
+            if not merkle.is_included(leaf, seq, checkpoint.size, proof, checkpoint.root):
+                return f"record {seq}, or one near it, is not what the checkpoint covers"
+    except BadEvidence as error:
+        return str(error)
+    except (LookupError, ValueError, TypeError):
+        return "records or hashes that the proof needs are missing"
+    return None

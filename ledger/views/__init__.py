@@ -1,0 +1,1 @@
+"""The auditor's pages, downloads, and the endpoints for witnesses."""

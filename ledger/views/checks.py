@@ -1,0 +1,120 @@
+"""Verification, coverage and bundles: each is a job that a page asks for and then watches."""
+
+from typing import Any
+
+import msgspec
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from custos.errors import InvalidInput, TooLarge
+from custos.evidence.coverage import Coverage, duration
+from custos.evidence.report import Report
+from custos.evidence.signing import b64, parse_public_key
+from ledger import checks, founding, health, jobs
+from ledger.models import Job, LedgerKey
+from ledger.views.base import for_auditors
+
+MAX_UPLOAD_BYTES = 16 * 2**20
+HISTORY = 10
+PERIODS = 200
+
+get_or_post = require_http_methods(["GET", "HEAD", "POST"])
+
+
+def _latest(*kinds: Job.Kind) -> list[Job]:
+    return list(Job.objects.filter(kind__in=kinds).defer("result").order_by("-pk")[:HISTORY])
+
+
+def _findings(job: Job | None) -> dict[str, Any]:
+    report = job.result.get("report") if job and not job.is_open else None
+    return {"job": job, "report": report and msgspec.convert(report, Report)}
+
+
+@for_auditors
+@get_or_post
+def verify(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        jobs.ask(Job.Kind.VERIFY, by=request.user.get_username())
+        return redirect("ledger:verify")
+    history = _latest(Job.Kind.VERIFY)
+    context = {
+        "tab": "verify",
+        "history": history,
+        "running": next((job for job in history if job.is_open), None),
+        "next_at": checks.next_verification(),
+        "head": founding.head(),
+        "keys": LedgerKey.objects.all(),
+        **_findings(health.last_verdict()),
+    }
+    return render(request, "ledger/verify.html", context)
+
+
+@for_auditors
+@get_or_post
+def coverage(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        jobs.ask(Job.Kind.VERIFY, by=request.user.get_username())
+        return redirect("ledger:coverage")
+    job = health.last_verdict()
+    context: dict[str, Any] = {
+        "tab": "coverage",
+        "job": job,
+        "running": next((job for job in _latest(Job.Kind.VERIFY) if job.is_open), None),
+    }
+    if job and job.state == Job.State.PASSED:
+        found = msgspec.convert(job.result["coverage"], Coverage)
+        context |= {
+            "coverage": found,
+            "periods": [(period, duration(period.seconds)) for period in found.periods[::-1][:PERIODS]],
+            "watched": duration(found.seconds("watched")),
+            "stopped": duration(found.seconds("stopped")),
+            "unwatched": duration(found.seconds("unwatched")),
+        }
+    return render(request, "ledger/coverage.html", context)
+
+
+@for_auditors
+@get_or_post
+def bundles(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        return redirect("ledger:job", jobs.ask(Job.Kind.BUNDLE, by=request.user.get_username()).pk)
+    return _bundles_page(request)
+
+
+def _bundles_page(request: HttpRequest, error: InvalidInput | None = None) -> HttpResponse:
+    history = _latest(Job.Kind.BUNDLE, Job.Kind.CHECK_BUNDLE)
+    context = {"tab": "bundles", "history": history, "max_upload": MAX_UPLOAD_BYTES, "error": error}
+    return render(request, "ledger/bundles.html", context, status=error.status if error else 200)
+
+
+@for_auditors
+@require_POST
+def check_bundle(request: HttpRequest) -> HttpResponse:
+    upload, key = request.FILES.get("bundle"), request.POST.get("key", "").strip()
+    try:
+        if upload is None or not upload.size:
+            raise InvalidInput("Choose a bundle, a .tar.gz file that is not empty.")
+        if upload.size > MAX_UPLOAD_BYTES:
+            raise TooLarge("That bundle is over 16 MiB. Check it with `custos verify-bundle`.")
+        key = key and b64(parse_public_key(key, "That"))
+    except InvalidInput as error:
+        return _bundles_page(request, error)
+    by = request.user.get_username()
+    job = jobs.ask(Job.Kind.CHECK_BUNDLE, by=by, upload=upload.read(), name=upload.name, key=key)
+    return redirect("ledger:job", job.pk)
+
+
+@for_auditors
+@require_safe
+def job(request: HttpRequest, pk: int) -> HttpResponse:
+    return render(request, "ledger/job.html", _findings(get_object_or_404(Job, pk=pk)))
+
+
+@for_auditors
+@require_safe
+def progress(request: HttpRequest, pk: int) -> HttpResponse:
+    found = Job.objects.filter(pk=pk, state__in=jobs.OPEN).first()
+    if found is None:
+        return HttpResponse(headers={"HX-Refresh": "true"})
+    return render(request, "ledger/_progress.html", {"job": found})

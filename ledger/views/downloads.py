@@ -1,0 +1,57 @@
+"""Files for auditors."""
+
+import msgspec
+from django.http import HttpRequest
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+from django.utils.text import slugify
+from django.views.decorators.http import require_GET
+
+from custos.errors import NotFound
+from custos.evidence.receipts import CHECKER
+from ledger import filters, receipts, snapshot
+from ledger.bundles import SignedBundle
+from ledger.models import Job
+from ledger.reports import FORMATS
+from ledger.views.base import download, for_auditors, named_call
+
+
+@for_auditors
+@require_GET
+def report(request: HttpRequest, extension: str) -> HttpResponseBase:
+    if extension not in FORMATS:
+        raise NotFound("Reports come as .html, .json and .csv.")
+    write, kind = FORMATS[extension]
+    name = f"custos-report-{timezone.now():%Y-%m-%d}.{extension}"
+    return download(request, name, kind, write(filters.parse(request.GET)))
+
+
+@for_auditors
+@require_GET
+def receipt(request: HttpRequest) -> HttpResponseBase:
+    agent, call = named_call(request)
+    name = f"receipt-{slugify(call)[:64] or 'call'}.json"
+    return download(request, name, "application/json", iter([receipts.as_file(agent, call)]))
+
+
+@for_auditors
+@require_GET
+def receipt_checker(request: HttpRequest) -> HttpResponseBase:
+    """A download and not a page: the point of it is that it does not depend on this server."""
+    return download(request, CHECKER.name, "text/html; charset=utf-8", iter([CHECKER.read_bytes()]))
+
+
+@for_auditors
+@require_GET
+def public_key(request: HttpRequest) -> HttpResponseBase:
+    return download(request, "ledger.pub", "text/plain", iter([snapshot.first_public().encode()]))
+
+
+@for_auditors
+@require_GET
+def bundle(request: HttpRequest, pk: int) -> HttpResponseBase:
+    job = get_object_or_404(Job, pk=pk, kind=Job.Kind.BUNDLE, state=Job.State.PASSED)
+    signed = msgspec.convert(job.result["bundle"], SignedBundle)
+    name = f"custos-bundle-{job.touched_at:%Y-%m-%d}-{signed.snapshot.size}.tar.gz"
+    return download(request, name, "application/gzip", signed.chunks())
