@@ -108,7 +108,8 @@ def agrees(number: int, lines: list[bytes]) -> bool:
     span, columns = _rows(number, list(map(facts, lines)))
     spans = query("SELECT number, earliest, latest FROM ledger_segment WHERE number = %s", [number])
     stored = query(
-        f"SELECT field, segment, hashes FROM ledger_column WHERE field IN ({marks(len(FIELDS))}) AND segment = %s",
+        "SELECT field, segment, hashes FROM ledger_column"
+        f" WHERE field IN ({marks(len(FIELDS))}) AND segment = %s",
         [*FIELDS, number],
     )
     return spans == [span] and sorted(stored) == sorted(columns)

@@ -127,6 +127,6 @@ def _finish(job: Job, state: Job.State, result: dict[str, Any]) -> None:
     with write():
         _update(job, state=state, result=result)
         Upload.objects.filter(job=job).delete()
-        # By state, so that a run of unfinished verifications can't push out the failure that raised the alarm.
+        # By state, so that unfinished verifications never push out the failure behind the alarm.
         alike = Job.objects.filter(kind=job.kind, state=state).order_by("-pk")
         Job.objects.filter(pk__in=list(alike.values_list("pk", flat=True)[KEPT_OF_EACH_KIND:])).delete()

@@ -1,10 +1,25 @@
-"""Events as the agent API records them."""
+"""Events as the agent API records them, and ways to look at the ledger or damage it."""
 
-from custos.canonical import salted
+from custos.canonical import salted, sha256
 from custos.evidence.records import call_event, new_id, timestamp
-from ledger import intake, sealing
+from custos.evidence.verify import verify
+from ledger import intake, queries, sealing, store
+from ledger.platform.db import query
+from ledger.snapshot import Snapshot
+from tests.ledger.isolation import guards_lifted
 
-POLICY_HASH = "sha256:" + "ab" * 32
+POLICY = b"""version: 1
+id: office
+rules:
+  - id: payments
+    when: {tool: send_money}
+    decision: needs_approval
+  - id: everyday
+    when: {tool: read_*}
+    decision: allow
+"""
+POLICY_HASH = sha256(POLICY)
+POLICY_FILES = {POLICY_HASH.removeprefix("sha256:") + ".yaml": POLICY}
 
 
 def decision(*, agent="mailer", tool="read_file", verdict="allow", rule="everyday", at=None, **more):
@@ -41,3 +56,23 @@ def sealed(*events):
     intake.record(*events)
     sealing.seal_waiting()
     return events
+
+
+def verified():
+    """The verifier's report on the whole ledger, with each signature checked."""
+    return verify(Snapshot.take().export(), every_signature=True)
+
+
+def all_records():
+    return queries.find(limit=10**6, newest_first=False)
+
+
+def tamper(sql, *params):
+    with guards_lifted():
+        query(sql, params)
+
+
+def rewrite(seq, old, new):
+    [(_, line)] = store.lines_at([seq])
+    assert old in line
+    tamper("UPDATE ledger_record SET line = %s WHERE seq = %s", line.replace(old, new), seq)

@@ -1,0 +1,33 @@
+import shutil
+
+import pytest
+
+from accounts.actions import add_user
+from custos.evidence.records import COMMAND_LINE
+from ledger import founding, intake, keys
+from tests.ledger.events import POLICY_FILES
+
+
+@pytest.fixture
+def home(settings, tmp_path):
+    """A CUSTOS_HOME of the test's own, so that it may rotate and lose keys."""
+    (tmp_path / "home" / "keys").mkdir(parents=True)
+    shutil.copy(keys.path(keys.SECRET), tmp_path / "home" / "keys")
+    settings.CUSTOS_HOME = tmp_path / "home"
+    keys.token_signer.cache_clear()
+    yield settings.CUSTOS_HOME
+    keys.token_signer.cache_clear()
+
+
+@pytest.fixture
+def ledger(transactional_db, home):
+    """A ledger that holds record 0. Its commits are real."""
+    founding.found_or_check()
+    intake.keep_policy(POLICY_FILES)
+
+
+@pytest.fixture
+def auditor(client, ledger):
+    """A client that is signed in as one. Adding the user is record 1, still waiting."""
+    client.force_login(add_user("ada", roles=["auditor"], by=COMMAND_LINE))
+    return client

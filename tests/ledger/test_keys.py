@@ -1,0 +1,121 @@
+import pytest
+from django.db import OperationalError
+
+from custos.errors import Conflict
+from custos.home import read_secret
+from ledger import anchor, chain, founding, health, intake, keys, sealing
+from ledger.models import Waiting
+from ledger.platform import vault
+from ledger.platform.commands import prepare
+from tests.ledger.events import all_records, decision, sealed, verified
+
+pytestmark = pytest.mark.usefixtures("ledger")
+
+
+def key_files(home):
+    return {path.name: path.read_bytes() for path in (home / "keys").iterdir()}
+
+
+def test_keys_are_private_and_a_second_start_changes_nothing(home):
+    before = key_files(home)
+    prepare()
+    assert key_files(home) == before
+    assert set(before) == {"secret.key", "ledger.key", "token.key"}
+    assert len(set(before.values())) == 3
+    assert {keys.path(name).stat().st_mode & 0o777 for name in before} == {0o600}
+    assert len(all_records()) == 1
+
+
+@pytest.mark.parametrize("name", [keys.LEDGER, keys.TOKEN])
+def test_a_process_with_another_key_refuses_to_start(name):
+    keys.path(name).unlink()
+    read_secret(keys.path(name), create=True)
+    with pytest.raises(keys.WrongKey, match=f"{name} is not"):
+        prepare()
+
+
+def test_a_process_with_another_secret_refuses_to_start(settings, monkeypatch):
+    settings.CUSTOS_SECRET = bytes(32)
+    monkeypatch.setattr(vault, "subkey", vault.subkey.__wrapped__)
+    with pytest.raises(keys.WrongKey, match="secret.key is not"):
+        prepare()
+
+
+@pytest.mark.parametrize("name", [keys.LEDGER, keys.TOKEN])
+def test_a_lost_key_is_not_drawn_again(name, settings):
+    settings.CUSTOS_CLUSTER = False
+    keys.path(name).unlink()
+    with pytest.raises(keys.WrongKey, match=f"{name} is missing"):
+        prepare()
+    assert not keys.path(name).exists()
+
+
+def test_in_a_cluster_only_workers_need_the_ledger_key(settings, monkeypatch):
+    settings.CUSTOS_CLUSTER = True
+    keys.path(keys.LEDGER).unlink()
+    prepare()
+    assert sealing.seal_waiting() == 0
+    with pytest.raises(keys.WrongKey):
+        founding.require_ledger_key()
+    monkeypatch.setattr(sealing, "PATIENCE_SECONDS", 0.1)
+    with pytest.raises(keys.WrongKey, match="no worker"):
+        sealed(decision())
+
+
+def test_a_worker_that_lost_its_key_says_so_in_the_alarm():
+    keys.path(keys.LEDGER).unlink()
+    intake.record(decision())
+    with pytest.raises(keys.WrongKey):
+        sealing.drain()
+    Waiting.objects.update(recorded_at=0)
+    assert "ledger.key is missing" in health.health().problem
+
+
+def test_the_first_key_verifies_everything_after_two_rotations(home):
+    first = keys.path(keys.LEDGER).read_bytes()
+    intake.record(decision())
+    old, middle = sealing.rotate_key(by="olga")
+    sealed(decision())
+    _, new = sealing.rotate_key(by="olga")
+    sealed(decision())
+    report = verified()
+    assert (report.ok, report.key, report.records) == (True, old, 6)
+    assert [(rotation.seq, rotation.key) for rotation in report.rotations] == [(2, middle), (4, new)]
+    assert keys.load(keys.LEDGER).fingerprint == new
+    assert first in key_files(home).values()
+    prepare()
+
+
+def test_a_worker_that_was_given_the_next_key_takes_it_up():
+    old, coming = keys.path(keys.LEDGER).read_bytes(), keys.load(keys.NEXT, create=True)
+    given = keys.path(keys.NEXT).read_bytes()
+    assert sealing.rotate_key(by="olga")[1] == coming.fingerprint
+    keys.path(keys.LEDGER).write_bytes(old)
+    keys.path(keys.NEXT).write_bytes(given)
+    sealed(decision())
+    assert keys.path(keys.LEDGER).read_bytes() == given
+    assert verified().ok
+
+
+def test_a_retired_key_is_not_rotated_back_in():
+    old = keys.path(keys.LEDGER).read_bytes()
+    sealing.rotate_key(by="olga")
+    keys.path(keys.NEXT).write_bytes(old)
+    with pytest.raises(Conflict, match="before"):
+        sealing.rotate_key(by="olga")
+
+
+@pytest.mark.parametrize("step, rotations", [((chain, "_add_key"), 0), ((anchor, "keep"), 1)])
+def test_a_rotation_that_crashes_before_or_after_its_commit_leaves_a_working_key(step, rotations, monkeypatch):
+    sealing.drain()
+
+    def crash(*_):
+        raise OperationalError("injected")
+
+    with monkeypatch.context() as patch, pytest.raises(OperationalError):
+        patch.setattr(*step, crash)
+        sealing.rotate_key(by="olga")
+    prepare()
+    sealed(decision())
+    report = verified()
+    assert (report.ok, len(report.rotations)) == (True, rotations)
