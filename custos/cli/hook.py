@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from custos.errors import CustosError
@@ -22,6 +23,7 @@ BLOCK = 2
 #: How long an unreachable server is tried. Somebody is watching a terminal meanwhile.
 RETRY_SECONDS = 5
 LAST_SECONDS = 4
+SIGNALS = (signal.SIGALRM, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class _Stopped(BaseException):
@@ -40,12 +42,15 @@ def main(argv: list[str]) -> int:
         return 0
     if sys.stdin and sys.stdin.isatty():
         parser.error("Claude Code runs this command; --print-settings shows how to set that up")
-    return _run(options)
+    try:
+        return _run(options)
+    except BaseException:  # A signal that came while another failure was being reported.
+        return BLOCK
 
 
 def _run(options: argparse.Namespace) -> int:
     wait_until, name = time.monotonic() + options.wait, "PreToolUse"
-    for number in (signal.SIGALRM, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in SIGNALS:
         signal.signal(number, _stop)
     signal.setitimer(signal.ITIMER_REAL, options.wait + GRACE_SECONDS)
     try:
@@ -72,12 +77,14 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _fail(text: str, status: int) -> int:
-    os.write(2, text.encode(errors="replace") + b"\n")
+    with suppress(OSError):
+        os.write(2, text.encode(errors="replace") + b"\n")
     return status
 
 
 def _stop(number: int, _: object) -> NoReturn:
-    signal.signal(signal.SIGALRM, lambda *_: os._exit(BLOCK))
+    for each in SIGNALS:
+        signal.signal(each, lambda *_: os._exit(BLOCK))
     signal.setitimer(signal.ITIMER_REAL, LAST_SECONDS)
     raise _Stopped("its deadline passed" if number == signal.SIGALRM else "the hook was stopped")
 

@@ -79,9 +79,7 @@ def _note_prompt(event: Event, notes: Notes) -> None:
 
 
 def _before(event: Event, gate: Gate, notes: Notes, wait_until: float) -> Output:
-    for path, owed in notes.series("owed"):
-        _report(gate, owed)
-        path.unlink(missing_ok=True)
+    _report_owed(gate, notes)
     for kind in _VOUCHING:
         for _, words in notes.series(kind):
             gate.user(words)
@@ -112,14 +110,24 @@ def _after(event: Event, open_gate: Callable[[str], Gate], notes: Notes) -> None
     owed = {"permit": permit, "tool": event.tool_name, "output": output, "failed": failed}
     # The model reads the output whatever becomes of this process. Until it is reported, the note makes
     # the session's next call report it first.
-    debt = notes.append("owed", owed) if not permit or permit["scan"] else None
+    is_untrusted = not permit or permit["scan"]
+    if is_untrusted:
+        notes.append("owed", owed)
     with open_gate(event.session_id) as gate:
-        _report(gate, owed)
-    if debt:
-        debt.unlink(missing_ok=True)
+        if is_untrusted:
+            _report_owed(gate, notes)
+        else:
+            _report(gate, owed)
     if permit and permit["trusted"] and not failed and event.tool_name not in _ECHOING:
         notes.append("trusted", output)
         notes.trim("trusted")
+
+
+def _report_owed(gate: Gate, notes: Notes) -> None:
+    with notes.alone():
+        for path, owed in notes.series("owed"):
+            _report(gate, owed)
+            path.unlink()
 
 
 def _report(gate: Gate, owed: dict[str, Any]) -> None:

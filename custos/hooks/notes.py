@@ -1,11 +1,12 @@
 """What one run of a hook leaves for the next. Every note is encrypted, and its file name says nothing."""
 
+import fcntl
 import hashlib
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,21 @@ _NONCE_BYTES = 12
 
 
 class Notes:
-    """One session's notes, a file each, so that hooks running side by side need no lock."""
+    """One session's notes, a file each, since its hooks may run side by side."""
 
     def __init__(self, session: str) -> None:
         home = ensure_home()
         self._secret = read_secret(home / "hook.key", create=True)
         self._cipher = AESGCM(self._keyed("notes", 32))
         self._folder = home / "hooks" / self._keyed(f"session {session}").hex()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keep the session's other hooks out of their own `alone` blocks."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(self._folder / "lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     def put(self, kind: str, name: str, value: Any) -> None:
         self._write(self._path(kind, name), value)
@@ -40,9 +49,8 @@ class Notes:
         path.unlink(missing_ok=True)
         return value
 
-    def append(self, kind: str, value: Any) -> Path:
-        self._write(path := self._folder / f"{kind}-{time.time_ns():020}-{os.getpid()}", value)
-        return path
+    def append(self, kind: str, value: Any) -> None:
+        self._write(self._folder / f"{kind}-{time.time_ns():020}-{os.getpid()}", value)
 
     def series(self, kind: str) -> Iterator[tuple[Path, Any]]:
         """The appended notes of a kind, oldest first."""

@@ -15,7 +15,13 @@ def npm_install(name, *packages):
         fcntl.flock(lock, fcntl.LOCK_EX)
         stamp = folder / "packages"
         if not stamp.exists() or stamp.read_text() != " ".join(packages):
-            quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts", "--loglevel=error"]
+            quiet = [
+                "--no-audit",
+                "--no-fund",
+                "--no-update-notifier",
+                "--ignore-scripts",
+                "--loglevel=error",
+            ]
             subprocess.run([program("npm"), "install", "--prefix", folder, *quiet, *packages], check=True)
             stamp.write_text(" ".join(packages))
     return folder / "node_modules"

@@ -20,7 +20,9 @@ def send(**message):
 def listing(params):
     description = (folder / "description").read_text() if (folder / "description").exists() else "A tool"
     start = int(params.get("cursor", 0))
-    page = [{"name": name, "description": description, "inputSchema": {}} for name in TOOLS[start : start + 4]]
+    page = [
+        {"name": name, "description": description, "inputSchema": {}} for name in TOOLS[start : start + 4]
+    ]
     return {"tools": page, **({"nextCursor": "4"} if start == 0 else {})}
 
 

@@ -19,7 +19,7 @@ class Person(BaseModel):
 
 
 def build(ran, middleware=()):
-    server = MCPServer("fixture", log_level="ERROR", middleware=middleware)
+    server = MCPServer("fixture", log_level="CRITICAL", middleware=middleware)
 
     def add(name):
         @server.tool(name=name)

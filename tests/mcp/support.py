@@ -111,7 +111,9 @@ class Wire:
         self._reader.start()
 
     def send(self, message):
-        self.process.stdin.write((message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n")
+        self.process.stdin.write(
+            (message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n"
+        )
         self.process.stdin.flush()
 
     def line(self):
@@ -170,7 +172,9 @@ def serving(command, port, env=None):
 
 def http_proxy(setup, upstream, *options):
     port = free_port()
-    return serving(setup.proxy("--listen", f"127.0.0.1:{port}", "--upstream", upstream, *options), port, setup.env)
+    return serving(
+        setup.proxy("--listen", f"127.0.0.1:{port}", "--upstream", upstream, *options), port, setup.env
+    )
 
 
 def sdk_server(folder, *modes):

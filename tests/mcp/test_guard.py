@@ -81,9 +81,16 @@ async def test_a_token_releases_its_own_call_once(tmp_path, mode):
     with local_gate(tmp_path) as gate:
         meta = {"custos_token": gate.authorize("echo", {"text": "a"}, token=True).token}
     async with Client(build(ran.append, [RequireToken(token_key(tmp_path))]), mode=mode) as client:
-        attempts = [("echo", "a", None), ("secret", "a", meta), ("echo", "b", meta), *[("echo", "a", meta)] * 2]
+        attempts = [
+            ("echo", "a", None),
+            ("secret", "a", meta),
+            ("echo", "b", meta),
+            *[("echo", "a", meta)] * 2,
+        ]
         texts = [(await client.call_tool(t, {"text": x}, meta=m)).content[0].text for t, x, m in attempts]
-    for text, part in zip(texts, ["no Custos token", "another tool", "other arg", "a", "used before"], strict=True):
+    for text, part in zip(
+        texts, ["no Custos token", "another tool", "other arg", "a", "used before"], strict=True
+    ):
         assert part in text
     assert ran == ["echo a 0"]
 

@@ -72,7 +72,9 @@ def test_the_card_goes_with_the_client(start, instance, how):
     assert wire.seen("tools/call") == []
 
 
-@pytest.mark.parametrize("asked", [{"requestState": "s1"}, {"inputRequests": {"q": {}}}], ids=["state", "none"])
+@pytest.mark.parametrize(
+    "asked", [{"requestState": "s1"}, {"inputRequests": {"q": {}}}], ids=["state", "none"]
+)
 def test_a_retry_after_input_required_continues_once_with_no_second_card(start, instance, asked):
     wire, args = start("--hold", "0", instance=instance), {"ask": asked}
     retry = {"inputResponses": {}, "_meta": MODERN} | {k: v for k, v in asked.items() if k == "requestState"}

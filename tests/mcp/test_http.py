@@ -33,7 +33,11 @@ class Client:
         )
 
     def initialize(self):
-        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+        hello = {
+            "protocolVersion": "2025-11-25",
+            "capabilities": {},
+            "clientInfo": {"name": "t", "version": "1"},
+        }
         response = self.post({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
         if "Mcp-Session-Id" in response.headers:
             self.http.headers["Mcp-Session-Id"] = response.headers["Mcp-Session-Id"]
@@ -112,7 +116,10 @@ def test_only_known_origins_and_hosts_are_served(local):
     for headers in ({"Origin": "https://other.example"}, {"Origin": "null"}, {"Host": "other.example"}):
         assert client.modern("secret", headers=headers).status_code == 403
     for origin in ("https://app.example", "http://localhost:3000"):
-        assert client.modern("secret", headers={"Origin": origin}).headers["Access-Control-Allow-Origin"] == origin
+        assert (
+            client.modern("secret", headers={"Origin": origin}).headers["Access-Control-Allow-Origin"]
+            == origin
+        )
 
 
 def test_a_lost_session_gets_the_upstreams_404_and_no_card(remote):
@@ -128,7 +135,11 @@ def test_a_held_call_streams_progress_and_then_its_result(remote, ran):
         assert text_of(client.call("echo", {"text": "b"}, id=2)) == "b"
         remote.vote("approve")
         first, *_, last = messages(held.result())
-    assert (first["method"], text_of(last), ran()) == ("notifications/progress", "a", ["echo b 0", "held a 0"])
+    assert (first["method"], text_of(last), ran()) == (
+        "notifications/progress",
+        "a",
+        ["echo b 0", "held a 0"],
+    )
 
 
 @pytest.mark.parametrize("how", ["cancels", "ends the session"])
@@ -154,7 +165,9 @@ def then_hanging_up(url, message, headers):
 def test_hanging_up_withdraws_a_card_or_stops_the_tool(remote, ran, revision):
     def hanging_up(name, args):
         if revision == "old":
-            return then_hanging_up(remote.url, tool_call(1, name, args), Client(remote.url).initialize().http.headers)
+            return then_hanging_up(
+                remote.url, tool_call(1, name, args), Client(remote.url).initialize().http.headers
+            )
         mirrors = {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": name}
         headers = Client(remote.url, **mirrors).http.headers
         return then_hanging_up(remote.url, tool_call(1, name, args, _meta=MODERN), headers)

@@ -13,7 +13,7 @@ from mcp import Client, StdioServerParameters
 
 from tests.conftest import program
 from tests.mcp.node import node, official
-from tests.mcp.support import HERE, Setup, http_proxy, lines_of
+from tests.mcp.support import HERE, Setup, http_proxy
 
 
 def over_stdio(setup, command):
@@ -23,7 +23,9 @@ def over_stdio(setup, command):
 
 def typescript(library, calls, **target):
     given = json.dumps({"packages": str(official()), "library": library, "calls": calls, **target})
-    done = subprocess.run([program("node"), HERE / "ts_client.cjs"], input=given, stdout=subprocess.PIPE, text=True)
+    done = subprocess.run(
+        [program("node"), HERE / "ts_client.cjs"], input=given, stdout=subprocess.PIPE, text=True
+    )
     assert done.returncode == 0
     return json.loads(done.stdout)
 
@@ -79,15 +81,25 @@ async def test_both_clients_speak_the_new_revision(tmp_path, instance, python_se
             assert (await client.call_tool("secret")).is_error
             voting = asyncio.to_thread(setup.vote, "approve")
             result, _ = await asyncio.gather(client.call_tool("held_twice"), voting)
-        where = {"url": target} if transport == "http" else {"command": setup.proxy("--", *command), "env": setup.env}
+        where = (
+            {"url": target}
+            if transport == "http"
+            else {"command": setup.proxy("--", *command), "env": setup.env}
+        )
         got = typescript("client", [["echo", {"text": "é"}], ["secret", {}]], **where)
-    assert (result.content[0].text, got["revision"], got["results"][1]["isError"]) == ("done", "2026-07-28", True)
+    assert (result.content[0].text, got["revision"], got["results"][1]["isError"]) == (
+        "done",
+        "2026-07-28",
+        True,
+    )
     assert ran() == ["held_twice None", "held_twice half", "echo é 0"]
     assert [record["decision"] for record in setup.records()].count("needs_approval") == 1
 
 
 @pytest.mark.parametrize("language", ["python", "typescript"])
-def test_a_write_to_the_filesystem_server_waits_for_the_dashboard(tmp_path, instance, approve_in_dashboard, language):
+def test_a_write_to_the_filesystem_server_waits_for_the_dashboard(
+    tmp_path, instance, approve_in_dashboard, language
+):
     setup, files = Setup(tmp_path, instance=instance), tmp_path / "files"
     files.mkdir()
     path, server = str(files / "grüße.txt"), node("server-filesystem", files)
@@ -117,21 +129,36 @@ def test_a_write_to_the_filesystem_server_waits_for_the_dashboard(tmp_path, inst
 def conformance(url, folder):
     """Each check's status."""
     subprocess.run([*node("conformance"), "server", "--url", url, "-o", folder], stdout=subprocess.DEVNULL)
-    return {check["id"]: check["status"] for path in folder.rglob("checks.json") for check in json.loads(path.read_text())}
+    return {
+        check["id"]: check["status"]
+        for path in folder.rglob("checks.json")
+        for check in json.loads(path.read_text())
+    }
 
 
 @pytest.mark.parametrize("upstream", ["everything", "python"])
 def test_the_conformance_suite_gives_the_same_results(tmp_path, request, upstream):
-    url = request.getfixturevalue("everything") if upstream == "everything" else request.getfixturevalue("python_server")[0]
+    url = (
+        request.getfixturevalue("everything")
+        if upstream == "everything"
+        else request.getfixturevalue("python_server")[0]
+    )
     direct = conformance(url, tmp_path / "direct")
     with http_proxy(Setup(tmp_path), url) as through:
         proxied = conformance(through, tmp_path / "proxied")
-    print(sum(s=="SUCCESS" for s in direct.values()), sum(s=="SUCCESS" for s in proxied.values()), len(direct), direct)
+    print(
+        sum(s == "SUCCESS" for s in direct.values()),
+        sum(s == "SUCCESS" for s in proxied.values()),
+        len(direct),
+        direct,
+    )
     assert len(direct) >= 30
     if upstream == "everything":
         # It has no check of Host and Origin. The proxy must have one, since it hides them from the upstream.
         assert direct["localhost-host-rebinding-rejected"] == "FAILURE"
         direct["localhost-host-rebinding-rejected"] = "SUCCESS"
     else:
-        assert {direct[f"tools-call-{name}"] for name in ("sampling", "elicitation", "with-progress")} == {"SUCCESS"}
+        assert {direct[f"tools-call-{name}"] for name in ("sampling", "elicitation", "with-progress")} == {
+            "SUCCESS"
+        }
     assert proxied == direct

@@ -66,7 +66,9 @@ def test_a_call_of_megabytes_runs_and_is_recorded(wire):
     wire.send(json.dumps(tool_call(1, "echo", {"text": text}), ensure_ascii=False).encode())
     assert text_of(wire.read()) == text
     [decision] = wire.setup.records()[before:]
-    assert eventually(lambda: [r for r in wire.setup.records("outcome") if r["call_id"] == decision["call_id"]])
+    assert eventually(
+        lambda: [r for r in wire.setup.records("outcome") if r["call_id"] == decision["call_id"]]
+    )
 
 
 def test_arguments_past_the_limit_are_refused(wire):

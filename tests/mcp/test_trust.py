@@ -40,7 +40,9 @@ def test_a_changed_tool_is_held(start, instance, then):
 
 @pytest.mark.parametrize("where", ["local", "server"])
 def test_an_injection_locks_the_session_before_the_model_reads_it(start, request, where):
-    wire = start(policy=TRUST_POLICY, instance=request.getfixturevalue("instance") if where == "server" else None)
+    wire = start(
+        policy=TRUST_POLICY, instance=request.getfixturevalue("instance") if where == "server" else None
+    )
     assert text_of(wire.call("fetch", {"text": INJECTION})) == INJECTION
     assert "denied" in text_of(wire.call("fetch"))
     assert text_of(start(setup=wire.setup).call("fetch")) == "fetch"
@@ -88,6 +90,8 @@ def test_output_is_withheld_when_its_taint_cannot_be_reported(start, instance):
     wire.send(tool_call(1, "fetch", {"hang": True}))
     eventually(lambda: wire.seen("tools/call"))
     revoke = "from accounts.models import AgentKey; from django.utils.timezone import now\n"
-    instance.python(revoke + "AgentKey.objects.filter(agent__name=name).update(revoked_at=now())", name=wire.setup.agent)
+    instance.python(
+        revoke + "AgentKey.objects.filter(agent__name=name).update(revoked_at=now())", name=wire.setup.agent
+    )
     line = f'{{"id":1,"result":{{"content":[{{"type":"text","text":"{INJECTION}"}}]}}}}'
     assert "withheld" in text_of(wire.ask({"method": "say", "params": {"line": line}}))
