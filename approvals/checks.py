@@ -9,13 +9,15 @@ from custos.policy import ApprovalTerms, Policy
 
 def unreachable_quorums(policy: Policy, **_: Any) -> list[str]:
     owners = dict(Agent.objects.filter(policy=policy.id, owner__isnull=False).values_list("owner", "name"))
-    warnings = []
-    for rule in policy.rules:
-        if rule.decision == "needs_approval" and (
-            problem := _problem(rule.approval or ApprovalTerms(), owners)
-        ):
-            warnings.append(f"rule {rule.id}: {problem}")
-    return warnings
+    held = {
+        f"rule {rule.id}": rule.approval or policy.approval
+        for rule in policy.rules
+        if rule.approval or rule.decision == "needs_approval"
+    }
+    if policy.default == "needs_approval" or policy.approval != ApprovalTerms():
+        held["the policy's default approval"] = policy.approval
+    problems = {terms: _problem(terms, owners) for terms in set(held.values())}
+    return [f"{where}: {problems[terms]}" for where, terms in held.items() if problems[terms]]
 
 
 def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:

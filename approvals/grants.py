@@ -17,6 +17,7 @@ from custos.canonical import canonical
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos.evidence.records import admin_event, timestamp
 from custos.policy import Policy, Verdict
+from custos.policy.tightening import has_value
 from ledger.intake import record
 from ledger.platform import vault
 from ledger.platform.db import write
@@ -36,7 +37,7 @@ class Wish(Struct, forbid_unknown_fields=True):
 
 def _covered(verdict: Verdict, args: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """For each scope, the values that a later call must repeat."""
-    targets = {name: args[name] for name in verdict.targets if args.get(name) not in (None, "", [])}
+    targets = {name: args[name] for name in verdict.targets if has_value(args.get(name))}
     return {"arguments": args, "targets": targets} if targets else {"arguments": args}
 
 
@@ -44,15 +45,14 @@ def _likeness(agent_id: int, call: Call, verdict: Verdict, scope: str, values: d
     return vault.blind(canonical(["grant", agent_id, call.server, verdict.tool, verdict.rule, scope, values]))
 
 
-def _permitted(call: Call, verdict: Verdict) -> bool:
+def _permitted(verdict: Verdict) -> bool:
     terms = verdict.approval
-    restricted = call.restrict is not None and call.restrict.decision != "allow"
-    return terms is not None and terms.remember is not None and terms.quorum == 1 and not restricted
+    return terms is not None and terms.remember is not None and terms.quorum == 1
 
 
 def scopes_offered(call: Call, verdict: Verdict, taint: Taint) -> tuple[str, ...]:
     """None where running the call raises its session's taint, which would end the grant at once."""
-    if not _permitted(call, verdict) or (verdict.taints and taint == "clean" and call.session):
+    if not _permitted(verdict) or (verdict.taints and taint == "clean" and call.session):
         return ()
     return tuple(_covered(verdict, verdict.args))
 
@@ -102,7 +102,7 @@ def live() -> QuerySet[Grant]:
 
 def use(agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Taint) -> int | None:
     """Spend one use of a grant that covers the call, and return its id."""
-    if not _permitted(call, verdict):
+    if not _permitted(verdict):
         return None
     likenesses = [
         _likeness(agent.pk, call, verdict, *each) for each in _covered(verdict, verdict.args).items()
