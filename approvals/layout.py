@@ -13,7 +13,7 @@ CONTEXT_LINES = 3
 #: Matching is at worst cubic. Past this many lines, the changed middle is shown as removed, then added.
 MAX_MATCHED_LINES = 400
 
-_OLD = re.compile(r"(?i)(.*?)(old|before|original)([^.\[\]]*)")
+_OLD = re.compile(r"(.*?)((?<![a-z])(?:old|before|original)|Old|Before|Original)(?![a-z])([^.\[\]]*)")
 _COUNTERPARTS = {"old": ["new"], "before": ["after"], "original": ["new", "updated", "modified"]}
 _LOOKS_LIKE_JSON = re.compile(r'(true|false|null|-?[\d.]+([eE][-+]?\d+)?|["\[{].*)?', re.DOTALL)
 
@@ -46,9 +46,9 @@ def rows_of(fields: list[Field], unvouched: Collection[str] = ()) -> list[Row]:
     paired = {new.name for new in pairs.values()}
     rows = []
     for each in fields:
-        if new := pairs.get(each.name):
+        if new := None if each.cut else pairs.get(each.name):
             row = Row(f"{each.name} → {new.name}", list(diff(each.text, new.text)), "diff")
-        elif each.name not in paired:
+        elif each.cut or each.name not in paired:
             row = _row(each)
         else:
             continue

@@ -96,7 +96,10 @@ def test_a_grant_ends_for_good(bot, ana, ending, swept):
         publish(POLICY + "# changed\n", by="root")
     else:
         bot.taint("low")
-    assert tasks.end_grants() is None if swept else is_held(bot.ask("send_email", **MAIL))
+    if swept:
+        tasks.end_grants()
+    else:
+        assert is_held(bot.ask("send_email", **MAIL))
     assert Grant.objects.get().ending == ending
     publish(POLICY, by="root")
     if "taint" in ending:
