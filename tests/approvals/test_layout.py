@@ -45,7 +45,7 @@ def test_old_and_new_text_make_a_diff(args):
     assert [(block.kind, block.shown) for block in row.blocks] == [("removed", "− a"), ("added", "+ b")]
 
 
-@pytest.mark.parametrize("args", [{"before": "2025", "after": "2024"}, {"old_path": "a", "new_path": "b"}])
+@pytest.mark.parametrize("args", [{"before": "May", "after": "April"}, {"old_path": "a", "new_path": "b"}])
 def test_ranges_and_renames_make_none(args):
     assert table(args) == args
 
