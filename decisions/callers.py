@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils import timezone
 
 from accounts.models import Agent
@@ -35,14 +35,15 @@ class Caller:
     def agent(self) -> Agent:
         fields = ["id", "name", "policy", "owner_id", "paused"]
         values = [self.pk, self.name, self.policy_name, self._owner_id, bool(self._own_pause)]
-        return Agent.from_db(connection.alias, fields, values)
+        return Agent.from_db(DEFAULT_DB_ALIAS, fields, values)
 
 
 def find_callers(digests: Collection[str]) -> dict[str, Caller]:
     """The live keys among these. Their agents stay locked until the transaction ends."""
     places = marks(len(digests))
-    if connection.features.has_select_for_update:
+    database = connections[DEFAULT_DB_ALIAS]
+    if database.features.has_select_for_update:
         # Two web processes take turns on one agent, so its ids, rate limits and taint can't race.
         query(_LOCK.format(places), list(digests))
-    now = connection.ops.adapt_datetimefield_value(timezone.now())
+    now = database.ops.adapt_datetimefield_value(timezone.now())
     return {row[0]: Caller(row) for row in query(_READ.format(places), [now, *digests])}

@@ -8,6 +8,7 @@ from custos.reporting import Answer
 from decisions.books import Books, Decided
 from decisions.callers import Caller
 from decisions.operations import Operation
+from ledger import receipts
 from ledger.keys import token_signer
 from ledger.platform import vault
 
@@ -91,8 +92,6 @@ def outcome(books: Books, caller: Caller, operation: Operation) -> Answer:
 
 
 def receipt(books: Books, caller: Caller, operation: Operation) -> Answer:
-    from ledger import receipts
-
     _own_call(books, caller, operation)
     return operation.found or operation.look_up(lambda: receipts.for_call(caller.name, operation.id))
 

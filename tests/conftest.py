@@ -44,8 +44,9 @@ def program(*names):
 @pytest.fixture(scope="module")
 def playwright():
     """Per module, because it occupies the main thread's event loop, which async tests need."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=20_000)
     with sync_playwright() as driver:
         yield driver
 

@@ -1,11 +1,16 @@
 """Events: ledger records before sealing adds `seq`, `prev_hash`, `record_hash` and `sig`."""
 
 import os
+import random
 import time
 from functools import lru_cache
 from typing import Any
 
 Event = dict[str, Any]
+
+# For ids that are no secret and decide nothing. `os.urandom` would give up the interpreter for every record.
+_random = random.Random()
+os.register_at_fork(after_in_child=_random.seed)
 
 
 def timestamp(at: float | None = None) -> str:
@@ -24,14 +29,23 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
+def span_id() -> str:
+    return _random.randbytes(8).hex()
+
+
+def new_trace_id() -> str:
+    """Shaped like `new_id`."""
+    return f"{time.time_ns() // 1_000_000:012x}{_random.randbytes(10).hex()}"
+
+
 def event(kind: str, *, trace_id: str | None = None, **fields: Any) -> Event:
     """An event of any type but a decision. Fields hold no floats, and keys are ASCII."""
     return {
         "v": 1,
         "type": kind,
         "ts": timestamp(),
-        "trace_id": trace_id or new_id(),
-        "span_id": os.urandom(8).hex(),
+        "trace_id": trace_id or new_trace_id(),
+        "span_id": span_id(),
         **fields,
     }
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from custos.call import Name, Taint
 from custos.errors import Conflict, CustosError, InvalidInput, Unavailable
 from custos.evidence.records import new_id
-from custos.gate.link import Answer, Flow, Link, Request
+from custos.gate.link import Answer, Flow, Link, Request, warn_of_lost_outcome
 from custos.gate.result import Result
 from custos.gate.values import plain, released_args, result_hash
 from custos.wire import convert, fingerprint
@@ -121,15 +121,13 @@ class Conversation:
         }
         if leg:
             outcome["leg"] = leg
+        request = Request("outcome", permit.id, outcome, trace_id=permit.trace_id)
         try:
-            yield Request("outcome", permit.id, outcome, trace_id=permit.trace_id)
+            # An exception may end the process, so its outcome is recorded before it is raised.
+            if error or not self.link.posted(request):
+                yield request
         except CustosError as failure:
-            # The tool has run, and raising now would lose its result and invite a second run.
-            import logging
-
-            logging.getLogger("custos").warning(
-                "the outcome of call %s is not recorded: %s", permit.id, failure
-            )
+            warn_of_lost_outcome(failure)
         if permit.scan and output is not None:
             return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))
         if permit.trusted and not error:

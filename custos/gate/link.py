@@ -59,6 +59,13 @@ def error_from(status: int, body: Answer) -> RequestFailed:
     return _ERRORS.get(status, RequestFailed)(error["message"], code=error["code"], status=status)
 
 
+def warn_of_lost_outcome(failure: Exception) -> None:
+    """The tool has run, so raising would lose its result and invite a second run."""
+    import logging
+
+    logging.getLogger("custos").warning("a call's outcome is not recorded: %s", failure)
+
+
 class Link:
     """A way to whoever decides: the server, or a policy and a ledger in this process."""
 
@@ -69,6 +76,10 @@ class Link:
         import asyncio
 
         return await asyncio.to_thread(self.ask, request)
+
+    def posted(self, request: Request) -> bool:
+        """Take a request whose answer nobody needs, if this link can deliver it without its caller."""
+        return False
 
     def review(self, held: Result, wait: float | None) -> Flow[Answer]:
         """The held call's status, once it is settled or `wait` seconds have passed."""

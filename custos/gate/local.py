@@ -69,6 +69,10 @@ class LocalLink(Link):
             await asyncio.gather(work, return_exceptions=True)
             raise
 
+    def posted(self, request: Request) -> bool:
+        self.ask(request)  # An outcome waits for no flush, so it needs no thread either.
+        return True
+
     def close(self) -> None:
         self._state.close()
         self._ledger.close()

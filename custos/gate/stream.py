@@ -1,12 +1,15 @@
 """One WebSocket for all of a gate's callers. Requests that wait together travel in one frame."""
 
 import asyncio
+import atexit
 import itertools
 import os
 import threading
 import time
 import weakref
 from collections import defaultdict, deque
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -16,7 +19,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from custos.call import MAX_REQUEST_BYTES
 from custos.errors import Unauthorized, Unavailable
-from custos.gate.link import Answer, Request, encode, error_from
+from custos.gate.link import Answer, Request, encode, error_from, warn_of_lost_outcome
 from custos.gate.remote import BUSY, RETRY_SECONDS, RemoteLink
 from custos.wire import request_too_large
 
@@ -57,6 +60,8 @@ def _signal(tickets: list[_Ticket]) -> None:
             futures[signal.get_loop()].append(signal)
         elif signal is not None:
             signal.release()
+        elif isinstance(ticket.answer, Exception):
+            warn_of_lost_outcome(ticket.answer)
     for loop, waiting in futures.items():
         if not loop.is_closed():
             loop.call_soon_threadsafe(_resolve, waiting)
@@ -100,8 +105,24 @@ class _Connection:
             self.loop.call_soon_threadsafe(self.work.set)
 
     def close(self) -> None:
-        if self.pid == os.getpid():
+        """Any thread. Outcomes that are still on their way get their time to arrive."""
+        if self.pid == os.getpid() and not self.task.done():
+            self.loop.call_soon_threadsafe(self._close_when_delivered)
+
+    def undelivered(self) -> bool:
+        now = time.monotonic()
+        return any(ticket.keep and ticket.deadline > now for ticket in list(self.tickets.values()))
+
+    def _close_when_delivered(self) -> None:
+        if self.undelivered():
+            self.loop.call_later(0.002, self._close_when_delivered)
+        else:
             self.task.cancel()
+
+    def wait_until_closed(self) -> None:
+        if self.pid == os.getpid():
+            with suppress(CancelledError):
+                self.task.result()
 
     async def _serve(self) -> None:
         watch = asyncio.create_task(self._watch_deadlines())
@@ -209,7 +230,8 @@ class StreamLink(RemoteLink):
     def _open(self) -> None:
         # The connection gets a link of its own, so that a gate that nobody holds is collected and closed.
         self._connection = _Connection(RemoteLink(self.url.geturl(), self.key, self.timeout))
-        weakref.finalize(self, self._connection.close)
+        _connections.add(self._connection)
+        weakref.finalize(self, self._connection.close).atexit = False
 
     def _submit(self, request: Request, signal: Any) -> _Ticket:
         ref = next(self._refs)
@@ -235,10 +257,16 @@ class StreamLink(RemoteLink):
         await answered
         return ticket.value()
 
+    def posted(self, request: Request) -> bool:
+        self._submit(request, None)
+        return True
+
     def close(self) -> None:
         self._connection.close()
+        self._connection.wait_until_closed()
 
 
+_connections: weakref.WeakSet[_Connection] = weakref.WeakSet()
 _links: weakref.WeakSet[StreamLink] = weakref.WeakSet()
 
 
@@ -249,4 +277,15 @@ def _after_fork() -> None:
         link._open()
 
 
+def deliver_outcomes() -> None:
+    """Wait until the servers have recorded what this process's gates still owe them, or time is up."""
+    for connection in list(_connections):
+        while connection.pid == os.getpid() and connection.undelivered():
+            time.sleep(0.002)
+
+
+atexit.register(deliver_outcomes)
+# A child of `multiprocessing` runs no `atexit` handler, but does run the one of `threading`.
+with suppress(RuntimeError):
+    threading._register_atexit(deliver_outcomes)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=_after_fork)

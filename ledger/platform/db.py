@@ -1,34 +1,47 @@
 """Write transactions, and plain SQL for the paths where the ORM costs too much."""
 
 import fcntl
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 ROWS_PER_STATEMENT = 256
+
+_thread = threading.local()
 
 
 @contextmanager
 def write() -> Iterator[None]:
     """A transaction that changes something. Nested, it is a savepoint."""
-    if connection.vendor != "sqlite" or connection.in_atomic_block:
+    database = connections[DEFAULT_DB_ALIAS]
+    if database.vendor != "sqlite" or database.in_atomic_block:
         with transaction.atomic():
             yield
         return
     # SQLite makes a blocked writer poll with growing sleeps. A file lock wakes it at once.
-    with open(settings.CUSTOS_HOME / "write.lock", "ab", buffering=0) as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    if (turn := getattr(_thread, "turn", None)) is None:
+        turn = _thread.turn = open(settings.CUSTOS_HOME / "write.lock", "ab", buffering=0)  # noqa: SIM115
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    try:
         with transaction.atomic():
             yield
+    finally:
+        fcntl.flock(turn, fcntl.LOCK_UN)
 
 
 def query(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     """Run one statement with `%s` placeholders, and return its rows."""
-    with connection.cursor() as cursor:
+    database: Any = connections[DEFAULT_DB_ALIAS]
+    if database.vendor == "sqlite" and database.in_atomic_block and not database.force_debug_cursor:
+        # Django's cursor costs more than SQLite takes for most of these statements.
+        with database.wrap_database_errors:
+            return database.connection.execute(sql.replace("%s", "?"), params).fetchall()
+    with database.cursor() as cursor:
         cursor.execute(sql, params)
         return cursor.fetchall() if cursor.description else []
 

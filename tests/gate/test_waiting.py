@@ -103,3 +103,22 @@ def test_a_forked_child_opens_its_own_connection(instance):
         child.start()
         child.join(30)
         assert child.exitcode == 0 and gate.call("read")
+
+
+def test_a_process_that_ends_right_after_its_call_still_records_the_outcome(instance):
+    agent = Client(instance)
+    code = """
+import custos, multiprocessing
+def work():
+    custos.Gate.connect().call("read", fn=lambda: 1)
+child = multiprocessing.get_context("fork").Process(target=work)
+child.start()
+child.join()
+work()
+"""
+    subprocess.run(
+        [sys.executable, "-c", code],
+        env=instance.env | {"CUSTOS_URL": instance.url, "CUSTOS_KEY": agent.key},
+        check=True,
+    )
+    assert len(agent.records(type="outcome")) == 2

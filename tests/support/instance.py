@@ -20,6 +20,7 @@ import httpx
 import psycopg
 
 from custos import Gate
+from custos.gate.stream import deliver_outcomes
 
 CUSTOS = [sys.executable, "-P", "-m", "custos_site.cli"]
 PASSWORD = "correct horse battery staple"
@@ -53,7 +54,8 @@ class Instance:
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(("CUSTOS_", "DJANGO_"))
         }
-        self.env.update(CUSTOS_HOME=str(self.home), DATABASE_URL="", REDIS_URL="", **(env or {}))
+        self.env.update(CUSTOS_HOME=str(self.home), DATABASE_URL="", REDIS_URL="")
+        self.env.update(env or {})
         self.postgres = os.environ.get("CUSTOS_TEST_POSTGRES") if postgres is None else postgres
         if self.postgres:
             self.database = unique("custos").replace("-", "_")
@@ -213,6 +215,7 @@ class Instance:
         return self.api(token or self.reviewer_token, "POST", path, {"vote": vote, **(body or {})})
 
     def export(self):
+        deliver_outcomes()
         folder = self.folder / unique("export")
         self.python("call_command('export', folder, stdout=StringIO())", folder=str(folder))
         return folder

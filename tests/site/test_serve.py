@@ -1,0 +1,87 @@
+import os
+import signal
+import stat
+from pathlib import Path
+
+import pytest
+
+from tests.agent_api.conftest import Client
+from tests.support.instance import Instance, eventually
+
+
+def children(process):
+    return [
+        int(pid)
+        for file in Path(f"/proc/{process.pid}/task").glob("*/children")
+        for pid in file.read_text().split()
+    ]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    with Instance(tmp_path, postgres="") as running:
+        yield running
+
+
+needs_proc = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds processes through /proc")
+
+
+@needs_proc
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_the_server_stops_its_worker(embedded, how):
+    [worker] = eventually(lambda: children(embedded.web))
+    embedded.web.send_signal(how)
+    assert embedded.web.wait(30) == (-how if how == signal.SIGKILL else 0)
+    eventually(lambda: not is_running(worker))
+    assert "Traceback" not in embedded.log.read_text()
+
+
+@needs_proc
+def test_a_worker_that_dies_is_started_again(embedded):
+    [worker] = eventually(lambda: children(embedded.web))
+    os.kill(worker, signal.SIGKILL)
+    Client(embedded).call("read")
+    eventually(lambda: embedded.python("from ledger.health import health; result = health().waiting") == 0)
+
+
+def test_the_home_is_private_and_ignored_by_git(instance):
+    assert stat.S_IMODE(instance.home.stat().st_mode) == 0o700
+    assert (instance.home / ".gitignore").read_text() == "*\n"
+    assert {stat.S_IMODE(key.stat().st_mode) for key in instance.home.glob("keys/*.key")} == {0o600}
+
+
+def test_a_port_in_use_is_named(instance):
+    done = instance.run("serve", "--port", instance.port, check=False)
+    assert done.returncode == 2 and "--port" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "words", [["verify"], ["export", "out"], ["bundle", "out.tar.gz"], ["coverage"], ["nonsense"]]
+)
+def test_in_the_wrong_folder_a_reading_command_fails_and_creates_nothing(tmp_path, words):
+    assert Instance(tmp_path, postgres="").run(*words, check=False).returncode == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_half_a_cluster_profile_is_refused(tmp_path):
+    done = Instance(tmp_path, postgres="", env={"REDIS_URL": "redis://127.0.0.1:1"}).run("serve", check=False)
+    assert done.returncode == 2 and "DATABASE_URL" in done.stderr
+
+
+def test_pages_carry_a_strict_content_security_policy(instance):
+    policy = instance.http.get("/login/").headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy and "unsafe" not in policy
+    assert instance.http.get("/login/", headers={"Host": "elsewhere.example"}).status_code == 400
+
+
+def test_the_migrations_are_up_to_date(instance):
+    assert "No changes" in instance.python(
+        "out = StringIO(); call_command('makemigrations', '--check', '--dry-run', stdout=out); result = out.getvalue()"
+    )
