@@ -1,6 +1,7 @@
 """Signing in: passwords, browser sessions, throttling, mail and OpenID Connect."""
 
 import os
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from custos.errors import InvalidInput
@@ -17,9 +18,8 @@ def _number(name: str, default: int) -> int:
     return int(text)
 
 
-def _choice(name: str, *choices: str) -> str:
-    """The first choice is the default."""
-    if (text := _text(name, choices[0]).lower()) not in choices:
+def _choice(name: str, default: str, choices: Collection[str]) -> str:
+    if (text := _text(name, default).lower()) not in choices:
         raise InvalidInput(f"{name} must be one of: {', '.join(choices)}")
     return text
 
@@ -82,9 +82,12 @@ ACCOUNT_RATE_LIMITS = {
 CUSTOS_TRUSTED_PROXIES = _number("CUSTOS_TRUSTED_PROXIES", int(CUSTOS_PUBLIC_URL.startswith("https:")))
 
 EMAIL_HOST = _text("CUSTOS_SMTP_HOST")
-_security = _choice("CUSTOS_SMTP_SECURITY", "starttls", "tls", "none")
+_ports = {"starttls": 587, "tls": 465, "none": 25}
+_security = _choice(
+    "CUSTOS_SMTP_SECURITY", "tls" if _text("CUSTOS_SMTP_PORT") == "465" else "starttls", _ports
+)
 EMAIL_USE_TLS, EMAIL_USE_SSL = _security == "starttls", _security == "tls"
-EMAIL_PORT = _number("CUSTOS_SMTP_PORT", {"starttls": 587, "tls": 465, "none": 25}[_security])
+EMAIL_PORT = _number("CUSTOS_SMTP_PORT", _ports[_security])
 EMAIL_HOST_USER = _text("CUSTOS_SMTP_USER")
 EMAIL_HOST_PASSWORD = os.environ.get("CUSTOS_SMTP_PASSWORD", "")
 EMAIL_TIMEOUT = 10

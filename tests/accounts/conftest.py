@@ -1,46 +1,14 @@
-"""A standing cast, and the admin events that a test has caused."""
+"""A standing cast, and a mail server."""
 
-import re
 from email import message_from_bytes, policy
 
 import pytest
 from aiosmtpd.controller import Controller
-from django.test import Client
 
 from accounts.actions import add_agent, add_user
-from ledger.queries import find
-from ledger.sealing import seal_waiting
 from policies.actions import publish
+from tests.accounts.steps import signed_in
 from tests.support.instance import PASSWORD, free_port
-
-NEW_PASSWORD = {"password1": "a new and longer phrase", "password2": "a new and longer phrase"}
-
-
-def signed_in(user):
-    client = Client()
-    client.force_login(user)
-    return client
-
-
-def sign_in(name, password=PASSWORD, *, client=None, **request):
-    client = client or Client()
-    client.response = client.post("/login/", {"login": name, "password": password}, **request)
-    return client
-
-
-def is_signed_in(client):
-    return client.get("/account/").status_code == 200
-
-
-def secret_on(response):
-    return re.search(r'<pre id="secret">(.*?)</pre>', response.text)[1]
-
-
-def recorded(action=None, **filters):
-    """Sealed records, oldest first. With `action`, the admin events whose action starts with it."""
-    seal_waiting()
-    records = find(limit=1000, **filters)[::-1]
-    return [r for r in records if action is None or r.get("action", "").startswith(action)]
 
 
 @pytest.fixture

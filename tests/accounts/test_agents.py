@@ -8,7 +8,7 @@ from accounts.credentials import digest
 from accounts.lookups import all_paused
 from accounts.models import Agent, AgentKey
 from policies.actions import publish
-from tests.accounts.conftest import recorded, secret_on
+from tests.accounts.steps import recorded, secret_on
 
 pytestmark = pytest.mark.django_db
 

@@ -7,9 +7,7 @@ from django.core.management import CommandError, call_command
 from accounts.credentials import digest
 from accounts.lookups import all_paused
 from accounts.models import Agent, User
-from tests.accounts.conftest import NEW_PASSWORD, is_signed_in, recorded, sign_in
-from tests.accounts.test_second_factor import Enrolled
-from tests.accounts.test_users import bearer
+from tests.accounts.steps import NEW_PASSWORD, Enrolled, bearer, is_signed_in, recorded, sign_in
 
 pytestmark = pytest.mark.django_db
 

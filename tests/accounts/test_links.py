@@ -8,7 +8,7 @@ from accounts import actions, links
 from accounts.models import Link, User
 from accounts.tasks import delete_expired
 from custos.errors import NotFound
-from tests.accounts.conftest import NEW_PASSWORD, is_signed_in, recorded, secret_on, sign_in, signed_in
+from tests.accounts.steps import NEW_PASSWORD, is_signed_in, recorded, secret_on, sign_in, signed_in
 
 pytestmark = pytest.mark.django_db
 

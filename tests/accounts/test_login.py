@@ -3,7 +3,7 @@ from django.test import Client
 
 from accounts import actions, links
 from accounts.access import socket_user
-from tests.accounts.conftest import NEW_PASSWORD, is_signed_in, recorded, sign_in, signed_in
+from tests.accounts.steps import NEW_PASSWORD, is_signed_in, recorded, sign_in, signed_in
 from tests.support.instance import PASSWORD
 
 pytestmark = pytest.mark.django_db

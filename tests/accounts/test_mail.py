@@ -1,12 +1,10 @@
-import re
-
 import pytest
 from django.utils import timezone
 
 from accounts import actions, links
 from accounts.models import User
 from accounts.tasks import MAX_ATTEMPTS, mail_password_links
-from tests.accounts.conftest import NEW_PASSWORD, is_signed_in, recorded, sign_in
+from tests.accounts.steps import NEW_PASSWORD, is_signed_in, link_in, recorded, sign_in
 from tests.support.instance import free_port
 
 pytestmark = pytest.mark.django_db
@@ -16,10 +14,6 @@ def ask(client, who, **request):
     response = client.post("/login/reset/", {"who": who}, **request)
     mail_password_links()
     return response
-
-
-def link_in(mail):
-    return re.search(r"http\S+", mail.get_content())[0]
 
 
 @pytest.mark.parametrize("who", ["RUI", "Rui@Example.com"])

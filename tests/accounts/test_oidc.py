@@ -1,27 +1,37 @@
 """Against a real OpenID Connect provider, on loopback."""
 
+import socket
+import subprocess
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
 import pytest
 from django.test import Client
-from oidc_provider_mock import run_server_in_thread
 
 from accounts import actions
 from accounts.models import User
-from tests.accounts.conftest import is_signed_in, recorded, signed_in
-from tests.accounts.test_second_factor import Enrolled
-from tests.support.instance import PASSWORD, Instance, free_port
+from benchmarks.harness import peer_python
+from tests.accounts.steps import Enrolled, is_signed_in, recorded, signed_in
+from tests.support.instance import PASSWORD, Instance, eventually, free_port
 
 KIM = {"email": "kim@example.com", "email_verified": True, "preferred_username": "kim"}
 
 
 @pytest.fixture(scope="module")
 def issuer():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
-        with run_server_in_thread() as server:
-            yield f"http://localhost:{server.server_port}"
+    python, port = peer_python("oidc", "oidc-provider-mock==0.3.4", "authlib<1.6"), free_port()
+    command = [python, "-m", "oidc_provider_mock", "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as provider:
+        try:
+            eventually(lambda: listens(port))
+            yield f"http://localhost:{port}"
+        finally:
+            provider.terminate()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture

@@ -1,29 +1,9 @@
-import base64
-import re
-import time
-
 import pytest
 from allauth.mfa.models import Authenticator
-from cryptography.hazmat.primitives.hashes import SHA1
-from cryptography.hazmat.primitives.twofactor.totp import TOTP
 from django.test import Client
 
 from accounts import links
-from tests.accounts.conftest import NEW_PASSWORD, is_signed_in, recorded, sign_in, signed_in
-from tests.support.instance import PASSWORD
-
-
-def code_for(secret):
-    return TOTP(base64.b32decode(secret), 6, SHA1(), 30).generate(int(time.time())).decode()
-
-
-class Enrolled:
-    def __init__(self, user):
-        self.client = signed_in(user)
-        self.client.post("/account/confirm/", {"password": PASSWORD})
-        self.secret = re.search(r'id="totp-secret">(\w+)<', self.client.get("/account/2fa/on/").text)[1]
-        page = self.client.post("/account/2fa/on/", {"code": code_for(self.secret)}, follow=True).text
-        self.recovery = re.search(r'id="codes">([^<]+)<', page)[1].split()
+from tests.accounts.steps import NEW_PASSWORD, Enrolled, code_for, is_signed_in, recorded, sign_in, signed_in
 
 
 @pytest.fixture

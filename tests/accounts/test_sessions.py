@@ -6,8 +6,7 @@ from accounts import actions, sessions
 from accounts.models import AgentSession
 from custos.evidence.records import event
 from ledger.intake import record
-from tests.accounts.conftest import recorded, signed_in
-from tests.accounts.test_users import race
+from tests.accounts.steps import race, recorded, signed_in
 
 pytestmark = pytest.mark.django_db
 

@@ -1,23 +1,14 @@
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from django.db import connection
-from django.test import RequestFactory
 
 from accounts import actions, links
-from accounts.access import user_for_token
 from accounts.models import ReviewGroup, User, UserToken
-from custos.errors import Conflict, InvalidInput, RequestFailed, Unauthorized
-from tests.accounts.conftest import is_signed_in, recorded, secret_on, sign_in, signed_in
+from custos.errors import Conflict, InvalidInput, Unauthorized
+from tests.accounts.steps import bearer, is_signed_in, race, recorded, secret_on, sign_in, signed_in
 
 pytestmark = pytest.mark.django_db
-
-
-def bearer(secret):
-    return user_for_token(RequestFactory().get("/", headers={"Authorization": f"Bearer {secret}"}))
 
 
 @pytest.mark.parametrize(
@@ -82,24 +73,6 @@ def test_a_change_that_can_not_be_recorded_is_not_made(reviewer, monkeypatch):
 def test_the_last_admin_can_not_be_removed(as_admin, admin, path):
     assert "is the last admin" in as_admin.post(f"/users/{admin.pk}/{path}", follow=True).text
     assert User.objects.get(pk=admin.pk).roles == ["admin"]
-
-
-def race(*jobs):
-    """Run the jobs at once, and return how many were not refused."""
-    start = threading.Barrier(len(jobs))
-
-    def run(job):
-        start.wait()
-        try:
-            job()
-            return True
-        except RequestFailed:
-            return False
-        finally:
-            connection.close()
-
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        return sum(pool.map(run, jobs))
 
 
 @pytest.mark.django_db(transaction=True)
