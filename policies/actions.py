@@ -89,7 +89,7 @@ def _make_current(
     if base is not None and base != previous:
         last = stored.history.order_by("pk").last()
         who = last.by if last else "someone"
-        raise Conflict(f"not published: {who} has published {stored.name!r} meanwhile", code="stale_base")
+        raise Conflict(f"{who} has published {stored.name!r} meanwhile", code="stale_base")
     stored.current_hash = policy_hash
     stored.save(update_fields=["current_hash"])
     Publication.objects.create(

@@ -23,12 +23,9 @@ def warnings(policy: Policy) -> list[str]:
 
 
 def require_passing_tests(policy: Policy) -> None:
-    failed = [result for result in run_tests(policy) if not result.passed]
-    if failed:
-        lines = "".join(
-            "\n  " + one_line(f"line {test.line}: {test.name}: {test.message}") for test in failed
-        )
-        raise InvalidInput(f"not published: the policy's tests fail{lines}", code="tests_fail")
+    if failed := [test for test in run_tests(policy) if not test.passed]:
+        lines = [one_line(f"  line {test.line}: {test.name}: {test.message}") for test in failed]
+        raise InvalidInput("\n".join(["the policy's tests fail", *lines]), code="tests_fail")
 
 
 def require_usable_name(name: str) -> None:

@@ -59,7 +59,7 @@ class Draft(models.Model):
 
     name = models.CharField(max_length=MAX_NAME)
     author = models.CharField(max_length=MAX_NAME)
-    text = models.TextField()
+    source = models.BinaryField()
     base_hash = models.CharField(max_length=71, blank=True)
     saved_at = models.DateTimeField(auto_now=True)
 
@@ -100,10 +100,16 @@ class Simulation(models.Model):
     status = models.CharField(max_length=8, choices=Status, default=Status.WAITING)
     name = models.CharField(max_length=MAX_NAME)
     author = models.CharField(max_length=MAX_NAME)
-    packed_sources = models.BinaryField(default=b"")
+    #: The draft that a preview judges by: its hash and its snapshot's files.
+    hash = models.CharField(max_length=71, blank=True)
+    packed_files = models.BinaryField(default=b"")
     hours = models.PositiveIntegerField(default=0)
     done = models.PositiveIntegerField(default=0)
     total = models.PositiveIntegerField(default=0)
     report = models.JSONField(null=True)
     #: Moved on by whoever runs it, so that a run whose worker died can be told from a slow one.
     touched_at = models.DateTimeField(default=timezone.now)
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in (self.Status.WAITING, self.Status.RUNNING)

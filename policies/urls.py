@@ -1,3 +1,26 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from policies.views import editing, reading, simulating
+
+app_name = "policies"
+
+# A policy's id may hold slashes, so it comes last.
+urlpatterns = [
+    path("policies/", reading.index, name="index"),
+    path("policies/new/", reading.new, name="new"),
+    path("policies/versions/<str:hash>/", reading.version, name="version"),
+    path("policies/versions/<str:hash>/restore/", reading.roll_back, name="roll_back"),
+    path("policies/history/<path:name>/", reading.history, name="history"),
+    path("policies/changes/<int:pk>/", reading.changes, name="changes"),
+    path("policies/edit/<path:name>/", editing.edit, name="edit"),
+    path("policies/check/<path:name>/", editing.check, name="check"),
+    path("policies/add-rule/<path:name>/", editing.add_rule, name="add_rule"),
+    path("policies/try/<path:name>/", editing.try_call, name="try"),
+    path("policies/suggest/", editing.suggest, name="suggest"),
+    path("policies/suggest/<path:name>/", editing.suggest, name="suggest"),
+    path("policies/preview/<path:name>/", simulating.preview, name="preview"),
+    path("policies/inputs/<path:name>/", simulating.input_log, name="inputs"),
+    path("policies/replay/<path:name>/", simulating.replay, name="replay"),
+    path("policies/runs/<int:pk>/", simulating.simulation, name="simulation"),
+    path("policies/runs/<int:pk>/<int:seq>/", simulating.kept_input, name="kept_input"),
+]

@@ -1,0 +1,69 @@
+"""Adding a rule to a draft, and checking that nothing else changed."""
+
+from itertools import count
+from typing import Any
+
+from django.utils.text import slugify
+
+from custos.errors import InvalidInput
+from custos.policy import Policy, PolicyError
+from policies import splicing
+from policies.drafts import Edit
+
+MAX_MADE_UP_ID = 60
+
+
+def takes_rules(policy: Policy) -> bool:
+    return policy.engine == "native" and policy.format == "custos"
+
+
+def add(edit: Edit, rule: dict[str, Any], *, before: str = "") -> Edit:
+    """`edit` with `rule` ahead of the rule whose id is `before`, or last."""
+    try:
+        policy = edit.policy
+    except PolicyError:
+        raise InvalidInput("Fix the errors in the text first.") from None
+    if not takes_rules(policy):
+        raise InvalidInput("Rules can be added only to a policy in Custos's own format.")
+    added = Edit(edit.name, splicing.add_rule(edit.text, rule, _position(policy, before)), edit.base)
+    try:
+        rules = added.policy.rules
+    except PolicyError as error:
+        problem = error.problems[0]
+        if problem.message.startswith("invalid YAML"):
+            raise InvalidInput(splicing.UNUSUAL_LAYOUT) from None
+        raise InvalidInput(problem.message + (f" ({problem.hint})" if problem.hint else "")) from None
+    others = [(one.when, one.decision, one.reason) for one in rules if one.id != rule["id"]]
+    if others != [(one.when, one.decision, one.reason) for one in policy.rules]:
+        raise InvalidInput(splicing.UNUSUAL_LAYOUT)
+    return added
+
+
+def _position(policy: Policy, before: str) -> int | None:
+    """An index of the policy's own `rules:`. Ahead of an imported rule means ahead of its import."""
+    if not before:
+        return None
+    after_own = 0
+    for rule in policy.rules:
+        own_index = int(rule.place[-1]) if rule.source == 0 else None
+        if rule.id == before:
+            return after_own if own_index is None else own_index
+        if own_index is not None:
+            after_own = own_index + 1
+    raise InvalidInput(f"The text has no rule {before!r} any more.")
+
+
+def unused_id(edit: Edit, words: str) -> str:
+    stem = slugify(words.replace("_", "-"), allow_unicode=True)[:MAX_MADE_UP_ID]
+    try:
+        taken = {rule.id for rule in edit.policy.rules}
+    except PolicyError:
+        return stem
+    return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)
+
+
+def allowing(edit: Edit, tool: str, agent: str) -> dict[str, Any]:
+    """A rule for exactly this tool and agent. Agents choose tools' names, so `*` must not become a glob."""
+    when = {"tool": {"eq": tool}} | ({"actor": {"eq": agent}} if agent else {})
+    words = f"allow {tool} for {agent}" if agent else f"allow {tool}"
+    return {"id": unused_id(edit, words), "when": when, "decision": "allow"}

@@ -1,0 +1,96 @@
+"""An admin's unpublished text. Nothing here changes what agents may do, except `publish`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from custos.errors import Conflict, InvalidInput, TooLarge
+from custos.policy import MAX_POLICY_BYTES, Policy, PolicyError, starters
+from custos.policy.document import Document
+from custos.policy.problems import Fault
+from ledger.platform.db import write
+from policies import actions, checks, splicing, store
+from policies.imports import StoredImports
+from policies.models import Draft, PolicyVersion
+from policies.source_text import as_text
+
+EMPTY = "version: 1\nid: new\ndefault: deny\n\n# In order: the first rule that matches decides.\nrules: []\n"
+
+
+@dataclass
+class Edit:
+    """The text of the policy `name`, edited from the version `base` (empty for a new policy)."""
+
+    name: str
+    text: str
+    base: str
+
+    @cached_property
+    def version(self) -> PolicyVersion | None:
+        version = store.version(self.base) if self.base else None
+        if version and version.policy.name != self.name:
+            raise InvalidInput("this edit began from a version of another policy")
+        return version
+
+    @cached_property
+    def is_changed(self) -> bool:
+        return self.version is None or self.text != as_text(self.version.source)
+
+    @cached_property
+    def source(self) -> bytes:
+        """Untouched text keeps the bytes that it had, with any byte-order mark and CRLF."""
+        return self.version.source if self.version and not self.is_changed else self.text.encode()
+
+    @cached_property
+    def policy(self) -> Policy:
+        """Raises PolicyError."""
+        policy = StoredImports(self.base).load(self.source, self.name)
+        if policy.id != self.name:
+            key = "name" if policy.format == "cascade" else "id"
+            hint = f"write `{key}: {self.name}`; another {key} makes another policy, under New policy"
+            fault = Fault(f"this page edits `{self.name}`, not `{policy.id}`", hint, (key,))
+            raise PolicyError([Document(self.name, self.source).problem(fault)])
+        return policy
+
+
+def resume(name: str, *, by: str) -> Edit:
+    """The admin's draft, or else the current version."""
+    if draft := Draft.objects.filter(name=name, author=by).first():
+        return Edit(name, as_text(bytes(draft.source)), draft.base_hash)
+    version = store.version(store.named(name).current_hash)
+    return Edit(name, as_text(version.source), version.hash)
+
+
+def begin(name: str, starter: str, *, by: str) -> None:
+    """Draft a new policy, from a starter or empty."""
+    checks.require_usable_name(name)
+    if store.current_hash(name) or Draft.objects.filter(name=name, author=by).exists():
+        raise Conflict("a policy with this id exists already")
+    save(Edit(name, splicing.with_id(starters().get(starter, EMPTY), name), ""), by=by)
+
+
+def save(edit: Edit, *, by: str) -> None:
+    """Keep the text, valid or not. Text that equals its base is no draft."""
+    checks.require_usable_name(edit.name)
+    if len(edit.source) > MAX_POLICY_BYTES:
+        raise TooLarge("a policy can be 1 MiB at most")
+    if not edit.is_changed:
+        discard(edit.name, by=by)
+        return
+    with write():
+        Draft.objects.update_or_create(
+            name=edit.name, author=by, defaults={"source": edit.source, "base_hash": edit.base}
+        )
+
+
+def discard(name: str, *, by: str) -> None:
+    with write():
+        Draft.objects.filter(name=name, author=by).delete()
+
+
+def publish(edit: Edit, *, by: str, note: str) -> bool:
+    """False if nothing changed. The draft is saved first, so a refusal loses nothing."""
+    save(edit, by=by)
+    files = edit.version.file_imports if edit.version else ()
+    _, changed = actions.publish_loaded(edit.policy, by=by, note=note, base=edit.base, files=files)
+    discard(edit.name, by=by)
+    return changed

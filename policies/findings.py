@@ -1,0 +1,115 @@
+"""What the pages say about a policy: its errors, warnings and tests, and its rules as a table."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.db.models import Sum
+from django.utils import timezone
+
+from custos.policy import ApprovalTerms, Policy, PolicyError, Problem, Rule, describe, lint, run_tests
+from custos.policy.document import Document
+from custos.policy.problems import Fault
+from ledger.models import Tally
+from ledger.tally import LONGEST_NAME
+from policies import checks
+from policies.drafts import Edit
+
+HIT_DAYS = 7
+MOST_FINDINGS = 50
+
+
+class Finding(NamedTuple):
+    """`line` is in the text being edited; it is None for what lies in an import or nowhere."""
+
+    severity: str
+    message: str
+    hint: str = ""
+    line: int | None = None
+    column: int = 1
+
+
+class Findings(NamedTuple):
+    """`policy` is None if the text does not load."""
+
+    policy: Policy | None
+    found: list[Finding]
+    tests_passed: int = 0
+
+    @property
+    def errors(self) -> int:
+        return sum(finding.severity == "error" for finding in self.found)
+
+    @property
+    def shown(self) -> list[Finding]:
+        return self.found[:MOST_FINDINGS]
+
+
+def examine(edit: Edit) -> Findings:
+    def finding(severity: str, problem: Problem) -> Finding:
+        if problem.source == edit.name:
+            return Finding(severity, problem.message, problem.hint, problem.line, problem.column)
+        return Finding(severity, f"{problem.source}, line {problem.line}: {problem.message}", problem.hint)
+
+    try:
+        policy = edit.policy
+    except PolicyError as error:
+        return Findings(None, [finding("error", problem) for problem in error.problems])
+    # A half-typed address must not be asked, so an OPA policy's tests wait until it is published.
+    tests = [] if policy.engine == "opa" else run_tests(policy)
+    found = [Finding("error", f"{t.name} fails: {t.message}", line=t.line) for t in tests if not t.passed]
+    found += [finding("warning", problem) for problem in lint(policy)]
+    found += [Finding("warning", warning) for warning in checks.installation_warnings(policy)]
+    return Findings(policy, found, sum(test.passed for test in tests))
+
+
+class Row(NamedTuple):
+    rule: Rule
+    when: str
+    effect: str
+    hits: int
+    imported_from: str
+    line: int | None
+
+
+class Table(NamedTuple):
+    rows: list[Row]
+    left_out: int
+    default_hits: int
+    days: int = HIT_DAYS
+
+
+def table(policy: Policy, names: Sequence[str], *, most: int | None = None, lines: bool = False) -> Table:
+    """`names` are those of its sources. Hits are counted by rule id, across the policy's versions."""
+    recent = Tally.objects.filter(
+        policy=policy.id[:LONGEST_NAME], hour__gte=timezone.now() - timedelta(days=HIT_DAYS)
+    )
+    hits = dict(recent.values_list("rule").annotate(Sum("count")))
+    document = Document(*policy.sources[0])
+    rows = [
+        Row(
+            rule,
+            describe(rule),
+            _effect(rule),
+            hits.get(rule.id[:LONGEST_NAME], 0),
+            names[rule.source] if rule.source else "",
+            document.problem(Fault("", place=rule.place)).line if lines and not rule.source else None,
+        )
+        for rule in policy.rules[:most]
+    ]
+    return Table(rows, len(policy.rules) - len(rows), hits.get("", 0))
+
+
+def _effect(rule: Rule) -> str:
+    parts = [f"calls {rule.to}"] if rule.to else []
+    parts += [f"sets {'.'.join(path)}" for path, _ in rule.set]
+    parts += [f"removes {'.'.join(path)}" for path in rule.unset]
+    if rule.approval and rule.decision == "needs_approval":
+        parts += _terms(rule.approval)
+    return ", ".join(parts)
+
+
+def _terms(terms: ApprovalTerms) -> list[str]:
+    who = f"{terms.quorum} {'reviewer' if terms.quorum == 1 else 'reviewers'}"
+    limit = f"{terms.timeout / 60:g} min" if terms.timeout >= 60 else f"{terms.timeout:g} s"
+    return [f"{who} of {terms.group}" if terms.group else who, f"within {limit}"]

@@ -1,0 +1,195 @@
+"""What a draft would have answered to recorded calls. Where two answers are possible, it gives none."""
+
+from collections import defaultdict, deque
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
+from custos.errors import InvalidInput
+from custos.policy import Policy, Verdict, decide, decide_without_args, describe
+from custos.policy.tightening import risk_of
+from policies import store
+from policies.inputs import Lookup
+from policies.traffic import Decided
+
+RATE_WINDOW_SECONDS = 60
+REMEMBERED = 20_000
+
+Session = tuple[str, str]
+
+
+class Answer(NamedTuple):
+    """In shadow mode `decision` is the advice. `tool` is what would run, and `taints` its session."""
+
+    decision: Decision
+    rule: str
+    tool: str
+    taints: bool
+
+
+class Rejudge:
+    """Give it a policy's calls in the order they came: taint and rate limits carry from one to the next."""
+
+    def __init__(self, draft: Policy) -> None:
+        self.draft = draft
+        self._reads_session = any("session" in describe(rule) for rule in draft.rules)
+        self._taints_by_rule = any(rule.taints for rule in draft.rules)
+        # Sessions that the draft would, or might, have tainted, and those that it might have left clean.
+        self._tainted: set[Session] = set()
+        self._perhaps_tainted: set[Session] = set()
+        self._perhaps_spared: set[Session] = set()
+        self._hits: defaultdict[tuple[str, str], deque[float]] = defaultdict(deque)
+        remembering = lru_cache(REMEMBERED)
+        self._past = remembering(_past)
+        self._treats_alike = remembering(self._compare_treatment)
+        self._tainted_then = remembering(self._look_up_tainting)
+        self._without_args = remembering(self._decide_without_args)
+
+    def answer(self, call: Decided, kept: Lookup) -> Answer | None:
+        """None is unknown."""
+        tainted_then = self._tainted_then(call.policy.hash, call.final_tool, call.policy.rule)
+        answers = [self._at(call, taint, kept, tainted_then) for taint in self._taints(call)]
+        answer = _agreed(answers)
+        self._carry(call, answer, tainted_then)
+        return answer
+
+    def _taints(self, call: Decided) -> list[Taint]:
+        """Each level that the call's session could have had under the draft."""
+        session = (call.actor.id, call.session or "")
+        if call.taint == "clean" and session in self._tainted:
+            return ["low"]
+        if call.taint == "clean" and session in self._perhaps_tainted:
+            return ["clean", "low"]
+        if call.taint == "low" and session in self._perhaps_spared and session not in self._tainted:
+            return ["low", "clean"]
+        return [call.taint]
+
+    def _at(self, call: Decided, taint: Taint, kept: Lookup, tainted_then: bool) -> Answer | None:
+        if call.overruled == "paused":
+            return Answer("deny", "", call.tool, False)
+        if taint == call.taint and self._treats_alike(call.policy.hash, call.tool):
+            return Answer(call.decision, call.policy.rule, call.final_tool, tainted_then)
+        if whole := call.input(kept):
+            recent = partial(self._recent, call) if self.draft.has_rate_limits else None
+            asked = self.draft.ask(whole, call.actor)
+            verdict = decide(self.draft, whole, actor=call.actor, taint=taint, recent=recent, asked=asked)
+            return _as_the_server_would(call, _answer(verdict))
+        answer = self._without_args(
+            call.policy.hash,
+            call.tool,
+            call.final_tool,
+            call.actor.id,
+            call.server.id or None,
+            call.risk,
+            taint,
+            call.session if self._reads_session else None,
+        )
+        if call.restrict and answer:
+            strictest = max(answer.decision, call.restrict.decision, key=DECISIONS.index)
+            answer = answer._replace(decision=strictest)
+        return answer and _as_the_server_would(call, answer)
+
+    def _decide_without_args(
+        self,
+        past_hash: str,
+        tool: str,
+        final_tool: str,
+        agent: str,
+        server: str | None,
+        risk: RiskName,
+        taint: Taint,
+        session: str | None,
+    ) -> Answer | None:
+        # The record holds the higher of the old policy's risk and the caller's, so try each that fits.
+        past = self._past(past_hash)
+        possible = [
+            said
+            for said in (None, *RISKS)
+            if past is None or risk_of(past.tool(final_tool), Call(tool, risk=said)) == risk
+        ]
+        judge = partial(decide_without_args, self.draft, tool=tool, actor=Actor(agent), server=server)
+        verdicts = [judge(risk=said, taint=taint, session=session) for said in possible]
+        return _agreed([verdict and _answer(verdict) for verdict in verdicts])
+
+    def _compare_treatment(self, past_hash: str, tool: str) -> bool:
+        """Whether everything that bears on this tool is as it was, so that no argument could matter."""
+        past = self._past(past_hash)
+        treatment = _treatment(self.draft, tool)
+        return past is not None and treatment is not None and treatment == _treatment(past, tool)
+
+    def _look_up_tainting(self, past_hash: str, tool: str, rule_id: str) -> bool:
+        past = self._past(past_hash)
+        return past is not None and (
+            _distrusts(past, tool) or any(rule.taints for rule in past.rules if rule.id == rule_id)
+        )
+
+    def _recent(self, call: Decided, tool: str) -> int:
+        hits, start = self._hits[call.actor.id, tool], call.ts.timestamp() - RATE_WINDOW_SECONDS
+        while hits and hits[0] <= start:
+            hits.popleft()
+        return len(hits)
+
+    def _carry(self, call: Decided, answer: Answer | None, tainted_then: bool) -> None:
+        shadow = self.draft.mode == "shadow"
+        tool = answer.tool if answer else call.tool
+        may_run = shadow or answer is None or answer.decision != "deny"
+        if self.draft.has_rate_limits and may_run and self.draft.tool(tool).max_calls_per_min:
+            self._hits[call.actor.id, tool].append(call.ts.timestamp())
+        if not call.session:
+            return
+        session = (call.actor.id, call.session)
+        could_run_then = call.advisory or call.decision != "deny"
+        ran_then = call.advisory or call.decision == "allow"
+        may_taint = answer.taints if answer else _distrusts(self.draft, tool) or self._taints_by_rule
+        surely_runs = shadow or (answer is not None and answer.decision == "allow")
+        if tainted_then and may_taint and (ran_then if surely_runs else may_run and could_run_then):
+            # As it was then, and the later records say how that went: an admin may have reset the session.
+            return
+        if may_taint and may_run:
+            (self._tainted if surely_runs and answer else self._perhaps_tainted).add(session)
+        elif tainted_then and could_run_then:
+            self._perhaps_spared.add(session)
+
+
+def _past(policy_hash: str) -> Policy | None:
+    try:
+        return store.by_hash(policy_hash)
+    except InvalidInput:
+        return None
+
+
+def _distrusts(policy: Policy, tool: str) -> bool:
+    return policy.tracks_trust and not policy.tool(tool).trusted
+
+
+def _treatment(policy: Policy, tool: str) -> str | None:
+    """All that bears on a call of this tool, as text, in which `1` is not `true`. OPA may say anything."""
+    declared = policy.tool(tool)
+    positions = sorted((*policy.index.plan(tool).own, *policy.index.general))
+    rules = [policy.rules[position] for position in positions]
+    if policy.engine != "native" or any(rule.to for rule in rules):
+        return None if policy.engine == "opa" else policy.hash
+    if declared.max_calls_per_min and any(rule.to for rule in policy.rules):
+        return policy.hash  # Calls of other tools may count against its limit.
+    trust = (declared, policy.tracks_trust, policy.approval_from, policy.on_taint, policy.mode)
+    return repr(
+        (policy.default, trust, [(r.id, r.decision, r.when, r.set, r.unset, r.taints) for r in rules])
+    )
+
+
+def _answer(verdict: Verdict) -> Answer:
+    decision = verdict.advised if verdict.advised and verdict.decision == "allow" else verdict.decision
+    return Answer(decision, verdict.rule, verdict.tool, verdict.taints)
+
+
+def _agreed(answers: list[Answer | None]) -> Answer | None:
+    decisions = {answer and answer.decision for answer in answers}
+    return answers[0] if len(decisions) == 1 else None
+
+
+def _as_the_server_would(call: Decided, answer: Answer) -> Answer:
+    """A grant, an earlier refusal, a flood or a changed tool would have met the draft's verdict too."""
+    held = answer.decision == "needs_approval"
+    if call.overruled and (held or (call.overruled == "definition" and answer.decision == "allow")):
+        return answer._replace(decision=call.decision)
+    return answer

@@ -1,0 +1,60 @@
+"""Exact replay: the auditor's replay, given the arguments that the input log holds."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db.models import Min
+
+from custos.call import Call
+from custos.canonical import canonical, salted
+from custos.evidence.exports import Export
+from custos.evidence.replay import LISTED, Replay
+from custos.evidence.report import Problem, Replayed
+from ledger import queries
+from ledger.platform import vault
+from ledger.snapshot import StoredPolicies
+from policies import inputs, store, traffic
+
+
+def candidates(name: str) -> list[int]:
+    """The policy's decisions since its oldest kept input, oldest first."""
+    oldest = inputs.retained(store.named(name).name).aggregate(at=Min("at"))["at"]
+    if oldest is None:
+        return []
+    return list(traffic.newest(name, datetime.fromtimestamp(oldest - inputs.SAME_MOMENT_SECONDS, UTC)))[::-1]
+
+
+def exact(name: str, step: Callable[[int, int], None] = lambda done, total: None) -> Replayed:
+    """Decide each kept call of a policy again, under the version that its record names."""
+    seqs = candidates(name)
+    current: dict[int, Call] = {}
+    mismatches: list[Problem] = []
+
+    def batches() -> Iterator[list[bytes]]:
+        # A call allowed under a grant is checked against the record that gave the grant.
+        yield from ([line] for _, line in queries.scan(type="admin", newest_first=False) if b"grant." in line)
+        done = 0
+        for page, kept in traffic.pages(name, seqs):
+            for line, decided in page:
+                step(done := done + 1, len(seqs))
+                if (call := decided.input(kept)) is None:
+                    continue
+                salt = vault.salt_for(decided.actor.id, decided.call_id)
+                if (call.tool, salted(salt, canonical(call.args))) != (decided.tool, decided.args_hash):
+                    message = f"record {decided.seq}: its kept input is not the call that it records"
+                    mismatches.append(Problem("input_mismatch", message, decided.seq))
+                    continue
+                # One call at a time, since each may be megabytes long.
+                current.clear()
+                current[decided.seq] = call
+                yield [line]
+
+    def kept_call(record: dict[str, Any]) -> Call | None:
+        return current.get(record["seq"])
+
+    found = Replay(kept_call).run(Export(batches, None, None, StoredPolicies([])), size=2**62)
+    found.decisions += len(mismatches)
+    found.problem_count += len(mismatches)
+    found.problems = (mismatches + found.problems)[:LISTED]
+    return found

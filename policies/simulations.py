@@ -1,0 +1,139 @@
+"""Previews and replays as rows. A short preview is done at once; the worker picks up the rest."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from itertools import islice
+from typing import Any
+
+import msgspec
+from django.db.models import Q
+from django.utils import timezone
+
+from custos.policy import Policy, load_snapshot
+from ledger import jobs, sealing
+from ledger.platform.db import write
+from policies import preview, replay, traffic
+from policies.models import Simulation
+
+logger = logging.getLogger("custos.policies")
+
+#: The web process also answers agents, so it does only this much itself.
+AT_ONCE_CALLS = 2000
+AT_ONCE_SECONDS = 0.25
+MOST_CALLS = 200_000
+#: Each is a request to the OPA server.
+MOST_OPA_CALLS = 1000
+REPORT_EVERY_SECONDS = 0.3
+KEPT_FOR = timedelta(days=1)
+
+Status = Simulation.Status
+
+
+class _Stop(Exception):
+    """This run is not to go on: it is too slow for the web process, replaced, or its worker is stopping."""
+
+
+def start_preview(draft: Policy, hours: int, *, by: str) -> Simulation:
+    simulation = Simulation(
+        kind=Simulation.Kind.PREVIEW, name=draft.id, author=by, hash=draft.hash, hours=hours
+    )
+    deadline = time.thread_time() + AT_ONCE_SECONDS
+
+    def step(done: int, total: int) -> None:
+        if total > AT_ONCE_CALLS or time.thread_time() > deadline:
+            raise _Stop
+
+    if draft.engine != "opa":
+        with suppress(_Stop):
+            simulation.report = msgspec.to_builtins(_preview(draft, hours, AT_ONCE_CALLS + 1, step))
+            simulation.status = Status.DONE
+    if simulation.is_open:
+        simulation.packed_files = msgspec.msgpack.encode(draft.snapshot())
+    return _replacing_earlier(simulation)
+
+
+def start_replay(name: str, *, by: str) -> Simulation:
+    return _replacing_earlier(Simulation(kind=Simulation.Kind.REPLAY, name=name, author=by))
+
+
+def _replacing_earlier(simulation: Simulation) -> Simulation:
+    """An admin has one of each kind for a policy. A worker that finds its row gone gives up."""
+    with write():
+        Simulation.objects.filter(
+            kind=simulation.kind, name=simulation.name, author=simulation.author
+        ).delete()
+        simulation.save()
+    return simulation
+
+
+def _preview(draft: Policy, hours: int, most: int, step: Callable[[int, int], None]) -> preview.Preview:
+    seqs: list[int] = []
+    for seq in islice(traffic.newest(draft.id, timezone.now() - timedelta(hours=hours)), most + 1):
+        seqs.append(seq)
+        step(0, len(seqs))
+    chosen = seqs[:most][::-1]
+    found = preview.run(draft, chosen, lambda done: step(done, len(chosen)))
+    found.cut = len(seqs) > most
+    return found
+
+
+def run_next() -> bool:
+    """Run the oldest waiting simulation, or one whose worker died. False if there is none."""
+    abandoned = Q(status=Status.RUNNING, touched_at__lt=timezone.now() - jobs.ABANDONED_AFTER)
+    simulation = Simulation.objects.filter(Q(status=Status.WAITING) | abandoned).order_by("pk").first()
+    # Two workers may have read the same row: only one finds it untouched.
+    if simulation is None or not _update(simulation, status=Status.RUNNING, done=0):
+        return False
+    try:
+        report = msgspec.to_builtins(_work(simulation, _pace(simulation)))
+        _update(simulation, status=Status.DONE, report=report, packed_files=b"")
+    except _Stop:
+        _update(simulation, status=Status.WAITING)
+        return False
+    except Exception:
+        logger.exception("a policy simulation failed")
+        _update(simulation, status=Status.FAILED, packed_files=b"")
+    return True
+
+
+def _work(simulation: Simulation, step: Callable[[int, int], None]) -> object:
+    if simulation.kind == Simulation.Kind.REPLAY:
+        return replay.exact(simulation.name, step)
+    draft = load_snapshot(simulation.hash, msgspec.msgpack.decode(simulation.packed_files).get)
+    return _preview(draft, simulation.hours, MOST_OPA_CALLS if draft.engine == "opa" else MOST_CALLS, step)
+
+
+def _pace(simulation: Simulation) -> Callable[[int, int], None]:
+    reported = 0.0
+
+    def step(done: int, total: int) -> None:
+        nonlocal reported
+        # Sealing shares this process, and goes first.
+        if sealing.turn.acquire(timeout=jobs.LONGEST_WAIT_FOR_SEALER_SECONDS):
+            sealing.turn.release()
+        if time.monotonic() - reported > REPORT_EVERY_SECONDS:
+            reported = time.monotonic()
+            if jobs.stopping.is_set() or not _update(simulation, done=done, total=total):
+                raise _Stop
+
+    return step
+
+
+def _update(simulation: Simulation, **fields: Any) -> bool:
+    """False if the row has been replaced, or taken over by another worker."""
+    now = timezone.now()
+    with write():
+        mine = Simulation.objects.filter(pk=simulation.pk, touched_at=simulation.touched_at)
+        if not mine.update(touched_at=now, **fields):
+            return False
+    simulation.touched_at = now
+    return True
+
+
+def forget_old() -> None:
+    if (old := Simulation.objects.filter(touched_at__lt=timezone.now() - KEPT_FOR)).exists():
+        with write():
+            old.delete()

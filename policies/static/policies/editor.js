@@ -1,0 +1,110 @@
+// Sends the text to the server as it is typed, which saves the draft and answers with what it found.
+
+import { CodeBox } from "./codebox.js";
+
+const PAUSE_MS = 350;
+const RETRY_MS = 3000;
+
+const form = document.getElementById("policy-form");
+const source = document.getElementById("source");
+const saveState = document.getElementById("save-state");
+const box = new CodeBox(source);
+
+// The text that each result on the page was made from. A result fades once the text differs.
+const judged = new Map();
+let saved = source.value;
+let timer;
+let checking = null;
+let leaving = false;
+
+function markProblems() {
+  const links = document.querySelectorAll("#findings [data-severity][data-line]");
+  box.mark([...links].map(({ dataset }) => ({ ...dataset, line: Number(dataset.line) })));
+}
+
+function show(html) {
+  const answer = new DOMParser().parseFromString(html, "text/html");
+  for (const part of answer.querySelectorAll("[data-part]")) {
+    const place = document.getElementById(part.dataset.part);
+    const chosen = place.value;
+    place.replaceChildren(...part.childNodes);
+    if (place.options && [...place.options].some((option) => option.value === chosen)) place.value = chosen;
+  }
+  markProblems();
+}
+
+async function check() {
+  const text = source.value;
+  try {
+    const body = new URLSearchParams(new FormData(form));
+    const response = await fetch(form.dataset.check, { method: "POST", body, redirect: "error" });
+    if (response.status === 400 || response.status === 413) {
+      saveState.textContent = "Not saved: a policy can be 1 MiB at most.";
+      return;
+    }
+    if (!response.ok) throw new Error(response.statusText);
+    show(await response.text());
+    saved = text;
+    if (source.value !== text) schedule(0);
+  } catch {
+    saveState.textContent = "Not saved: the server is not answering, or you are signed out. Trying again…";
+    schedule(RETRY_MS);
+  }
+}
+
+// One check at a time, so that an older text is never saved over a newer one.
+function schedule(delay) {
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    if (checking) return schedule(PAUSE_MS);
+    if (!leaving) checking = check().finally(() => (checking = null));
+  }, delay);
+}
+
+source.addEventListener("input", () => {
+  saveState.textContent = "Saving…";
+  for (const [result, text] of judged) result.classList.toggle("outdated", text !== source.value);
+  schedule(PAUSE_MS);
+});
+
+form.addEventListener("submit", (event) => {
+  leaving = true;
+  if (!checking) return;
+  // A save that arrived after publishing would bring the draft back.
+  event.preventDefault();
+  const { submitter } = event;
+  delete submitter?.dataset.confirm;
+  checking.then(() => form.requestSubmit(submitter));
+});
+addEventListener("pageshow", () => (leaving = false));
+addEventListener("beforeunload", (event) => {
+  if (!leaving && source.value !== saved) event.preventDefault();
+});
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("button[data-line]");
+  if (link) box.goTo(Number(link.dataset.line), Number(link.dataset.column) || 1);
+});
+
+document.addEventListener("htmx:beforeRequest", ({ detail }) => {
+  if (!detail.target.matches("[data-judged]")) return;
+  judged.set(detail.target, source.value);
+  detail.target.classList.remove("outdated");
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (detail.successful || detail.requestConfig.verb !== "post") return;
+  const notice = document.createElement("p");
+  notice.className = "notice danger";
+  notice.textContent = "The server did not answer this. Try again.";
+  detail.target.replaceChildren(notice);
+});
+
+document.addEventListener("htmx:afterSettle", () => {
+  const added = document.getElementById("text-with-rule");
+  if (!added) return;
+  added.remove();
+  box.become(added.dataset.text);
+});
+
+markProblems();

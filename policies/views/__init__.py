@@ -1,0 +1,1 @@
+"""Pages. Everyone with a role reads policies; only admins change them or see kept inputs."""

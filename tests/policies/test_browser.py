@@ -1,0 +1,103 @@
+"""The editor in Chromium, against a running server and a real agent."""
+
+from playwright.sync_api import expect
+
+from tests.policies.conftest import OFFICE
+from tests.support.instance import eventually, unique
+
+expect.set_options(timeout=30_000)
+
+
+def opened(instance, open_page):
+    name = instance.publish(OFFICE.replace("id: office", f"id: {unique('office')}"))
+    page = open_page(instance, instance.user("admin"), f"/policies/edit/{name}/")
+    page.on("dialog", lambda dialog: dialog.accept())
+    return name, page
+
+
+def test_the_next_call_follows_an_edit_and_a_rollback(instance, open_page):
+    name, page = opened(instance, open_page)
+    source = page.get_by_label("Policy text")
+    page.get_by_role("button", name="Publish").click()
+    expect(page.get_by_text("no version was added")).to_be_visible()
+    page.get_by_role("link", name="Input log").click()
+    page.get_by_role("button", name="Turn on").click()
+    expect(page.get_by_text("The input log is on")).to_be_visible()
+
+    with instance.gate(name) as gate:
+
+        def pays(amount):
+            return gate.call("pay", {"amount": amount}, fn=lambda amount: amount).allowed
+
+        assert pays(5) and pays(500)
+        eventually(lambda: len([r for r in instance.records(tool="pay") if r["policy"]["id"] == name]) == 2)
+
+        page.get_by_role("link", name="Edit").click()
+        form = page.locator("#rule-form")
+        form.get_by_label("Decision").select_option("deny")
+        form.get_by_label("Tools").fill("pay")
+        form.get_by_label("Argument").first.fill("amount")
+        form.get_by_label("Test").first.select_option("gt")
+        form.get_by_label("Value").first.fill("100")
+        form.get_by_label("Place").select_option("payments")
+        form.get_by_role("button").click()
+        expect(page.locator("#rule-deny-pay")).to_contain_text("args.amount is more than 100")
+        assert "# up to the limit" in source.input_value()
+
+        page.locator("#try-tool").fill("pay")
+        page.locator("#try-args").fill('{"amount": 500}')
+        page.get_by_role("button", name="Try").click()
+        expect(page.locator("#tried")).to_contain_text("Denied: denied by rule deny-pay")
+
+        page.get_by_role("button", name="Preview").click()
+        expect(page.locator("#preview")).to_contain_text("1 of 2 calls would change")
+        page.locator(".flip summary").click()
+        page.get_by_role("button", name="Show arguments").click()
+        expect(page.locator(".flip pre")).to_contain_text('"amount": 500')
+        assert pays(500)
+
+        page.get_by_label("Note for the history").fill("Cap payments")
+        page.get_by_role("button", name="Publish").click()
+        expect(page.get_by_text("Published. The next call")).to_be_visible()
+        assert pays(5) and not pays(500)
+
+        page.get_by_role("link", name="History").click()
+        page.get_by_text("Changes").first.click()
+        expect(page.locator(".diff ins").first).to_contain_text("id: deny-pay")
+        page.get_by_role("button", name="Roll back to this").click()
+        expect(page.get_by_text("Rolled back.")).to_be_visible()
+        assert pays(500)
+
+    assert instance.run("policy", "replay", name).stdout == "6 of 6 decisions reproduced, 0 wrong\n"
+    page.get_by_role("link", name="Input log").click()
+    page.get_by_role("button", name="Replay").click()
+    expect(page.locator("#replayed")).to_contain_text("6 of 6 decisions reproduced exactly")
+
+
+def test_errors_show_as_they_are_typed_and_no_draft_is_lost(instance, open_page):
+    name, page = opened(instance, open_page)
+    source = page.get_by_label("Policy text")
+    expect(page.locator(".codebox .yaml-comment").first).to_have_text("# Agreed with finance.")
+    source.click()
+    page.keyboard.press("Control+End")
+    page.keyboard.press("Tab")
+    page.keyboard.type("- id: mine\ndecison: deny")
+    expect(page.locator("#findings")).to_contain_text("did you mean `decision`")
+    expect(page.locator(".codebox-gutter .codebox-error").last).to_have_text("18")
+
+    page.reload()
+    page.context.set_offline(True)
+    source.fill(mine := source.input_value().replace("decison", "decision"))
+    expect(page.locator("#save-state")).to_contain_text("Not saved")
+    page.context.set_offline(False)
+    expect(page.locator("#save-state")).to_contain_text("Draft saved")
+
+    instance.publish(f"id: {name}\ndefault: deny\n")
+    page.get_by_role("button", name="Publish").click()
+    expect(page.locator("#refused")).to_contain_text("has published")
+    expect(source).to_have_value(mine)
+    page.get_by_role("button", name="Go on with my text").click()
+    expect(page.locator("#overtaken")).to_be_hidden()
+    page.get_by_role("button", name="Publish").click()
+    expect(page.get_by_text("Published. The next call")).to_be_visible()
+    expect(page.locator("#rule-mine")).to_be_visible()
