@@ -27,7 +27,8 @@ def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
     needs = f"its quorum of {terms.quorum} can't be reached"
     if len(reviewers) < terms.quorum:
         where = "" if "" in groups else " in " + " or ".join(sorted(groups))
-        return f"{needs}: there {'is 1 reviewer' if len(reviewers) == 1 else f'are {len(reviewers)} reviewers'}{where}"
+        there = "is 1 reviewer" if len(reviewers) == 1 else f"are {len(reviewers)} reviewers"
+        return f"{needs}: there {there}{where}"
     if terms.not_owner and len(reviewers) == terms.quorum and (barred := reviewers & owners.keys()):
         return f"{needs} for agent {owners[min(barred)]}, whose owner may not approve"
     for group in sorted(groups - {""}):

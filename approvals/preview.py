@@ -46,7 +46,8 @@ def as_json(value: Any, *, indent: int = 2) -> str:
 
 def fields_of(args: dict[str, Any]) -> list[Field]:
     """Small nested values get a row per leaf. A long value can't crowd out the ones after it."""
-    fields, budget = [], BUDGET
+    fields: list[Field] = []
+    budget = BUDGET
     for key, value in islice(args.items(), MAX_ARGUMENTS):
         name = key if _PLAIN_KEY.fullmatch(key) else as_json(key)
         leaves = list(islice(_leaves(name, value), MAX_LEAVES + 1))

@@ -74,7 +74,7 @@ def _claim(approval: Approval, claimant: str, asked: judging.Asked | None) -> Re
         return steps.too_late(approval)
     if approval.agent.paused or all_paused():
         return Conflict("the agent is paused, so nothing is released", code="paused")
-    if AgentKey.objects.filter(pk=approval.key_id, revoked_at__isnull=False).exists():
+    if approval.key_id and AgentKey.objects.filter(pk=approval.key_id, revoked_at__isnull=False).exists():
         return (
             steps.too_late(approval) if repeat else _refuse(approval, "the key that made it has been revoked")
         )

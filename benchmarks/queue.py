@@ -1,6 +1,6 @@
 """The live queue with many reviewers connected and many calls waiting.
 
-The reviewers are sockets that speak the page's protocol, so the times end where a browser would start to draw.
+Reviewers are sockets that speak the page's protocol, so the times end where a browser would start to draw.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ POLICY = """
 version: 1
 id: payments
 rules:
-  - {id: review, when: {tool: "*"}, decision: needs_approval, reason: someone should look, approval: {timeout: 1h}}
+  - {id: review, when: {tool: "*"}, decision: needs_approval, reason: have a look, approval: {timeout: 1h}}
 """
 SIGN_IN = """
 from django.test import Client

@@ -96,15 +96,14 @@ class Board:
         """Update the entries of `ids`, or all, and return those that changed."""
         rows = Approval.objects.waiting() if ids is None else Approval.objects.filter(pk__in=ids).waiting()
         found = {
-            pk: rest
-            for pk, *rest in rows.values_list("pk", "revision", "group", "escalate_group", "escalated")
+            row[0]: row for row in rows.values_list("pk", "revision", "group", "escalate_group", "escalated")
         }
         changed = [pk for pk in (self._entries if ids is None else ids) if pk not in found]
         for pk in changed:
             self._entries.pop(pk, None)
-        for pk, (revision, *groups) in sorted(found.items()):
+        for pk, revision, group, second_group, escalated in sorted(found.values()):
             if pk not in self._entries or self._entries[pk].revision != revision:
-                self._entries[pk] = Entry(revision, electorate.audience(*groups))
+                self._entries[pk] = Entry(revision, electorate.audience(group, second_group, escalated))
                 changed.append(pk)
         return changed
 

@@ -24,7 +24,10 @@ rules:
     decision: needs_approval
     approval: {{group: {group}, escalate: {{after: 2s, group: {leads}}}}}
   - {{id: brief, when: {{tool: ping}}, decision: needs_approval, approval: {{group: {group}, timeout: 2s}}}}
-  - {{id: mail, when: {{tool: send_email}}, decision: needs_approval, approval: {{group: {group}, remember: true}}}}
+  - id: mail
+    when: {{tool: send_email}}
+    decision: needs_approval
+    approval: {{group: {group}, remember: true}}
   - {{id: rest, when: {{tool: "*"}}, decision: needs_approval}}
 """
 
