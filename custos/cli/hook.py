@@ -4,6 +4,7 @@ Claude Code runs the tool after any exit status but 2, so every failure here mus
 """
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -42,10 +43,14 @@ def main(argv: list[str]) -> int:
         return 0
     if sys.stdin and sys.stdin.isatty():
         parser.error("Claude Code runs this command; --print-settings shows how to set that up")
+    # The process lives for a tenth of a second. Collecting garbage, now or at its exit, only adds to that.
+    gc.disable()
     try:
         return _run(options)
     except BaseException:  # A signal that came while another failure was being reported.
         return BLOCK
+    finally:
+        gc.freeze()
 
 
 def _run(options: argparse.Namespace) -> int:

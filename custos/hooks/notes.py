@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from nacl.exceptions import CryptoError
+from nacl.secret import Aead
 
 from custos.errors import InvalidInput
 from custos.home import ensure_home, read_secret
@@ -20,7 +20,6 @@ from custos.home import ensure_home, read_secret
 KEEP_SECONDS = 7 * 86400
 #: What is kept of a series. Every call reads the ones that vouch, so they must stay small.
 SERIES_NOTES, SERIES_BYTES = 100, 2**20
-_NONCE_BYTES = 12
 
 
 class Notes:
@@ -29,7 +28,7 @@ class Notes:
     def __init__(self, session: str) -> None:
         home = ensure_home()
         self._secret = read_secret(home / "hook.key", create=True)
-        self._cipher = AESGCM(self._keyed("notes", 32))
+        self._cipher = Aead(self._keyed("notes", 32))
         self._folder = home / "hooks" / self._keyed(f"session {session}").hex()
 
     @contextmanager
@@ -86,16 +85,15 @@ class Notes:
 
     def _write(self, path: Path, value: Any) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        nonce, draft = os.urandom(_NONCE_BYTES), path.with_name(f".{os.getpid()}")
-        draft.write_bytes(nonce + self._cipher.encrypt(nonce, msgspec.json.encode(value), self._place(path)))
+        draft = path.with_name(f".{os.getpid()}")
+        draft.write_bytes(self._cipher.encrypt(msgspec.json.encode(value), self._place(path)))
         draft.replace(path)
 
     def _read(self, path: Path) -> Any:
         try:
-            data = path.read_bytes()
-            plain = self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], self._place(path))
+            plain = self._cipher.decrypt(path.read_bytes(), self._place(path))
         except FileNotFoundError:
             return None
-        except (InvalidTag, ValueError):
+        except CryptoError:
             raise InvalidInput(f"{path} is damaged; delete it to go on") from None
         return msgspec.json.decode(plain)
