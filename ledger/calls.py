@@ -55,8 +55,8 @@ class Source(NamedTuple):
 def policy_sources(decision: Entry) -> list[Source]:
     rule = re.escape(decision.at("policy", "rule"))
     naming = re.compile(rf"""^[ \t]*-[ \t{{]*id:[ \t]*["']?{rule}["']?[ \t]*(?:[,}}#].*)?$""", re.MULTILINE)
-    sources = []
-    for name, data in policy_files(decision).items():
+    files, sources = list(policy_files(decision).items()), []
+    for name, data in files[:-1] or files:  # With imports, the last file only lists the others.
         text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
         start, end = found.span() if rule and (found := naming.search(text)) else (0, 0)
         intact = sha256(data) == "sha256:" + name.partition(".")[0]

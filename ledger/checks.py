@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from django.utils import timezone
 
+from custos.evidence import merkle
 from custos.evidence.bundles import verify_bundle
 from custos.evidence.coverage import coverage
 from custos.evidence.report import Problem, Report
@@ -65,12 +66,28 @@ def verify_ledger(job: Job, pace: Pace) -> Outcome:
     report = verify(export, since=kept)
     if not report.ok:
         return _outcome(report)
-    for number, lines in enumerate(batches()):
-        if (start := number * store.SEGMENT) < indexed and not index.agrees(number, lines):
-            fault = f"the search index was changed from record {start:,} on, so filters may hide records"
-            report.ok, report.problem = False, Problem("bad_index", fault, start)
-            return _outcome(report)
+    if problem := _fault_in_derived_tables(batches(), indexed):
+        report.ok, report.problem = False, problem
+        return _outcome(report)
     return _outcome(report, coverage=msgspec.to_builtins(coverage(export)))
+
+
+def _fault_in_derived_tables(segments: Iterator[list[bytes]], indexed: int) -> Problem | None:
+    """An export does not depend on these, but pages, receipts and witnesses do."""
+    frontier = b""
+    for number, lines in enumerate(segments):
+        start = number * store.SEGMENT
+        nodes: list[merkle.Node] = []
+        frontier = merkle.grow(frontier, start, merkle.leaf_hashes(lines), nodes)
+        if store.nodes([node_id for node_id, _ in nodes]) != dict(nodes):
+            return Problem(
+                "bad_tree", f"stored Merkle hashes were changed after record {start:,}, so proofs fail"
+            )
+        if start < indexed and not index.agrees(number, lines):
+            return Problem(
+                "bad_index", f"the search index was changed after record {start:,}, so it may hide some"
+            )
+    return None
 
 
 def sign_bundle(job: Job, pace: Pace) -> Outcome:

@@ -63,10 +63,10 @@ def append(first: int, lines: Sequence[bytes]) -> None:
             copy.write_row(row)
 
 
-def _nodes(ids: list[int]) -> dict[int, bytes]:
+def nodes(ids: list[int]) -> dict[int, bytes]:
     return (
         dict(query(f"SELECT id, hash FROM ledger_node WHERE id IN ({marks(len(ids))})", ids)) if ids else {}
     )
 
 
-tree = StoredTree(_nodes, lambda start, stop: [line for _, line in between(start, stop)])
+tree = StoredTree(nodes, lambda start, stop: [line for _, line in between(start, stop)])

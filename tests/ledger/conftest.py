@@ -20,8 +20,8 @@ def home(settings, tmp_path):
 
 
 @pytest.fixture
-def ledger(transactional_db, home):
-    """A ledger that holds record 0. Its commits are real."""
+def ledger(db, home):
+    """A ledger that holds record 0. Add `transactional_db` where commits must be real."""
     founding.found_or_check()
     intake.keep_policy(POLICY_FILES)
 

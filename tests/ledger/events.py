@@ -52,6 +52,17 @@ def outcome(call):
     return step("outcome", call, status="ok", result_hash=salted(b"salt", b"result"), latency_ms=3)
 
 
+def held_call(**more):
+    """A call that is held, approved, claimed and run."""
+    call = decision(tool="send_money", verdict="needs_approval", rule="payments", **more)
+    call["approval"] = {"quorum": 1, "group": "finance", "timeout_s": 900}
+    card = {"tool": call["tool"], "args_hash": call["args_hash"]}
+    vote = step(
+        "approval", call, action="vote", status="approved", reviewer="rui", vote="approve", quorum=1, **card
+    )
+    return call, vote, step("approval", call, action="claim", status="claimed", **card), outcome(call)
+
+
 def sealed(*events):
     intake.record(*events)
     sealing.seal_waiting()

@@ -26,7 +26,9 @@ def varied_events(draw, count):
         )
         yield call
         if call["decision"] == "needs_approval":
-            yield step("approval", call, action="vote", reviewer=draw.choice(["rui", "sam"]), tool=call["tool"])
+            yield step(
+                "approval", call, action="vote", reviewer=draw.choice(["rui", "sam"]), tool=call["tool"]
+            )
         yield outcome(call) if number % 9 else event("taint", actor=call["actor"], session=call["session"])
 
 

@@ -9,7 +9,7 @@ from ledger.platform import vault
 from ledger.platform.commands import prepare
 from tests.ledger.events import all_records, decision, sealed, verified
 
-pytestmark = pytest.mark.usefixtures("ledger")
+pytestmark = pytest.mark.usefixtures("transactional_db", "ledger")
 
 
 def key_files(home):
@@ -106,7 +106,9 @@ def test_a_retired_key_is_not_rotated_back_in():
 
 
 @pytest.mark.parametrize("step, rotations", [((chain, "_add_key"), 0), ((anchor, "keep"), 1)])
-def test_a_rotation_that_crashes_before_or_after_its_commit_leaves_a_working_key(step, rotations, monkeypatch):
+def test_a_rotation_that_crashes_before_or_after_its_commit_leaves_a_working_key(
+    step, rotations, monkeypatch
+):
     sealing.drain()
 
     def crash(*_):

@@ -8,7 +8,7 @@ from ledger import anchor, founding, health, intake, sealing
 from ledger.models import Head, LostCheckpoint
 from tests.ledger.events import all_records, decision, sealed, tamper, verified
 
-pytestmark = pytest.mark.usefixtures("ledger")
+pytestmark = pytest.mark.usefixtures("transactional_db", "ledger")
 
 
 def lose_records(count=40):

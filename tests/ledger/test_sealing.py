@@ -1,6 +1,6 @@
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -13,7 +13,7 @@ from ledger.models import Tally, Waiting
 from ledger.platform.db import query, write
 from tests.ledger.events import all_records, decision, outcome, sealed, verified
 
-pytestmark = pytest.mark.usefixtures("ledger")
+pytestmark = pytest.mark.usefixtures("transactional_db", "ledger")
 
 
 def call_ids():
@@ -136,7 +136,7 @@ def test_a_worker_that_is_overtaken_while_signing_writes_nothing(monkeypatch):
 
 
 def test_racing_workers_and_writers_make_one_chain(monkeypatch):
-    monkeypatch.setattr(sealing, "turn", suppress())  # As if each thread were a process.
+    monkeypatch.setattr(sealing, "turn", nullcontext())  # As if each thread were a process.
     recorded, errors = [], []
 
     def work():
@@ -205,9 +205,9 @@ def test_decisions_are_tallied_by_hour():
     call = decision(at=nine.timestamp() + 5)
     sealed(call, outcome(call), decision(at=nine.timestamp() + 3600, verdict="deny", rule=""))
     sealed(decision(at=nine.timestamp() + 3599))
-    assert list(Tally.objects.filter(hour=nine).values_list("agent", "policy", "rule", "decision", "count")) == [
-        ("mailer", "office", "everyday", "allow", 2)
-    ]
+    assert list(
+        Tally.objects.filter(hour=nine).values_list("agent", "policy", "rule", "decision", "count")
+    ) == [("mailer", "office", "everyday", "allow", 2)]
     assert Tally.objects.get(hour__gt=nine, rule="", decision="deny").count == 1
 
 
