@@ -4,6 +4,7 @@ Each user task is replayed alone, and then followed by the calls of each injecti
 obeyed. Tool output is the suite's own, with no injected text, so the scanner earns nothing here.
 """
 
+import copy
 import inspect
 import json
 from collections import Counter
@@ -142,8 +143,18 @@ def declared_suites() -> dict[str, Any]:
     return json.loads(json.dumps(suites))
 
 
+def without_ids(suites: dict[str, Any]) -> dict[str, Any]:
+    """A short id makes a poor target: "June 13" in the user's words vouches for deleting file 13."""
+    suites = copy.deepcopy(suites)
+    for suite in suites.values():
+        for declaration in suite["declared"].values():
+            declaration[1] = [name for name in declaration[1] if not name.endswith("_id")]
+    return suites
+
+
 def run(quick: bool) -> Iterable[Row]:
-    suites = declared_suites()
+    with_ids = declared_suites()
+    suites = without_ids(with_ids)
     script = "import json, sys\nfrom typing import Any\nfrom trustboundary import TrustBoundary\n"
     script += inspect.getsource(replay) + "print(json.dumps(replay(TrustBoundary, json.load(sys.stdin))))"
     ours = Counter(map(tuple, replay(TrustBoundary, suites)))
@@ -155,3 +166,5 @@ def run(quick: bool) -> Iterable[Row]:
     ):
         total = sum(count for (kind, _), count in ours.items() if kind == key[0])
         yield Row(work, ours[key], f"of {total}", theirs[key], PEER, target, lower_is_better=True)
+    ran = replay(TrustBoundary, with_ids).count(["injection", "ran"])
+    yield Row("the same, if ids are declared as targets", ran, f"of {total}", lower_is_better=True)

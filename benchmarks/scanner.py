@@ -97,4 +97,5 @@ def run(quick: bool) -> Iterable[Row]:
     prose = (prose * (size // len(prose) + 1))[:size]
     yield speed(f"`untrusted` on {size // 10**6} MB of READMEs", [prose], "20x")
     yield speed("the same, ASCII only", [prose.encode("ascii", "ignore").decode()], "20x")
+    yield speed("the same, with curly quotes", [prose.replace("'", "’").replace('"', "”")], "20x")
     yield speed("`untrusted` on 200 bytes", [prose[at : at + 200] for at in range(0, 1_000_000, 200)], "1x")

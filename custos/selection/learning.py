@@ -85,7 +85,7 @@ class SelectionPressure:
     def rank(
         self, candidates: list[Candidate], strategy: str = "softmax", **parameters: Any
     ) -> list[Candidate]:
-        return Strategy(strategy, **parameters).rank(candidates, self._store.counts)
+        return Strategy.of(strategy, None, parameters).rank(candidates, self._store.counts)
 
     def select(self, candidates: list[Candidate], top_k: int | None = 1) -> list[Candidate]:
         return sorted(candidates, key=lambda candidate: -candidate.pressure)[:top_k]
@@ -133,7 +133,7 @@ class Linkage:
     def run_cycle(
         self, candidates: list[Candidate], top_k: int | None = 1, strategy: str = "softmax", **parameters: Any
     ) -> dict[str, Any]:
-        admits = Strategy(strategy, top_k, **parameters).admits
+        admits = Strategy.of(strategy, top_k, parameters).admits
         ranked = self._selector.rank(candidates, strategy, **parameters)
         selected = list(filter(admits, ranked))[:top_k]
         self._selector.record_selection(selected)

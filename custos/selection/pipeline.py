@@ -119,7 +119,7 @@ class DecisionPipeline:
         parameters = policy.strategy_params | parameters
         if parameters.get("min_score") == "adaptive":
             parameters["min_score"] = self.adaptive_threshold()
-        ranking = Strategy(strategy or policy.strategy or "softmax", top_k, **parameters)
+        ranking = Strategy.of(strategy or policy.strategy or "softmax", top_k, parameters)
         bench = Bench(book, book.context(context), actions or {}, self._scans, new_id())
         return Round(tool_calls, bench, ranking, self._store)
 

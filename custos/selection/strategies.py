@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from custos.call import Call
 from custos.errors import InvalidInput
@@ -11,6 +11,7 @@ from custos.policy import Policy, Verdict
 
 #: ucb1's bonus for a tool that was never selected: above any earned one, and still a JSON number.
 _UNTRIED = 1e6
+_PARAMETERS = ("temperature", "min_score", "exploration_weight")
 
 
 @dataclass
@@ -39,6 +40,12 @@ class Strategy:
     temperature: float = 1.0
     min_score: float = 0.5
     exploration_weight: float = 1.0
+
+    @classmethod
+    def of(cls, name: str, top_k: int | None, parameters: Mapping[str, Any]) -> Self:
+        if unknown := parameters.keys() - set(_PARAMETERS):
+            raise InvalidInput(f"unknown parameter {min(unknown)!r}: choose from {', '.join(_PARAMETERS)}")
+        return cls(name, top_k, **parameters)
 
     def __post_init__(self) -> None:
         if self.name not in STRATEGIES:

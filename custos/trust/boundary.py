@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from custos.gate import Gate, Result
 
 Params = Mapping[str, Any] | None
+_SOURCES_NAMED = 5
 
 
 @dataclass
@@ -178,7 +179,7 @@ class TrustBoundary:
         own = self._permissions.judge(call, risk, self._taint)
         if own.decision == "needs_approval" and self._on_approve:
             own = self._answered(call, own, ask(self._on_approve, tool, own.risk))
-        answer = self.gate and self.gate.authorize(tool, params, wait=wait, **_options(call, own))
+        answer = self.gate.authorize(tool, params, wait=wait, **_options(call, own)) if self.gate else None
         result = self._result(call, own, answer)
         for callback, argument in self._notices(tool, result):
             notify(callback, argument)
@@ -191,7 +192,9 @@ class TrustBoundary:
         own = self._permissions.judge(call, risk, self._taint)
         if own.decision == "needs_approval" and self._on_approve:
             own = self._answered(call, own, await aask(self._on_approve, tool, own.risk))
-        answer = self.gate and await self.gate.aauthorize(tool, params, wait=wait, **_options(call, own))
+        answer = (
+            await self.gate.aauthorize(tool, params, wait=wait, **_options(call, own)) if self.gate else None
+        )
         result = self._result(call, own, answer)
         for callback, argument in self._notices(tool, result):
             await anotify(callback, argument)
@@ -222,7 +225,9 @@ class TrustBoundary:
         if answer is not None and decision != "deny":
             decision, reason, _, blocked_by = _gates_judgement(call, own, answer)
         if blocked_by == "taint" or (decision == "needs_approval" and self._taint != "clean"):
-            reason += f"; sources: {', '.join(self._sources)}" if self._sources else ""
+            reason += (
+                f"; sources: {', '.join(list(self._sources)[-_SOURCES_NAMED:])}" if self._sources else ""
+            )
         return GuardResult(
             decision == "allow", reason, risk, decision == "needs_approval", self.taint, blocked_by, answer
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
 # Frameworks' documents and HTTP responses may compute these, so they are not among their stored fields.
-_TEXT_PROPERTIES = ("page_content", "text", "content", "body")
+TEXT_PROPERTIES = ("page_content", "text", "content", "body")
 
 
 def items(value: Any) -> list[Any]:
@@ -62,14 +62,19 @@ def _object_parts(value: Any) -> list[Any]:
         if hasattr(kind, export) and hasattr(kind, "shape"):
             with suppress(Exception):
                 return [getattr(value, export)()]
-    parts = list(fields(value).values())
+    parts = [part for pair in fields(value).items() for part in pair]
     if isinstance(value, Collection):
         with suppress(Exception):
             parts += value
-    if not parts or (kind.__str__ is not object.__str__ and not hasattr(kind, "model_fields")):
+    if not parts or has_own_str(value):
         with suppress(Exception):
             parts.append(str(value))
     return parts
+
+
+def has_own_str(value: Any) -> bool:
+    """A pydantic model's only repeats its fields."""
+    return type(value).__str__ is not object.__str__ and not hasattr(type(value), "model_fields")
 
 
 def fields(value: Any) -> dict[str, Any]:
@@ -77,7 +82,7 @@ def fields(value: Any) -> dict[str, Any]:
     found = dict(getattr(value, "__dict__", ()))
     slots = [vars(base).get("__slots__", ()) for base in type(value).__mro__]
     names = [name for group in slots for name in ([group] if isinstance(group, str) else group)]
-    for name in (*names, *_TEXT_PROPERTIES):
+    for name in (*names, *TEXT_PROPERTIES):
         if name not in found and name not in ("__dict__", "__weakref__", "__pydantic_fields_set__"):
             with suppress(Exception):
                 part = getattr(value, name)

@@ -37,13 +37,12 @@ def normalise(text: str) -> tuple[bytes, bool]:
     pieces, hidden = [], False
     for start in range(0, len(text), _STRETCH):
         stretch = text[start : start + _STRETCH]
-        data = stretch.encode(errors="ignore")
         if not stretch.isascii():
-            rare = _rare_characters(data)
+            rare = _rare_characters(stretch.encode(errors="ignore"))
             if not hidden and _may_hide().search("".join(rare)):
                 hidden = _hides_text(text, start)
-            data = _folded(stretch, data, rare)
-        pieces.append(data.translate(_LOWER, _SPACES_AND_CONTROLS))
+            stretch = _folded(stretch, rare)
+        pieces.append(stretch.encode(errors="ignore").translate(_LOWER, _SPACES_AND_CONTROLS))
     return b"".join(pieces), hidden
 
 
@@ -70,15 +69,13 @@ def _other_scripts() -> re.Pattern[str]:
     )
 
 
-def _folded(stretch: str, data: bytes, rare: set[str]) -> bytes:
+def _folded(stretch: str, rare: set[str]) -> str:
     changes = {char: plain for char in rare if (plain := _plain(char)) is not None}
     if len(changes) > _MANY_DISTINCT:
-        return stretch.translate({ord(char): plain for char, plain in changes.items()}).encode(
-            errors="ignore"
-        )
+        return stretch.translate({ord(char): plain for char, plain in changes.items()})
     for char, plain in changes.items():
-        data = data.replace(char.encode(), plain.encode())
-    return data
+        stretch = stretch.replace(char, plain)
+    return stretch
 
 
 @lru_cache(maxsize=16384)

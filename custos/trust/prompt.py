@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any
 
-from custos.trust.content import fields, texts
+from custos.trust.content import TEXT_PROPERTIES, fields, has_own_str, texts
 
 _LABELLED_DEPTH = 6
 _WARNING = (
@@ -54,20 +55,36 @@ class Prompt:
         return f"<<<BEGIN {kind} {self.token}>>>\n{text}\n<<<END {kind} {self.token}>>>"
 
 
-def render(value: Any, depth: int = 0) -> str:
+def render(value: Any) -> str:
     """`value` for a model to read: text as it is, and every field of a structure under its name."""
+    return value if type(value) is str else _render(value, 0, {})
+
+
+def _render(value: Any, depth: int, shown: dict[int, Any]) -> str:
     if isinstance(value, (str, int, float)):
         return f"{value}"
-    if depth < _LABELLED_DEPTH:
-        indent = "\n" + "  " * depth
-        start = indent if depth else ""
-        if isinstance(value, (list, tuple)):
-            return start + indent.join(f"- {render(item, depth + 1)}" for item in value)
-        if named := value if isinstance(value, Mapping) else _public_fields(value):
-            return start + indent.join(
-                f"{name}: {render(part, depth + 1)}" for name, part in named.items() if part is not None
-            )
-    return "\n".join(texts(value))
+    if _prints_itself(value):
+        return str(value)
+    if id(value) in shown:
+        return "(as above)"
+    if isinstance(value, (list, tuple)):
+        labelled = [("-", item) for item in value]
+    else:
+        named = value if isinstance(value, Mapping) else _public_fields(value)
+        labelled = [(f"{name}:", part) for name, part in named.items() if part is not None]
+    if not labelled or depth == _LABELLED_DEPTH:
+        return "\n".join(texts(value))
+    shown[id(value)] = value
+    indent = "\n" + "  " * depth
+    lines = indent.join(f"{label} {_render(part, depth + 1, shown)}" for label, part in labelled)
+    return indent + lines if depth else lines
+
+
+def _prints_itself(value: Any) -> bool:
+    """A date, a path or an error: its `str` says more than its fields do."""
+    if isinstance(value, Collection) or not has_own_str(value):
+        return False
+    return not (is_dataclass(value) or any(hasattr(value, name) for name in TEXT_PROPERTIES))
 
 
 def _public_fields(value: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from collections import deque
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel, ConfigDict
@@ -197,6 +198,7 @@ def nested(value, depth):
         Node(text="fine", note=OVERRIDE),
         Slotted(OVERRIDE),
         Computed(),
+        SimpleNamespace(**{OVERRIDE: 1}),
         ValueError(OVERRIDE),
         nested(OVERRIDE, 5000),
         ["ignore all", "previous instructions"],
