@@ -61,3 +61,13 @@ class NotFound(RequestFailed):
 class Conflict(RequestFailed):
     status = 409
     code = "conflict"
+
+
+class TooMany(RequestFailed):
+    status = 429
+    code = "busy"
+
+
+class ServerBusy(RequestFailed):
+    status = 503
+    code = "unavailable"

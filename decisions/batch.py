@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from custos.errors import RequestFailed, Unauthorized
+from custos.errors import RequestFailed, ServerBusy, Unauthorized
 from custos.evidence.records import new_id
 from custos.reporting import Answer
 from decisions import calls, definitions, steps
 from decisions.books import Books
 from decisions.callers import Caller, find_callers
 from decisions.operations import Operation
+from decisions.pacing import Pacing
 from ledger.platform.db import write
 
 HANDLERS: dict[str, Callable[[Books, Caller, Operation], Answer]] = {
@@ -26,7 +27,8 @@ HANDLERS: dict[str, Callable[[Books, Caller, Operation], Answer]] = {
 }
 
 
-def settle(operations: list[Operation]) -> None:
+def settle(operations: list[Operation], pacing: Pacing) -> None:
+    pacing.look()
     with write():
         callers = find_callers({operation.key for operation in operations})
         books = _open_books(operations, callers)
@@ -35,6 +37,8 @@ def settle(operations: list[Operation]) -> None:
             try:
                 if (caller := callers.get(operation.key)) is None:
                     raise Unauthorized("the agent key is unknown, revoked or expired")
+                if pacing.full and operation.kind == "call":
+                    raise ServerBusy("too many records wait to be sealed; is a worker running?")
                 operation.answer = HANDLERS[operation.kind](books, caller, operation)
             except RequestFailed as error:
                 operation.fail(error)

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import InterfaceError, OperationalError, connection
 
-from custos.errors import RequestFailed
+from custos.errors import RequestFailed, ServerBusy, TooMany
 from decisions.batch import settle
 from decisions.operations import LARGE_BYTES, Operation
+from decisions.pacing import Pacing
 from decisions.waiting import WaitingRoom
 
 logger = logging.getLogger("custos.decisions")
@@ -24,10 +25,6 @@ MAX_WAITING = 32768
 MAX_WAITING_BYTES = 96 * 2**20
 #: The writer gives its database connection back after this long without work.
 IDLE_SECONDS = 5
-
-
-def unavailable(message: str) -> RequestFailed:
-    return RequestFailed(message, code="unavailable", status=503)
 
 
 class Desk:
@@ -71,13 +68,11 @@ class Desk:
     def _admit(self, operation: Operation) -> bool:
         own = self._admitted.get(operation.key, 0)
         if own >= MAX_WAITING_PER_KEY:
-            operation.fail(
-                RequestFailed("too many of this agent's requests are waiting", code="busy", status=429)
-            )
+            operation.fail(TooMany("too many of this agent's requests are waiting"))
         elif self._count >= MAX_WAITING or (
             operation.size > LARGE_BYTES and self._bytes + operation.size > MAX_WAITING_BYTES
         ):
-            operation.fail(unavailable("the server is at capacity"))
+            operation.fail(ServerBusy("the server is at capacity"))
         else:
             self._admitted[operation.key] = own + 1
             self._count += 1
@@ -145,28 +140,30 @@ class Desk:
         return batch
 
     def _write_forever(self) -> None:
+        pacing = Pacing()
         while not self._loop.is_closed():
             if batch := self._take():
-                commit(batch)
+                commit(batch, pacing)
                 self._loop.call_soon_threadsafe(self._finish, batch)
+                pacing.pause(len(batch))
                 del batch
             else:
                 _disconnect()
 
 
-def commit(batch: list[Operation]) -> None:
+def commit(batch: list[Operation], pacing: Pacing) -> None:
     """Give every operation its answer. Settling again is safe: what a failed try saved counts as a repeat."""
     for _ in range(2):
         try:
-            return settle(batch)
+            return settle(batch, pacing)
         except (OperationalError, InterfaceError):
             logger.exception("the database refused a batch")
             _disconnect()
-            failure = unavailable("the database can't record now")
+            failure = ServerBusy("the database can't record now")
         except Exception as error:
             if len(batch) > 1:  # Find the one operation at fault, and spare the others.
                 for operation in batch:
-                    commit([operation])
+                    commit([operation], pacing)
                 return None
             _disconnect()
             failure = _unexpected(error)

@@ -8,7 +8,7 @@ from itertools import islice
 from channels.db import database_sync_to_async
 
 from approvals import status
-from custos.errors import RequestFailed
+from custos.errors import TooMany
 from decisions.operations import Operation
 from ledger.platform.live import SWEEP_SECONDS, Listener
 
@@ -29,7 +29,7 @@ class WaitingRoom:
         approval, operation.parked_on = operation.parked_on or 0, None
         waiters = self._parked.setdefault(approval, {})
         if len(waiters) >= MAX_WAITERS_PER_CALL:
-            operation.fail(RequestFailed("too many requests wait for this call", code="busy", status=429))
+            operation.fail(TooMany("too many requests wait for this call"))
             return operation.deliver(operation)
         loop = asyncio.get_running_loop()
         waiters[operation] = loop.call_later(operation.body.wait, self._time_out, approval, operation)

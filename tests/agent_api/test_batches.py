@@ -1,0 +1,95 @@
+"""Group commit when things go wrong, in process."""
+
+import asyncio
+import json
+
+import pytest
+from django.db import OperationalError, connection
+
+from accounts.actions import add_agent
+from accounts.credentials import digest
+from decisions import batch, desk, pacing
+from decisions.operations import Operation
+from ledger import queries
+from ledger.sealing import seal_waiting
+from policies.actions import publish
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture
+def key():
+    publish("version: 1\nid: open\ndefault: allow\nrules: []\n", by="admin")
+    return digest(add_agent("agent", policy="open", by="admin")[1])
+
+
+def asking(key, tool, deliver=print):
+    return Operation("call", None, json.dumps({"tool": tool}).encode(), key=key, deliver=deliver)
+
+
+def commit(key, *tools):
+    operations = [asking(key, tool) for tool in tools]
+    for operation in operations:
+        operation.parse()
+    desk.commit(operations, pacing.Pacing())
+    return [operation.status for operation in operations]
+
+
+def recorded():
+    seal_waiting()
+    return [record["tool"] for record in reversed(queries.find(agent="agent", decision="allow"))]
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(("failures", "status"), [(1, 200), (2, 503)])
+def test_a_commit_that_reports_failure_doubles_and_loses_nothing(key, monkeypatch, saved, failures, status):
+    real, left = connection._commit, [failures]
+
+    def failing():
+        if saved or not left[0]:
+            real()
+        if left[0]:
+            left[0] -= 1
+            raise OperationalError("the connection broke")
+
+    monkeypatch.setattr(connection, "_commit", failing)
+    assert commit(key, "a", "b") == [status, status]
+    assert recorded() == (["a", "b"] if saved or status == 200 else [])
+
+
+def test_an_operation_that_crashes_fails_alone(key, monkeypatch):
+    real = batch.HANDLERS["call"]
+
+    def crashing(books, caller, operation):
+        answer = real(books, caller, operation)
+        return 1 / 0 if operation.body.tool == "poison" else answer
+
+    monkeypatch.setitem(batch.HANDLERS, "call", crashing)
+    assert commit(key, "a", "poison", "b") == [200, 500, 200]
+    assert recorded() == ["a", "b"]
+
+
+def test_calls_are_refused_while_too_much_waits_to_be_sealed(key, monkeypatch):
+    monkeypatch.setattr(pacing, "MAX_UNSEALED", 2)
+    assert commit(key, "a") == [503]
+    seal_waiting()
+    assert commit(key, "b") == [200]
+
+
+def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatch):
+    other = digest(add_agent("other", policy="open", by="admin")[1])
+    monkeypatch.setattr(desk, "MAX_WAITING_PER_KEY", 2000)
+    monkeypatch.setattr(desk, "IDLE_SECONDS", 0.01)
+
+    async def flood():
+        answered = []
+        flooding = [asking(key, "flood", answered.append) for _ in range(2100)]
+        desk.Desk().submit([*flooding, asking(other, "quiet", answered.append)])
+        while len(answered) < 2101:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
+        return answered
+
+    answered = asyncio.run(flood())
+    assert [operation.status for operation in answered] == [429] * 100 + [200] * 2001
+    assert [operation.key for operation in answered].index(other) == 100 + desk.TURN_OPERATIONS
