@@ -7,7 +7,9 @@ from typing import NamedTuple
 from django.db.models import Sum
 from django.utils import timezone
 
-from custos.policy import ApprovalTerms, Policy, PolicyError, Problem, Rule, describe, lint, run_tests
+from custos.policy import ApprovalTerms, Policy, PolicyError, Problem, Rule, lint, run_tests
+from custos.policy.conditions import conjuncts
+from custos.policy.describing import describe_condition
 from custos.policy.document import Document
 from custos.policy.problems import Fault
 from ledger.models import Tally
@@ -65,7 +67,7 @@ def examine(edit: Edit) -> Findings:
 
 class Row(NamedTuple):
     rule: Rule
-    when: str
+    when: list[str]
     effect: str
     hits: int
     imported_from: str
@@ -89,7 +91,7 @@ def table(policy: Policy, names: Sequence[str], *, most: int | None = None, line
     rows = [
         Row(
             rule,
-            describe(rule),
+            _conditions(rule),
             _effect(rule),
             hits.get(rule.id[:LONGEST_NAME], 0),
             names[rule.source] if rule.source else "",
@@ -98,6 +100,11 @@ def table(policy: Policy, names: Sequence[str], *, most: int | None = None, line
         for rule in policy.rules[:most]
     ]
     return Table(rows, len(policy.rules) - len(rows), hits.get("", 0))
+
+
+def _conditions(rule: Rule) -> list[str]:
+    """What must all hold, a line for each."""
+    return [describe_condition(part) for part in conjuncts(rule.when)] or ["always"]
 
 
 def _effect(rule: Rule) -> str:

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
+from custos.canonical import sha256
 from custos.errors import InvalidInput
 from custos.policy import Policy, Verdict, decide, decide_without_args, describe
 from custos.policy.tightening import risk_of
@@ -163,18 +164,23 @@ def _distrusts(policy: Policy, tool: str) -> bool:
 
 
 def _treatment(policy: Policy, tool: str) -> str | None:
-    """All that bears on a call of this tool, as text, in which `1` is not `true`. OPA may say anything."""
-    declared = policy.tool(tool)
-    positions = sorted((*policy.index.plan(tool).own, *policy.index.general))
-    rules = [policy.rules[position] for position in positions]
-    if policy.engine != "native" or any(rule.to for rule in rules):
+    """All that bears on a call of this tool, hashed as text so that `1` is not `true`. None for OPA."""
+    if policy.engine != "native":
         return None if policy.engine == "opa" else policy.hash
-    if declared.max_calls_per_min and any(rule.to for rule in policy.rules):
-        return policy.hash  # Calls of other tools may count against its limit.
-    trust = (declared, policy.tracks_trust, policy.approval_from, policy.on_taint, policy.mode)
-    return repr(
-        (policy.default, trust, [(r.id, r.decision, r.when, r.set, r.unset, r.taints) for r in rules])
-    )
+    parts: list[object] = [policy.default, policy.mode]
+    parts += [policy.tracks_trust, policy.approval_from, policy.on_taint]
+    reached = [tool]
+    for name in reached:
+        declared = policy.tool(name)
+        if declared.max_calls_per_min and any(rule.to == name for rule in policy.rules):
+            return policy.hash  # Calls of other tools may count against its limit.
+        parts.append(declared)
+        for position in sorted((*policy.index.plan(name).own, *policy.index.general)):
+            rule = policy.rules[position]
+            parts.append((rule.id, rule.decision, rule.when, rule.to, rule.set, rule.unset, rule.taints))
+            if rule.to and rule.to not in reached:
+                reached.append(rule.to)
+    return sha256(repr(parts).encode())
 
 
 def _answer(verdict: Verdict) -> Answer:

@@ -1,11 +1,16 @@
-"""How the policy pages spell decisions and hashes."""
+"""How the policy pages spell decisions, hashes and the loader's messages."""
+
+import re
 
 from django import template
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
+
+from custos.text import one_line
 
 register = template.Library()
 
+_CODE = re.compile("`([^`]+)`")
 _WORDS = {"needs_approval": "hold"}
 
 
@@ -18,3 +23,11 @@ def decision_badge(decision: str) -> SafeString:
 @register.filter
 def short_hash(policy_hash: str) -> str:
     return policy_hash.removeprefix("sha256:")[:10]
+
+
+@register.filter
+def with_code(message: str) -> SafeString:
+    """One line, with what stands in backticks set as code."""
+    parts = _CODE.split(one_line(message))
+    marked = [format_html("<code>{}</code>", part) if at % 2 else part for at, part in enumerate(parts)]
+    return format_html_join("", "{}", zip(marked))

@@ -82,7 +82,7 @@ def test_errors_show_as_they_are_typed_and_no_draft_is_lost(instance, open_page)
     page.keyboard.press("Control+End")
     page.keyboard.press("Tab")
     page.keyboard.type("- id: mine\ndecison: deny")
-    expect(page.locator("#findings")).to_contain_text("did you mean `decision`")
+    expect(page.locator("#findings")).to_contain_text("did you mean decision")
     expect(page.locator(".codebox-gutter .codebox-error").last).to_have_text("18")
 
     page.reload()

@@ -50,7 +50,7 @@ def test_publishing_stores_line_feeds_the_author_and_the_note(as_admin, office):
 def test_a_broken_draft_is_kept_for_its_author_with_the_error_at_its_line(as_admin, as_other_admin, office):
     answer = send(as_admin, "check", OFFICE.replace("when: {tool: pay}", "wen: {tool: pay}"))
     assert 'data-line="15"' in answer.text
-    assert "did you mean `when`" in answer.text
+    assert "did you mean <code>when</code>" in answer.text
     assert "wen:" in as_admin.get("/policies/edit/office/").text
     assert "wen:" not in as_other_admin.get("/policies/edit/office/").text
     send(as_admin, "edit", "", discard="")

@@ -148,6 +148,8 @@ def test_whatever_a_preview_claims_is_what_the_draft_then_does(call, monkeypatch
     monkeypatch.setattr("policies.preview.CALLS_PER_GROUP", 100)
     draw = random.Random(seed).choice
     old, new = random_policy(draw), random_policy(draw)
+    if seed % 2:  # A small edit, as most are.
+        new = old.replace(*draw([("allow}", "deny}"), ("gt: 1", "gt: 0"), ("tool: c", "tool: b")]), 1)
     bodies = [
         {"id": str(n), "tool": draw("abc"), "args": draw([{}, {"n": 1}, {"n": 2}, {"n": "2"}])}
         | {"session": draw("uvwxyz"), "risk": draw([None, None, "low", "high"]), "server": draw([None, "s"])}

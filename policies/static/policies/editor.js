@@ -87,12 +87,14 @@ document.addEventListener("click", (event) => {
 });
 
 document.addEventListener("htmx:beforeRequest", ({ detail }) => {
+  if (detail.target.id === "added") source.readOnly = true; // The answer replaces the text.
   if (!detail.target.matches("[data-judged]")) return;
   judged.set(detail.target, source.value);
   detail.target.classList.remove("outdated");
 });
 
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (detail.target.id === "added") takeAddedRule();
   if (detail.successful || detail.requestConfig.verb !== "post") return;
   const notice = document.createElement("p");
   notice.className = "notice danger";
@@ -100,11 +102,11 @@ document.addEventListener("htmx:afterRequest", ({ detail }) => {
   detail.target.replaceChildren(notice);
 });
 
-document.addEventListener("htmx:afterSettle", () => {
+function takeAddedRule() {
+  source.readOnly = false;
   const added = document.getElementById("text-with-rule");
-  if (!added) return;
-  added.remove();
-  box.become(added.dataset.text);
-});
+  added?.remove();
+  if (added) box.become(added.dataset.text);
+}
 
 markProblems();
