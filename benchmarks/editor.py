@@ -29,7 +29,9 @@ class Admin:
 
     def post(self, page: str, name: str, **fields: object) -> str:
         headers = {"X-CSRFToken": self.http.cookies["csrftoken"]}
-        return self.http.post(f"/policies/{page}/{name}/", data=fields, headers=headers).raise_for_status().text
+        return (
+            self.http.post(f"/policies/{page}/{name}/", data=fields, headers=headers).raise_for_status().text
+        )
 
     def seconds_for(self, expected: str, page: str, name: str, **fields: object) -> float:
         """Until the worker's answer is on the page."""
@@ -52,7 +54,9 @@ def calls_per_second(instance: Instance, name: str, calls: int) -> float:
 
     with instance.gate(name) as gate:
         rate = calls / best_seconds(lambda: asyncio.run(everyone()), 1)
-    eventually(lambda: instance.python("from ledger.health import health; result = not health().waiting"), 120)
+    eventually(
+        lambda: instance.python("from ledger.health import health; result = not health().waiting"), 120
+    )
     return rate
 
 
@@ -71,8 +75,12 @@ def run(quick: bool) -> Iterable[Row]:
             if name == "logged":
                 admin.post("inputs", name, days=1)
             rates[name] = calls_per_second(instance, name, calls)
-            took = admin.seconds_for(f"{calls:,} calls", "preview", name, source=policy(name, TOOLS, 250), hours=1)
+            took = admin.seconds_for(
+                f"{calls:,} calls", "preview", name, source=policy(name, TOOLS, 250), hours=1
+            )
             yield Row(f"preview of {calls:,} {name} calls", calls / took, "calls/s")
         took = admin.seconds_for(f"{calls:,} of {calls:,}", "replay", "logged")
         yield Row(f"exact replay of {calls:,} calls", calls / took, "calls/s")
-        yield Row("deciding with the input log on", rates["logged"], "calls/s", rates["unlogged"], "the log off")
+        yield Row(
+            "deciding with the input log on", rates["logged"], "calls/s", rates["unlogged"], "the log off"
+        )

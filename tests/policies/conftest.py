@@ -10,7 +10,8 @@ from decisions.batch import settle
 from decisions.operations import Operation
 from policies import store
 from policies.actions import publish
-from tests.accounts.conftest import admin, as_admin, auditor, recorded, reviewer, signed_in  # noqa: F401
+from tests.accounts.conftest import admin, as_admin, auditor, reviewer  # noqa: F401
+from tests.accounts.steps import signed_in
 
 OFFICE = """\
 # Agreed with finance.

@@ -11,7 +11,8 @@ from ledger.sealing import seal_waiting
 from policies import diffs, drafts, findings, store
 from policies.actions import publish
 from policies.models import Draft, Publication
-from tests.policies.conftest import OFFICE, send, signed_in
+from tests.accounts.steps import signed_in
+from tests.policies.conftest import OFFICE, send
 
 STRICT = OFFICE.replace("1000", "10")
 

@@ -11,7 +11,8 @@ from ledger.sealing import seal_waiting
 from policies import inputs, replay, simulations
 from policies.actions import publish, set_input_log
 from policies.models import LoggedInput, Simulation
-from tests.policies.conftest import OFFICE, recorded, send
+from tests.accounts.steps import recorded
+from tests.policies.conftest import OFFICE, send
 from tests.policies.test_publishing import command
 
 SECRET = "marker-7f3a"

@@ -13,7 +13,8 @@ from policies import store
 from policies.actions import publish, roll_back
 from policies.checks import publish_warnings
 from policies.models import PolicyVersion, Publication, StoredPolicy
-from tests.policies.conftest import OFFICE, Caller, recorded, send
+from tests.accounts.steps import recorded
+from tests.policies.conftest import OFFICE, Caller, send
 
 STRICT = OFFICE.replace("1000", "10")
 
