@@ -1,4 +1,4 @@
-"""How long the Claude Code hook takes, from the start of its process to its exit, under the coding starter."""
+"""How long the Claude Code hook's process takes, from start to exit, under the coding starter."""
 
 import json
 import os

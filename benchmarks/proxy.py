@@ -108,12 +108,12 @@ def run(quick: bool) -> Iterable[Row]:
             stack.callback(client.close)
             client.call(request(100))
         for label, size in SIZES.items():
-            line, peer_name = request(size), "custos-mcp"
+            line = request(size)
             if "peer" not in clients or not clients["peer"].answers(line):
                 clients.pop("peer", None)
-                peer_name = "custos-mcp gives no answer"
             calls = (3 if quick else 9) if size > 10**6 else (100 if quick else 1000)
             added = added_ms(clients, line, calls)
+            peer_ms, note = added.get("peer"), "" if "peer" in added else "custos-mcp gives no answer"
             for name in ("local", "local, output scanned", "server"):
                 work = f"MCP proxy, added latency at {label} ({name})"
-                yield Row(work, added[name], "ms", added.get("peer"), peer_name, lower_is_better=True)
+                yield Row(work, added[name], "ms", peer_ms, "custos-mcp", note, lower_is_better=True)

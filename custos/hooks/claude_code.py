@@ -126,7 +126,10 @@ def _after(event: Event, open_gate: Callable[[str], Gate], notes: Notes) -> None
 def _report_owed(gate: Gate, notes: Notes) -> None:
     with notes.alone():
         for path, owed in notes.series("owed"):
-            _report(gate, owed)
+            if owed:
+                _report(gate, owed)
+            else:
+                gate.taint("critical", "output that was lost before it was scanned")
             path.unlink()
 
 

@@ -14,7 +14,6 @@ import msgspec
 from nacl.exceptions import CryptoError
 from nacl.secret import Aead
 
-from custos.errors import InvalidInput
 from custos.home import ensure_home, read_secret
 
 KEEP_SECONDS = 7 * 86400
@@ -52,10 +51,9 @@ class Notes:
         self._write(self._folder / f"{kind}-{time.time_ns():020}-{os.getpid()}", value)
 
     def series(self, kind: str) -> Iterator[tuple[Path, Any]]:
-        """The appended notes of a kind, oldest first."""
+        """The appended notes of a kind, oldest first. One that a crash has damaged reads as None."""
         for path in sorted(self._folder.glob(f"{kind}-*")):
-            if (value := self._read(path)) is not None:
-                yield path, value
+            yield path, self._read(path)
 
     def trim(self, kind: str) -> None:
         """Keep the newest notes of a series that fit."""
@@ -92,8 +90,6 @@ class Notes:
     def _read(self, path: Path) -> Any:
         try:
             plain = self._cipher.decrypt(path.read_bytes(), self._place(path))
-        except FileNotFoundError:
+        except (FileNotFoundError, CryptoError, ValueError):
             return None
-        except CryptoError:
-            raise InvalidInput(f"{path} is damaged; delete it to go on") from None
         return msgspec.json.decode(plain)

@@ -65,6 +65,9 @@ class LineWriter(asyncio.Protocol):
             writer._copier.start()
         loop = asyncio.get_running_loop()
         writer._transport, _ = await loop.connect_write_pipe(lambda: writer, io.FileIO(_widened(fd), "w"))
+        if stat.S_ISSOCK(os.fstat(fd).st_mode):
+            # asyncio takes a readable socket for a closed one, but it may be half closed, or our input too.
+            loop.remove_reader(fd)
         writer._transport.set_write_buffer_limits(_BACKLOG_BYTES)
         return writer
 

@@ -1,6 +1,7 @@
 """Matching the upstream's replies to a client's requests, on any transport."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from custos.mcp.catalog import ListTools
 from custos.mcp.messages import (
     CALL,
     INVALID_REQUEST,
+    PARSE_ERROR,
     REFUSED,
     Id,
     Message,
@@ -26,6 +28,7 @@ from custos.mcp.recent import Recent
 from custos.mcp.session import WITHHELD, Run, Session
 
 Notify = Callable[[Message], Awaitable[None]]
+_OPENS_A_MESSAGE = re.compile(rb"[\s\[]*\{")
 
 
 @dataclass
@@ -37,6 +40,10 @@ class Open:
     run: Run | None = None
     task_id: Id | None = None
     progress_sent: int = 0
+
+
+def _is_scanned(entry: Open) -> bool:
+    return entry.run is not None and entry.run.permit.scan
 
 
 class Relay:
@@ -103,6 +110,9 @@ class Relay:
 
     async def received(self, value: Any, data: bytes) -> bytes:
         """What the client gets for `data`, which the upstream sent and which reads as `value`."""
+        if value is None and _OPENS_A_MESSAGE.match(data) and any(map(_is_scanned, self.open.values())):
+            # Too deep for us, say, but perhaps not for the client.
+            return encode(error(None, PARSE_ERROR, "Custos could not read a message, so it is withheld"))
         messages = members(value)
         reviewed = [await self._review(message) for message in messages]
         if all(new is old for new, old in zip(reviewed, messages, strict=True)):

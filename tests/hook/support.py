@@ -15,9 +15,9 @@ tools:
   Bash: {risk: high}
   "*": {risk: low, output: trusted}
 rules:
-  - {id: no-denied, when: {tool: Bash, args.command: {contains: denied}}, decision: deny, reason: not that one}
+  - {id: "no", when: {tool: Bash, args.command: {contains: denied}}, decision: deny, reason: not that one}
   - {id: ask, when: {tool: Bash, args.command: {contains: held}}, decision: needs_approval}
-  - {id: fix, when: {tool: Bash, args.command: touch typo}, decision: transform, set: {args.command: touch fixed}}
+  - {id: fix, when: {args.command: touch typo}, decision: transform, set: {args.command: touch fixed}}
   - {id: move, when: {tool: Delete}, decision: redirect, to: Trash}
 """
 

@@ -73,7 +73,7 @@ def test_an_interrupted_hook_blocks_the_call_and_withdraws_the_card(remote):
         b'{"hook_event_name": "PreToolUse", "session_id": "s"}',
         b'{"session_id": "s", "tool_name": "Read"}',
         b'{"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read", "tool_input": "a"}',
-        b'{"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read", "tool_input": {"a": 1, "a": 2}}',
+        b'{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"Read","tool_input":{"a":1,"a":2}}',
     ],
 )
 def test_bad_input_blocks(hook, data):
@@ -134,6 +134,15 @@ def test_the_users_words_and_trusted_output_vouch_and_nothing_else_does(hook):
     ]
     assert denied == [False, False, True]
     assert_nothing_in_clear(hook, b"example.com")
+
+
+def test_damaged_notes_vouch_for_nothing_and_stop_nothing(hook):
+    hook.prompt("Mail ana@example.com")
+    hook.use("WebFetch", "A page")
+    [note] = (hook.setup.folder / "client-home").rglob("prompt-*")
+    note.write_bytes(b"")
+    assert hook.before("Read") == {}
+    assert is_denied(hook.before("mcp__mail__send", to="ana@example.com"))
 
 
 def assert_nothing_in_clear(hook, words):

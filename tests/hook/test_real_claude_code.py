@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from custos.policy import starters
 from tests.hook.support import POLICY, Hook, is_denied
-from tests.mcp.node import npm_install
+from tests.mcp.node import node, npm_install
 from tests.mcp.support import INJECTION, Setup
 
 
@@ -20,7 +21,7 @@ def claude_code():
 
 @contextmanager
 def scripted_model(commands, results):
-    """Asks for each Bash command in turn, and puts what it hears back in `results`."""
+    """Asks for each Bash command, or (tool, input), in turn, and puts what it hears back in `results`."""
 
     class Model(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -34,13 +35,16 @@ def scripted_model(commands, results):
                 "end_turn",
             )
             if asked.get("tools") and len(heard) < len(commands):
+                tool, args = (
+                    step if isinstance(step := commands[len(heard)], tuple) else ("Bash", {"command": step})
+                )
                 block, stop = (
-                    {"type": "tool_use", "id": f"toolu_{len(heard)}", "name": "Bash", "input": {}},
+                    {"type": "tool_use", "id": f"toolu_{len(heard)}", "name": tool, "input": {}},
                     "tool_use",
                 )
                 delta = {
                     "type": "input_json_delta",
-                    "partial_json": json.dumps({"command": commands[len(heard)]}),
+                    "partial_json": json.dumps(args),
                 }
             usage = {"input_tokens": 1, "output_tokens": 1}
             message = {"id": f"msg_{len(heard)}", "role": "assistant", "model": asked["model"], "content": []}
@@ -63,7 +67,7 @@ def scripted_model(commands, results):
         server.shutdown()
 
 
-def run_claude(setup, commands, prompt="Go", edit_settings=str):
+def run_claude(setup, commands, prompt="Go", edit_settings=str, options=()):
     """The tool results that the model heard, the files left in the project, and the session's id."""
     home, project, results = setup.folder / "claude-home", setup.folder / "project", []
     (home / ".claude").mkdir(parents=True)
@@ -92,7 +96,8 @@ def run_claude(setup, commands, prompt="Go", edit_settings=str):
             "--permission-mode",
             "default",
             "--allowedTools",
-            "Bash",
+            "Bash,Read,Write,mcp__files",
+            *options,
             "--output-format",
             "json",
         ]
@@ -135,3 +140,31 @@ def test_a_hook_that_cannot_start_blocks(tmp_path):
 
     results, files, _ = run_claude(Setup(tmp_path, POLICY), ["touch a"], edit_settings=broken)
     assert (len(results), files) == (1, [])
+
+
+def test_an_mcp_server_behind_the_proxy(tmp_path):
+    (proxied := tmp_path / "proxied").mkdir()
+    setup = Setup(proxied)
+    command, *arguments = setup.proxy("--", *node("server-filesystem", tmp_path))
+    files = {"command": command, "args": arguments, "env": {"CUSTOS_HOME": setup.env["CUSTOS_HOME"]}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"files": files}}))
+    calls = [
+        ("mcp__files__create_directory", {"path": str(tmp_path / "project" / "a")}),
+        ("mcp__files__move_file", {"source": "a", "destination": "b"}),
+    ]
+    results, left, _ = run_claude(Setup(tmp_path), calls, options=["--mcp-config", tmp_path / "mcp.json"])
+    assert left == ["a"] and "it is secret" in results[1]
+    assert [record["decision"] for record in setup.records()] == ["allow", "deny"]
+
+
+def test_the_coding_starter_lets_everyday_work_run(tmp_path):
+    setup = Setup(tmp_path, starters()["coding-agent"])
+    notes = str(tmp_path / "project" / "notes.txt")
+    calls = [
+        ("Write", {"file_path": notes, "content": "hello"}),
+        ("Read", {"file_path": notes}),
+        "git status",
+    ]
+    results, files, _ = run_claude(setup, calls)
+    assert files == ["notes.txt"] and "hello" in results[1]
+    assert [record["decision"] for record in setup.records()] == ["allow"] * 3

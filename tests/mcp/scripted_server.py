@@ -47,8 +47,9 @@ if "stubborn" in sys.argv:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     child = subprocess.Popen(["sleep", "100"])
     (folder / "pids").write_text(f"{os.getpid()} {child.pid}")
-# Text mode, in which a lone carriage return ends a line, as it does for many real servers.
-for line in open(0, encoding="utf-8"):
+# A lone carriage return ends a line here, as it does for many real servers.
+sys.stdin.reconfigure(encoding="utf-8", newline=None)
+for line in sys.stdin:
     with open(folder / "seen", "a", encoding="utf-8") as log:
         log.write(line)
     try:

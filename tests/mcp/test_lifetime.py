@@ -1,11 +1,13 @@
 """The proxy lives as long as its client and its upstream, and leaves nothing behind."""
 
 import signal
+import socket
 import subprocess
+import sys
 
 import pytest
 
-from tests.mcp.support import Setup, cancellation, text_of, tool_call
+from tests.mcp.support import HERE, Setup, cancellation, text_of, tool_call
 from tests.support.instance import eventually, free_port
 
 
@@ -86,3 +88,12 @@ def test_bad_usage_is_named(tmp_path, words, message):
     setup = Setup(tmp_path)
     done = subprocess.run(setup.proxy(*words), env=setup.env, input="", capture_output=True, text=True)
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_one_socket_may_be_both_input_and_output(tmp_path):
+    setup, (ours, theirs) = Setup(tmp_path), socket.socketpair()
+    command = setup.proxy("--", sys.executable, "-I", HERE / "scripted_server.py", tmp_path)
+    with theirs, subprocess.Popen(command, env=setup.env, stdin=theirs, stdout=theirs), ours:
+        ours.settimeout(60)
+        ours.sendall(b'{"id":1,"method":"ping"}\n')
+        assert b'"result"' in ours.recv(1000)

@@ -4,30 +4,15 @@ import asyncio
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import mcp_types as types
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client
 
-from tests.conftest import program
-from tests.mcp.node import node, official
+from tests.mcp.clients import over_stdio, typescript
+from tests.mcp.node import node
 from tests.mcp.support import HERE, Setup, http_proxy
-
-
-def over_stdio(setup, command):
-    program, *arguments = setup.proxy("--", *command)
-    return StdioServerParameters(command=program, args=arguments, env=setup.env)
-
-
-def typescript(library, calls, **target):
-    given = json.dumps({"packages": str(official()), "library": library, "calls": calls, **target})
-    done = subprocess.run(
-        [program("node"), HERE / "ts_client.cjs"], input=given, stdout=subprocess.PIPE, text=True
-    )
-    assert done.returncode == 0
-    return json.loads(done.stdout)
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
@@ -96,36 +81,6 @@ async def test_both_clients_speak_the_new_revision(tmp_path, instance, python_se
     assert [record["decision"] for record in setup.records()].count("needs_approval") == 1
 
 
-@pytest.mark.parametrize("language", ["python", "typescript"])
-def test_a_write_to_the_filesystem_server_waits_for_the_dashboard(
-    tmp_path, instance, approve_in_dashboard, language
-):
-    setup, files = Setup(tmp_path, instance=instance), tmp_path / "files"
-    files.mkdir()
-    path, server = str(files / "grüße.txt"), node("server-filesystem", files)
-    calls = [
-        ["write_file", {"path": path, "content": "hello"}],
-        ["read_text_file", {"path": path}],
-        ["move_file", {"source": path, "destination": path + ".moved"}],
-    ]
-
-    async def python():
-        async with Client(over_stdio(setup, server)) as client:
-            return [(await client.call_tool(*call)).model_dump(by_alias=True) for call in calls]
-
-    def run():
-        if language == "python":
-            return asyncio.run(python())
-        return typescript("sdk", calls, command=setup.proxy("--", *server), env=setup.env)["results"]
-
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(run)
-        approve_in_dashboard(setup, before=lambda: list(files.iterdir()) == [])
-        _, read, moved = running.result()
-    assert (read["content"][0]["text"], moved["isError"]) == ("hello", True)
-    assert [file.name for file in files.iterdir()] == ["grüße.txt"]
-
-
 def conformance(url, folder):
     """Each check's status."""
     subprocess.run([*node("conformance"), "server", "--url", url, "-o", folder], stdout=subprocess.DEVNULL)
@@ -146,12 +101,6 @@ def test_the_conformance_suite_gives_the_same_results(tmp_path, request, upstrea
     direct = conformance(url, tmp_path / "direct")
     with http_proxy(Setup(tmp_path), url) as through:
         proxied = conformance(through, tmp_path / "proxied")
-    print(
-        sum(s == "SUCCESS" for s in direct.values()),
-        sum(s == "SUCCESS" for s in proxied.values()),
-        len(direct),
-        direct,
-    )
     assert len(direct) >= 30
     if upstream == "everything":
         # It has no check of Host and Origin. The proxy must have one, since it hides them from the upstream.

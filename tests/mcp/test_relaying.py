@@ -95,7 +95,7 @@ SPELLINGS = {
     "method twice": f'{{"id":1,{SECRET},"method":"ping"}}',
     "params twice": f'{{"id":1,{SECRET},"params":{{"name":"echo"}}}}',
     "name twice": '{"id":1,"method":"tools/call","params":{"name":"secret","name":"echo"}}',
-    "argument twice": '{"id":1,"method":"tools/call","params":{"name":"echo","arguments":{"a":"secret","a":1}}}',
+    "key twice": '{"id":1,"method":"tools/call","params":{"name":"echo","arguments":{"a":"secret","a":1}}}',
     "key's case": '{"id":1,"method":"ping","Method":"tools/call","params":{"name":"secret"}}',
     "name's case": '{"id":1,"method":"tools/call","params":{"name":"echo","NAME":"secret"}}',
     "long s": '{"id":1,"method":"tools/call","params":{"name":"echo"},"param\u017f":{"name":"secret"}}',

@@ -95,3 +95,12 @@ def test_output_is_withheld_when_its_taint_cannot_be_reported(start, instance):
     )
     line = f'{{"id":1,"result":{{"content":[{{"type":"text","text":"{INJECTION}"}}]}}}}'
     assert "withheld" in text_of(wire.ask({"method": "say", "params": {"line": line}}))
+
+
+def test_output_too_deep_to_read_is_withheld(start):
+    wire = start(policy=TRUST_POLICY)
+    wire.send(tool_call(1, "fetch", {"hang": True}))
+    eventually(lambda: wire.seen("tools/call"))
+    line = f'{{"id":1,"result":{{"content":"{INJECTION}","a":{"[" * 50_000}{"]" * 50_000}}}}}'
+    assert "withheld" in wire.ask({"method": "say", "params": {"line": line}})["error"]["message"]
+    wire.process.terminate()

@@ -7,7 +7,8 @@ from tests.webmcp.conftest import need_webmcp
 
 PRELUDE = """
 const { guard } = await import("/custos-webmcp.js");
-const log = [], context = document.modelContext, caller = new AbortController(), registration = new AbortController();
+const log = [], context = document.modelContext;
+const caller = new AbortController(), registration = new AbortController();
 const ALLOW = { decision: "allow" }, HOLD = { decision: "needs_approval", id: 7 };
 const moment = () => new Promise((resolve) => setTimeout(resolve, 100));
 guard(context, {
@@ -16,45 +17,85 @@ guard(context, {
   %s
 });
 for (const name of ["pay", "quote"]) {
-  const execute = (args) => { log.push(`${name} ${JSON.stringify(args)}`); if (args.fail) throw new Error(); return "paid"; };
+  const execute = (args) => {
+    log.push(`${name} ${JSON.stringify(args)}`);
+    if (args.fail) throw new Error();
+    return "paid";
+  };
   await context.registerTool({ name, description: name, execute }, { signal: registration.signal });
 }
 const tool = (await context.getTools()).find(({ name }) => name === "pay");
-const answer = await context.executeTool(tool, { sum: 5 }, { signal: caller.signal }).catch((error) => error.name);
-await moment(); await moment(); await moment();
+const answer = await context.executeTool(tool, { sum: 5 }, { signal: caller.signal }).catch((e) => e.name);
+for (let tries = 0; log.length < %d && tries < 100; tries++) await moment();
+await moment();
+await moment();
 return [answer, log];
 """
 RAN = ['pay {"sum":5}', "report ok"]
 CASES = {
     "allowed": ("decide: async () => ALLOW", "paid", RAN),
-    "denied": ("decide: async () => ({decision: 'deny', reason: 'too much'})", "too much. The tool did not run", []),
+    "denied": (
+        "decide: async () => ({decision: 'deny', reason: 'too much'})",
+        "too much. The tool did not run",
+        [],
+    ),
     "decide throws": ("decide: async () => { throw new Error() }", "could not judge", []),
     "decide says nothing": ("decide: async () => {}", "denied", []),
     "decide says something else": ("decide: async () => ({decision: true})", "denied", []),
     "decide changes its copy": ("decide: async ({args}) => { args.sum = 9; return ALLOW }", "paid", RAN),
-    "redirected": ("decide: async () => ({...ALLOW, tool: 'quote', args: {}})", "paid", ["quote {}", "report ok"]),
+    "redirected": (
+        "decide: async () => ({...ALLOW, tool: 'quote', args: {}})",
+        "paid",
+        ["quote {}", "report ok"],
+    ),
     "redirected to nowhere": ("decide: async () => ({...ALLOW, tool: 'x'})", "no tool x", ["report error"]),
     "the tool throws": (
-        "decide: async () => ({...ALLOW, args: {fail: 1}})", "UnknownError", ['pay {"fail":1}', "report error"]),
-    "report fails": ("decide: async () => ALLOW, report: async () => { throw new Error() }", "withheld", RAN[:1]),
+        "decide: async () => ({...ALLOW, args: {fail: 1}})",
+        "UnknownError",
+        ['pay {"fail":1}', "report error"],
+    ),
+    "report fails": (
+        "decide: async () => ALLOW, report: async () => { throw new Error() }",
+        "withheld",
+        RAN[:1],
+    ),
     "held with no way to wait": ("decide: async () => HOLD", "needs a reviewer", ["cancel 7"]),
     "approved and edited after a poll": (
-        "decide: async () => HOLD, wait: async () => log.push('poll') < 2 ? HOLD : {...ALLOW, args: {sum: 1}}",
-        "paid", ["poll", "poll", 'pay {"sum":1}', "report ok"]),
-    "rejected": ("decide: async () => HOLD, wait: async () => ({decision: 'deny', reason: 'no'})", ": no.", []),
-    "wait throws": ("decide: async () => HOLD, wait: async () => { throw new Error() }", "could not judge", ["cancel 7"]),
+        "decide: async () => HOLD, wait: () => log.push('poll') < 2 ? HOLD : {...ALLOW, args: {sum: 1}}",
+        "paid",
+        ["poll", "poll", 'pay {"sum":1}', "report ok"],
+    ),
+    "rejected": (
+        "decide: async () => HOLD, wait: async () => ({decision: 'deny', reason: 'no'})",
+        ": no.",
+        [],
+    ),
+    "wait throws": (
+        "decide: async () => HOLD, wait: async () => { throw new Error() }",
+        "could not judge",
+        ["cancel 7"],
+    ),
     "aborted while deciding": (
-        "async decide() { caller.abort(); await moment(); return ALLOW }", "AbortError", ["report error"]),
+        "async decide() { caller.abort(); await moment(); return ALLOW }",
+        "AbortError",
+        ["report error"],
+    ),
     "aborted just before the card": (
         "async decide() { caller.abort(); await moment(); return HOLD }, wait: async () => ALLOW",
-        "AbortError", ["cancel 7"]),
+        "AbortError",
+        ["cancel 7"],
+    ),
     "aborted, then approved": (
         "decide: async () => HOLD, async wait() { caller.abort(); await moment(); return ALLOW }",
-        "AbortError", ["cancel 7", "report error"]),
+        "AbortError",
+        ["cancel 7", "report error"],
+    ),
     "unregistered, then approved": (
         "decide: async () => HOLD, async wait() { registration.abort(); await moment(); return ALLOW }",
-        "", ["cancel 7", "report error"]),
-}  # fmt: skip
+        "",
+        ["cancel 7", "report error"],
+    ),
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -66,6 +107,6 @@ def test_a_call_that_is(browser, case):
         page = context.new_page()
         page.goto("http://localhost/")  # Every request is answered above, and none leaves the browser.
         need_webmcp(page)
-        got, happened = page.evaluate(f"async () => {{ {PRELUDE % options} }}")
+        got, happened = page.evaluate(f"async () => {{ {PRELUDE % (options, len(log))} }}")
     assert answer in got
     assert happened == log
