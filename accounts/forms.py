@@ -141,7 +141,7 @@ class NewAgentForm(AgentForm):
 
 class RotationForm(forms.Form):
     hours = forms.TypedChoiceField(
-        label="Its other keys",
+        label="With a new key, the present ones",
         required=False,
         initial=24,
         empty_value=None,

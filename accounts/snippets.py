@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from django.conf import settings
 
+from custos.hooks.settings import claude_code_settings
+
 PLACEHOLDER = "YOUR_KEY"
 #: Clients keep their state here, outside the project that the agent can edit.
-CLIENT_HOME = "~/.custos-client"
-HOOK_SECONDS = 3600
+CLIENT_HOME = "~/.custos"
 
 
 class Snippet(NamedTuple):
@@ -33,7 +34,12 @@ def snippets(key: str = "") -> list[Snippet]:
             "For your MCP client’s settings. Put the server’s own command after the two dashes.",
             _proxy(environment),
         ),
-        Snippet("hook", "Claude Code", "Merge this into ~/.claude/settings.json.", _hook(environment)),
+        Snippet(
+            "hook",
+            "Claude Code",
+            "Merge this into ~/.claude/settings.json. The custos command must be on your PATH.",
+            _hook(environment),
+        ),
     ]
 
 
@@ -45,7 +51,10 @@ from custos import Gate
 def read_file(path):
     return Path(path).read_text()
 
-gate = Gate.connect({json.dumps(url)}, {json.dumps(key)})
+gate = Gate.connect(
+    {json.dumps(url)},
+    {json.dumps(key)},
+)
 r = gate.call("read_file", {{"path": "README.md"}}, fn=read_file)
 print(r.decision, r.reason)"""
 
@@ -64,7 +73,6 @@ def _proxy(environment: dict[str, str]) -> str:
 
 
 def _hook(environment: dict[str, str]) -> str:
-    # Claude Code runs the tool if a hook fails with any status but 2, as when `custos` is not found.
-    hook = {"type": "command", "command": "custos hook claude-code || exit 2", "timeout": HOOK_SECONDS}
-    hooks = {event: [{"hooks": [hook]}] for event in ("PreToolUse", "PostToolUse", "UserPromptSubmit")}
-    return json.dumps({"env": environment, "hooks": hooks}, indent=2)
+    return json.dumps(
+        {"env": environment, **claude_code_settings(["custos", "hook", "claude-code"])}, indent=2
+    )

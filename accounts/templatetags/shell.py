@@ -18,7 +18,7 @@ register = template.Library()
 register.simple_tag(lookups.all_paused)
 
 #: Label, path and the roles that see it, in sections.
-NAVIGATION = [
+NAVIGATION: list[list[tuple[str, str, tuple[str, ...]]]] = [
     [
         ("Overview", "/", ROLES),
         ("Approvals", "/approvals/", ("reviewer",)),

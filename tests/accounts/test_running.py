@@ -1,9 +1,11 @@
 """Against a running server: what only other processes and a browser can show."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+from subprocess import PIPE
 
 import httpx
 
@@ -26,6 +28,35 @@ def post_form(instance, path, **fields):
         return client.post(path, data={**fields, "csrfmiddlewaretoken": token})
 
 
+def as_client(instance, command, env, message):
+    """Run a pasted command as its client would, and return the tool of the decision that it caused."""
+    seen = len(instance.records(decision="allow"))
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
+    env = {"PATH": path, "PYTHONPATH": os.environ.get("PYTHONPATH", ""), "HOME": str(instance.folder), **env}
+    with subprocess.Popen(
+        command, env=env, cwd=instance.folder, stdin=PIPE, stdout=PIPE, text=True
+    ) as client:
+        print(json.dumps(message), file=client.stdin, flush=True)
+        if "jsonrpc" in message:  # The proxy ends with its input; the hook starts at the end of it.
+            client.stdout.readline()
+        client.communicate()
+    assert client.returncode == 0
+    return instance.records(decision="allow")[seen]["tool"]
+
+
+def check_hook(instance, settings):
+    command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    event = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read", "tool_input": {}}
+    return as_client(instance, ["sh", "-c", command], settings["env"], event)
+
+
+def check_proxy(instance, server):
+    answer_once = """input(); print('{"jsonrpc": "2.0", "id": 1, "result": {"content": []}}')"""
+    command = [server["command"], *server["args"][:-1], sys.executable, "-c", answer_once]
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo"}}
+    return as_client(instance, command, server["env"], request)
+
+
 def test_from_the_printed_link_to_a_working_agent(own_instance, open_page):
     instance = own_instance
     page = open_page(
@@ -43,13 +74,18 @@ def test_from_the_printed_link_to_a_working_agent(own_instance, open_page):
     page.get_by_title("Copy the key").click()
     page.get_by_text("Copied").wait_for()
     key = page.evaluate("navigator.clipboard.readText()")
-    pasted = {name: page.locator(f"#snippet-{name}").text_content() for name in ("sdk", "curl")}
+    pasted = {
+        name: page.locator(f"#snippet-{name}").text_content() for name in ("sdk", "curl", "proxy", "hook")
+    }
 
     (instance.folder / "README.md").write_text("hello")
     run = {"cwd": instance.folder, "env": instance.env | {"NO_PROXY": "*"}, "text": True}
     assert subprocess.check_output([sys.executable, "-c", pasted["sdk"]], **run).startswith("allow")
     program("curl")
     assert json.loads(subprocess.check_output(["sh", "-c", pasted["curl"]], **run))["decision"] == "allow"
+
+    assert check_hook(instance, json.loads(pasted["hook"])) == "Read"
+    assert check_proxy(instance, json.loads(pasted["proxy"])["mcpServers"]["my-server"]) == "echo"
 
     page.reload()
     assert key not in page.content() and page.get_by_role("button", name="Revoke").count() == 1
