@@ -1,0 +1,2 @@
+rules:
+  - {id: no-deleting, when: {tool: delete}, decision: deny}

@@ -1,0 +1,171 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from custos.canonical import sha256, sorted_json
+from custos.errors import InvalidInput
+from custos.evidence import sealing
+from custos.evidence.checkpoints import parse_checkpoint
+from custos.evidence.exports import write_export
+from custos.evidence.verify import describe, verify
+from tests.evidence.samples import KEY, OTHER_KEY, POLICY, Ledger, busy_ledger, check, decision, fault, reads
+
+
+@pytest.fixture
+def ledger():
+    return busy_ledger()
+
+
+@pytest.fixture
+def folder(ledger, tmp_path):
+    return ledger.write(tmp_path / "export")
+
+
+def changed(line, **fields):
+    return sorted_json(json.loads(line) | fields)
+
+
+def rehashed(line):
+    body = {name: value for name, value in json.loads(line).items() if name not in ("record_hash", "sig")}
+    return changed(line, record_hash=sha256(sorted_json(body)))
+
+
+def test_a_sound_ledger_is_verified_by_hashing_alone(ledger, folder):
+    seen = []
+    report = check(folder, progress=seen.append)
+    assert (report.ok, report.records, report.signatures_checked, report.policies) == (True, 22, 0, 1)
+    assert (report.key, report.key_source, seen[-1]) == (KEY.fingerprint, "export", 22)
+    assert check(folder, every_signature=True).signatures_checked == 22
+    assert check(folder, trusted_key=KEY.public).key_source == "auditor"
+
+
+TAMPERING = {
+    "edit": (lambda a: [*a[:9], changed(a[9], decision="deny"), *a[10:]], "edited", 9),
+    "edit and rehash": (lambda a: [*a[:9], rehashed(changed(a[9], tool="x")), *a[10:]], "bad_signature", 9),
+    "renumbering": (lambda a: [*a[:9], changed(a[9], seq=3), *a[10:]], "edited", 9),
+    "deletion": (lambda a: a[:9] + a[10:], "out_of_order", 9),
+    "deleted head": (lambda a: a[1:], "out_of_order", 0),
+    "repeat": (lambda a: a[:10] + a[9:], "out_of_order", 10),
+    "swap": (lambda a: [*a[:9], a[10], a[9], *a[11:]], "out_of_order", 9),
+    "cut tail": (lambda a: a[:-1], "cut_tail", 21),
+    "emptied": (lambda a: [], "empty", None),
+    "swapped signature": (
+        lambda a: [*a[:9], changed(a[9], sig=json.loads(a[8])["sig"]), *a[10:]],
+        "bad_signature",
+        9,
+    ),
+    "no signature": (lambda a: [*a[:9], changed(a[9], sig=None), *a[10:]], "bad_signature", 9),
+    "duplicate key": (lambda a: [*a[:9], b'{"decision":"deny",' + a[9][1:], *a[10:]], "malformed", 9),
+    "not an object": (lambda a: [*a[:9], b"[" * 100_000, *a[10:]], "malformed", 9),
+    "appended copy": (lambda a: [*a, a[-1]], "out_of_order", 22),
+    "two faults": (
+        lambda a: [*a[:4], changed(a[4], sig=json.loads(a[3])["sig"]), *a[5:9], *a[10:]],
+        "bad_signature",
+        4,
+    ),
+}
+
+
+@pytest.mark.parametrize("every_signature", [False, True])
+@pytest.mark.parametrize("name", TAMPERING)
+def test_the_first_bad_record_is_named(ledger, name, every_signature):
+    tamper, code, seq = TAMPERING[name]
+    assert fault(verify(ledger.export(tamper(ledger.lines)), every_signature=every_signature)) == (code, seq)
+
+
+def test_a_missing_checkpoint_fails_even_with_record_0_doctored(ledger):
+    assert fault(verify(replace(ledger.export(), checkpoint=None))) == ("missing_checkpoint", None)
+    doctored = [rehashed(changed(ledger.lines[0], action="other")), *ledger.lines[1:]]
+    assert fault(verify(replace(ledger.export(doctored), checkpoint=None))) == ("bad_signature", 0)
+
+
+def test_a_ledger_rewritten_under_another_key_fails_against_the_auditors():
+    forged = Ledger(*reads(2), signer=OTHER_KEY).export()
+    assert verify(forged).ok
+    assert fault(verify(forged, trusted_key=KEY.public)) == ("wrong_key", 0)
+    assert fault(verify(replace(forged, public=KEY.public))) == ("wrong_key", 0)
+
+
+def test_a_checkpoint_by_another_key_or_over_other_records_fails(ledger):
+    assert (
+        fault(verify(replace(ledger.export(), checkpoint=ledger.head.checkpoint(OTHER_KEY))))[0]
+        == "bad_checkpoint"
+    )
+    assert fault(verify(replace(ledger.export(), checkpoint=busy_ledger().checkpoint)))[0] == "fork"
+
+
+def test_a_witness_may_add_its_signature_to_a_checkpoint(ledger):
+    assert verify(replace(ledger.export(), checkpoint=ledger.checkpoint + "— witness.example AAAAAAAA\n")).ok
+
+
+def test_records_past_the_checkpoint_are_checked_one_by_one(ledger):
+    older = ledger.checkpoint
+    report = verify(replace(ledger.add(*reads(2, "late")).export(), checkpoint=older))
+    assert (report.ok, report.records, report.checkpoint_size, report.signatures_checked) == (True, 26, 22, 4)
+    assert "4 records past the checkpoint" in report.notes[0]
+    ledger.lines += sealing.chain([decision("forged")], ledger.head, OTHER_KEY).lines
+    assert fault(verify(ledger.export())) == ("bad_signature", 26)
+
+
+def test_since_proves_growth_and_exposes_a_rollback_or_a_rewrite(ledger):
+    before = ledger.export(list(ledger.lines))
+    early = parse_checkpoint(ledger.checkpoint)
+    late = parse_checkpoint(ledger.add(*reads(3, "late")).checkpoint)
+    assert verify(ledger.export(), since=early).since_size == 22
+    assert verify(ledger.export(), since=late).ok
+    assert "rolled back" in verify(before, since=late).problem.message
+    assert "rewritten" in verify(Ledger(*reads(20)).export(), since=early).problem.message
+    foreign = parse_checkpoint(Ledger(signer=OTHER_KEY).checkpoint)
+    assert fault(verify(ledger.export(), since=foreign))[0] == "bad_since"
+
+
+@pytest.mark.parametrize("name", sorted(POLICY.snapshot()))
+def test_each_snapshot_must_be_there_and_unchanged(folder, name):
+    path = folder / "policies" / name
+    path.write_bytes(path.read_bytes() + b"\n")
+    assert fault(check(folder))[0] == "bad_policy"
+    path.unlink()
+    assert fault(check(folder)) == ("missing_policy", 1)
+
+
+def test_stray_files_among_the_snapshots_do_no_harm(folder):
+    (folder / "policies" / ".DS_Store").write_bytes(b"\0")
+    assert check(folder).ok
+
+
+@pytest.mark.parametrize(
+    "resave, cause",
+    [
+        (lambda data: data.replace(b"\n", b"\r\n"), "CRLF"),
+        (lambda data: b"\xef\xbb\xbf" + data, "byte order mark"),
+        (lambda data: data.decode().encode("utf-16"), "byte order mark"),
+        (lambda data: data + b"\n", "blank"),
+        (lambda data: data[:-1], "newline"),
+        (lambda data: data + b'{"v":1', "newline"),
+        (lambda data: data + b"x" * 5 * 2**20, "longer than"),
+    ],
+)
+def test_a_resaved_or_damaged_file_fails_with_the_cause(folder, resave, cause):
+    path = folder / "ledger.jsonl"
+    path.write_bytes(resave(path.read_bytes()))
+    assert cause in check(folder).problem.message
+
+
+def test_a_gap_is_shown_before_anything_else(ledger):
+    lost = Ledger(*reads(20)).checkpoint
+    report = verify(ledger.add(sealing.gap(lost, restored_size=22, by="eve\x1b[2J\nOK")).export())
+    headline, gap, *_ = describe(report)
+    assert (report.ok, report.gaps[0].checkpoint) == (True, lost)
+    assert "GAP" in headline and "RECORDS WERE LOST" in gap and "41" in gap
+    assert "\x1b" not in gap and "\n" not in gap
+
+
+def test_an_export_replaces_only_one_that_it_extends(ledger, folder):
+    shorter = ledger.export(ledger.lines[:5])
+    ledger.add(*reads(1, "late")).write(folder)
+    for other in shorter, Ledger(*reads(20)).export():
+        with pytest.raises(InvalidInput, match="keep it"):
+            write_export(other, folder)
+    assert check(folder).records == 24
+    assert not list(folder.glob(".*"))
