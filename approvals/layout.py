@@ -36,7 +36,7 @@ class Block:
 class Row:
     name: str
     blocks: list[Block] = field(default_factory=list)
-    style: str = "line"  # or "block", "diff"
+    style: str = "line"  # or "block", "compared"
     cut: int = 0
     unvouched: bool = False
 
@@ -47,7 +47,7 @@ def rows_of(fields: list[Field], unvouched: Collection[str] = ()) -> list[Row]:
     rows = []
     for each in fields:
         if new := None if each.cut else pairs.get(each.name):
-            row = Row(f"{each.name} → {new.name}", list(diff(each.text, new.text)), "diff")
+            row = Row(f"{each.name} → {new.name}", list(diff(each.text, new.text)), "compared")
         elif each.cut or each.name not in paired:
             row = _row(each)
         else:
@@ -65,7 +65,10 @@ def _row(each: Field) -> Row:
     if each.is_string and not is_block and (text != text.strip() or _LOOKS_LIKE_JSON.fullmatch(text)):
         text = as_json(text)
     block = _fold("text" if each.is_string else "literal", text)
-    return Row(each.name, [block], "block" if is_block else "line", each.cut)
+    cut = each.cut
+    if cut:  # Unfolding would look like the whole of it.
+        cut, block.folded = cut + len(text) - len(block.shown), ""
+    return Row(each.name, [block], "block" if is_block else "line", cut)
 
 
 def _fold(kind: str, text: str) -> Block:

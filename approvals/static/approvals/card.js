@@ -3,6 +3,7 @@ import { capitalised, list, personalise, retire } from "./list.js";
 import { request, toast } from "./requests.js";
 
 export function complain(card, error) {
+  if (error.code === "resolved") retire({ id: Number(card.dataset.id), status: "settled", note: "already settled" });
   // The card of a call that was settled or edited is about to be replaced, and would take the message along.
   if (!card.isConnected || ["resolved", "edited"].includes(error.code)) return toast(error.message, "warn");
   const box = card.querySelector(".call-form > .error");

@@ -38,6 +38,7 @@ export function connect(path, { hello, onMessage, onState }) {
   function lost(turnedAway = false) {
     drop();
     onState(false);
+    if (turnedAway && !document.getElementById("queue")) return onMessage({ count: 0 });
     after(Math.min(4000, 250 * 2 ** failures) * (0.5 + Math.random() / 2), open);
     // A refused handshake looks like any other failure, so ask over HTTP whether we may still be here.
     if (turnedAway || ++failures % 3 === 0) leaveIfRefused();
