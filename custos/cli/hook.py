@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from custos.errors import CustosError
 from custos.home import home_path
-from custos.hooks.settings import GRACE_SECONDS, WAIT_SECONDS, claude_code_settings
+from custos.hooks.settings import CLIENT_HOME, GRACE_SECONDS, WAIT_SECONDS, claude_code_settings
 
 if TYPE_CHECKING:
     from custos.gate import Gate
@@ -106,7 +106,7 @@ def _gate(options: argparse.Namespace, session: str) -> "Gate":
 
 def _command(options: argparse.Namespace) -> list[str]:
     """This command, such that it means the same in any folder and under any PATH."""
-    home = home_path() if os.environ.get("CUSTOS_HOME") else os.path.expanduser("~/.custos")
+    home = home_path() if os.environ.get("CUSTOS_HOME") else os.path.expanduser(CLIENT_HOME)
     words = ["env", f"CUSTOS_HOME={home}"]
     if not options.policy and (url := os.environ.get("CUSTOS_URL")):
         words.append(f"CUSTOS_URL={url}")

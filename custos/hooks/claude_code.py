@@ -1,6 +1,7 @@
 """Claude Code's hook events, each turned into steps of a gate."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,17 +18,8 @@ Output = dict[str, Any] | None
 
 #: Prompts from a person. The others are wake-ups and notifications, which a model or a tool wrote.
 _PEOPLE = ("user", "sdk")
-#: Their output repeats what the model gave them, so it must not vouch for the model's next call.
-_ECHOING = (
-    "Write",
-    "Edit",
-    "MultiEdit",
-    "NotebookEdit",
-    "TodoWrite",
-    "TaskCreate",
-    "TaskUpdate",
-    "ExitPlanMode",
-)
+#: Their output is what a model wrote, so it must not vouch for the model's next call.
+_ECHOING = re.compile(r"Write|(Multi|Notebook)?Edit|Agent|Task\w*|Todo\w+|AskUserQuestion|ExitPlanMode|Skill")
 _VOUCHING = ("prompt", "trusted")
 
 
@@ -118,7 +110,7 @@ def _after(event: Event, open_gate: Callable[[str], Gate], notes: Notes) -> None
             _report_owed(gate, notes)
         else:
             _report(gate, owed)
-    if permit and permit["trusted"] and not failed and event.tool_name not in _ECHOING:
+    if permit and permit["trusted"] and not failed and not _ECHOING.fullmatch(event.tool_name):
         notes.append("trusted", output)
         notes.trim("trusted")
 

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+#: Where printed settings keep a client's state: outside the project that the agent can edit.
+CLIENT_HOME = "~/.custos-client"
 #: How long a held call waits for a reviewer.
 WAIT_SECONDS = 570.0
 #: The hook ends itself this long after the wait, and as long again before its host would.
