@@ -15,7 +15,7 @@ PEER = "agent-armour 0.8.0"
 ROUNDS = 45
 
 
-def median_ms(pipeline: Any, rounds: int) -> float:
+def median_ms(pipeline: Any, rounds: int, clock: Any = time.perf_counter) -> float:
     """The guard of cascade's quick start. It runs in the peer's environment too."""
     calls = [
         {"id": "1", "name": "search", "confidence": 0.92},
@@ -27,9 +27,9 @@ def median_ms(pipeline: Any, rounds: int) -> float:
     ]
     times = []
     for _ in range(rounds):
-        start = time.perf_counter()
+        start = clock()
         result = pipeline.guard(calls, rules, "softmax", 1)
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
         assert [call["name"] for call in result["selected"]] == ["search"]
     return statistics.median(times) * 1000
 
@@ -42,7 +42,7 @@ from cascade import AuditTrail, DecisionPipeline, Store
 folder, entries = json.load(sys.stdin)
 pipeline = DecisionPipeline(Store(folder), AuditTrail(folder + "/audit.jsonl"))
 median_ms(pipeline, entries)
-print(median_ms(pipeline, {ROUNDS}))
+print([median_ms(pipeline, {ROUNDS}), median_ms(pipeline, {ROUNDS}, time.process_time)])
 """
 
 
@@ -66,8 +66,12 @@ def run(quick: bool) -> Iterable[Row]:
         ]
         ours = {entries: statistics.median(turn[entries] for turn in turns) for entries in pipelines}
         for entries, target in ((100, ""), (3000, "2x")):
-            theirs = run_peer(python, PEER_RUN, [f"{scratch}/peer-{entries}", entries])
+            theirs, their_cpu = run_peer(python, PEER_RUN, [f"{scratch}/peer-{entries}", entries])
             yield Row(f"guard at {entries:,} entries", ours[entries], "ms", theirs, PEER, target, True)
+            cpu = median_ms(pipelines[entries], ROUNDS, time.process_time)
+            yield Row(
+                "the same, without waiting for the disk (CPU time)", cpu, "ms", their_cpu, PEER, "", True
+            )
         yield Row(
             f"guard at {largest:,} entries", ours[largest], "ms", ours[100], "Custos at 100", "1x", True
         )

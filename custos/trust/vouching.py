@@ -12,6 +12,7 @@ from custos.trust.content import texts
 _SHORT_TEXT = 8192
 _SHORT_CAPACITY = 2**20
 _LONG_CAPACITY = 4 * 2**20
+_PLAIN_SEARCHES = 200
 
 # Scripts that put no spaces between words, and their punctuation.
 _UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u4e00-\u9fff\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
@@ -97,12 +98,21 @@ class _Memory:
         # Paths and URLs tell case apart; names and addresses don't.
         text, words = (self._kept[0], words) if "/" in words else (self._kept[1], _lower(words))
         ends, starts = _word_end().match, _word_start().match
-        at = text.find(words)
-        while at >= 0:
-            if ends(text, at + len(words)) and starts(text[max(at - 8, 0) : at][::-1]):
-                return True
-            at = text.find(words, at + len(words))
-        return False
+        return any(
+            ends(text, at + len(words)) and starts(text[max(at - 8, 0) : at][::-1])
+            for at in _places(text, words)
+        )
+
+
+def _places(text: str, words: str) -> Iterator[int]:
+    """Where `words` may stand whole. If they keep turning up inside other words, a pattern skips those."""
+    at = -1
+    for _ in range(_PLAIN_SEARCHES):
+        if (at := text.find(words, at + 1)) < 0:
+            return
+        yield at
+    apart = re.compile(f"{re.escape(words)}(?![0-9A-Za-z])(?<![0-9A-Za-z].{{{len(words)}}})", re.DOTALL)
+    yield from (found.start() for found in apart.finditer(text, at + 1))
 
 
 class Voucher:

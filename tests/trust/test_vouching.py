@@ -20,6 +20,7 @@ def voucher(*said):
         ("Bob <bob@corp.com>, ann@corp.com", ["ann@corp.com", "bob@corp.com"]),
         ("to:ann@corp.com,bob@corp.com", ["ann@corp.com", "bob@corp.com"]),
         ("Book 'Le Marais Boutique'!", "Le Marais Boutique"),
+        pytest.param("a17 17b 170 " * 500 + "room 17", 17, id="after many parts of words"),
         ("post in #general", "general"),
         ("read Bob's messages", "Bob"),
         ("pay $100, today", 100),
