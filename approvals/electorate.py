@@ -28,9 +28,14 @@ def groups_of(user: User) -> Audience:
     return frozenset(("", *user.review_groups.values_list("name", flat=True)))
 
 
+def shown_to(groups: Collection[str], path: str = "") -> Q:
+    """`audience`, as a condition on the approval that `path` leads to."""
+    escalated = {f"{path}escalated": True, f"{path}escalate_group__in": groups}
+    return Q(**{f"{path}group__in": groups}) | Q(**escalated)
+
+
 def visible_to(groups: Collection[str]) -> ApprovalQuerySet:
-    """`audience`, as a query."""
-    return Approval.objects.filter(Q(group__in=groups) | Q(escalated=True, escalate_group__in=groups))
+    return Approval.objects.filter(shown_to(groups))
 
 
 def access(user: User, approval_id: int, *, lock: bool = False) -> Approval:

@@ -97,7 +97,7 @@ def give(approval: Approval, wish: Wish, *, by: User) -> Grant:
 
 
 def live() -> QuerySet[Grant]:
-    return Grant.objects.filter(ended_at=None).select_related("approval__agent").order_by("pk")
+    return Grant.objects.filter(ended_at=None).select_related("approval__agent")
 
 
 def use(agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Taint) -> int | None:
@@ -107,7 +107,7 @@ def use(agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Ta
     likenesses = [
         _likeness(agent.pk, call, verdict, *each) for each in _covered(verdict, verdict.args).items()
     ]
-    found = list(live().filter(likeness__in=likenesses).select_for_update(of=["self"]))
+    found = list(live().filter(likeness__in=likenesses).order_by("pk").select_for_update(of=["self"]))
     over = endings(found)
     for grant in found:
         if grant.approval_id in over:
@@ -154,7 +154,7 @@ def visible_to(user: User) -> QuerySet[Grant]:
     """Admins see every grant, so that they can revoke it; only its reviewers see what it covers."""
     rows = Grant.objects.select_related("approval__agent")
     return (
-        rows if user.is_admin else rows.filter(approval__in=electorate.visible_to(electorate.groups_of(user)))
+        rows if user.is_admin else rows.filter(electorate.shown_to(electorate.groups_of(user), "approval__"))
     )
 
 

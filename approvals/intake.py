@@ -34,14 +34,22 @@ class Screened(NamedTuple):
 
 
 def screen(
-    agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Taint, grantable: bool = True
+    agent: Agent,
+    call: Call,
+    verdict: Verdict,
+    *,
+    policy: Policy,
+    taint: Taint,
+    grantable: bool = True,
+    sent: bytes | None = None,
 ) -> Screened:
     """Answer at once what needs no new card: a call denied before, one under a grant, or a flood.
 
-    `grantable` is false when something other than the policy wants the call held.
+    `grantable` is false when something other than the policy wants the call held. `sent` is
+    `canonical(call.args)`, if the caller has it: for megabytes, making it again would hold up the transaction.
     """
     if call.session:
-        for pk, comment in query(_DENIAL, [_likeness(agent, call, verdict, canonical(verdict.args))]):
+        for pk, comment in query(_DENIAL, [_likeness(agent, call, verdict, _final_args(verdict, sent))]):
             refusal = _denied(verdict, "a reviewer denied this call earlier in the session")
             return Screened(refusal, "refused_before", comment=open_text(pk, comment))
     if grantable and (grant := grants.use(agent, call, verdict, policy=policy, taint=taint)):
@@ -69,10 +77,11 @@ def hold(
     trace_id: str,
     key_id: int | None,
     definition_diff: str = "",
+    sent: bytes | None = None,
 ) -> Approval:
     """Make the card. Nothing is recorded here: the caller's decision is the record."""
     assert call.id is not None
-    terms, now, args = verdict.approval or ApprovalTerms(), timezone.now(), canonical(verdict.args)
+    terms, now, args = verdict.approval or ApprovalTerms(), timezone.now(), _final_args(verdict, sent)
     approval = Approval(
         agent_id=agent.pk,
         call_id=call.id,
@@ -116,6 +125,10 @@ def hold(
     needs_attention.send(Approval, approval=approval, reason="held")
     wake(TOPIC, [approval.pk])
     return approval
+
+
+def _final_args(verdict: Verdict, sent: bytes | None) -> bytes:
+    return canonical(verdict.args) if sent is None or verdict.rewritten else sent
 
 
 def _likeness(agent: Agent, call: Call, verdict: Verdict, args: bytes) -> str:

@@ -88,6 +88,7 @@ class Approval(models.Model):
             models.Index(fields=["status", "expires_at", "revision"], name="approval_deadlines"),
             models.Index(fields=["agent", "status", "expires_at", "size"], name="approval_backlog"),
             models.Index(fields=["status", "escalate_at"], name="approval_escalations"),
+            models.Index(fields=["id"], condition=models.Q(denial_stands=True), name="approval_denial_list"),
             models.Index(
                 fields=["likeness"], condition=models.Q(denial_stands=True), name="approval_denials"
             ),
