@@ -22,11 +22,13 @@ class Cedar:
             ) from None
         try:
             self._policies = cedarpy.PolicySet.from_str(text)
-            parsed = json.loads(cedarpy.policies_to_json_str(text))["staticPolicies"]
+            parsed = json.loads(cedarpy.policies_to_json_str(text))
         except ValueError as error:
             raise refuse(f"invalid Cedar: {str(error)[:500]}", "check its syntax", "cedar") from None
+        if parsed["templates"]:
+            raise refuse("a template never applies here", "replace ?principal and ?resource", "cedar")
         self._authorize = cedarpy.is_authorized
-        self._rulings = {key: _ruling(key, policy) for key, policy in parsed.items()}
+        self._rulings = {key: _ruling(key, policy) for key, policy in parsed["staticPolicies"].items()}
         self._default = Ruling(default, "", f"no Cedar policy matched; the default is {default}")
 
     def __call__(self, facts: Facts) -> Ruling:

@@ -58,6 +58,13 @@ def _slots(pattern: str) -> _Pattern:
     ]
 
 
+def _may_match(pattern: _Pattern, words: Sequence[Word]) -> bool:
+    """A quick test that turns most patterns away: each slot needs some word."""
+    if pattern[0] is not None and not pattern[0].may_take(words[0]):
+        return False
+    return all(slot is None or any(map(slot.may_take, words)) for slot in pattern)
+
+
 def _matches(pattern: _Pattern, words: Sequence[Word], *, surely: bool) -> bool:
     """Whether the words fit whatever their expansions give (`surely`), or might fit."""
     end = len(pattern)
@@ -108,12 +115,10 @@ def command_judge(patterns: tuple[str, ...], permits: bool) -> Judge:
     compiled = [_slots(pattern) + ([] if permits else [None]) for pattern in patterns]
 
     def fits(words: Sequence[Word], surely: bool = True) -> bool:
-        first = words[0]
-        return any(
-            _matches(pattern, words, surely=surely)
-            for pattern in compiled
-            if pattern[0] is None or pattern[0].may_take(first)
-        )
+        for pattern in compiled:
+            if _may_match(pattern, words) and _matches(pattern, words, surely=surely):
+                return True
+        return False
 
     def caught(words: Sequence[Word]) -> Truth:
         if not fits(words, surely=False):

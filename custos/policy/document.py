@@ -46,9 +46,13 @@ class Document:
         if len(self.source) > MAX_POLICY_BYTES:
             self._refuse("the policy is larger than 1 MiB", (1, 1), "use globs and lists to merge rules")
         if self._is_json:
-            # What fails here is read as YAML, which either accepts it or gives the line.
-            with suppress(InvalidInput):
+            try:
                 return strictjson.loads(self.source)
+            except InvalidInput as error:
+                # Bad syntax may be good YAML. For the other faults, YAML's parser can often give the line.
+                if error.code != "invalid_json":
+                    self._parse(self._for_locating, None)
+                    self._refuse(str(error), (1, 1), "remove it")
         if found := _FORBIDDEN.search(self._text):
             message = f"the character U+{ord(found[0]):04X} is not allowed"
             self._refuse(message, _end_of(self._text[: found.start()]), "remove it, or write it as an escape")
@@ -80,11 +84,14 @@ class Document:
     def _positions(self) -> dict[tuple[Place, bool], Position]:
         """Worked out only when there is something to report."""
         positions: dict[tuple[Place, bool], Position] = {}
-        # libyaml refuses JSON's escaped surrogate pairs. The stand-in has the same length.
-        text = re.sub(r"\\u[dD]", r"\\u0", self._text) if self._is_json else self._text
         with suppress(PolicyError):
-            self._parse(text, positions)
+            self._parse(self._for_locating, positions)
         return positions
+
+    @property
+    def _for_locating(self) -> str:
+        """libyaml refuses JSON's escaped surrogate pairs. Their stand-ins have the same length."""
+        return re.sub(r"\\u[dD]", r"\\u0", self._text) if self._is_json else self._text
 
     def _parse(self, text: str, positions: dict[tuple[Place, bool], Position] | None) -> Any:
         import yaml

@@ -80,8 +80,8 @@ def _tool_name(name: str) -> str:
 
 
 def _target(name: str) -> str:
-    if name.startswith("args."):
-        raise refuse("a target is an argument's name, not a path", "leave out `args.`")
+    if "." in name or is_glob(name):
+        raise refuse("a target is a top-level argument's name, not a path or a glob", "write it as `to`")
     return name
 
 

@@ -14,10 +14,12 @@ from custos.policy.screens import Screen, screening_regexes
 from custos.policy.truth import Judge
 
 TOOL = ("tool",)
-#: Up to this many rules are quicker to try one by one than to screen.
-FEW = 12
+#: Up to this many patterns on a path are quicker to try one by one than to screen.
+FEW = 4
+#: Up to this many rules, if none is screened, are listed for each tool.
+MAX_LISTED = 32
 #: Agents choose tool names, so what is kept per name is bounded.
-MAX_KEPT = 100_000
+MAX_KEPT = 300_000
 
 #: A rule's position, what is left to judge of it, the rule, and its ruling unless it rewrites.
 Candidate = tuple[int, Judge, Rule, Ruling | None]
@@ -138,7 +140,10 @@ class Index:
         """In order, every rule that is not known to be false."""
         if plan.rules is not None:
             return plan.rules
-        positions = sorted(position for group in plan.groups for position in group.positions(facts))
+        positions: list[int] = []
+        for group in plan.groups:
+            positions += group.positions(facts)
+        positions.sort()
         return (plan.own.get(position) or self.compiled[position].past_tool for position in positions)
 
     @cached_property
@@ -165,11 +170,12 @@ class Index:
             if (truth := rule.judge_tool(facts)) is not False:
                 own[position] = rule.past_tool if truth is True else rule.whole
         plan = Plan(self.declared(name), own)
-        if len(own) + len(self.general) <= FEW:
+        count = len(own) + len(self.general)
+        if count > FEW:
+            plan.groups = [self._general_group, self._group(tuple(own))]
+        if count <= MAX_LISTED and not any(group.screens for group in plan.groups):
             positions = sorted((*own, *self.general))
             plan.rules = [own.get(at) or self.compiled[at].past_tool for at in positions]
-        else:
-            plan.groups = [self._general_group, self._group(tuple(own))]
-        self._kept += len(own) + FEW
+        self._kept += len(own) + MAX_LISTED
         self.plans[name] = plan
         return plan

@@ -30,7 +30,10 @@ def _changed(parent: Any, path: Path, depth: int, value: Any) -> Any:
     if value is _REMOVE and key not in copy:
         return parent
     if depth + 1 < len(path):
-        copy[key] = _changed(copy.get(key), path, depth + 1, value)
+        child = _changed(copy.get(key), path, depth + 1, value)
+        if child is copy.get(key):
+            return parent
+        copy[key] = child
     elif value is _REMOVE:
         del copy[key]
     else:

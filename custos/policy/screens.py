@@ -56,5 +56,6 @@ class Screen:
             matches = self._set.Match(text.encode(errors="replace"))
             if not matches or leaves(text):
                 return self._everything
-            found.update(self._owners[match] for match in matches if match != self._witness)
+            matches.remove(self._witness)
+            found.update(map(self._owners.__getitem__, matches))
         return list(found)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from custos.policy.shell_tree import MAX_COMMAND_BYTES, syntax_tree
 from custos.policy.shell_words import Word, read_word
 
-UNPARSED = "expected a shell command that parses, of at most 64 KiB"
+UNPARSED = "expected a shell command that parses, of at most 64 KiB and 2,000 operators and brackets"
 
 _BETWEEN_WORDS = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
 _BLANK = re.compile(rb"(?:[ \t\n](?:\\\n)*)*")

@@ -4,12 +4,14 @@ from functools import cache
 from typing import Any
 
 MAX_COMMAND_BYTES = 64 * 1024
-# Recovering from an error at the end of a pipeline is quadratic in its length.
-_MAX_PIPES = 500
+# Recovering from an error at the end of a long pipeline or nest is quadratic in its operators.
+_OPERATORS = b"|&()[]{}<>`"
+_MAX_OPERATORS = 2000
 # After some errors the lexer rereads the rest of the text at each token, so it is fed from a ration.
 _CHUNK = 256
 _MAX_PASSES = 64
-# To bash no byte past ASCII is syntax. The parser takes some for spaces, and can crash on others.
+# To bash no byte past ASCII is syntax. The parser takes some for spaces, and crashes if the ration
+# runs out in the middle of a character.
 _TO_ASCII = bytes(range(128)) + b"_" * 128
 
 
@@ -25,7 +27,8 @@ def syntax_tree(source: bytes) -> Any:
     """The root node, or None on an error or past a limit. Use a node's offsets, not its `text`."""
     from tree_sitter import Parser
 
-    if len(source) > MAX_COMMAND_BYTES or b"\0" in source or source.count(b"|") > _MAX_PIPES:
+    operators = len(source) - len(source.translate(None, _OPERATORS))
+    if len(source) > MAX_COMMAND_BYTES or operators > _MAX_OPERATORS or b"\0" in source:
         return None
     source = source.translate(_TO_ASCII)
     ration = _MAX_PASSES * (len(source) // _CHUNK + 16)

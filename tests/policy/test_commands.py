@@ -1,0 +1,169 @@
+import random
+import subprocess
+from collections import defaultdict
+
+import pytest
+
+from custos.policy.shell import Script, parse
+from tests.policy.helpers import UNJUDGEABLE as U
+from tests.policy.helpers import judge, one_rule, truth
+
+SAFE = {"args.c": {"command": ["git status", "npm run *", "echo *", "cat docs/*"]}}
+
+
+def allowed(line, when=SAFE):
+    return judge(one_rule(when, "allow"), args={"c": line}).decision == "allow"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git status", "  git   'sta'tus\n", "npm run",
+        "npm run build -- --watch", "git status && npm run a | echo",
+        "echo 'a; rm x' \"b && c\" d\\;e", "echo '$(rm x)' \"\\$HOME\"",
+        "git status 2>&1", "git status # ; rm x",
+        "git \\\n  status", "(git status; echo ok)", "echo *.py {a,b} ~", "cat docs/a.md", "echo größe 😀",
+    ],
+)  # fmt: skip
+def test_an_allow_rule_passes_a_line_whose_every_command_fits(line):
+    assert allowed(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "", "# git status", "git status --short", "git", "/tmp/git status", "sudo git status", "git statu?",
+        "git status && rm x", "git status; rm x", "git status\nrm x", "git status & rm x", "git status | sh",
+        "echo $(git status)", "echo `git status`", 'echo "$(rm x)"',
+        "echo $HOME", "echo <(git status)", "echo $'a'",
+        "echo $((1))", "echo a > f", "echo a >> f", "echo a >&f",
+        "echo a &> f", "echo < f", "> f", "echo <<< a",
+        "echo <<E\na\nE", "A=1 git status", "A=1; git status",
+        "export A=1; git status", "git status 2>&1 --short",
+        "for a in b; do git status; done", "echo() { git status; }",
+        "[[ -f a ]] && git status", "((a=1)); git status",
+        "git status &&", "echo 'a", "cat docs/../key", "cat docs/*", "cat docs/a key",
+        # tree-sitter reads these otherwise than bash does.
+        "echo a\n\\rm x", "echo a\r#; rm x", "echo a \\ #; rm x",
+        "echo a\\\n#; rm x", "echo #\\\n\\+x", "git status\r",
+        "git\\\nstatus", "echo a\xa0#; rm x",
+    ],
+)  # fmt: skip
+def test_an_allow_rule_passes_nothing_else(line):
+    assert not allowed(line)
+
+
+@pytest.mark.parametrize(
+    "line, expected",
+    [
+        ("git push", True), ("git push origin main", True),
+        ("ls && git push", True), ("g'i't \"push\"", True),
+        ("\\git push", True), ("/usr/bin/git push", True),
+        ("sudo env A=1 git push", True), ("time git push", True),
+        ("A=1 git push > log", True), ("git 2>&1 push", True),
+        ("echo $(git push)", True), ("a=`git push`", True),
+        ("if true; then git push; fi", True), ("f() { git push; }", True), ("cat <<E | git push\na\nE", True),
+        ("rm -r a --force b", True), ("rm a", False), ("git pull", False), ("echo git push", False),
+        ("echo 'a; git push'", False), ("echo $HOME > f", False), ("rm src/*.pyc", False), ("", False),
+        ("cat <<'E'\n`git push`\nE", False), ("python - <<E\nprint(1)\nE\nls", False),
+        ("git $ACTION", U), ("$GIT push", U), ("git pu{sh,}", U), ("git pus?", U), ("rm *", U),
+        ("cat <<E\n`git push`\nE", U), ("git push 'a", U), (["git", "push"], U), ("ls " + "a" * 70_000, U),
+    ],
+    ids=lambda value: str(value)[:30],
+)  # fmt: skip
+def test_in_any_other_rule_one_command_is_enough(line, expected):
+    assert truth({"args.c": {"command": ["git push", "rm * --force"]}}, {"c": line}) == expected
+
+
+def test_not_turns_the_meaning_round():
+    assert allowed("ls", {"not": {"args.c": {"command": "rm"}}})
+    assert not allowed("ls; rm x", {"not": {"args.c": {"command": "rm"}}})
+    assert truth({"not": SAFE}, {"c": "git status"}) is False
+    assert truth({"not": SAFE}, {"c": "git status; rm x"}) is True
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize(
+    "line", ["a=(" * 20_000, "a|" * 30_000, "a " + "[ `>" * 15_000 + " |", "[ ;é" * 1900], ids=len
+)
+def test_text_that_stalls_or_crashes_the_parser_is_unjudgeable(line):
+    assert truth({"args.c": {"command": "rm"}}, {"c": line}) == U
+
+
+PIECES = [
+    *(
+        "aa",
+        "bb",
+        " aa ",
+        " bb ",
+        " ",
+        " ",
+        " ",
+        "\t",
+        "\n",
+        ";",
+        "&&",
+        "||",
+        "|",
+        "&",
+        "(",
+        ")",
+        "{ ",
+        "}",
+        "! ",
+    ),
+    *(
+        "#",
+        " #",
+        "\\",
+        "\\\n",
+        "\\ ",
+        "'",
+        '"',
+        "'a b'",
+        '"a;b"',
+        "\r",
+        "\f",
+        "\xa0",
+        "=",
+        " 2>&1 ",
+        "2",
+        "-",
+        "é",
+    ),
+    *("if ", "; then ", "; fi", "$", "`", "+", "~"),
+]
+# No program can be found, so bash only reports what it would have run.
+REPORTER = r"""
+PATH=/nonexistent
+command_not_found_handle() { local IFS=$'\1'; printf '%s\1%s\0' "$number" "$*" >&9; }
+number=0
+while IFS= read -r -d '' line; do
+    (eval -- "$line"; wait) 9>&1 </dev/null >/dev/null 2>&1
+    number=$((number + 1))
+done
+"""
+
+
+def test_bash_runs_only_the_commands_found_in_a_line_that_can_be_allowed(tmp_path):
+    draw, scripts = random.Random(1), {}
+    while len(scripts) < 500:
+        line = "aa " + "".join(draw.choices(PIECES, k=draw.randint(1, 7)))
+        script = parse(line)
+        if (
+            isinstance(script, Script)
+            and not script.obstacle
+            and all(w.is_literal for c in script.commands for w in c)
+        ):
+            scripts[line] = [[word.text for word in command] for command in script.commands]
+    lines = "".join(f"{line}\0" for line in scripts).encode()
+    report = subprocess.run(
+        ["bash", "-c", REPORTER], input=lines, capture_output=True, cwd=tmp_path, check=True
+    )
+    ran = defaultdict(list)
+    for entry in report.stdout.decode().split("\0")[:-1]:
+        number, *words = entry.split("\1")
+        ran[int(number)].append(words)
+    assert len(ran) > 450
+    for number, (line, commands) in enumerate(scripts.items()):
+        assert all(words in commands for words in ran[number]), line
