@@ -1,13 +1,14 @@
 """`custos verify`: check a ledger's chain, signatures, checkpoint and policy snapshots."""
 
 import argparse
+import json
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from msgspec import json
+from msgspec import to_builtins
 
 from custos.errors import InvalidInput
 from custos.evidence.checkpoints import read_kept_checkpoint
@@ -89,7 +90,7 @@ def progress_line() -> Iterator[Callable[[int], None]]:
 
 def conclude(result: Any, text: Callable[[Any], list[str]], options: argparse.Namespace) -> int:
     """Print a result that has `ok`, and give the exit code."""
-    output = json.format(json.encode(result)).decode() if options.json else "\n".join(text(result))
+    output = json.dumps(to_builtins(result), indent=2) if options.json else "\n".join(text(result))
     encoding = sys.stdout.encoding or "utf-8"
     print(output.encode(encoding, "backslashreplace").decode(encoding))
     return 0 if result.ok else 1

@@ -34,9 +34,15 @@ class _Restriction(Struct):
     decision: Decision
 
 
+class _Who(Struct):
+    id: str
+    kind: str = "agent"
+    meta: dict[str, Any] = {}
+
+
 class _Decision(Struct):
     seq: int
-    actor: Actor
+    actor: _Who
     tool: str
     decision: str
     policy: _Cited
@@ -129,6 +135,8 @@ class Replay:
         except ValueError as error:
             raise _Wrong(f"it does not follow the format: {error}") from None
         ours, decision = record.call_id is not None, self._before_overruling(record)
+        if ours and not record.policy.hash:
+            raise _Wrong("it names no policy")
         if not ours and (decision == "error" or not record.policy.hash):
             raise _Unjudged("custos-mcp recorded an error, or named no policy")
         if decision not in DECISIONS:
@@ -160,15 +168,16 @@ class Replay:
         return "needs_approval"
 
     def _decide_again(self, line: bytes, record: _Decision, decision: str, policy: Policy) -> None:
+        actor = Actor(record.actor.id, record.actor.kind, record.actor.meta)
         if call := self._inputs and self._inputs(parse(line)):
-            _compare(record, decision, decide(policy, call, actor=record.actor, taint=record.taint))
+            _compare(record, decision, decide(policy, call, actor=actor, taint=record.taint))
             self._found.exact += 1
             return
-        actor, server = record.actor, record.server.id if record.server else ""
+        server = record.server.id if record.server else ""
         known = (
             policy,
             record.tool,
-            (actor.id, actor.kind, *actor.meta.items()),
+            json.encode(actor),
             server,
             record.session,
             record.taint,
@@ -190,13 +199,13 @@ class Replay:
 def _without_args(
     policy: Policy,
     tool: str,
-    who: tuple,
+    who: bytes,
     server: str,
     session: str | None,
     taint: Taint,
     risk: RiskName | None,
 ) -> Verdict | None:
-    actor = Actor(who[0], who[1], dict(who[2:]))
+    actor = Actor(**json.decode(who))
     return decide_without_args(
         policy, tool=tool, actor=actor, server=server or None, risk=risk, taint=taint, session=session
     )
