@@ -30,6 +30,7 @@ from custos.mcp.relay import Relay
 from custos.mcp.session import Sessions
 
 FIRST_MODERN_REVISION = "2026-07-28"
+MAX_HEADER_BYTES = 2**16
 TIDY_SECONDS = 3.0
 log = logging.getLogger("custos")
 
@@ -39,6 +40,7 @@ async def serve(sessions: Sessions, listen: str, upstream: str, origins: Collect
     address, target = _address(listen), _url(upstream, "--upstream")
     allowed = [_url(origin, "--allow-origin").origin() for origin in origins]
     warnings.filterwarnings("ignore", "Sending a large body", ResourceWarning)
+    logging.getLogger("aiohttp.server").addFilter(_without_exception_text)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -48,13 +50,20 @@ async def serve(sessions: Sessions, listen: str, upstream: str, origins: Collect
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_field_size=MAX_HEADER_BYTES,
         read_bufsize=2**20,
     ) as http:
         proxy = _Proxy(sessions, http, target, allowed, is_loopback(address.host))
         app = web.Application(client_max_size=MAX_MESSAGE_BYTES)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
         app.on_response_prepare.append(proxy.share_with_origin)
-        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=TIDY_SECONDS)
+        runner = web.AppRunner(
+            app,
+            handler_cancellation=True,
+            access_log=None,
+            shutdown_timeout=TIDY_SECONDS,
+            max_field_size=MAX_HEADER_BYTES,
+        )
         await runner.setup()
         try:
             await web.TCPSite(runner, address.host, address.explicit_port).start()
@@ -64,6 +73,13 @@ async def serve(sessions: Sessions, listen: str, upstream: str, origins: Collect
         finally:
             await runner.cleanup()
     return 0
+
+
+def _without_exception_text(record: logging.LogRecord) -> bool:
+    """A parser's error quotes the request, which may hold a credential or arguments."""
+    if record.exc_info and record.exc_info[0]:
+        record.msg, record.exc_info = f"{record.msg} ({record.exc_info[0].__name__})", None
+    return True
 
 
 def _address(listen: str) -> URL:
@@ -123,6 +139,8 @@ class _Proxy:
             return await self._run(request, headers, url, body, message)
         except Rejected as rejection:
             return json_response(rejection.answer, 200 if "result" in rejection.answer else 400)
+        except web.RequestPayloadError:
+            return _refuse(400, "the body is cut off, or is not in its Content-Encoding")
 
     async def _run(
         self,

@@ -105,8 +105,9 @@ def test_no_other_kind_of_request_carries_a_call(local, ran):
         client.http.post(local.url, content=body.encode("utf-16"), headers=as_json).status_code,
         client.http.post(local.url, content=body, headers={"Content-Type": "text/plain"}).status_code,
         client.http.put(local.url, content=body, headers=as_json).status_code,
+        client.http.post(local.url, content=body, headers=as_json | {"Content-Encoding": "gzip"}).status_code,
     ]
-    assert statuses == [400, 400, 400, 415, 405]
+    assert statuses == [400, 400, 400, 415, 405, 400]
     assert client.http.post(local.url + "/x", content=body, headers=as_json).json()["result"]["isError"]
     assert ran() == []
 
