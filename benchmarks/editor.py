@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable
+from functools import partial
 
 import httpx
 
@@ -17,7 +18,8 @@ TOOLS = 100
 
 def policy(name: str, rules: int, limit: int = 500) -> str:
     return f"version: 1\nid: {name}\nrules:\n" + "".join(
-        f"  - id: rule-{n}\n    when: {{tool: tool_{n}, args.amount: {{lte: {limit}}}}}\n    decision: allow\n"
+        f"  - id: rule-{n}\n    when: {{tool: tool_{n}, args.amount: {{lte: {limit}}}}}\n"
+        "    decision: allow\n"
         for n in range(rules)
     )
 
@@ -66,7 +68,7 @@ def run(quick: bool) -> Iterable[Row]:
         admin = Admin(instance)
         for rules in (100, 1000) if quick else (100, 1000, 10_000):
             text = policy("typed", rules)
-            took = best_seconds(lambda text=text: admin.post("check", "typed", source=text))  # type: ignore[misc]
+            took = best_seconds(partial(admin.post, "check", "typed", source=text))
             yield Row(f"check and save a draft of {rules:,} rules", took * 1000, "ms", lower_is_better=True)
 
         rates = {}

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from django import forms
+from django.http import QueryDict
 
 from custos import strictjson
 from custos.call import TAINTS, Call
@@ -74,8 +75,8 @@ class RuleForm(forms.Form):
     rule_id = _line("Rule id", "Made up if empty", most=MAX_NAME)
     before = forms.CharField(required=False, strip=False)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, auto_id="add-%s", **kwargs)
+    def __init__(self, data: QueryDict | None = None) -> None:
+        super().__init__(data, auto_id="add-%s")
         for number in range(CONDITIONS):
             self.fields[f"argument{number}"] = _line("Argument", "amount")
             self.fields[f"operator{number}"] = forms.ChoiceField(
@@ -140,8 +141,8 @@ class TryForm(forms.Form):
     taint = forms.ChoiceField(label="Session taint", required=False, choices=[(one, one) for one in TAINTS])
     more = _line("Other fields of the call, as JSON", '{"server": "mail", "vouched": ["to"]}', most=100_000)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, auto_id="try-%s", **kwargs)
+    def __init__(self, data: QueryDict | None = None) -> None:
+        super().__init__(data, auto_id="try-%s")
 
     def call(self) -> Call:
         fields = self._object("more") | {"tool": self.cleaned_data["tool"], "args": self._object("args")}

@@ -95,9 +95,9 @@ class Lookup:
         at, pk, sealed = min(rows, key=lambda row: abs(row[0] - decided_at))
         if abs(at - decided_at) > SAME_MOMENT_SECONDS:
             return None
-        sealed = sealed or LoggedInput.objects.filter(pk=pk).values_list("sealed", flat=True).first()
+        data = sealed or LoggedInput.objects.filter(pk=pk).values_list("sealed", flat=True).first()
         try:
-            return _decode(vault.decrypt(sealed, context=_context(agent_name, call_id))) if sealed else None
+            return _decode(vault.decrypt(data, context=_context(agent_name, call_id))) if data else None
         except InvalidTag:  # A damaged row proves nothing, so its call counts as not kept.
             return None
 

@@ -110,7 +110,7 @@ class Rejudge:
         ]
         judge = partial(decide_without_args, self.draft, tool=tool, actor=Actor(agent), server=server)
         verdicts = [judge(risk=said, taint=taint, session=session) for said in possible]
-        return _agreed([verdict and _answer(verdict) for verdict in verdicts])
+        return _agreed([_answer(verdict) if verdict else None for verdict in verdicts])
 
     def _compare_treatment(self, past_hash: str, tool: str) -> bool:
         """Whether everything that bears on this tool is as it was, so that no argument could matter."""

@@ -36,19 +36,24 @@ def exact(name: str, step: Callable[[int, int], None] = lambda done, total: None
         yield from ([line] for _, line in queries.scan(type="admin", newest_first=False) if b"grant." in line)
         done = 0
         for page, kept in traffic.pages(name, seqs):
+            lines: list[bytes] = []
             for line, decided in page:
                 step(done := done + 1, len(seqs))
                 if (call := decided.input(kept)) is None:
                     continue
-                salt = vault.salt_for(decided.actor.id, decided.call_id)
-                if (call.tool, salted(salt, canonical(call.args))) != (decided.tool, decided.args_hash):
+                salt, args = vault.salt_for(decided.actor.id, decided.call_id), canonical(call.args)
+                if (call.tool, salted(salt, args)) != (decided.tool, decided.args_hash):
                     message = f"record {decided.seq}: its kept input is not the call that it records"
                     mismatches.append(Problem("input_mismatch", message, decided.seq))
                     continue
-                # One call at a time, since each may be megabytes long.
-                current.clear()
                 current[decided.seq] = call
-                yield [line]
+                lines.append(line)
+                if len(args) > inputs.SMALL_BYTES:  # A page of such calls could fill the memory.
+                    yield lines
+                    lines = []
+                    current.clear()
+            yield lines
+            current.clear()
 
     def kept_call(record: dict[str, Any]) -> Call | None:
         return current.get(record["seq"])

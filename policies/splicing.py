@@ -65,6 +65,7 @@ def _outline(text: str) -> _Node:
         # libyaml refuses JSON's escaped surrogate pairs. The stand-in is as long.
         for event in yaml.parse(re.sub(r"\\u[dD]", r"\\u0", text), yaml.CBaseLoader):
             start, end = event.start_mark, event.end_mark
+            assert start and end
             if isinstance(event, yaml.CollectionEndEvent):
                 node = stack.pop()
                 node.end = end.index if node.flow else max(child.end for child in node.children)

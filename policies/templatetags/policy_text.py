@@ -3,10 +3,10 @@
 import re
 
 from django import template
-from django.utils.html import format_html, format_html_join
+from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from custos.text import one_line
+from custos.text import one_line, visible
 
 register = template.Library()
 
@@ -31,3 +31,10 @@ def with_code(message: str) -> SafeString:
     parts = _CODE.split(one_line(message))
     marked = [format_html("<code>{}</code>", part) if at % 2 else part for at, part in enumerate(parts)]
     return format_html_join("", "{}", zip(marked))
+
+
+@register.filter
+def list_items(text: str) -> SafeString:
+    """An item for each line. A template's loop takes a second over the longest policies."""
+    lines = escape(visible(text.removesuffix("\n")))
+    return SafeString("<li>" + lines.replace("\n", "</li><li>") + "</li>")

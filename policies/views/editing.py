@@ -11,7 +11,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.access import role_required, signed_in
 from accounts.lookups import agent_named
-from custos.call import Actor
+from custos.call import Actor, Taint
 from custos.errors import Conflict, InvalidInput, RequestFailed
 from custos.policy import PolicyError, explain
 from policies import adding, diffs, drafts, findings, forms, store
@@ -45,7 +45,9 @@ def _state(edit: Edit) -> dict[str, Any]:
     if policy := found.policy:
         names = [name for name, _ in policy.sources]
         state["policy"] = policy
-        state["table"] = findings.table(policy, names, most=MOST_ROWS_WHILE_TYPING, lines=True)
+        # Finding the rules' lines parses the text again, which a long policy can't afford at each pause.
+        short = len(policy.rules) <= MOST_ROWS_WHILE_TYPING
+        state["table"] = findings.table(policy, names, most=MOST_ROWS_WHILE_TYPING, lines=short)
     if stored:
         state["diff"] = diffs.between(
             in_force, policy.sources if policy else [("", edit.source), *in_force[1:]]
@@ -120,7 +122,8 @@ def try_call(request: HttpRequest, name: str) -> HttpResponse:
     edit, form = posted(request, name), forms.TryForm(request.POST)
     try:
         data = forms.valid(form)
-        actor, taint = Actor(data["agent"] or "agent"), data["taint"] or "clean"
+        actor = Actor(data["agent"] or "agent")
+        taint: Taint = data["taint"] or "clean"
         found = explain(edit.policy, form.call(), actor=actor, taint=taint)
     except InvalidInput as error:
         return refusal(request, error)

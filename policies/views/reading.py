@@ -31,9 +31,8 @@ def _index(request: HttpRequest, form: forms.NewPolicyForm, status: int = 200) -
     drafted = set(
         Draft.objects.filter(author=user.username).values_list("name", flat=True) if user.is_admin else ()
     )
-    latest = Publication.objects.filter(
-        pk__in=StoredPolicy.objects.values(last=Max("history")).values("last")
-    )
+    newest = Publication.objects.values("policy").annotate(last=Max("pk")).values("last")
+    latest = Publication.objects.filter(pk__in=newest)
     rows = [
         {"policy": last.policy, "last": last, "agents": agents.get(last.policy.name, 0)}
         for last in latest.select_related("policy").order_by("policy__name")
@@ -67,7 +66,7 @@ def version(request: HttpRequest, hash: str) -> HttpResponse:
         "stored": shown.policy,
         "version": shown,
         "last": shown.policy.history.filter(hash=hash).order_by("pk").last(),
-        "texts": [(name, as_text(data).removesuffix("\n").split("\n")) for name, data in sources],
+        "texts": [(name, as_text(data)) for name, data in sources],
     }
     try:
         context["policy"] = policy = store.by_hash(hash)

@@ -1,6 +1,8 @@
 """The editor's pages, without a browser."""
 
 import html
+import select
+import socket
 
 import pytest
 from django.test import Client
@@ -175,6 +177,13 @@ def test_reviewers_and_auditors_read_but_only_admins_change(office, reviewer, au
         assert Client().get(address).url.startswith("/login/")
 
 
+def test_the_list_has_a_row_for_each_policy_with_its_last_publisher(as_admin, office):
+    publish(STRICT, by="bo")
+    publish("id: second", by="cy")
+    rows = as_admin.get("/policies/").context["rows"]
+    assert [(row["policy"].name, row["last"].by) for row in rows] == [("office", "bo"), ("second", "cy")]
+
+
 def test_what_does_not_exist_is_a_404(as_admin):
     for page in ("edit/x", "history/x", "inputs/x", "versions/x", "changes/9", "runs/9/9"):
         assert as_admin.get(f"/policies/{page}/").status_code == 404
@@ -191,3 +200,25 @@ def test_a_diff_covers_imports_and_numbers_lines_of_long_texts():
     ]
     assert len(own.lines) == 8
     assert imported == ("common", [("removed", 1, "a"), ("added", 1, "b")])
+
+
+def test_a_policys_own_text_stays_text_on_every_page(as_admin):
+    text = OFFICE.replace("id: reading", 'id: "`<i>x</i>`"') + "# </textarea><i>x</i>\n"
+    version, _ = publish(text, by="test")
+    pages = [
+        as_admin.get("/policies/edit/office/"),
+        as_admin.get(f"/policies/versions/{version.hash}/"),
+        as_admin.get(f"/policies/changes/{Publication.objects.get().pk}/"),
+        send(as_admin, "check", text + "<i>x</i>: 1\n"),
+        send(as_admin, "try", text, tool="pay"),
+        send(as_admin, "add-rule", text, decision="deny", tools="<i>x</i>"),
+    ]
+    assert all("&lt;i&gt;x" in page.text and "<i>x" not in page.text for page in pages)
+
+
+def test_a_half_typed_opa_address_is_not_asked(as_admin, office):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/v1/data/cus"
+        text = f"id: office\nopa: {{url: '{url}'}}\ntests: [{{call: {{tool: a}}, expect: allow}}]\n"
+        assert "when you publish" in send(as_admin, "check", text).text
+        assert select.select([server], [], [], 0)[0] == []

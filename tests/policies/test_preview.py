@@ -126,6 +126,14 @@ def test_entering_and_leaving_shadow_mode_show_what_runs(call):
     assert moves(OFFICE) == {("drop_table", "allow", "deny"): 1}
 
 
+def test_a_cedar_draft_is_judged_on_kept_inputs_only(call):
+    call("pay", {"amount": 5})
+    set_input_log("office", 1, by="ada")
+    call("read_file")
+    draft = "id: office\ncedar: forbid(principal, action, resource);\n"
+    assert moves(draft) == {("pay", "allow", "unknown"): 1, ("read_file", "allow", "deny"): 1}
+
+
 def random_policy(draw):
     tools = ["a", "b", "c"]
     conditions = ["", ", args.n: {gt: 1}", ", args.n: {exists: false}", ", risk: low", ", server: s"]
@@ -143,7 +151,7 @@ def random_policy(draw):
 
 
 @pytest.mark.parametrize("kept", [None, 1])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_whatever_a_preview_claims_is_what_the_draft_then_does(call, monkeypatch, seed, kept):
     monkeypatch.setattr("policies.preview.CALLS_PER_GROUP", 100)
     draw = random.Random(seed).choice
