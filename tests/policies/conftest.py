@@ -8,6 +8,7 @@ from accounts.actions import add_agent, add_user
 from accounts.credentials import digest
 from decisions.batch import settle
 from decisions.operations import Operation
+from decisions.pacing import Pacing
 from policies import store
 from policies.actions import publish
 from tests.accounts.conftest import admin, as_admin, auditor, reviewer  # noqa: F401
@@ -47,11 +48,11 @@ class Caller:
         operations = [Operation("call", None, json.dumps(b).encode(), key=key, deliver=id) for b in bodies]
         for operation in operations:
             operation.parse()
-        settle(operations)
+        settle(operations, Pacing())
         for operation in operations:
             if operation.detour:
                 operation.detour()
-                settle([operation])
+                settle([operation], Pacing())
         return [operation.answer for operation in operations]
 
 
