@@ -23,7 +23,7 @@ _OVERRULED = {
     "definition": "the tool's definition had changed",
 }
 _ATTESTED = {"start": "A gate started", "heartbeat": "A gate was watching", "stop": "A gate stopped"}
-_ALARMING = ("ledger.gap", "ledger.unreadable", "ledger.verify_failed")
+_ALARMING = ("ledger.gap", "ledger.unreadable")
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,10 @@ class Entry:
 
     def _grounds(self) -> Iterator[str]:
         rule, reason = self.at("policy", "rule"), self.at("policy", "reason")
-        yield ": ".join(filter(None, [f"Rule {rule}" if rule else "No rule", reason]))
+        if not rule or f"rule {rule}" in reason:
+            yield reason[:1].upper() + reason[1:] or "No rule matched"
+        else:
+            yield f"Rule {rule}: {reason}" if reason else f"Rule {rule}"
         if overruled := self.at("overruled"):
             yield f"overruled, as {_OVERRULED.get(overruled, overruled)}"
         if tool := self.at("rewritten", "tool"):

@@ -3,8 +3,9 @@
 from django.conf import settings
 
 from custos.evidence import sealing
+from custos.evidence.signing import BadEvidence
 from ledger import chain, keys
-from ledger.models import Fingerprint, Head
+from ledger.models import Fingerprint, Head, LedgerKey
 from ledger.platform import vault
 from ledger.platform.db import write
 
@@ -35,6 +36,8 @@ def head() -> Head:
 
 
 def _found() -> Head:
+    if LedgerKey.objects.exists() and not Head.objects.exists():
+        raise BadEvidence("the ledger's head was removed from the database: restore a backup")
     signer = keys.load(keys.LEDGER, create=True)
     prints = {keys.SECRET: _secret_fingerprint(), keys.TOKEN: keys.load(keys.TOKEN, create=True).fingerprint}
     with write():

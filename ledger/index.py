@@ -31,13 +31,20 @@ FIELDS = {
     "policy": "policy.id",
     "decision": "decision",
     "type": "type",
+    "heartbeat": "heartbeat",
 }
+#: The fields whose value a line may not spell out.
+IMPLIED = ("type", "heartbeat")
 _READERS = {field: attrgetter(path) for field, path in FIELDS.items()}
 
 
 class _Named(msgspec.Struct, frozen=True, gc=False):
     id: str | None = None
     rule: str | None = None
+
+
+class _Attested(msgspec.Struct, frozen=True, gc=False):
+    reason: str = ""
 
 
 class Facts(msgspec.Struct, gc=False):
@@ -47,12 +54,18 @@ class Facts(msgspec.Struct, gc=False):
     type: str = "decision"
     actor: _Named = _Named()
     policy: _Named = _Named()
+    attestation: _Attested = _Attested()
     call_id: str | None = None
     trace_id: str | None = None
     session: str | None = None
     reviewer: str | None = None
     tool: str | None = None
     decision: str | None = None
+
+    @property
+    def heartbeat(self) -> str:
+        """On a quiet ledger nearly every record is one, so leaving them out needs the index too."""
+        return "yes" if self.attestation.reason == "heartbeat" else "no"
 
     def match(self, wanted: Mapping[str, str]) -> bool:
         return all(_READERS[field](self) == value for field, value in wanted.items())

@@ -1,6 +1,7 @@
 """Long work as rows: a page or the schedule asks, and a worker claims, runs and reports."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -27,6 +28,7 @@ LONGEST_WAIT_FOR_SEALER_SECONDS = 5
 SCHEDULED_REST = 4
 
 OPEN = (Job.State.QUEUED, Job.State.RUNNING)
+_UNSTORABLE = re.compile("[\\0\\ud800-\\udfff]")
 stopping = threading.Event()
 
 Outcome = tuple[bool, dict[str, Any]]
@@ -123,9 +125,18 @@ def _update(job: Job, **fields: Any) -> bool:
         return bool(running.update(touched_at=timezone.now(), **fields))
 
 
+def _storable(value: Any) -> Any:
+    """A result may quote damaged evidence, and PostgreSQL's JSON holds no NUL or lone surrogate."""
+    if isinstance(value, dict):
+        return {key: _storable(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_storable(item) for item in value]
+    return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
 def _finish(job: Job, state: Job.State, result: dict[str, Any]) -> None:
     with write():
-        _update(job, state=state, result=result)
+        _update(job, state=state, result=_storable(result))
         Upload.objects.filter(job=job).delete()
         # By state, so that unfinished verifications never push out the failure behind the alarm.
         alike = Job.objects.filter(kind=job.kind, state=state).order_by("-pk")

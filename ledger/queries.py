@@ -49,7 +49,8 @@ def scan(
     start = 0 if after is None else max(after + 1, 0)
     stop = store.size() if before is None else min(before, store.size())
     # Lines are canonical, so one that lacks a value's bytes need not be parsed.
-    needle = max((msgspec.json.encode(v) for f, v in wanted.items() if f != "type"), key=len, default=b"")
+    spelt = (msgspec.json.encode(value) for field, value in wanted.items() if field not in index.IMPLIED)
+    needle = max(spelt, key=len, default=b"")
     for seqs in _candidates(wanted, first, last, start, stop, newest_first):
         for part in (seqs[:_FIRST_READ], seqs[_FIRST_READ:]):
             for seq, line in store.lines_at(part):

@@ -20,6 +20,9 @@ def guards(vendor):
             "BEFORE INSERT ON ledger_record WHEN EXISTS (SELECT 1 FROM ledger_record WHERE seq = NEW.seq)"
             f" BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
         )
+        yield "ledger_head_no_delete", "ledger_head", f"BEFORE DELETE ON ledger_head BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
+    else:
+        yield "ledger_head_no_delete", "ledger_head", "BEFORE DELETE OR TRUNCATE ON ledger_head EXECUTE FUNCTION ledger_refuse()"
 
 
 def install(connection):

@@ -28,9 +28,13 @@ def browse(request: HttpRequest) -> HttpResponse:
     except InvalidInput as error:
         context |= {"error": str(error), **_form(request.GET)}
         return render(request, "ledger/list.html", context, status=400)
+    spelt = filters.spell(wanted)
+    if "heartbeats" in request.GET:
+        spelt["heartbeats"] = "1"
+    elif wanted.keys() <= set(filters.TIMES):  # Any other filter leaves them out, or asks for them.
+        wanted["heartbeat"], context["without_heartbeats"] = "no", True
     if shown is not None and not queries.find(**wanted, after=shown, limit=1):
         return HttpResponse(status=204)
-    spelt = filters.spell(wanted)
     context |= {**_form(spelt), **_page(wanted, before, after), "query": urlencode(spelt)}
     context["live"] = "live" in request.GET and before is None and after is None
     return render(request, "ledger/list.html" if shown is None else "ledger/_records.html", context)

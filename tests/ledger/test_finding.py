@@ -4,6 +4,7 @@ from zlib import crc32
 
 import pytest
 
+from custos.evidence.attestations import attestation
 from custos.evidence.records import event, timestamp
 from ledger import index, queries, store
 from tests.ledger.events import all_records, decision, outcome, rewrite, sealed, step
@@ -25,6 +26,8 @@ def varied_events(draw, count):
             at=START + number - draw.choice([0, 0, 0, 1500]),  # Clocks get set back.
         )
         yield call
+        if number % 40 == 0:
+            yield attestation("heartbeat", instance="web", uptime_ms=number)
         if call["decision"] == "needs_approval":
             yield step(
                 "approval", call, action="vote", reviewer=draw.choice(["rui", "sam"]), tool=call["tool"]
@@ -35,6 +38,8 @@ def varied_events(draw, count):
 def value_of(record, field):
     if field == "type":
         return record.get("type", "decision")
+    if field == "heartbeat":
+        return "yes" if "attestation" in record else "no"
     for key in index.FIELDS[field].split("."):
         record = (record or {}).get(key)
     return record

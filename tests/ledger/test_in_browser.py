@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.ledger.events import POLICY
 from tests.support.instance import unique
 
-expect.set_options(timeout=30_000)
+PATIENT = {"timeout": 30_000}
 
 
 def download(page, name, folder):
@@ -25,10 +25,10 @@ def test_an_auditor_follows_a_call_live_and_takes_its_receipt(instance, open_pag
     page.get_by_role("button", name="Filter").click()
     expect(page).to_have_url(f"/ledger/?agent={agent}")
     page.get_by_role("link", name="Follow live").click()
-    expect(page.get_by_text("New ones will appear here")).to_be_visible()
+    expect(page.get_by_text("New ones will appear here")).to_be_visible(**PATIENT)
     gate.call("read_file", {"path": "notes.txt"}, fn=lambda path: "text")
     gate.close()
-    expect(page.get_by_text("The tool finished")).to_be_visible()
+    expect(page.get_by_text("The tool finished")).to_be_visible(**PATIENT)
     page.get_by_role("link", name="View call").first.click()
     expect(page.locator("mark")).to_have_text("- id: everyday")
     receipt = download(page, "Download receipt", tmp_path)
@@ -44,8 +44,8 @@ def test_an_auditor_verifies_and_takes_a_bundle_that_checks_out(instance, open_p
     auditor = instance.user("auditor")
     page = open_page(instance, auditor, "/ledger/")
     page.get_by_role("button", name="Verify").click()
-    expect(page.get_by_role("region", name="Result")).to_contain_text(f"for {auditor}")
-    expect(page.get_by_text("as they were signed")).to_be_visible()
+    expect(page.get_by_role("region", name="Result")).to_contain_text(f"for {auditor}", **PATIENT)
+    expect(page.get_by_text("as they were signed")).to_be_visible(**PATIENT)
     key = download(page, "Save key", tmp_path)
     page.get_by_role("link", name="Bundles").click()
     page.get_by_role("button", name="Make a bundle").click()
@@ -54,7 +54,7 @@ def test_an_auditor_verifies_and_takes_a_bundle_that_checks_out(instance, open_p
     page.goto("/ledger/bundles/")
     page.get_by_label("Bundle", exact=True).set_input_files(bundle)
     page.get_by_role("button", name="Check").click()
-    expect(page.get_by_text("as they were signed")).to_be_visible()
+    expect(page.get_by_text("as they were signed")).to_be_visible(**PATIENT)
 
 
 def test_a_witness_follows_a_rotation_while_the_server_runs(own_instance):

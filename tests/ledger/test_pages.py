@@ -2,6 +2,7 @@ import pytest
 from django.test import Client
 
 from accounts.actions import add_user
+from custos.evidence.attestations import attestation
 from custos.evidence.records import COMMAND_LINE
 from ledger import sealing, store
 from tests.ledger.events import decision, held_call, rewrite, sealed, tamper
@@ -105,6 +106,13 @@ def test_a_bad_address_is_refused_with_its_cause(auditor, path, status, cause):
     response = auditor.get(f"/ledger/{path}")
     assert response.status_code == status
     assert cause in response.text
+
+
+def test_heartbeats_are_left_out_until_they_are_asked_for(auditor):
+    sealed(*(attestation(reason, instance="web", uptime_ms=0) for reason in ("start", "heartbeat")))
+    assert listed(auditor.get("/ledger/")) == [2, 1, 0]
+    assert listed(auditor.get("/ledger/?heartbeats=1")) == [3, 2, 1, 0]
+    assert listed(auditor.get("/ledger/?type=attestation")) == [3, 2]
 
 
 def test_the_live_tail_answers_only_when_there_is_a_new_match(auditor):

@@ -111,6 +111,13 @@ def test_an_unreadable_checkpoint_file_halts_sealing_and_is_named():
         sealed(decision())
 
 
+def test_verify_does_not_call_a_halted_ledger_ok(capsys):
+    lose_records()
+    with pytest.raises(CommandError):
+        call_command("verify")
+    assert capsys.readouterr().out.startswith("FAILED  the ledger was rolled back")
+
+
 def test_a_halted_ledger_is_still_exported_but_the_exit_is_1(tmp_path):
     lose_records()
     with pytest.raises(CommandError, match="halted") as refusal:

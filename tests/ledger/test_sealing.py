@@ -225,6 +225,7 @@ def test_health_names_a_stalled_queue():
         "DELETE FROM ledger_record WHERE seq = 1",
         "DELETE FROM ledger_record",
         "DELETE FROM ledger_node",
+        "DELETE FROM ledger_head",
         "UPDATE ledger_policyfile SET content = content",
         "DELETE FROM ledger_ledgerkey",
         "DELETE FROM ledger_column",

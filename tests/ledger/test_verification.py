@@ -63,7 +63,7 @@ EDIT_AS_TEXT = {
         ("DELETE FROM ledger_policyfile", "snapshot"),
         ("DELETE FROM ledger_ledgerkey", "key"),
         ("DELETE FROM ledger_column WHERE field = 'tool'", "search index"),
-        ("UPDATE ledger_segment SET latest = earliest || 'x'", "search index"),
+        ("UPDATE ledger_segment SET latest = '2000'", "search index"),
         ("DELETE FROM ledger_node WHERE id = 15", "Merkle"),
         ("UPDATE ledger_head SET checkpoint = ''", "checkpoint"),
     ],
@@ -83,6 +83,12 @@ def test_a_rollback_to_an_older_signed_head_fails_verification(transactional_db)
     assert Record.objects.count() == 1
     checks.verify_when_due()
     assert "rolled back" in health.failed_verification().result["problem"]
+
+
+def test_a_failure_is_saved_whatever_text_it_quotes():
+    jobs.ask(Job.Kind.VERIFY, by="ada")
+    jobs.run_next({Job.Kind.VERIFY: lambda job, pace: (False, {"problem": "a\0\ud800"})})
+    assert health.failed_verification().result == {"problem": "a\ufffd\ufffd"}
 
 
 def test_the_schedule_runs_at_first_and_then_hourly():

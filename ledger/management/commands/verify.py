@@ -2,7 +2,9 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from custos.cli import verify
+from custos.evidence.checkpoints import parse_checkpoint
 from ledger.management.base import ReadingCommand, chosen_export
+from ledger.models import LostCheckpoint
 
 
 class Command(ReadingCommand):
@@ -12,4 +14,8 @@ class Command(ReadingCommand):
         verify.add_arguments(parser)
 
     def read(self, **options: Any) -> int:
-        return verify.run(chosen_export(options["ledger"]), Namespace(**options))
+        own = not options["ledger"] and not options["since"]
+        lost = LostCheckpoint.objects.filter(gap_seq=None).order_by("size").last() if own else None
+        # What is left after a rollback verifies by itself, and must not be called OK.
+        overrides = {"since": parse_checkpoint(lost.note)} if lost else {}
+        return verify.run(chosen_export(options["ledger"]), Namespace(**options), **overrides)
