@@ -17,7 +17,9 @@ def found_or_check(**_: object) -> None:
     _check(
         keys.TOKEN, expected, keys.load(keys.TOKEN).fingerprint if keys.path(keys.TOKEN).exists() else None
     )
-    keys.token_signer()
+    keys.publish("token.pub", keys.token_signer().public_b64)
+    for first in LedgerKey.objects.filter(seq=0):
+        keys.publish("ledger.pub", first.public)
     if keys.has_ledger_key() or not settings.CUSTOS_CLUSTER:
         keys.ledger_signer(current.public)
 

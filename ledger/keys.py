@@ -32,6 +32,13 @@ def token_signer() -> Signer:
     return load(TOKEN, create=True)
 
 
+def publish(name: str, public_b64: str) -> None:
+    """Put a public key beside the private ones, for people to hand out. Custos never reads it back."""
+    if not path(name).exists():
+        with suppress(OSError):  # Keys may be mounted read-only.
+            write_durably(path(name), public_b64.encode(), replace=False, mode=0o644)
+
+
 def has_ledger_key() -> bool:
     return path(LEDGER).exists() or path(NEXT).exists()
 

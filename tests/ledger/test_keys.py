@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("transactional_db", "ledger")
 
 
 def key_files(home):
-    return {path.name: path.read_bytes() for path in (home / "keys").iterdir()}
+    return {path.name: path.read_bytes() for path in (home / "keys").glob("*.key")}
 
 
 def test_keys_are_private_and_a_second_start_changes_nothing(home):
@@ -24,6 +24,11 @@ def test_keys_are_private_and_a_second_start_changes_nothing(home):
     assert len(set(before.values())) == 3
     assert {keys.path(name).stat().st_mode & 0o777 for name in before} == {0o600}
     assert len(all_records()) == 1
+
+
+def test_the_public_keys_are_written_beside_the_private_ones():
+    assert keys.path("token.pub").read_text() == keys.token_signer().public_b64
+    assert keys.path("ledger.pub").read_text() == keys.load(keys.LEDGER).public_b64
 
 
 @pytest.mark.parametrize("name", [keys.LEDGER, keys.TOKEN])
