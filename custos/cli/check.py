@@ -91,9 +91,9 @@ def _print_table(entries: list[dict[str, Any]], everything: bool) -> None:
         rule = one_line(entry["rule"] or "(default)")
         rows.append((str(number), one_line(entry["tool"]), decision, rule, one_line(entry["reason"])))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row, steps in zip(rows, [[], *(entry["steps"] for entry in entries)], strict=True):
+    for row, entry in zip(rows, [{}, *entries], strict=True):
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-        _print_steps(steps, everything)
+        _print_steps(entry.get("steps", []), everything)
 
 
 def _print_steps(steps: list[dict[str, str]], everything: bool) -> None:

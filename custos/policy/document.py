@@ -28,6 +28,9 @@ _NUMBER = re.compile(
 )
 # Controls, and what libyaml takes for a line break though YAML 1.2 and editors do not.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_ODD_SPACE = "\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff"
+_PASTED = re.compile(f"^[“”„‘’{_ODD_SPACE}]|[{_ODD_SPACE}]$")
+_ODD_SYNTAX = re.compile(f"(?:^ *-?|:)[{_ODD_SPACE}]", re.MULTILINE)
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 
 Position = tuple[int, int]
@@ -104,16 +107,27 @@ class Document:
         except _Unreadable as error:
             self._refuse(*error.args)
         except yaml.MarkedYAMLError as error:
+            if found := _ODD_SYNTAX.search(text):
+                message = f"invalid YAML: U+{ord(found[0][-1]):04X} stands for a space"
+                self._refuse(message, _end_of(text[: found.end() - 1]), "retype it as a plain space")
             mark = error.problem_mark
             line, column = (mark.line, mark.column) if mark else (0, 0)
-            lines = re.split(r"\r\n?|\n", text)
-            hint = "check the indentation and brackets; quote text that starts with * or @ or holds `: `"
-            if "\t" in "".join(lines[line : line + 1]):
-                hint = "indent YAML with spaces, not tabs"
-            self._refuse(f"invalid YAML: {error.problem}", (line + 1, column + 1), hint)
+            hint = _syntax_hint("".join(re.split(r"\r\n?|\n", text)[line : line + 1]), self._is_json)
+            language = "JSON" if self._is_json else "YAML"
+            self._refuse(f"invalid {language}: {error.problem}", (line + 1, column + 1), hint)
 
     def _refuse(self, message: str, position: Position, hint: str) -> NoReturn:
         raise PolicyError([Problem(message, *position, hint, self.name)]) from None
+
+
+def _syntax_hint(line: str, is_json: bool) -> str:
+    if line.startswith("```"):
+        return "remove the Markdown fence"
+    if is_json:
+        return "check the commas, quotes and brackets; JSON has no comments"
+    if "\t" in line:
+        return "indent YAML with spaces, not tabs"
+    return "check the indentation and brackets; quote text that starts with * or @ or holds `: `"
 
 
 def _naming_its_key(fault: Fault) -> Fault:
@@ -219,6 +233,10 @@ def _plain(event: Any) -> Any:
     text = event.value
     if text in _WORDS:
         return _WORDS[text]
+    if not text.isascii() and _PASTED.search(text):
+        # Pasted from a document, this would quietly match nothing.
+        message = f"{quoted(text)} has a curly quote or an invisible space at its edge"
+        raise _Unreadable(message, event, "retype it, or if it is meant, put it in straight quotes")
     number = _NUMBER.fullmatch(text)
     if not number:
         return text

@@ -91,6 +91,8 @@ def _check(check: Check, allows: bool) -> Iterator[tuple[str, str]]:
     ]
     if check.path == TOOL and op in ("eq", "ne", "in", "not_in") and any(map(is_glob, texts)):
         yield f"has a wildcard in `{op}`, which compares literally", "globs work in a bare value or list"
+    if check.path == TOOL and op != "regex" and any("," in text or text != text.strip() for text in texts):
+        yield "has a tool's name with a comma or a stray space", "write several tools as a list: [a, b]"
     if not allows or not (op == "prefix" or (op == "is" and any(map(is_glob, texts)))):
         return
     if check.path[-1:] in (("command",), ("cmd",)):

@@ -102,7 +102,7 @@ class _Loader:
 
     def policy(self, document: Document) -> Policy:
         top = self.include(document, (), {})
-        settings = {key: top[key] for key in ("description", "mode", "tests") if key in top}
+        settings: dict[str, Any] = {key: top[key] for key in ("description", "mode", "tests") if key in top}
         if self.is_cascade:
             settings |= {key: top[key] for key in cascade.SETTINGS if key in top}
             settings |= {"id": top.get("name", "default"), "format": "cascade", "default": "allow"}

@@ -39,7 +39,7 @@ class Shape(Struct, frozen=True):
 def wrong_type(value: Any, expected: str) -> Refused:
     hint = f"write {expected} here"
     if value is None:
-        hint = "the value is missing; to test for null, use `exists: false`"
+        hint = "give it a value or remove it; in a condition, use `exists: false`"
     elif expected == "a string" and isinstance(value, int | float):
         hint = "put it in quotes"
     elif expected == "a list":

@@ -152,7 +152,7 @@ class _Walk:
         parts = [child for child in children if child.type not in is_apart] + self.strays.pop(
             node.end_byte, []
         )
-        words = []
+        words: list[Word] = []
         for group in _touching(parts):
             source = self.source[group[0].start_byte : group[-1].end_byte].decode()
             if source.startswith("#"):

@@ -45,6 +45,7 @@ def test_a_command_that_is_allowed_alone_may_still_be_denied_in_company():
             "`host` operator",
         ),
         ("rules: [{id: a, when: {args.p: {prefix: /app}}, decision: allow}]", "/app-other"),
+        ("rules: [{id: a, when: {tool: 'rm, mv'}, decision: deny}]", "as a list"),
         ("tools: {'a*': {risk: low}, ab: {risk: high}}", "never used"),
         ("approval: {escalate: {after: 1h, group: g}}", "never escalates"),
         ("approval: {quorum: 2, remember: true}", "no grant overrides"),

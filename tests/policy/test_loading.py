@@ -39,6 +39,9 @@ def rule(text):
         ("when: {args.a: {gt: .inf}}", 25, "out of range"),
         ("when: !!python/object:a {}", 11, "tag"),
         ("<<: {when: {tool: a}}", 5, "merge key"),
+        ("when: {tool: “rm”}", 18, "curly quote"),
+        ("when: {tool: rm\xa0}", 18, "invisible space"),
+        ("when:\xa0{tool: rm}", 5, "unknown key"),
         ("to: other", 5, "`to` has no effect"),
         ("approval: {timeout: 600}", 25, "30s, 10m or 2h"),
         ("approval: {quorum: 0}", 24, "from 1 to"),
@@ -56,6 +59,8 @@ def test_a_mistake_is_refused_with_its_line_column_and_a_hint(text, column, said
     [
         ("", "expected a policy"),
         ("- a", "expected a policy"),
+        ("version:\xa01\nid: a", "U+00A0 stands for a space"),
+        ("```yaml\nid: a\n```", "Markdown fence"),
         ("version: 2", "expected 1"),
         ("default: redirect", "unknown value"),
         ("id: a\n---\nid: b", "second document"),

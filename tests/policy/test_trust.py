@@ -22,7 +22,8 @@ rules:
   - id: ask
     when: {args.ask: true}
     decision: needs_approval
-    approval: {timeout: 10m, escalate: {after: 90s, group: leads}, not_owner: true, remember: {for: 2h, uses: 3}}
+    approval: {timeout: 10m, escalate: {after: 90s, group: leads}, not_owner: true,
+               remember: {for: 2h, uses: 3}}
 """
 POLICY = load_policy(SOURCE)
 HELD = "needs_approval"
