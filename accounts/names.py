@@ -25,8 +25,8 @@ def clean_name(text: str, what: str) -> str:
     bare = _JOINER_IN_A_WORD.sub("", name)
     if one_line(bare) != bare:
         raise InvalidInput(f"{what} can't hold invisible or control characters: {one_line(name)}")
-    if folded(name) in (COMMAND_LINE, VISITOR):
-        raise InvalidInput(f"{what} can't be {name}, which the ledger reserves.")
+    if folded(name).startswith("("):
+        raise InvalidInput(f"{what} can't start with “(”, which the ledger reserves, as in {COMMAND_LINE}.")
     return name
 
 

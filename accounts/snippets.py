@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from custos.hooks.settings import claude_code_settings
+from custos.hooks.settings import CLIENT_HOME, claude_code_settings
 
 PLACEHOLDER = "YOUR_KEY"
-#: Clients keep their state here, outside the project that the agent can edit.
-CLIENT_HOME = "~/.custos"
 
 
 class Snippet(NamedTuple):

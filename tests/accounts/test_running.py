@@ -51,7 +51,8 @@ def check_hook(instance, settings):
 
 
 def check_proxy(instance, server):
-    answer_once = """input(); print('{"jsonrpc": "2.0", "id": 1, "result": {"content": []}}')"""
+    answer = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"content": []}})
+    answer_once = f"input(); print({answer!r}, flush=True); open(0).read()"
     command = [server["command"], *server["args"][:-1], sys.executable, "-c", answer_once]
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo"}}
     return as_client(instance, command, server["env"], request)

@@ -1,0 +1,117 @@
+"""Who may use each route. A route that is added to the site needs a row here, or `test_routes` fails."""
+
+from typing import NamedTuple
+
+ADMIN = frozenset({"admin"})
+REVIEWER = frozenset({"reviewer"})
+LEDGER = ADMIN | {"auditor"}
+ANY_ROLE = LEDGER | REVIEWER
+SIGNED_IN = ANY_ROLE | {"outsider"}
+ANYONE = SIGNED_IN | {"visitor"}
+
+
+class Row(NamedTuple):
+    """`address` is filled in from `scene.build`."""
+
+    kind: str
+    address: str
+    who: frozenset
+    #: What those who are admitted get, where that is neither a page nor a redirect.
+    answer: int | None = None
+    #: Who finds a call's arguments in the answer.
+    arguments: frozenset = frozenset()
+
+    @property
+    def method(self):
+        return "POST" if "post" in self.kind else "GET"
+
+
+def rows(kind, who, *addresses, **more):
+    """The kinds: a `page`, which axe-core checks too; another `get`; a `post`; `api get` and `api post`."""
+    return [Row(kind, address, who, **more) for address in addresses]
+
+
+SESSION = "?agent=scene-bot&session=s"
+CALL = "?agent=scene-bot&call=granted"
+
+ROUTES = [
+    # Signing in
+    *rows("page", ANYONE, "/login/", "/login/reset/", "/welcome/{link}/"),
+    *rows("get", ANYONE, "/login/code/"),
+    *rows("post", ANYONE, "/logout/"),
+    *rows("post", ANYONE, "/login/sso/", answer=404),  # The scene has no provider.
+    *rows("get", ANYONE, "/login/sso/callback/", answer=404),
+    # One's own account
+    *rows("page", SIGNED_IN, "/account/", "/account/password/", "/account/confirm/"),
+    *rows("get", SIGNED_IN, "/account/confirm/code/", "/account/sso/connect/"),
+    *rows("get", SIGNED_IN, "/account/2fa/", "/account/2fa/on/"),
+    *rows("get", SIGNED_IN, "/account/2fa/off/", "/account/2fa/codes/", answer=404),  # The cast has none.
+    *rows("get", SIGNED_IN, "/account/2fa/codes/new/"),
+    *rows("post", SIGNED_IN, "/account/sso/disconnect/"),
+    *rows("post", ANY_ROLE, "/account/tokens/"),
+    *rows("post", ADMIN, "/account/tokens/{token}/revoke/"),  # Someone else's.
+    # Users
+    *rows("page", ADMIN, "/users/", "/users/new/", "/users/{user}/", "/users/groups/"),
+    *rows("post", ADMIN, "/users/{user}/link/", "/users/{user}/mail/", "/users/{user}/disconnect/"),
+    *rows("post", ADMIN, "/users/{user}/deactivate/", "/users/{user}/reactivate/"),
+    *rows("post", ADMIN, "/users/{user}/remove-second-factor/", "/users/groups/{group}/delete/"),
+    # Agents, their tools and their sessions
+    *rows("page", ADMIN, "/agents/", "/agents/new/", "/agents/{agent}/", "/tools/"),
+    *rows("post", ADMIN, "/agents/pause/", "/agents/resume/"),
+    *rows("post", ADMIN, "/agents/{agent}/pause/", "/agents/{agent}/resume/"),
+    *rows("post", ADMIN, "/agents/{agent}/keys/", "/agents/keys/{key}/revoke/", "/tools/{tool}/accept/"),
+    *rows("page", ANY_ROLE, "/sessions/", f"/sessions/timeline/{SESSION}"),
+    *rows("post", ADMIN, f"/sessions/reset/{SESSION}"),
+    # Approvals
+    *rows("page", REVIEWER, "/approvals/", "/approvals/{pending}/", arguments=REVIEWER),
+    *rows("page", REVIEWER, "/approvals/history/", "/approvals/denials/"),
+    *rows(
+        "get", REVIEWER, "/approvals/{pending}/arguments/", "/approvals/{pending}/editor/", arguments=REVIEWER
+    ),
+    *rows("post", REVIEWER, "/approvals/{pending}/vote/", "/approvals/votes/", answer=400),
+    *rows("post", REVIEWER, "/approvals/{denied}/lift/"),
+    *rows("page", REVIEWER | ADMIN, "/approvals/grants/", arguments=REVIEWER),
+    *rows("post", REVIEWER | ADMIN, "/approvals/grants/{grant}/revoke/"),
+    *rows("api get", REVIEWER, "/api/v1/approvals", arguments=REVIEWER),
+    *rows("api post", REVIEWER, "/api/v1/approvals/{pending}/votes", answer=400),
+    # Policies
+    *rows("page", ANY_ROLE, "/policies/", "/policies/versions/{version}/", "/policies/history/scene/"),
+    *rows("get", ANY_ROLE, "/policies/changes/{publication}/"),
+    *rows("page", ADMIN, "/policies/edit/scene/", "/policies/inputs/scene/"),
+    *rows("post", ADMIN, "/policies/versions/{version}/restore/", "/policies/replay/scene/"),
+    *rows(
+        "post",
+        ADMIN,
+        "/policies/check/scene/",
+        "/policies/add-rule/scene/",
+        "/policies/try/scene/",
+        answer=400,
+    ),
+    *rows("post", ADMIN, "/policies/preview/scene/"),
+    *rows("post", ADMIN, "/policies/new/", "/policies/suggest/", "/policies/suggest/scene/", answer=400),
+    *rows("get", ADMIN, "/policies/runs/{run}/"),
+    *rows("get", ADMIN, "/policies/runs/{run}/{seq}/", arguments=ADMIN),
+    # The ledger
+    *rows("page", LEDGER, "/ledger/", "/ledger/records/{seq}/", f"/ledger/call/{CALL}"),
+    *rows("page", LEDGER, "/ledger/verify/", "/ledger/coverage/", "/ledger/bundles/", "/ledger/jobs/{job}/"),
+    *rows("get", LEDGER, "/ledger/jobs/{job}/progress/", "/ledger/jobs/{job}/bundle.tar.gz"),
+    *rows("get", LEDGER, "/ledger/report.json", f"/ledger/receipt.json{CALL}"),
+    *rows("get", LEDGER, "/ledger/receipt-checker.html", "/ledger/ledger.pub"),
+    *rows("post", LEDGER, "/ledger/bundles/check/", answer=400),
+    *rows("get", ANYONE, "/ledger/checkpoint", "/ledger/consistency?old=1", "/ledger/keys"),
+]
+
+#: Routed ahead of Django. They take an agent's key and nothing else.
+AGENT_API = {
+    "call",
+    "check",
+    "status",
+    "claim",
+    "cancel",
+    "outcome",
+    "receipt",
+    "taint",
+    "describe",
+    "whoami",
+}
+SOCKETS = {"/approvals/live": REVIEWER, "/api/v1/stream": {"agent"}}
