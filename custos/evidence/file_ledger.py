@@ -18,7 +18,7 @@ from custos.evidence.records import Event, new_id
 from custos.evidence.signing import Signer
 from custos.home import ensure_home, home_path, write_durably
 
-#: How long a record appended without a flush may wait for one.
+#: How long a record may wait to be flushed and covered by a checkpoint.
 FLUSH_WITHIN_SECONDS = 0.2
 _MAX_WAITING = 1000
 _SEAL_BYTES = 512
@@ -29,12 +29,12 @@ _ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
 class _Batch:
     """Events that will be committed together."""
 
-    __slots__ = ("events", "unflushed", "flush", "done", "error")
+    __slots__ = ("events", "unflushed", "flush", "settle", "done", "error")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.unflushed: list[Event] = []
-        self.flush = self.done = False
+        self.flush = self.settle = self.done = False
         self.error: Unavailable | None = None
 
 
@@ -74,8 +74,11 @@ class FileLedger:
         events = list(events)
         for event in events:
             _refuse_unsealable(event)
+        self._submit(events, flush, settle=False)
+
+    def _submit(self, events: list[Event], flush: bool, settle: bool) -> None:
         try:
-            batch, leading = self._join(events, flush)
+            batch, leading = self._join(events, flush, settle)
             if leading:
                 self._lead(batch)
         finally:
@@ -84,20 +87,23 @@ class FileLedger:
         if batch.error is not None:
             raise Unavailable(str(batch.error)) from batch.error
 
-    def _join(self, events: list[Event], flush: bool) -> tuple[_Batch, bool]:
+    def _join(self, events: list[Event], flush: bool, settle: bool) -> tuple[_Batch, bool]:
         """Add to the next batch. Gives that batch, and whether it falls to this thread to commit it."""
         with self._mutex:
             if self._closed:
                 raise Unavailable(f"{self.path} is closed")
             batch = self._next
             batch.events += events
+            if settle:
+                batch.settle = True
+            elif self._flusher is None:
+                self._settle_soon()
             if flush or len(batch.events) > _MAX_WAITING:
                 batch.flush = True
                 while self._committer is not None and not batch.done:
                     self._turn.wait()
             else:
                 batch.unflushed += events
-                self._flush_soon()
             leading = self._committer is None and not batch.done
             if leading:
                 self._take_next()
@@ -111,7 +117,7 @@ class FileLedger:
         """Commit `batch`, and then whatever arrived meanwhile with no thread waiting to commit it."""
         while True:
             try:
-                self._file.commit(batch.events, flush=batch.flush)
+                self._file.commit(batch.events, flush=batch.flush, settle=batch.settle)
             except Unavailable as error:
                 batch.error = error
             with self._mutex:
@@ -131,17 +137,19 @@ class FileLedger:
             self._committer = None
             self._turn.notify_all()
 
-    def _flush_soon(self) -> None:
-        if self._flusher is None:
-            self._flusher = threading.Timer(FLUSH_WITHIN_SECONDS, self._flush_late)
-            self._flusher.daemon = True
-            self._flusher.start()
+    def _settle_soon(self) -> None:
+        timer = threading.Timer(FLUSH_WITHIN_SECONDS, self._settle)
+        timer.daemon = True
+        # No thread can start while the interpreter exits, and then `close` is about to settle.
+        with suppress(RuntimeError):
+            timer.start()
+            self._flusher = timer
 
-    def _flush_late(self) -> None:
+    def _settle(self) -> None:
         with self._mutex:
             self._flusher = None
         with suppress(Unavailable):
-            self.append([])
+            self._submit([], flush=True, settle=True)
 
     def keep_policy(self, snapshot: Mapping[str, bytes]) -> None:
         """Store a policy's files for verifiers. Call it before recording a decision that names the policy."""
@@ -168,10 +176,12 @@ class FileLedger:
                 return
             watch, self._watch = self._watch, None
         try:
-            self.append(watch.stop() if watch else [])
+            self._submit(watch.stop() if watch else [], flush=True, settle=True)
         finally:
             with self._mutex:
                 self._closed = True
+                if self._flusher:
+                    self._flusher.cancel()
                 while self._committer is not None or self._next.flush:
                     self._turn.wait(0.01)
                 self._file.close()

@@ -1,13 +1,14 @@
 """The files of a local gate's ledger, shared by processes. One thread at a time may use a `LedgerFile`.
 
-A commit takes the lock, appends lines, notes the new head, and when asked flushes and then signs a
-checkpoint. So a checkpoint never covers a line that a power cut could take back. The head file is only a
-shortcut: it is not flushed, and is believed only if its MAC and the ledger's last line agree with it.
+A commit takes the lock and appends lines. When asked it flushes them, and only then signs a checkpoint, so a
+checkpoint never covers a line that a power cut could take back. The head file is only a shortcut: it is not
+flushed, and is believed only if its MAC and the ledger's own bytes agree with it.
 """
 
 import fcntl
 import hmac
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
@@ -24,6 +25,9 @@ from custos.evidence.records import Event
 from custos.evidence.sealing import CREATE, Head, chain, genesis
 from custos.evidence.signing import BadEvidence, Signer
 from custos.home import read_secret, write_durably
+
+#: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
+CHECKPOINT_SPACING_SECONDS = 0.005
 
 _flush_to_disk = getattr(os, "fdatasync", os.fsync)
 _MAC_BYTES = 16
@@ -57,14 +61,15 @@ class LedgerFile:
         self._signer = Signer(self._seed)
         self._mac_key = self.derive("head")
         self._at = Position()
-        self._checkpointed = 0
+        self._checkpointed, self._checkpoint_due = 0, 0.0
+        self._shared = False
 
     def derive(self, purpose: str) -> bytes:
         """Another secret from the ledger's key, so that there is one file to back up."""
         return blake2b(purpose.encode(), key=self._seed, digest_size=32, person=b"custos").digest()
 
-    def commit(self, events: list[Event], *, flush: bool) -> None:
-        """Append `events`, all or none."""
+    def commit(self, events: list[Event], *, flush: bool, settle: bool = False) -> None:
+        """Append `events`, all or none. With `settle`, a flush is always followed by a checkpoint."""
         try:
             if not self._fds:
                 self._open()
@@ -74,8 +79,9 @@ class LedgerFile:
                 if found.st_ino != self._inode:
                     raise Unavailable(f"{self.path} was replaced while in use")
                 if found.st_size != self._at.offset:
+                    self._shared = True
                     self._catch_up(found.st_size)
-                self._append(events, flush)
+                self._append(events, flush, settle)
             finally:
                 fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
         except BaseException as error:
@@ -94,7 +100,7 @@ class LedgerFile:
 
     __del__ = close
 
-    def _append(self, events: list[Event], flush: bool) -> None:
+    def _append(self, events: list[Event], flush: bool, settle: bool = False) -> None:
         before = at = self._at
         try:
             if events:
@@ -103,22 +109,23 @@ class LedgerFile:
                 at = before.after(sealed.head, data)
                 while data:
                     data = data[os.write(self._ledger_fd, data) :]
-                self._note(at)
-            if flush and at.head.size > self._checkpointed:
+            if flush := flush and at.head.size > self._checkpointed:
                 _flush_to_disk(self._ledger_fd)
         except OSError:
             with suppress(OSError):
                 os.ftruncate(self._ledger_fd, before.offset)
-                self._note(before)
             raise
         self._at = at
-        if flush and at.head.size > self._checkpointed:
-            self._write_checkpoint(at.head)
-
-    def _write_checkpoint(self, head: Head) -> None:
-        # In place, as a rename costs more than the flush. It is under one sector and never gets shorter.
-        os.pwrite(self._checkpoint_fd, head.checkpoint(self._signer).encode(), 0)
-        self._checkpointed = head.size
+        if flush and (settle or time.monotonic() >= self._checkpoint_due):
+            self._note(at)
+            # In place, as a rename costs more than the flush. It is under one sector and never gets shorter.
+            os.pwrite(self._checkpoint_fd, at.head.checkpoint(self._signer).encode(), 0)
+            self._checkpointed, self._checkpoint_due = (
+                at.head.size,
+                time.monotonic() + CHECKPOINT_SPACING_SECONDS,
+            )
+        elif events and self._shared:
+            self._note(at)  # spares the other processes a check of these records' signatures
 
     def _note(self, at: Position) -> None:
         data = _encode_position(at)
@@ -167,7 +174,8 @@ class LedgerFile:
             self._catch_up(os.fstat(self._ledger_fd).st_size, opening=True)
             if not self.path.with_suffix(".pub").exists():
                 write_durably(self.path.with_suffix(".pub"), self._signer.public_b64.encode())
-            self._append([], flush=self._checkpointed == 0)
+            self._append([], flush=self._checkpointed == 0, settle=True)
+            self._checkpoint_due = 0.0
 
     def _create(self) -> None:
         """The ledger appears last and whole, so a crash leaves none or one that verifies."""

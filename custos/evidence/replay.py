@@ -192,7 +192,8 @@ class Replay:
                 verdict = self._verdict(*known, risk)
                 with suppress(_Wrong):
                     if verdict is None or verdict.risk == record.risk:
-                        return _compare(record, decision, verdict)
+                        _compare(record, decision, verdict)
+                        return
             raise
 
 

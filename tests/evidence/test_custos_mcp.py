@@ -22,7 +22,7 @@ from custos import Actor, Gate, Ledger, Server, generate_keypair, load_policy
 from custos.bundle import create_bundle
 folder, keys = Path(json.load(sys.stdin)), generate_keypair()
 keys.save(folder)
-(folder / "p.yaml").write_text("version: 1\\nid: p\\nrules:\\n  - {id: r, when: {tool: read}, decision: allow}\\n")
+(folder / "p.yaml").write_text("version: 1\\nrules:\\n- {id: r, when: {tool: read}, decision: allow}\\n")
 ledger = Ledger(folder / "ledger.jsonl", keys)
 gate = Gate(load_policy(folder / "p.yaml"), ledger, Actor("Zo\\xeb", meta={"share": 1e-7}), Server("s"))
 for tool, fn in ("read", dict), ("write", dict), ("read", lambda: 1 / 0):

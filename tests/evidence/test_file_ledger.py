@@ -103,6 +103,14 @@ def test_an_unflushed_record_is_written_at_once_and_checkpointed_soon(path):
         eventually(lambda: check(path).checkpoint_size == 2)
 
 
+def test_the_end_of_a_burst_is_checkpointed_soon_too(path, monkeypatch):
+    monkeypatch.setattr(ledger_file, "CHECKPOINT_SPACING_SECONDS", 1000)
+    with FileLedger(path) as ledger:
+        for _ in range(3):
+            ledger.append([event("note")])
+        eventually(lambda: check(path).checkpoint_size == 4)
+
+
 def test_processes_that_start_together_share_one_chain_which_verifies_throughout(path):
     writers = [writer(path, name, 150) for name in "abcd"]
     while any(process.poll() is None for process in writers):

@@ -1,4 +1,4 @@
-"""The files in format1/ were written once. Later versions must go on accepting them: never write them again."""
+"""The files in format1/ were written once, for every later version to accept. Never write them again."""
 
 import shutil
 
