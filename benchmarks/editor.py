@@ -28,12 +28,11 @@ class Admin:
     def __init__(self, instance: Instance) -> None:
         self.http = httpx.Client(base_url=instance.url, timeout=120, trust_env=False, follow_redirects=True)
         self.http.get(instance.login_link(instance.user("admin")))
+        [token] = re.findall(r'"X-CSRFToken": "(\w+)"', self.http.get("/policies/").text)
+        self.http.headers["X-CSRFToken"] = token
 
     def post(self, page: str, name: str, **fields: object) -> str:
-        headers = {"X-CSRFToken": self.http.cookies["csrftoken"]}
-        return (
-            self.http.post(f"/policies/{page}/{name}/", data=fields, headers=headers).raise_for_status().text
-        )
+        return self.http.post(f"/policies/{page}/{name}/", data=fields).raise_for_status().text
 
     def seconds_for(self, expected: str, page: str, name: str, **fields: object) -> float:
         """Until the worker's answer is on the page."""
