@@ -46,7 +46,7 @@ def screen(
     """Answer at once what needs no new card: a call denied before, one under a grant, or a flood.
 
     `grantable` is false when something other than the policy wants the call held. `sent` is
-    `canonical(call.args)`, if the caller has it: for megabytes, making it again would hold up the transaction.
+    `canonical(call.args)`, if the caller has it: for megabytes, making it again would stall the batch.
     """
     if call.session:
         for pk, comment in query(_DENIAL, [_likeness(agent, call, verdict, _final_args(verdict, sent))]):

@@ -69,7 +69,7 @@ def _mail(number: int) -> dict[str, object]:
 
 async def _fill(url: str, keys: list[str]) -> None:
     for key in keys:
-        async with Gate.connect(url, key) as gate:
+        with Gate.connect(url, key) as gate:
             calls = (gate.aauthorize("send_email", _mail(n), wait=0) for n in range(CALLS_PER_AGENT))
             assert {result.status for result in await asyncio.gather(*calls)} == {"pending"}
 
@@ -94,7 +94,7 @@ async def _measure(url: str, key: str, cookies: list[str], rounds: int) -> dict[
             await sockets[-1].recv()
         http = await stack.enter_async_context(httpx.AsyncClient(base_url=url, trust_env=False))
         http.cookies.set("custos_session", cookies[0])
-        gate = await stack.enter_async_context(Gate.connect(url, key))
+        gate = stack.enter_context(Gate.connect(url, key))
 
         for path, times in [("/approvals/", openings), ("/approvals/?q=customer7", searches)] * 20:
             start = time.perf_counter()

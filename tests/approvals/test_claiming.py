@@ -3,10 +3,10 @@ from django.utils import timezone
 
 from accounts import sessions
 from accounts.actions import pause_agent, pause_all, revoke_agent_keys
-from approvals import limits, tasks
+from approvals import limits, release, tasks
 from approvals.actions import cast_vote
 from approvals.models import Payload
-from custos.errors import Conflict
+from custos.errors import Conflict, Forbidden
 from policies.actions import publish
 from tests.approvals.office import POLICY, Bot, events, make_due, status_of
 
@@ -138,3 +138,26 @@ def test_a_rewritten_call_is_released_as_rewritten(bot, ana):
     calls = [bot.ask("search", limit=500), bot.ask("delete", path="a")]
     released = [bot.claim(cast_vote(held.pk, "approve", by=ana))[:2] for held in calls]
     assert released == [("search", {"limit": 100}), ("trash", {"path": "a"})]
+
+
+CEDAR = """
+version: 1
+id: office
+cedar: |
+  @decision("needs_approval")
+  permit(principal, action, resource) when { context.args.amount < %d };
+"""
+
+
+def test_cedar_judges_edits_and_claims_and_a_stale_answer_is_not_used(bot, ana):
+    first, second = bot.ask("pay", amount=5), bot.ask("pay", amount=50)
+    publish(CEDAR % 100, by="root")
+    with pytest.raises(Forbidden):
+        cast_vote(first.pk, "approve", by=ana, args={"amount": 500})
+    cast_vote(first.pk, "approve", by=ana, args={"amount": 6})
+    cast_vote(second.pk, "approve", by=ana)
+    asked = [release.ask(bot.agent, held.call_id) for held in (first, second)]
+    assert release.claim(bot.agent, first.call_id, claimant="me", asked=asked[0]).args == {"amount": 6}
+    publish(CEDAR % 10, by="root")
+    with pytest.raises(Conflict, match="now refused"):
+        release.claim(bot.agent, second.call_id, claimant="me", asked=asked[1])
