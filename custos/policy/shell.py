@@ -22,6 +22,8 @@ _DUPLICATES_A_STREAM = re.compile(rb"[0-9]?>&[12]")
 _ENDS_IN_A_DESCRIPTOR = re.compile(rb"\s[0-9]+\Z")
 # tree-sitter drops the dash of `python - <<EOF`.
 _LOST_DASH = re.compile(rb" +- +")
+# To bash `[` is a command like any other, and ends at an operator or a new line.
+_SPLIT_TEST = re.compile(rb"\[(?!\[)[^\n;&|]*[\n;&|]")
 _QUOTE = re.compile(rb"""['"\\]""")
 _SUBSTITUTION = re.compile(rb"`|\$\(")
 
@@ -130,6 +132,8 @@ class _Walk:
                 return []
             if any(map(self.is_quoted_heredoc, children)):
                 return [child for child in children if child.type != "heredoc_body"]
+        elif kind == "test_command" and _SPLIT_TEST.match(self.source, node.start_byte, node.end_byte):
+            raise _Disputed
         elif kind == "simple_expansion" and len(_touching(children)) > 1:
             raise _Disputed
         elif kind not in _JOINERS:

@@ -66,6 +66,7 @@ def test_an_allow_rule_passes_nothing_else(line):
         ("rm -r a --force b", True), ("rm a", False), ("git pull", False), ("echo git push", False),
         ("echo 'a; git push'", False), ("echo $HOME > f", False), ("rm src/*.pyc", False), ("", False),
         ("cat <<'E'\n`git push`\nE", False), ("python - <<E\nprint(1)\nE\nls", False),
+        ("[ -f a ] && ls", False), ("[ a || rm ]", U), ("ls | [\nrm ]", U),
         ("git $ACTION", U), ("$GIT push", U), ("git pu{sh,}", U), ("git pus?", U), ("rm *", U),
         ("cat <<E\n`git push`\nE", U), ("git push 'a", U), (["git", "push"], U), ("ls " + "a" * 70_000, U),
     ],
