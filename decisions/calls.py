@@ -43,7 +43,13 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
     grant, comment = None, b""
     if policy and verdict.decision == "needs_approval":
         screened = intake.screen(
-            caller.agent, call, verdict, policy=policy, taint=taint, grantable=not changes
+            caller.agent,
+            call,
+            verdict,
+            policy=policy,
+            taint=taint,
+            grantable=not changes,
+            sent=operation.args,
         )
         verdict, overruled, grant = screened.verdict, screened.overruled or overruled, screened.grant
         if screened.comment:
@@ -79,6 +85,7 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
             trace_id=trace_id,
             key_id=caller.key_id,
             definition_diff=changes,
+            sent=operation.args,
         ).pk
     if verdict.counted and verdict.decision != "deny":
         books.count(caller, verdict.tool)

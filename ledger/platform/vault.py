@@ -26,11 +26,16 @@ def blind(data: bytes) -> str:
     return hashlib.blake2b(data, key=subkey("look-ups"), digest_size=16).hexdigest()
 
 
+@cache
+def _cipher() -> AESGCM:
+    return AESGCM(subkey("encryption"))
+
+
 def encrypt(data: bytes, *, context: str) -> bytes:
     """`context` names the row that the result belongs to; it opens nowhere else."""
     nonce = os.urandom(NONCE_BYTES)
-    return nonce + AESGCM(subkey("encryption")).encrypt(nonce, data, context.encode())
+    return nonce + _cipher().encrypt(nonce, data, context.encode())
 
 
 def decrypt(sealed: bytes | memoryview, *, context: str) -> bytes:
-    return AESGCM(subkey("encryption")).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], context.encode())
+    return _cipher().decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], context.encode())

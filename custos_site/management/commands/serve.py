@@ -11,6 +11,7 @@ from custos.home import write_durably
 from custos_site.processes import web
 from custos_site.processes.children import EmbeddedWorker
 from custos_site.processes.presence import Presence
+from ledger.founding import require_ledger_key
 from ledger.platform.commands import ServerCommand
 
 ANY_ADDRESS = ("0.0.0.0", "::", "")
@@ -24,6 +25,8 @@ class Command(ServerCommand):
         parser.add_argument("--port", type=int, default=8787, help="0 takes any free port")
 
     def run(self, **options: Any) -> None:
+        if not settings.CUSTOS_CLUSTER:
+            require_ledger_key()
         listener = web.listen(options["host"], options["port"])
         if not os.environ.get("CUSTOS_PUBLIC_URL"):
             _adopt_address(options["host"], listener.getsockname()[1])
