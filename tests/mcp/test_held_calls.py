@@ -2,6 +2,7 @@
 
 import pytest
 
+from custos.evidence.tokens import verify_token
 from tests.mcp.support import MODERN, cancellation, text_of, tool_call
 from tests.support.instance import eventually
 
@@ -22,6 +23,8 @@ def test_a_held_call_blocks_no_other_and_runs_as_edited(start, instance):
     wire.setup.vote("approve", args={"text": "edited", "progress": 1})
     assert text_of(next_reply()) == "edited"
     assert len(progress) > 1 and progress == sorted(set(progress))
+    ran, key = wire.seen("tools/call")[-1]["params"], (instance.home / "keys" / "token.pub").read_text()
+    assert verify_token(ran["_meta"]["custos_token"], key, tool="held", args=ran["arguments"])
 
 
 def test_a_repeat_picks_up_the_call_until_it_is_claimed(start, instance):
