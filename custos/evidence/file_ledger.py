@@ -63,7 +63,7 @@ class FileLedger:
         self._turn = threading.Condition(self._mutex)
         self._current, self._next = _Batch(), _Batch()
         self._committer: int | None = None
-        self._flusher: threading.Thread | None = None
+        self._flusher: threading.Timer | None = None
         self._watch: _Watch | None = None
 
     def append(self, events: Iterable[Event], *, flush: bool = True) -> None:
@@ -77,6 +77,13 @@ class FileLedger:
         self._submit(events, flush, settle=False)
 
     def _submit(self, events: list[Event], flush: bool, settle: bool) -> None:
+        if self._committer == threading.get_ident():
+            # A signal handler, run in the middle of this thread's commit: to wait for that would be for ever.
+            if flush:
+                raise Unavailable("the ledger can't be flushed from inside one of its own commits")
+            self._next.events += events
+            self._next.unflushed += events
+            return
         try:
             batch, leading = self._join(events, flush, settle)
             if leading:
@@ -172,8 +179,8 @@ class FileLedger:
     def close(self) -> None:
         """Flush what is left. Runs by itself when the interpreter exits."""
         with self._mutex:
-            if self._closed:
-                return
+            if self._closed or self._committer == threading.get_ident():
+                return  # from a signal handler in a commit, closing is left to the interpreter's exit
             watch, self._watch = self._watch, None
         try:
             self._submit(watch.stop() if watch else [], flush=True, settle=True)

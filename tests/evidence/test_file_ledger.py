@@ -255,6 +255,18 @@ def test_an_interrupt_during_a_commit_leaves_the_ledger_usable(written, monkeypa
     assert go_on(written)[-2:] == [5, "next"]
 
 
+def test_a_signal_handler_that_uses_the_ledger_during_a_commit_does_not_hang(written, monkeypatch):
+    def handler(fd):
+        ledger.close()
+        with pytest.raises(Unavailable):
+            ledger.append([event("note", n="nested")])
+
+    with FileLedger(written) as ledger, monkeypatch.context() as patch:
+        patch.setattr(ledger_file, "_flush_to_disk", handler)
+        ledger.append([event("note", n=5)])
+    assert go_on(written)[-3:] == [4, 5, "next"]
+
+
 @pytest.mark.parametrize("text", ["\ud800", "x" * 5 * 2**20, object()], ids=["surrogate", "long", "object"])
 def test_an_event_that_can_not_be_sealed_is_refused_alone(written, text):
     with FileLedger(written) as ledger, pytest.raises(InvalidInput):
