@@ -20,6 +20,7 @@ logger = logging.getLogger("custos.approvals")
 TURNED_AWAY, TRY_AGAIN = 4403, 4503
 #: A flood of changes is read in batches, which leaves the process time for the agents.
 PAUSE_SECONDS = 0.01
+MAX_CARDS_SIZE = 256 * 1024
 
 
 class Socket(Protocol):
@@ -81,14 +82,28 @@ class Watcher:
             looks = [(page.looking_at, page.name) for page in pages if page.looking_at]
             work = (board, pages, named, sweep, self._presence.onlookers(looks))
             for page, message in (await loop.run_in_executor(thread, _refresh, *work)).items():
-                if page not in self._sockets:
-                    continue
-                if message is None:
-                    await self._sockets.pop(page).close(TURNED_AWAY)
-                else:
-                    await self._sockets[page].send(msgspec.json.encode(message).decode())
+                await self._tell(page, message)
             await asyncio.sleep(PAUSE_SECONDS)
             await self._due.wait()
+
+    async def _tell(self, page: Page, message: Message | None) -> None:
+        if (socket := self._sockets.get(page)) is None:
+            return
+        if message is None:
+            del self._sockets[page]
+            await socket.close(TURNED_AWAY)
+            return
+        for part in _parts(message):
+            await socket.send(msgspec.json.encode(part).decode())
+
+
+def _parts(message: Message) -> list[Message]:
+    """Large cards go one to a frame: together they could pass the server's limit on a message."""
+    cards = message.get("cards", ())
+    if sum(len(card["html"]) for card in cards) <= MAX_CARDS_SIZE:
+        return [message]
+    first, *rest = cards
+    return [message | {"cards": [first]}, *({"cards": [card], "now": message["now"]} for card in rest)]
 
 
 def _refresh(board: Board, *work: Any) -> dict[Page, Message | None]:

@@ -84,6 +84,15 @@ def test_a_long_queue_comes_a_page_at_a_time_but_new_calls_come_at_once(team):
     assert [call in card["html"] for call, card in zip(calls[-3:], rest, strict=True)] == [True] * 3
 
 
+def test_many_large_cards_do_not_make_one_huge_message(team):
+    calls = [team.hold("write", n=n, a='"' * 20_000, b='"' * 20_000) for n in range(6)]
+    with team.socket(team.cookie(team.reviewer())) as socket:  # This client refuses messages over 1 MiB.
+        heard = greet(socket, filters={"agent": team.name})["cards"]
+        while len(heard) < len(calls):
+            heard += hear(socket, "cards")
+    assert all(call in card["html"] for call, card in zip(calls, heard, strict=True))
+
+
 @pytest.mark.parametrize(
     "text", ["{", '{"type": "more"}', '{"type": "hello", "filters": {"q": "\\u0000"}}', b"x"]
 )
