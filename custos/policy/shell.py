@@ -132,9 +132,7 @@ class _Walk:
                 return []
             if any(map(self.is_quoted_heredoc, children)):
                 return [child for child in children if child.type != "heredoc_body"]
-        elif kind == "test_command" and _SPLIT_TEST.match(self.source, node.start_byte, node.end_byte):
-            raise _Disputed
-        elif kind == "simple_expansion" and len(_touching(children)) > 1:
+        elif self.spans_too_much(node):
             raise _Disputed
         elif kind not in _JOINERS:
             self.note(
@@ -207,6 +205,11 @@ class _Walk:
     def check_gap(self, start: int, end: int) -> None:
         if start < end and not _BLANK.fullmatch(self.source, start, end):
             raise _Disputed
+
+    def spans_too_much(self, node: Any) -> bool:
+        if node.type == "test_command":
+            return _SPLIT_TEST.match(self.source, node.start_byte, node.end_byte) is not None
+        return node.type == "simple_expansion" and len(_touching(node.children)) > 1
 
     def hides_a_command(self, node: Any) -> bool:
         start = node.start_byte
