@@ -1,5 +1,6 @@
 """The `custos` command. Only server commands import Django."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -87,6 +88,8 @@ def manage(argv: list[str]) -> int:
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be in any script, whatever the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command, *rest = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help", "help", "--version"):
         print(f"custos {__version__}" if command == "--version" else USAGE)
