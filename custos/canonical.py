@@ -19,6 +19,11 @@ _in_order = msgspec.json.Encoder().encode
 # past the Basic Multilingual Plane, which sort by UTF-16 units. A false alarm only costs time.
 _MAY_DIFFER = re.compile(rb"(?:\.0|e-?\d+|null)(?:[,\]}]|$)|0\.0000|[\xf0-\xf4]")
 _WORTH_SEARCHING = 4096
+_with_canonical_floats = msgspec.json.Decoder(float_hook=lambda text: _number(float(text))).decode
+
+
+def _has_astral(data: bytes) -> bool:
+    return not data.isascii() and any(lead in data for lead in range(0xF0, 0xF5))
 
 
 def canonical(value: Any) -> bytes:
@@ -27,7 +32,9 @@ def canonical(value: Any) -> bytes:
         data = sorted_json(value)
         if len(data) < _WORTH_SEARCHING and not _MAY_DIFFER.search(data):
             return data
-        return _in_order(_normalised(value))
+        if _has_astral(data) or (b"null" in data and msgspec.json.decode(data) != value):
+            return _in_order(_normalised(value))
+        return _in_order(_with_canonical_floats(data))
     except UnicodeEncodeError:
         raise InvalidInput("a string holds a lone surrogate", code="lone_surrogate") from None
     except RecursionError:
@@ -42,11 +49,15 @@ def _normalised(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_normalised(item) for item in value]
     if isinstance(value, float):
-        return msgspec.Raw(_number(value).encode())
+        return _number(value)
     return value
 
 
-def _number(value: float) -> str:
+def _number(value: float) -> msgspec.Raw:
+    return msgspec.Raw(_digits(value))
+
+
+def _digits(value: float) -> str:
     """A float as ECMAScript prints it."""
     if not math.isfinite(value):
         raise InvalidInput("a number is NaN or Infinity", code="not_finite")

@@ -3,7 +3,7 @@ import rfc8785
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from custos import strictjson
+from custos import InvalidInput, strictjson
 from custos.canonical import canonical
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
@@ -24,3 +24,9 @@ def test_canonical_bytes_are_those_of_rfc_8785_and_read_back(value):
 @pytest.mark.parametrize("number", [2**53 + 1, -(2**64), 10**30])
 def test_large_integers_keep_their_digits(number):
     assert canonical(strictjson.loads(b"[%d]" % number)) == b"[%d]" % number
+
+
+@pytest.mark.parametrize("padding", ["", "x" * 5000])
+def test_nan_is_never_taken_for_null(padding):
+    with pytest.raises(InvalidInput):
+        canonical([padding, None, float("nan")])
