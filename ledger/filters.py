@@ -33,7 +33,9 @@ LONGEST = 1024
 
 def parse(given: Mapping[str, Any]) -> dict[str, Any]:
     """Keywords for `queries.scan`. A filter that is absent or empty is left out."""
-    filters = {name: _value(name, given[name]) for name in LABELS if (given.get(name) or "").strip()}
+    filters: dict[str, Any] = {
+        name: _value(name, given[name]) for name in LABELS if (given.get(name) or "").strip()
+    }
     if "since" in filters and "until" in filters and filters["since"] >= filters["until"]:
         raise InvalidInput("The period is empty: its end must come after its start.")
     return filters
