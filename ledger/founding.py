@@ -1,7 +1,5 @@
 """First use makes the keys and record 0. Every later start checks that it holds the same keys."""
 
-from django.conf import settings
-
 from custos.evidence import sealing
 from custos.evidence.signing import BadEvidence
 from ledger import chain, keys
@@ -20,12 +18,12 @@ def found_or_check(**_: object) -> None:
     keys.publish("token.pub", keys.token_signer().public_b64)
     for first in LedgerKey.objects.filter(seq=0):
         keys.publish("ledger.pub", first.public)
-    if keys.has_ledger_key() or not settings.CUSTOS_CLUSTER:
+    if keys.has_ledger_key():
         keys.ledger_signer(current.public)
 
 
 def require_ledger_key() -> None:
-    """For a process that is there to seal: in a cluster, others may start without the ledger's key."""
+    """For a process that is there to seal. Others, such as a cluster's web hosts, may lack this key."""
     keys.ledger_signer(head().public)
 
 

@@ -5,7 +5,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -25,31 +24,33 @@ MOST_NAMES = 10_000
 TOP = 10
 
 COLUMNS = {
-    "seq": ("seq",),
-    "time": ("ts",),
-    "type": ("type",),
-    "agent": ("actor", "id"),
-    "call_id": ("call_id",),
-    "tool": ("tool",),
-    "decision": ("decision",),
-    "effect": ("enforcement", "effect"),
-    "policy": ("policy", "id"),
-    "rule": ("policy", "rule"),
-    "reason": ("policy", "reason"),
-    "overruled": ("overruled",),
-    "action": ("action",),
-    "status": ("status",),
-    "reviewer": ("reviewer",),
-    "vote": ("vote",),
-    "by": ("by",),
-    "subject": ("subject",),
-    "session": ("session",),
-    "trace_id": ("trace_id",),
-    "policy_hash": ("policy", "hash"),
-    "record_hash": ("record_hash",),
+    "seq": "seq",
+    "time": "ts",
+    "type": "type",
+    "agent": "actor.id",
+    "call_id": "call_id",
+    "tool": "tool",
+    "decision": "decision",
+    "effect": "enforcement.effect",
+    "policy": "policy.id",
+    "rule": "policy.rule",
+    "reason": "policy.reason",
+    "overruled": "overruled",
+    "action": "action",
+    "status": "status",
+    "reviewer": "reviewer",
+    "vote": "vote",
+    "by": "by",
+    "subject": "subject",
+    "session": "session",
+    "trace_id": "trace_id",
+    "policy_hash": "policy.hash",
+    "record_hash": "record_hash",
 }
-# Where a spreadsheet could start a formula: at a cell's start, or after the semicolon that some split on.
-_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")
+_NESTED = {path: path.split(".") for path in COLUMNS.values() if "." in path}
+# Where a spreadsheet could start a formula: after a semicolon, which some split on. One is put before
+# each cell, to stand for its start.
+_FORMULA = re.compile(r""";(?=[\s"]*[=+\-@＝＋－＠])""")
 
 Filters = dict[str, Any]
 
@@ -73,15 +74,20 @@ def as_csv(wanted: Filters) -> Iterator[bytes]:
     yield (",".join(COLUMNS) + "\r\n").encode("utf-8-sig")  # Without the mark, Excel garbles other scripts.
     for batch in _batches(wanted, founding.head()):
         text = io.StringIO()
-        for entry in batch:
-            entry.record.setdefault("type", "decision")
-        csv.writer(text).writerows([_cell(entry.at(*path)) for path in COLUMNS.values()] for entry in batch)
+        csv.writer(text).writerows(_row(entry.record) for entry in batch)
         yield text.getvalue().encode()
 
 
-@lru_cache(maxsize=4096)
-def _cell(text: str) -> str:
-    return _FORMULA.sub(r"\1'", one_line(text))
+def _row(record: dict[str, Any]) -> list[str]:
+    record.setdefault("type", "decision")
+    for name, (outer, inner) in _NESTED.items():
+        if isinstance(parent := record.get(outer), dict):
+            record[name] = parent.get(inner)
+    cells = ["" if value is None else str(value) for value in map(record.get, COLUMNS.values())]
+    whole = ";" + ";".join(cells)
+    if whole.isascii() and whole.isprintable() and not _FORMULA.search(whole):
+        return cells
+    return [_FORMULA.sub(";'", ";" + one_line(cell))[1:] for cell in cells]
 
 
 def as_html(wanted: Filters) -> Iterator[bytes]:

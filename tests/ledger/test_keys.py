@@ -1,7 +1,10 @@
 import pytest
+from django.core.management import call_command
 from django.db import OperationalError
 
 from custos.errors import Conflict
+from custos.evidence.exports import open_export
+from custos.evidence.verify import verify
 from custos.home import read_secret
 from ledger import anchor, chain, founding, health, intake, keys, sealing
 from ledger.models import Waiting
@@ -47,12 +50,19 @@ def test_a_process_with_another_secret_refuses_to_start(settings, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [keys.LEDGER, keys.TOKEN])
-def test_a_lost_key_is_not_drawn_again(name, settings):
-    settings.CUSTOS_CLUSTER = False
+def test_a_lost_key_is_not_drawn_again(name):
     keys.path(name).unlink()
     with pytest.raises(keys.WrongKey, match=f"{name} is missing"):
         prepare()
+        founding.require_ledger_key()
     assert not keys.path(name).exists()
+
+
+def test_the_ledger_can_be_exported_after_its_key_is_lost(tmp_path):
+    sealed(decision())
+    keys.path(keys.LEDGER).unlink()
+    call_command("export", tmp_path / "out")
+    assert verify(open_export(tmp_path / "out")).records == 2
 
 
 def test_in_a_cluster_only_workers_need_the_ledger_key(settings, monkeypatch):
