@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from accounts import sessions
 from accounts.models import Agent, User
-from approvals import electorate, payloads
+from approvals import electorate, payloads, rewinds
 from approvals.models import Approval, Grant, State, seal_text
 from approvals.preview import as_json
 from custos.call import TAINTS, Call, Taint
@@ -108,6 +108,8 @@ def use(agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Ta
         _likeness(agent.pk, call, verdict, *each) for each in _covered(verdict, verdict.args).items()
     ]
     found = list(live().filter(likeness__in=likenesses).order_by("pk").select_for_update(of=["self"]))
+    if not found or rewinds.suspected():
+        return None
     over = endings(found)
     for grant in found:
         if grant.approval_id in over:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from accounts import sessions
 from accounts.lookups import all_paused
 from accounts.models import Agent, AgentKey
-from approvals import electorate, judging, limits, payloads, steps
+from approvals import electorate, judging, limits, payloads, rewinds, steps
 from approvals.models import OPEN, Approval, State
 from custos.call import Call
 from custos.errors import Conflict
@@ -82,6 +82,9 @@ def _claim(approval: Approval, claimant: str, asked: judging.Asked | None) -> Re
     if repeat:
         return _released(approval, held, payloads.verdict(approval))
 
+    if rewinds.suspected():
+        why = "the database may be from an older backup, so nothing is released until that is settled"
+        return Conflict(why, code="restored")
     judgement = judging.judge(approval, held.call, asked)
     if judgement is None:
         return _refuse(approval, "the agent has no policy")

@@ -1,12 +1,16 @@
 import pytest
+from django.db import transaction
 from django.utils import timezone
 
 from accounts import sessions
 from accounts.actions import pause_agent, pause_all, revoke_agent_keys
 from approvals import limits, release, tasks
 from approvals.actions import cast_vote
+from approvals.grants import Wish
 from approvals.models import Payload
 from custos.errors import Conflict, Forbidden
+from ledger import anchor, founding
+from ledger.sealing import seal_waiting
 from policies.actions import publish
 from tests.approvals.office import POLICY, Bot, events, make_due, status_of
 
@@ -138,6 +142,21 @@ def test_a_rewritten_call_is_released_as_rewritten(bot, ana):
     calls = [bot.ask("search", limit=500), bot.ask("delete", path="a")]
     released = [bot.claim(cast_vote(held.pk, "approve", by=ana))[:2] for held in calls]
     assert released == [("search", {"limit": 100}), ("trash", {"path": "a"})]
+
+
+def test_a_database_put_back_releases_nothing_again(bot, ana, tmp_path, monkeypatch):
+    monkeypatch.setattr(anchor, "path", lambda: tmp_path / "sealed.checkpoint")
+    held = cast_vote(bot.ask("send_email", to="kim").pk, "approve", by=ana, remember=Wish(uses=1))
+    seal_waiting()
+    backup = transaction.savepoint()
+    bot.claim(held)
+    assert bot.ask("send_email", to="kim").overruled == "grant"
+    seal_waiting()
+    anchor.path().write_text(founding.head().checkpoint)
+    transaction.savepoint_rollback(backup)
+    with pytest.raises(Conflict, match="older backup"):
+        bot.claim(held, "someone else")
+    assert bot.ask("send_email", to="kim").status == "pending"
 
 
 CEDAR = """
