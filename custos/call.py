@@ -54,6 +54,7 @@ class Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
     restrict: Restrict | None = None
     token: bool = False
     definition: Digest | None = None
+    traceparent: Name | None = None
 
 
 def raised_taint(current: Taint, reported: Taint, suspicious_items: int) -> Taint:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from django.db import InterfaceError, OperationalError, connection
 
 from custos.errors import RequestFailed, ServerBusy, TooMany
 from decisions.batch import settle
+from decisions.meter import meter
 from decisions.operations import LARGE_BYTES, Operation
 from decisions.pacing import Pacing
 from decisions.waiting import WaitingRoom
@@ -78,6 +80,7 @@ class Desk:
             self._count += 1
             self._bytes += operation.size
             return True
+        meter.answered([operation])
         operation.deliver(operation)
         return False
 
@@ -111,6 +114,7 @@ class Desk:
         self._loop.run_in_executor(pool, tidily).add_done_callback(done)
 
     def _finish(self, operations: list[Operation]) -> None:
+        meter.answered(operations)
         for operation in operations:
             if operation.detour:
                 work, operation.detour = operation.detour, None
@@ -143,7 +147,9 @@ class Desk:
         pacing = Pacing()
         while not self._loop.is_closed():
             if batch := self._take():
+                started = time.perf_counter()
                 commit(batch, pacing)
+                meter.committed(batch, time.perf_counter() - started)
                 self._loop.call_soon_threadsafe(self._finish, batch)
                 pacing.pause(len(batch))
                 del batch
@@ -167,6 +173,8 @@ def commit(batch: list[Operation], pacing: Pacing) -> None:
                 return None
             _disconnect()
             failure = _unexpected(error)
+    if isinstance(failure, ServerBusy):
+        meter.database_failed()
     for operation in batch:
         operation.fail(failure)
     return None

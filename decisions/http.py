@@ -41,14 +41,23 @@ def key_digest(scope: Scope) -> str:
     raise Unauthorized("send the agent's key as `Authorization: Bearer KEY`")
 
 
-async def perform(kind: str, id: str | None, data: bytes, key: str) -> Operation:
+def _traceparent(scope: Scope) -> str | None:
+    for name, value in scope["headers"]:
+        if name == b"traceparent":
+            return value.decode("latin-1")
+    return None
+
+
+async def perform(
+    kind: str, id: str | None, data: bytes, key: str, traceparent: str | None = None
+) -> Operation:
     answered: asyncio.Future[Operation] = asyncio.get_running_loop().create_future()
 
     def deliver(operation: Operation) -> None:
         if not answered.done():
             answered.set_result(operation)
 
-    desk().submit([Operation(kind, id, data, key=key, deliver=deliver)])
+    desk().submit([Operation(kind, id, data, key=key, deliver=deliver, traceparent=traceparent)])
     return await answered
 
 
@@ -78,7 +87,7 @@ async def agent_api(scope: Scope, receive: Receive, send: Send) -> None:
         # Nobody without a key gets to spend our time on parsing megabytes.
         operation = await perform("whoami", None, b"", key) if len(data) > LARGE_BYTES else None
         if operation is None or operation.status == 200:
-            operation = await perform(kind, id, data, key)
+            operation = await perform(kind, id, data, key, _traceparent(scope))
     except RequestFailed as error:
         return await respond(send, error.status, error.body())
     return await respond(send, operation.status, operation.answer)

@@ -8,12 +8,13 @@ from custos.call import Call, Taint
 from custos.canonical import sorted_json
 from custos.errors import InvalidInput, RequestFailed
 from custos.policy import Verdict
+from custos.tracing import parse_traceparent
 from ledger.platform.vault import blind
 
 #: Past this a request is parsed and judged off the event loop and outside the write transaction.
 LARGE_BYTES = 64 * 1024
 
-_BODIES = {
+BODIES = {
     "status": wire.Wait,
     "claim": wire.Claim,
     "cancel": wire.Nothing,
@@ -37,7 +38,7 @@ class Prejudged(NamedTuple):
 class Operation:
     __slots__ = (
         *("answer", "args", "body", "content", "data", "deliver", "detour", "id", "key", "kind"),
-        *("found", "parked_on", "prejudged", "ref", "size", "status"),
+        *("found", "parked_on", "prejudged", "ref", "size", "status", "traceparent"),
     )
     body: Any
     args: bytes
@@ -52,11 +53,12 @@ class Operation:
         key: str,
         deliver: Callable[["Operation"], None],
         ref: int | None = None,
+        traceparent: str | None = None,
     ) -> None:
         self.kind, self.id, self.data, self.size = kind, id or "", data, len(data)
         #: The digest of the agent's key. Each batch checks it anew.
         self.key = key
-        self.deliver, self.ref = deliver, ref
+        self.deliver, self.ref, self.traceparent = deliver, ref, traceparent
         self.status = 200
         self.answer: dict[str, Any] = {}
         self.prejudged: Prejudged | None = None
@@ -72,12 +74,20 @@ class Operation:
         if self.kind in ("call", "check"):
             self.body, self.args = wire.parse_call(data)
             self.content = _content(self.body, self.args)
+            # After the content is fixed: a retry may come from another span.
+            self.traceparent = self.body.traceparent or self.traceparent
+            if (
+                self.traceparent
+                and not self.body.trace_id
+                and (parent := parse_traceparent(self.traceparent))
+            ):
+                self.body.trace_id = parent[0]
             return
-        if self.kind not in _BODIES:
+        if self.kind not in BODIES:
             raise InvalidInput(f"unknown operation; expected one of {', '.join(wire.ROUTES)}")
         if "{id}" in wire.ROUTES[self.kind][1] and (not 0 < len(self.id) <= 256 or "\0" in self.id):
             raise InvalidInput("an id has 1 to 256 characters, and no NUL")
-        self.body = wire.parse(data, _BODIES[self.kind])
+        self.body = wire.parse(data, BODIES[self.kind])
 
     def look_up(self, find: Callable[[], Any]) -> dict[str, Any]:
         """Have `found` filled on a detour. Returns the empty answer that stands until then."""

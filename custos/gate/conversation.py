@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from custos import tracing
 from custos.call import Name, Taint
 from custos.errors import Conflict, CustosError, InvalidInput, Unavailable
 from custos.evidence.records import new_id
@@ -60,6 +61,12 @@ class Conversation:
     ) -> Flow[Result]:
         args = {} if args is None else args
         body = self._body(tool, args, options)
+        flow = self._authorize(tool, args, wait, body)
+        return tracing.traced(flow, body) if tracing.in_a_trace() else flow
+
+    def _authorize(
+        self, tool: str, args: Mapping[str, Any], wait: float | None, body: dict[str, Any]
+    ) -> Flow[Result]:
         call_id = body["id"] = new_id()
         try:
             answer = yield Request("call", None, body)

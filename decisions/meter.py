@@ -1,0 +1,51 @@
+"""What this process has answered, in plain counts that cost next to nothing until they are scraped."""
+
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
+
+from custos.wire import ROUTES
+from decisions.operations import Operation
+
+BATCH_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
+
+
+class Meter:
+    def __init__(self) -> None:
+        #: By operation, status and decision. Only the event loop writes it.
+        self.answers: Counter[tuple[str, int, str]] = Counter()
+        #: A count for each of `BATCH_SECONDS`, then one of the slower. The writer thread writes these.
+        self.batches = [0] * (len(BATCH_SECONDS) + 1)
+        self.batch_seconds = 0.0
+        self.database_errors = 0
+        self.database_failed_at = float("-inf")
+        #: Given each batch and the seconds it took, when tracing is on.
+        self.trace: Callable[[list[Operation], float], None] | None = None
+
+    def answered(self, operations: list[Operation]) -> None:
+        """Count those that now have their last answer."""
+        self.answers.update(
+            [
+                (
+                    each.kind if each.kind in ROUTES else "unknown",
+                    each.status,
+                    each.answer.get("decision", ""),
+                )
+                for each in operations
+                if each.detour is None and each.parked_on is None
+            ]
+        )
+
+    def committed(self, batch: list[Operation], seconds: float) -> None:
+        self.batches[bisect_left(BATCH_SECONDS, seconds)] += 1
+        self.batch_seconds += seconds
+        if self.trace:
+            self.trace(batch, seconds)
+
+    def database_failed(self) -> None:
+        self.database_errors += 1
+        self.database_failed_at = time.monotonic()
+
+
+meter = Meter()
