@@ -1,6 +1,7 @@
 from django.urls import include, path
 
 urlpatterns = [
+    path("", include("custos_site.overview.urls")),
     path("", include("decisions.urls")),
     path("", include("approvals.urls")),
     path("", include("policies.urls")),

@@ -17,6 +17,7 @@ DEBUG = False
 
 INSTALLED_APPS = [
     "custos_site",
+    "custos_site.overview",
     "decisions",
     "approvals",
     "policies",

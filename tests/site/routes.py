@@ -41,6 +41,8 @@ ROUTES = [
     *rows("post", ANYONE, "/logout/"),
     *rows("post", ANYONE, "/login/sso/", answer=404),  # The scene has no provider.
     *rows("get", ANYONE, "/login/sso/callback/", answer=404),
+    # The overview
+    *rows("page", SIGNED_IN, "/"),
     # One's own account
     *rows("page", SIGNED_IN, "/account/", "/account/password/", "/account/confirm/"),
     *rows("get", SIGNED_IN, "/account/confirm/code/", "/account/sso/connect/"),

@@ -1,0 +1,50 @@
+"""What a new installation still needs."""
+
+from typing import NamedTuple
+
+from django.urls import reverse
+
+from accounts.models import Agent, User
+from decisions.models import DecidedCall
+from ledger.models import Tally
+from policies.models import StoredPolicy
+
+
+class Step(NamedTuple):
+    title: str
+    hint: str
+    address: str
+    done: bool
+    optional: bool = False
+
+
+def steps() -> list[Step]:
+    """Empty once all but the optional ones are done."""
+    agent = Agent.objects.order_by("pk").first()
+    found = [
+        Step(
+            "Publish a policy",
+            "It says what is allowed, denied or held. Begin with a starter.",
+            reverse("policies:index"),
+            StoredPolicy.objects.exists(),
+        ),
+        Step(
+            "Add an agent",
+            "It gets a key, and its calls are judged by the policy that you choose.",
+            reverse("accounts:add_agent"),
+            agent is not None,
+        ),
+        Step(
+            "Make the first call",
+            "The agent’s page shows how to connect the SDK, the MCP proxy or the hook.",
+            reverse("accounts:agent", args=[agent.pk]) if agent else reverse("accounts:agents"),
+            Tally.objects.exists() or DecidedCall.objects.exists(),
+        ),
+        Step(
+            "Add a reviewer",
+            "Only reviewers see held calls and decide them.",
+            reverse("accounts:users"),
+            User.objects.filter(is_active=True, is_reviewer=True).exists(),
+        ),
+    ]
+    return [] if all(step.done or step.optional for step in found) else found

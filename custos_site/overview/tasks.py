@@ -1,0 +1,9 @@
+from custos_site.overview import summaries
+from custos_site.overview.periods import PERIODS
+from ledger.platform.sweeps import sweep
+
+
+@sweep(every=10)
+def summarise_busy_periods() -> None:
+    for period in PERIODS.values():
+        summaries.renew(period)

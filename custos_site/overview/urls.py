@@ -1,0 +1,6 @@
+from django.urls import path
+
+from custos_site.overview import views
+
+app_name = "overview"
+urlpatterns = [path("", views.overview, name="index")]
