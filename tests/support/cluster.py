@@ -22,8 +22,8 @@ class Service:
     stop_signal = signal.SIGTERM
     user = None
 
-    def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="custos-service-"))
+    def __init__(self, parent=None):
+        self.folder = Path(tempfile.mkdtemp(prefix="custos-service-", dir=parent))
         self.port = free_port()
         self.process = None
 
@@ -44,6 +44,9 @@ class Service:
 
     def _is_up(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
+        return self.answers()
+
+    def answers(self):
         try:
             self.probe()
         except (OSError, psycopg.OperationalError):
@@ -59,8 +62,8 @@ class Postgres(Service):
     stop_signal = signal.SIGINT  # Its "fast" shutdown, which does not wait for clients.
     user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, parent=None):
+        super().__init__(parent)
         found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [shutil.which("initdb")]
         self.programs = Path(found[-1]).resolve().parent
         self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"

@@ -1,0 +1,275 @@
+"""The faults. Each breaks something under load, heals its cause, and returns what it did."""
+
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+
+import psycopg
+import redis
+
+from tests.faults.history import Restore
+from tests.support.instance import eventually
+
+FAULTS = {"embedded": {}, "cluster": {}}
+SLOW = 120
+
+
+def fault(*profiles):
+    def register(inject):
+        for profile in profiles or FAULTS:
+            FAULTS[profile][inject.__name__] = inject
+        return inject
+
+    return register
+
+
+def _outage(dice):
+    time.sleep(dice.uniform(0.5, 1.5))
+
+
+def _sealed(site):
+    return site.rows("SELECT size FROM ledger_head")[0][0]
+
+
+@fault()
+def kill_web(site, dice, history):
+    victims = dice.sample(site.webs, dice.randint(1, len(site.webs)))
+    for web in victims:
+        web.kill()
+    site.revive()
+    return f"{len(victims)} of {len(site.webs)}"
+
+
+@fault()
+def kill_worker(site, dice, history):
+    """Its beat, a thread, dies with it. `serve` must start its own child again."""
+    if site.cluster:
+        dice.choice(site.workers).kill()
+        site.revive()
+    else:
+        site.signal(*site.worker_pids())
+    return "with its beat"
+
+
+@fault("cluster")
+def kill_every_beat(site, dice, history):
+    for worker in site.workers:
+        worker.kill()
+    site.revive()
+    return "both workers"
+
+
+@fault()
+def freeze_worker(site, dice, history):
+    """It wakes with a head that another worker may have moved on from."""
+    pid = dice.choice(site.worker_pids())
+    site.signal(pid, signal.SIGSTOP)
+    try:
+        _outage(dice)
+    finally:
+        site.signal(pid, signal.SIGCONT)
+    return "SIGSTOP, then SIGCONT"
+
+
+@fault()
+def rolling_restart(site, dice, history):
+    pairs = [site.processes[n::2] for n in range(2)] if site.cluster else [site.processes]
+    for processes in pairs:
+        for process in processes:
+            assert process.stop() == 0, f"{process} did not stop cleanly"
+        site.revive()
+    return "SIGTERM"
+
+
+@fault("cluster")
+def stop_redis(site, dice, history):
+    site.redis.stop()
+    try:
+        time.sleep(dice.uniform(1, 3))
+        during = _sealed(site)
+        eventually(lambda: _sealed(site) > during, timeout=30)
+    finally:
+        site.redis.start()
+    return "sealing went on without it"
+
+
+@fault("cluster")
+def flush_redis(site, dice, history):
+    times = dice.randint(1, 5)
+    with redis.Redis.from_url(site.redis.url) as client:
+        for _ in range(times):
+            client.flushall()
+            time.sleep(dice.uniform(0, 0.3))
+    return f"{times} times"
+
+
+@fault("cluster")
+def restart_redis(site, dice, history):
+    how = dice.choice([signal.SIGTERM, signal.SIGKILL])
+    site.redis.stop(how)
+    site.redis.start()
+    return how.name
+
+
+@fault("cluster")
+def restart_postgres(site, dice, history):
+    """SIGQUIT is its crash: the next start replays the log."""
+    how = dice.choice([signal.SIGINT, signal.SIGQUIT])
+    site.pg.stop(how)
+    _outage(dice)
+    site.pg.start()
+    return how.name
+
+
+def _some_relays(site, dice):
+    return dice.sample(sorted(site.relays), dice.randint(1, len(site.relays)))
+
+
+@fault()
+def cut_connections(site, dice, history):
+    names, count = _some_relays(site, dice), 0
+    for _ in range(dice.randint(1, 4)):
+        count += sum(site.relays[name].cut() for name in names)
+        time.sleep(dice.uniform(0.2, 0.5))
+    assert count
+    return f"{count} of {', '.join(names)}"
+
+
+@fault()
+def drop_idle_connections(site, dice, history):
+    names = _some_relays(site, dice)
+    count = eventually(lambda: sum(site.relays[name].forget(idle=0.05) for name in names))
+    _outage(dice)
+    return f"{count} of {', '.join(names)}"
+
+
+@fault()
+def fill_disk(site, dice, history):
+    """The disk holds CUSTOS_HOME, and PostgreSQL's data."""
+    if not site.cluster:  # Or commits would go on for a while, into the space that the log already has.
+        site.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+    stores = [site.pg.process] if site.cluster else []
+    with site.disk.full(lambda: [*site.processes, *stores]):
+        time.sleep(dice.uniform(1.5, 2.5))
+    if site.cluster:
+        # PostgreSQL ends if it can't write its log and then can't recover. Its supervisor starts it again.
+        eventually(lambda: site.pg.process.poll() is not None or site.pg.answers(), timeout=SLOW)
+        if site.pg.process.poll() is not None:
+            site.pg.start()
+    return "tmpfs" if site.disk.mounted else "file-size limit"
+
+
+def _fail_commits(site, dice, how):
+    odds, tally = dice.choice([0.1, 0.3, 0.6]), site.controls / "commits-failed"
+    if site.cluster:
+        relay = site.relays["postgres"]
+        relay.commits_failed, relay.failing_commits = 0, (how, odds)
+    else:
+        tally.write_bytes(b"")
+        site.control("commits", f"{how} {odds}")
+
+    def failed():
+        return relay.commits_failed if site.cluster else tally.stat().st_size
+
+    try:
+        _outage(dice)
+        eventually(lambda: failed() >= 5, timeout=SLOW)
+    finally:
+        if site.cluster:
+            relay.failing_commits = None
+        else:
+            (site.controls / "commits").unlink()
+    return f"{failed()} commits"
+
+
+@fault()
+def commit_saved_but_failed(site, dice, history):
+    return _fail_commits(site, dice, "saved")
+
+
+@fault()
+def commit_lost(site, dice, history):
+    return _fail_commits(site, dice, "lost")
+
+
+DUPLICATE = """
+import time, uuid
+from django.conf import settings
+from custos_site.celery import app
+end, result = time.monotonic() + seconds, 0
+while time.monotonic() < end or not result:
+    for name in app.conf.beat_schedule:
+        task_id = str(uuid.uuid4())
+        for _ in range(3 if settings.CUSTOS_CLUSTER else 0):
+            app.send_task(name, task_id=task_id)
+            result += 1
+        app.tasks[name].run()
+        result += 1
+    time.sleep(0.02)
+"""
+
+
+@fault()
+def duplicate_tasks(site, dice, history):
+    """Another process runs every sweep over and over, and in a cluster sends each task three times."""
+    return f"{site.python(DUPLICATE, seconds=dice.uniform(0.5, 1.5))} tasks"
+
+
+@fault()
+def set_clock_back(site, dice, history):
+    seconds = dice.choice([2, 90, 3600, 86400])
+    site.set_clock_back(seconds)
+    time.sleep(2)  # libfaketime reads its file once a second.
+    behind = time.time() - site.python("import time; result = time.time()")
+    assert abs(behind + site.clock_offset) < 1.5, "libfaketime is not at work"
+    return f"{seconds} s"
+
+
+def _restore_sqlite(site, let_time_pass):
+    with closing(sqlite3.connect(":memory:")) as backup:
+        with site.connect() as live:
+            live.backup(backup)
+        let_time_pass()
+        site.webs[0].stop()
+        with site.connect() as live:
+            backup.backup(live)
+    site.revive()
+
+
+def _restore_postgres(site, let_time_pass):
+    """Under the running processes, as when a replica that lags takes over."""
+    where = ["-h", "127.0.0.1", "-p", str(site.pg.port), "-U", "postgres"]
+    with psycopg.connect(site.pg.url, autocommit=True) as admin:
+        admin.execute("CREATE DATABASE restored")
+        dump = subprocess.check_output([site.pg.programs / "pg_dump", *where, "-Fc", "-Z0", "custos"])
+        load = [site.pg.programs / "pg_restore", *where, "-1", "-d", "restored"]
+        subprocess.run(load, input=dump, check=True)
+        let_time_pass()
+        admin.execute("DROP DATABASE custos WITH (FORCE)")
+        admin.execute("ALTER DATABASE restored RENAME TO custos")
+
+
+def _health(site):
+    return site.python("from ledger.health import health; result = health().problem or ''")
+
+
+@fault()
+def restore_older_backup(site, dice, history):
+    def let_time_pass():
+        backed_up = _sealed(site)
+        _outage(dice)
+        kept = site.home / "sealed.checkpoint"
+        eventually(lambda: int(kept.read_text().split("\n")[1]) > backed_up, timeout=SLOW)
+
+    history.restores.append(restore := Restore(time.monotonic(), float("inf")))
+    (_restore_postgres if site.cluster else _restore_sqlite)(site, let_time_pass)
+    eventually(lambda: site.rows("SELECT 1 FROM ledger_lostcheckpoint WHERE gap_seq IS NULL"), timeout=SLOW)
+    assert "Sealing is halted" in _health(site), "the halt is silent"
+    halted_at = _sealed(site)
+    time.sleep(0.6)
+    assert _sealed(site) == halted_at, "sealing went on behind a checkpoint"
+    restore.ended = time.monotonic()
+    site.python("from ledger.sealing import accept_gap; accept_gap(by=BY)")
+    return f"halted at {halted_at} records"

@@ -1,0 +1,166 @@
+"""One installation with every part within reach: processes, stores, network, disk and clock."""
+
+import glob
+import os
+import signal
+import sqlite3
+import subprocess
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import httpx
+import psycopg
+
+from tests.faults.disk import Disk, family
+from tests.faults.history import SECRET_FORMS
+from tests.faults.relay import Relay
+from tests.support.cluster import Postgres, Redis
+from tests.support.instance import Instance, eventually, free_port
+
+FAKETIME = next(iter(glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")), None)
+START_SECONDS = 180
+
+
+class Process:
+    """A top-level process, which the harness starts again as a supervisor would."""
+
+    def __init__(self, instance, port=None):
+        self.instance, self.port, self.popen = instance, port, None
+
+    def __str__(self):
+        return f"{'web' if self.port else 'worker'} {self.pid}"
+
+    @property
+    def pid(self):
+        return self.popen.pid
+
+    @property
+    def alive(self):
+        return self.popen is not None and self.popen.poll() is None
+
+    def start(self):
+        self.popen = self.instance.spawn(*(["serve", "--port", self.port] if self.port else ["worker"]))
+
+    def wait_until_up(self):
+        eventually(self._is_up, timeout=START_SECONDS)
+
+    def _is_up(self):
+        assert self.alive, f"{self} did not start"
+        if not self.port:
+            return (self.instance.controls / f"took-{self.pid}").exists()
+        with suppress(httpx.TransportError):
+            return self.instance.http.get(f"http://127.0.0.1:{self.port}/healthz").status_code == 200
+        return False
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+    def stop(self):
+        self.popen.terminate()
+        try:
+            return self.popen.wait(30)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise
+
+
+class Installation(Instance):
+    """Agents reach the web processes through `front`; those reach their stores through `relays`."""
+
+    def __init__(self, folder, profile, *, mount=True):
+        super().__init__(folder, postgres="")
+        self.cluster = profile == "cluster"
+        self.disk = Disk(self.folder / "disk", mount=mount)
+        self.home = self.disk.folder / "home"
+        self.controls = self.folder / "controls"
+        self.webs = [Process(self, free_port()) for _ in range(2 if self.cluster else 1)]
+        self.workers = [Process(self) for _ in range(2 if self.cluster else 0)]
+        self.processes = [*self.webs, *self.workers]
+        self.relays = {}
+        self.clock_offset = 0
+        self._parts = ExitStack()
+
+    def start(self):
+        self.controls.mkdir()
+        self._parts.enter_context(self.disk)
+        self.front = self._relay("agents", *(web.port for web in self.webs))
+        self.url = self.http.base_url = f"http://127.0.0.1:{self.front.port}"
+        here = Path(__file__).parent
+        self.env.update(
+            CUSTOS_HOME=str(self.home),
+            CUSTOS_PUBLIC_URL=self.url,
+            FAULT_CONTROLS=str(self.controls),
+            PYTHONPATH=os.pathsep.join([str(here / "rig"), str(here.parents[1])]),
+        )
+        if FAKETIME:
+            self.set_clock_back(0)
+            self.env.update(
+                LD_PRELOAD=FAKETIME,
+                FAKETIME_TIMESTAMP_FILE=str(self.controls / "clock"),
+                FAKETIME_CACHE_DURATION="1",
+                FAKETIME_DONT_FAKE_MONOTONIC="1",
+                NO_FAKE_STAT="1",
+            )
+        if self.cluster:
+            self._start_stores()
+        self.revive()
+
+    def _relay(self, name, *ports, **options):
+        self.relays[name] = self._parts.enter_context(Relay(*ports, **options))
+        return self.relays[name]
+
+    def _start_stores(self):
+        self.pg = self._parts.enter_context(Postgres(self.disk.folder))
+        self.redis = self._parts.enter_context(Redis())
+        with psycopg.connect(self.pg.url, autocommit=True) as connection:
+            connection.execute("CREATE DATABASE custos")
+        to_postgres = self._relay("postgres", self.pg.port, secrets=SECRET_FORMS)
+        to_redis = self._relay("redis", self.redis.port, secrets=SECRET_FORMS)
+        self.env["DATABASE_URL"] = f"postgres://postgres@127.0.0.1:{to_postgres.port}/custos"
+        self.env["REDIS_URL"] = f"redis://127.0.0.1:{to_redis.port}/0"
+
+    def revive(self):
+        """Start the processes that are not running."""
+        ended = [process for process in self.processes if not process.alive]
+        for process in ended:
+            process.start()
+        for process in ended:
+            process.wait_until_up()
+
+    def stop(self):
+        with self._parts:
+            for process in self.processes:
+                if process.alive:
+                    self._parts.callback(process.stop)
+
+    def worker_pids(self):
+        """In the embedded profile the worker is the child of `serve`."""
+        return [worker.pid for worker in self.workers] or family(self.webs[0].pid)[1:]
+
+    def signal(self, pid, number=signal.SIGKILL):
+        assert any(pid in family(process.pid) for process in self.processes if process.alive)
+        os.kill(pid, number)
+
+    def control(self, name, text):
+        draft = self.controls / f"{name}.draft"
+        draft.write_text(text)
+        draft.replace(self.controls / name)
+
+    def set_clock_back(self, seconds):
+        self.clock_offset -= seconds
+        self.control("clock", f"{self.clock_offset:+d}\n")
+
+    def connect(self):
+        """A connection to the database itself, past the relay."""
+        if self.cluster:
+            url = f"postgres://postgres@127.0.0.1:{self.pg.port}/custos"
+            return closing(psycopg.connect(url, autocommit=True))
+        return closing(sqlite3.connect(self.home / "custos.sqlite3", timeout=30))
+
+    def rows(self, sql):
+        with self.connect() as connection:
+            return connection.execute(sql).fetchall()
+
+    def lines(self, start):
+        return [bytes(line) for (line,) in self.rows(f"SELECT line FROM ledger_record WHERE seq >= {start} ORDER BY seq")]

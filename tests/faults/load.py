@@ -1,0 +1,157 @@
+"""Agents on the real SDK, two reviewers on the real API, and a witness of checkpoints."""
+
+import random
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+
+from custos import Gate
+from custos.errors import CustosError
+from custos.gate.stream import deliver_outcomes
+from tests.faults.history import SECRET, Attempt, Ballot, History
+
+POLICY = """
+version: 1
+id: faults
+default: deny
+rules:
+  - {id: reads, when: {tool: read}, decision: allow}
+  - {id: one-reviewer, when: {tool: [send, deploy, withdrawn]}, decision: needs_approval}
+  - {id: two-reviewers, when: {tool: pay}, decision: needs_approval, approval: {quorum: 2}}
+  - {id: hurried, when: {tool: ignored}, decision: needs_approval, approval: {timeout: 1s}}
+"""
+#: Longer than any outage here, on a busy machine too.
+PATIENCE = 120
+ENDS = {"read": "allowed", "wipe": "denied", "deploy": "claimed", "withdrawn": "cancelled"}
+QUICK = ["read"] * 5 + ["wipe"]
+HELD = ["send"] * 4 + ["pay"] * 2 + ["withdrawn", "ignored"]
+
+
+class Load:
+    """Gates stay connected from one round to the next, as a long-lived agent's would."""
+
+    def __init__(self, installation):
+        self.site = installation
+        self.keys = [installation.agent(POLICY) for _ in range(2)]
+        url, (first, second) = installation.url, self.keys
+        # Each agent has several connections, so in a cluster it is on both web processes at once.
+        self.callers = [
+            (Gate.connect(url, key, timeout=timeout, transport=transport), key, timeout == PATIENCE, tools)
+            for key, timeout, transport, tools in [
+                (first, PATIENCE, "websocket", QUICK),
+                (first, PATIENCE, "websocket", HELD),
+                (second, PATIENCE, "websocket", QUICK),
+                (second, PATIENCE, "websocket", HELD),
+                (first, PATIENCE, "http", QUICK + HELD),
+                (second, 0.5, "websocket", QUICK),
+            ]
+        ]
+        self.reviewers = {name: installation.token(name) for name in map(installation.user, ["reviewer"] * 2)}
+
+    def close(self):
+        for gate, *_ in self.callers:
+            gate.close()
+
+
+class Round:
+    """The load around one fault. `deploy` calls are held before it and approved only after it."""
+
+    def __init__(self, load, seed):
+        self.load, self.site, self.seed = load, load.site, seed
+        self.history = History()
+        self._healed, self._over = threading.Event(), threading.Event()
+        self._pool = ThreadPoolExecutor(16)
+        self._standing = set()
+
+    def __enter__(self):
+        start, callers = self._pool.submit, self.load.callers
+        self._agents = [start(self._keep_calling, n, *caller) for n, caller in enumerate(callers)]
+        self._agents += [start(self.attempt, *callers[n][:3], "deploy", random.Random(n)) for n in (1, 4)]
+        self._others = [start(self._review, *reviewer) for reviewer in self.load.reviewers.items()]
+        self._others.append(start(self._witness))
+        return self
+
+    def __exit__(self, *_):
+        self._healed.set()
+        try:
+            for agent in self._agents:
+                agent.result(3 * PATIENCE)
+            deliver_outcomes()
+        finally:
+            self._over.set()
+        for other in self._others:
+            other.result()
+        self._pool.shutdown()
+
+    @property
+    def under_way(self):
+        return len(self._standing) >= 2
+
+    def _keep_calling(self, number, gate, key, patient, tools):
+        dice = random.Random(f"{self.seed} {number}")
+        while not self._healed.wait(dice.uniform(0, 0.04)):
+            self.attempt(gate, key, patient, dice.choice(tools), dice)
+
+    def attempt(self, gate, key, patient, tool, dice):
+        trace = uuid.uuid4().hex
+        args = {"note": f"{SECRET} {trace}", "amount": dice.randrange(1000)}
+        attempt = Attempt(trace, tool, args, patient, ENDS.get(tool), time.monotonic())
+        self.history.attempts.append(attempt)
+        try:
+            self._call(gate, key, attempt, fails=dice.random() < 0.1)
+        except CustosError as error:
+            attempt.error = f"{type(error).__name__}: {error}"
+        attempt.ended = time.monotonic()
+        return attempt
+
+    def _call(self, gate, key, attempt, fails):
+        result = gate.authorize(attempt.tool, attempt.args, wait=0, trace_id=attempt.trace)
+        attempt.call_id, attempt.salt, attempt.decision = result.id, result.salt, result.decision
+        if attempt.tool != "withdrawn":
+            # A clock that is set back delays an expiry by as much, so this caller does not wait for ever.
+            result = gate.resume(result, wait=2 if attempt.tool == "ignored" else 2 * PATIENCE)
+        if result.status == "pending" and not gate.cancel(result):
+            result = gate.resume(result, wait=0)
+        attempt.status = result.status
+        if not result.allowed:
+            return
+        attempt.runs.append((result.args, "error" if fails else "ok"))
+        gate.finish(result, f"{SECRET} came of it", error=fails)
+        if result.status == "claimed":
+            with suppress(httpx.TransportError):
+                rival = self.site.api(key, "POST", f"calls/{result.id}/claim", {"claimant": "a rival"})
+                attempt.claimed_twice = rival.status_code == 200
+
+    def _review(self, name, token):
+        while not self._over.wait(0.1):
+            with suppress(httpx.TransportError):
+                listed = self.site.api(token, "GET", "approvals")
+                for card in listed.json()["items"] if listed.status_code == 200 else ():
+                    self._consider(card, name, token)
+
+    def _consider(self, card, name, token):
+        if card["tool"] == "deploy" and not self._healed.is_set():
+            return self._standing.add(card["trace_id"])
+        if card["tool"] in ("ignored", "withdrawn") or name in card["approved_by"]:
+            return None
+        # The two reviewers race, and often disagree.
+        wish = random.Random(f"{self.seed} {name} {card['args']['amount']}").random()
+        vote = "deny" if wish < 0.2 and card["tool"] != "deploy" else "approve"
+        body = {"vote": vote, "comment": f"{SECRET}, I think", "args_hash": card["args_hash"]}
+        if wish > 0.75 and not card["edited"]:
+            body["args"] = card["args"] | {"amount": card["args"]["amount"] + 1}
+        ballot = Ballot(card["trace_id"], name, vote, body.get("args", card["args"]))
+        self.history.ballots.append(ballot)
+        status = self.site.api(token, "POST", f"approvals/{card['id']}/votes", body).status_code
+        ballot.counted = None if status >= 500 else status == 200
+        return None
+
+    def _witness(self):
+        while not self._over.wait(0.05):
+            with suppress(FileNotFoundError):
+                note = (self.site.home / "sealed.checkpoint").read_text()
+                self.history.checkpoints.setdefault(note, time.monotonic())
