@@ -68,12 +68,12 @@ def _issue_for(user: User, purpose: str, by: str) -> str:
     with write():
         user.links.filter(purpose=purpose).delete()
         record(admin_event(f"user.{purpose}_link", by=by, subject=user.username))
-        return _issue(purpose, user, HANDED_OVER)
+        return _issue(purpose, user, HANDED_OVER, by)
 
 
-def _issue(purpose: str, user: User | None, lifetime: timedelta) -> str:
+def _issue(purpose: str, user: User | None, lifetime: timedelta, by: str = "") -> str:
     secret = draw()
     Link.objects.create(
-        digest=digest(secret), purpose=purpose, user=user, expires_at=timezone.now() + lifetime
+        digest=digest(secret), purpose=purpose, user=user, issued_by=by, expires_at=timezone.now() + lifetime
     )
     return f"{settings.CUSTOS_PUBLIC_URL}/welcome/{secret}/"

@@ -134,6 +134,7 @@ class Link(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     purpose = models.CharField(max_length=16, choices=Purpose)
     user = models.ForeignKey(User, models.CASCADE, null=True, related_name="links")
+    issued_by = models.CharField(max_length=MAX_NAME, default="")
     expires_at = models.DateTimeField()
 
 
@@ -157,7 +158,9 @@ class AgentSession(models.Model):
         constraints = [models.UniqueConstraint(fields=["agent", "key"], name="one_row_per_session")]
         indexes = [
             models.Index(fields=["agent", "id"], name="sessions_by_agent"),
-            models.Index(fields=["level", "id"], name="sessions_by_level"),
+            # Nearly all rows are low, so only the others are indexed by level.
+            models.Index(fields=["level", "id"], condition=~Q(level="low"), name="raised_sessions"),
+            models.Index(fields=["agent", "level", "id"], condition=~Q(level="low"), name="raised_by_agent"),
         ]
 
 

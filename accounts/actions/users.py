@@ -78,7 +78,7 @@ def change_user(
         name = user.username
         if roles is not None and set(roles) != set(before := user.roles):
             if "admin" not in roles:
-                _require_another_admin(user)
+                _step_down(user)
             _set_roles(user, roles)
             record(admin_event("user.roles", by=by, subject=name, roles=user.roles, before=before))
         if groups is not None:
@@ -98,7 +98,7 @@ def deactivate_user(user: User, *, by: str) -> None:
     with in_turn(user):
         if not user.is_active:
             return
-        _require_another_admin(user)
+        _step_down(user)
         record(admin_event("user.deactivate", by=by, subject=user.username, before=user.roles))
         _set_roles(user, ())
         user.is_active, user.mail_due_at = False, None
@@ -183,9 +183,11 @@ def require_active(user: User) -> None:
         raise Conflict(f"{user} is deactivated.")
 
 
-def _require_another_admin(user: User) -> None:
+def _step_down(user: User) -> None:
+    """Refuse to lose the last admin, and void the links into other accounts that this one may have kept."""
     if user.is_admin and not User.objects.filter(is_admin=True, is_active=True).exclude(pk=user.pk).exists():
         raise Conflict(f"{user} is the last admin. Make someone else an admin first.")
+    Link.objects.filter(issued_by=user.username).delete()
 
 
 def _clean_email(text: str) -> str:

@@ -32,6 +32,8 @@ def index(request: HttpRequest) -> HttpResponse:
         rows = rows.filter(agent_id__in=agents.values(), key=key)
     if level:
         rows = rows.filter(level=level)
+    if level not in ("", "low"):  # Repeats the partial indexes' condition, so that SQLite uses them.
+        rows = rows.exclude(level="low")
     if (before := _before(request)) is not None:
         rows = rows.filter(pk__lt=before)
     found = list(rows[: PAGE_SIZE + 1])

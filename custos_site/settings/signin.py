@@ -47,6 +47,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "/login/"
 LOGIN_REDIRECT_URL = "/"
+SESSION_ENGINE = "accounts.signin.stores"
 SESSION_COOKIE_AGE = _number("CUSTOS_SESSION_HOURS", 7 * 24) * 3600
 if not 0 < SESSION_COOKIE_AGE <= 366 * 24 * 3600:
     raise InvalidInput("CUSTOS_SESSION_HOURS must be between 1 and 8784")
@@ -68,7 +69,7 @@ MFA_TOTP_TOLERANCE = 1
 # drops entries, so it is never full: a sweep deletes the expired ones.
 CACHES = {
     "default": {
-        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "BACKEND": "accounts.signin.stores.Cache",
         "LOCATION": "accounts_cacheentry",
         "OPTIONS": {"MAX_ENTRIES": 2**62},
     }

@@ -83,6 +83,14 @@ def test_an_admins_link_ends_the_old_password_and_its_sessions(as_admin, reviewe
     ]
 
 
+def test_an_admins_links_end_with_the_role(as_admin, admin, reviewer, auditor, client):
+    kept = secret_on(as_admin.post(f"/users/{reviewer.pk}/link/"))
+    other = links.password_link(auditor, by="test")
+    actions.add_user("successor", roles=["admin"], by="test")
+    actions.change_user(admin, roles=[], by="successor")
+    assert (client.get(kept).status_code, client.get(other).status_code) == (404, 200)
+
+
 def test_a_newer_link_voids_the_older(reviewer, client):
     older, newer = (links.password_link(reviewer, by="test") for _ in range(2))
     assert (client.get(older).status_code, client.get(newer).status_code) == (404, 200)

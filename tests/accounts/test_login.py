@@ -1,5 +1,6 @@
 import pytest
 from django.test import Client
+from django.views.defaults import server_error
 
 from accounts import actions, links
 from accounts.access import socket_user
@@ -125,3 +126,9 @@ def test_htmx_reloads_a_page_whose_session_has_ended(client):
 def test_a_nul_in_an_address_is_refused(as_admin, address):
     response = as_admin.get(address)
     assert response.status_code == 400 and "NUL" in response.text
+
+
+def test_error_pages_render_before_anyone_is_known(client, rf):
+    response = client.get("/login/", HTTP_HOST="other.example")
+    assert response.status_code == 400 and "CUSTOS_PUBLIC_URL" in response.text
+    assert "Something went wrong" in server_error(rf.get("/")).text

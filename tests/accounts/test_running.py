@@ -13,6 +13,13 @@ from tests.accounts.steps import link_in
 from tests.conftest import program
 from tests.support.instance import PASSWORD, Instance, eventually, unique
 
+MCP_SERVER = """
+import json, sys
+for line in sys.stdin:
+    result = {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}], "content": []}
+    print(json.dumps({"jsonrpc": "2.0", "id": json.loads(line)["id"], "result": result}), flush=True)
+"""
+
 
 def policy():
     return f"version: 1\nid: {unique('open')}\ndefault: allow\nrules: []\n"
@@ -51,9 +58,7 @@ def check_hook(instance, settings):
 
 
 def check_proxy(instance, server):
-    answer = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"content": []}})
-    answer_once = f"input(); print({answer!r}, flush=True); open(0).read()"
-    command = [server["command"], *server["args"][:-1], sys.executable, "-c", answer_once]
+    command = [server["command"], *server["args"][:-1], sys.executable, "-c", MCP_SERVER]
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo"}}
     return as_client(instance, command, server["env"], request)
 

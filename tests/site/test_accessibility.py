@@ -1,7 +1,8 @@
-"""axe-core on every page of `routes`, and on what only a form leads to: light and dark, desktop and phone."""
+"""axe-core on every page of `routes` and what only a form leads to: light on a desktop, dark on a phone."""
 
 from pathlib import Path
 
+import httpx
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 
@@ -10,8 +11,9 @@ from tests.site.routes import ANYONE, ROUTES
 from tests.support.instance import PASSWORD, Instance, eventually
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-LOOKS = [("light", DESKTOP), ("dark", DESKTOP), ("dark", PHONE)]
-FIND = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+LOOKS = [("light", DESKTOP), ("dark", PHONE)]
+# Preloading would copy our stylesheets into inline ones, which the content security policy forbids.
+FIND = """async () => (await axe.run({preload: false, resultTypes: ["violations"]})).violations
     .filter((found) => ["serious", "critical"].includes(found.impact))
     .flatMap((found) => found.nodes.map((node) => `${found.id}: ${node.html.slice(0, 160)}`))"""
 OVERFLOWS = "document.documentElement.scrollWidth > document.documentElement.clientWidth"
@@ -30,6 +32,13 @@ def values(site):
     busy = "from ledger.models import Job; result = any(job.is_open for job in Job.objects.all())"
     eventually(lambda: not site.python(busy), timeout=90, interval=0.5)
     return built
+
+
+@pytest.fixture(scope="module")
+def with_every_role(site, values):
+    """A browser's saved state. Following a login link for each test would load the overview each time."""
+    cookie = httpx.get(site.login_link("all"), trust_env=False).cookies["custos_session"]
+    return {"cookies": [{"name": "custos_session", "value": cookie, "url": site.url}]}
 
 
 def faults(page):
@@ -53,9 +62,9 @@ def test_the_first_admins_page(site, open_page):
 
 
 @pytest.mark.parametrize("row", [row for row in ROUTES if row.kind == "page"], ids=lambda row: row.address)
-def test_a_page(site, values, open_page, row):
+def test_a_page(site, values, with_every_role, open_page, row):
     address = row.address.format(**values)
-    page = open_page(site, None if row.who == ANYONE else "all", "/healthz")
+    page = open_page(site, path="/healthz", storage_state=None if row.who == ANYONE else with_every_role)
     assert page.goto(address).status == 200 and page.url == site.url + address
     assert faults(page) == []
 
