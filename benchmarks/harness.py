@@ -41,8 +41,11 @@ def peer_python(name: str, *requirements: str) -> Path:
     with open(CACHE / f"{name}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != " ".join(requirements):
-            subprocess.run([sys.executable, "-m", "venv", "--clear", CACHE / name], check=True)
-            subprocess.run([python, "-I", "-m", "pip", "install", "-q", *requirements], check=True)
+            subprocess.run(
+                [sys.executable, "-m", "venv", "--clear", "--without-pip", CACHE / name], check=True
+            )
+            install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
+            subprocess.run([*install, *requirements], check=True)
             stamp.write_text(" ".join(requirements))
     return python
 

@@ -99,6 +99,10 @@ def verdict_answer(verdict: Verdict, policy: Policy | None) -> Answer:
     return answer
 
 
+def check_answer(verdict: Verdict, policy: Policy | None) -> Answer:
+    return verdict_answer(verdict, policy) | output_handling(verdict) | rewrite(verdict)
+
+
 def output_handling(verdict: Verdict) -> Answer:
     """Whether the client is to scan the tool's output, or may vouch from it."""
     return {"scan": verdict.taints, "trusted": verdict.trusted}

@@ -24,7 +24,7 @@ def check_call(books: Books, caller: Caller, operation: Operation) -> Answer:
     if _sent_aside(caller, operation, taint):
         return {}
     verdict, _, _ = _judge(books, caller, operation, taint)
-    return reporting.verdict_answer(verdict, caller.policy) | reporting.rewrite(verdict)
+    return reporting.check_answer(verdict, caller.policy)
 
 
 def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:

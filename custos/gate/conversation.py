@@ -177,6 +177,7 @@ def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Answ
         policy_hash=answer["policy_hash"],
         trace_id=answer.get("trace_id", ""),
         salt=answer.get("salt", ""),
+        scan=answer.get("scan", False),
     )
     if result.status == "allowed":
         _release(result, answer)

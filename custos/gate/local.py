@@ -96,7 +96,7 @@ class LocalLink(Link):
 
     def _check(self, request: Request) -> Answer:
         verdict, _ = self._judge(wire.parse_call(encode(request.body))[0], count=False)
-        return reporting.verdict_answer(verdict, self._policy) | reporting.rewrite(verdict)
+        return reporting.check_answer(verdict, self._policy)
 
     def _call(self, request: Request) -> Answer:
         call, args = wire.parse_call(encode(request.body))
