@@ -108,7 +108,7 @@ PAGES = {
 def pages(instance: Instance, label: str) -> Iterator[Row]:
     http = instance.http
     http.get(instance.login_link(instance.user("auditor")), follow_redirects=True)
-    http.post("/ledger/verify/", headers={"X-CSRFToken": http.cookies["csrftoken"]})
+    http.post("/ledger/verify/", headers={"X-CSRFToken": http.cookies["custos_csrf"]})
     start = time.perf_counter()
     while "as they were signed" not in http.get("/ledger/verify/").text:
         assert time.perf_counter() - start < 3600, instance.log.read_text()

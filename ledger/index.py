@@ -18,6 +18,8 @@ from ledger.store import SEGMENT
 
 _COLUMN = struct.Struct(f"<{SEGMENT}I")
 _WIDTH = 4
+_ONES = int.from_bytes(b"\0\0\0\1" * SEGMENT)
+_TOP_BITS, _ABOVE = _ONES << 31, 1 << 8 * _COLUMN.size
 
 #: Each filter and where a record holds it, the most selective first.
 FIELDS = {
@@ -161,16 +163,25 @@ def _matches(wanted: Mapping[str, str], numbers: list[int]) -> Iterator[tuple[in
             continue
         needle = next(_hashes([wanted[field]])).to_bytes(_WIDTH, "little")
         everywhere = int.from_bytes(needle * SEGMENT)
-        rows = query(
+        rows = store.read_bytes(
             "SELECT segment, hashes FROM ledger_column"
             f" WHERE field = %s AND segment IN ({marks(len(differences))}) AND {store.contains('hashes')}",
             [field, *differences, needle],
         )
         # A whole column is compared at once, as one integer: it stays zero where all hashes agree.
-        differences = {n: differences[n] | (int.from_bytes(hashes) ^ everywhere) for n, hashes in rows}
+        differences = {
+            number: difference
+            for number, hashes in rows
+            if _has_zero(difference := differences[number] | (int.from_bytes(hashes) ^ everywhere))
+        }
     for number in numbers:
         if number in differences:
             yield number, _zeros(differences[number].to_bytes(_COLUMN.size))
+
+
+def _has_zero(column: int) -> bool:
+    """Take one from every hash at once: only a zero can begin a borrow, which turns its top bit on."""
+    return bool(((column | _ABOVE) - _ONES) & _TOP_BITS & ~column)
 
 
 def _zeros(column: bytes) -> Iterator[int]:

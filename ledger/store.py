@@ -1,6 +1,7 @@
 """Reading and appending sealed lines and Merkle nodes. Both only grow, so readers need no transaction."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from django.db import connection
 
@@ -11,6 +12,18 @@ from ledger.platform.db import insert, marks, query
 SEGMENT = 1024
 
 Stored = tuple[int, bytes]
+
+
+def read_bytes(sql: str, params: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """`query`, for many bytes: Django's cursor would have PostgreSQL send them in hex."""
+    if connection.vendor == "sqlite":
+        return query(sql, params)
+    from psycopg import Cursor
+
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
+    with connection.wrap_database_errors, Cursor(connection.connection) as cursor:
+        return cursor.execute(sql.encode(), params, binary=True).fetchall()
 
 
 def contains(column: str) -> str:
@@ -40,7 +53,7 @@ def lines_at(seqs: Sequence[int]) -> list[Stored]:
 def _select(condition: str, params: Sequence[int]) -> list[Stored]:
     # SQLite keeps whatever type it is given, and an edit by hand leaves text.
     line = "CAST(line AS BLOB)" if connection.vendor == "sqlite" else "line"
-    return query(f"SELECT seq, {line} FROM ledger_record WHERE {condition}", params)
+    return read_bytes(f"SELECT seq, {line} FROM ledger_record WHERE {condition}", params)
 
 
 def batches(stop: int) -> Iterator[list[bytes]]:

@@ -44,7 +44,7 @@ def next_batch() -> tuple[list[int], list[Event]]:
         return [], []
     totals = accumulate(count for _, count in oldest)
     last = next((row[0] for row, total in zip(oldest, totals, strict=True) if total >= BATCH), oldest[-1][0])
-    rows = query(
+    rows = store.read_bytes(
         "SELECT id, events FROM ledger_waiting WHERE id BETWEEN %s AND %s ORDER BY id", [oldest[0][0], last]
     )
     return [row_id for row_id, _ in rows], [event for _, stored in rows for event in _events(stored)]
