@@ -5,6 +5,7 @@ from typing import NamedTuple
 from django.urls import reverse
 
 from accounts.models import Agent, User
+from approvals.notifications.models import Destination
 from decisions.models import DecidedCall
 from ledger.models import Tally
 from policies.models import StoredPolicy
@@ -45,6 +46,13 @@ def steps() -> list[Step]:
             "Only reviewers see held calls and decide them.",
             reverse("accounts:users"),
             User.objects.filter(is_active=True, is_reviewer=True).exists(),
+        ),
+        Step(
+            "Set up notifications",
+            "Tell reviewers of held calls by mail, Slack or a webhook.",
+            reverse("notifications:index"),
+            Destination.objects.exists(),
+            optional=True,
         ),
     ]
     return [] if all(step.done or step.optional for step in found) else found

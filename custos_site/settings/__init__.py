@@ -20,6 +20,7 @@ INSTALLED_APPS = [
     "custos_site.overview",
     "decisions",
     "approvals",
+    "approvals.notifications",
     "policies",
     "accounts",
     "ledger",

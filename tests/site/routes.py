@@ -76,6 +76,11 @@ ROUTES = [
     *rows("post", REVIEWER | ADMIN, "/approvals/grants/{grant}/revoke/"),
     *rows("api get", REVIEWER, "/api/v1/approvals", arguments=REVIEWER),
     *rows("api post", REVIEWER, "/api/v1/approvals/{pending}/votes", answer=400),
+    # Notifications
+    *rows("page", ADMIN, "/notifications/", "/notifications/new/email/", "/notifications/{destination}/"),
+    *rows("post", ADMIN, "/notifications/{destination}/pause/", "/notifications/{destination}/resume/"),
+    *rows("post", ADMIN, "/notifications/{destination}/test/", "/notifications/{destination}/secret/"),
+    *rows("post", ADMIN, "/notifications/{destination}/delete/"),
     # Policies
     *rows("page", ANY_ROLE, "/policies/", "/policies/versions/{version}/", "/policies/history/scene/"),
     *rows("get", ANY_ROLE, "/policies/changes/{publication}/"),

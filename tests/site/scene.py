@@ -11,6 +11,7 @@ from accounts.models import ROLES, User
 from approvals.actions import cast_vote
 from approvals.grants import Wish
 from approvals.models import Approval, Grant
+from approvals.notifications.actions import add_destination
 from custos.policy import load_policy
 from decisions.batch import settle
 from decisions.models import ToolDefinition
@@ -60,6 +61,12 @@ def build():
     cast_vote(held["granted"], "approve", by=reviewer, remember=Wish())
     seal_waiting()
 
+    # No call is held for this group, so nothing is sent.
+    destination = add_destination(
+        "Pager", kind="webhook", address="http://127.0.0.1/", group="finance", by=BY
+    )
+    destination.deliveries.create(calls=2, state="failed", attempts=6, result="HTTP 500")
+
     preview = simulations.start_preview(load_policy(POLICY.replace(": allow", ": deny")), 24, by="admin")
     jobs.ask(Job.Kind.VERIFY, by=BY)
     return {
@@ -76,6 +83,7 @@ def build():
         "job": jobs.ask(Job.Kind.BUNDLE, by=BY).pk,
         "grant": Grant.objects.latest("pk").pk,
         "tool": ToolDefinition.objects.get(agent=agent).pk,
+        "destination": destination.pk,
         **held,
     }
 

@@ -1,0 +1,1 @@
+"""Telling people and systems of held calls, by mail and webhook."""

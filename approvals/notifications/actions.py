@@ -1,0 +1,116 @@
+"""Changes to destinations. The ledger is told that an address or a secret changed, and never what it is."""
+
+import base64
+import os
+from typing import Any
+
+from django.db import IntegrityError
+
+from accounts.names import clean_name
+from approvals.notifications import outbox
+from approvals.notifications.addresses import clean_address
+from approvals.notifications.models import OPEN, Destination, Kind
+from custos.errors import Conflict, InvalidInput, NotFound
+from custos.evidence.records import admin_event
+from ledger.intake import record
+from ledger.platform.db import write
+
+
+def add_destination(name: str, *, kind: str, address: str, group: str | None, by: str) -> Destination:
+    """`group` is empty for the calls that have none, and None for all calls."""
+    if kind not in Kind.values:
+        raise InvalidInput(f"The kinds are {', '.join(Kind.values)}.")
+    destination = Destination(name=clean_name(name, "A destination's name"), kind=kind, group=group)
+    address = clean_address(kind, address)
+    with write():
+        _save(destination)  # What is encrypted is bound to the row's id.
+        destination.address = address
+        if kind == Kind.WEBHOOK:
+            destination.secret = os.urandom(32)
+        destination.save()
+        _record("add", destination, by)
+    return destination
+
+
+def change_destination(pk: int, *, name: str, address: str, group: str | None, by: str) -> None:
+    """An empty `address` keeps the present one."""
+    with write():
+        destination = _locked(pk)
+        wanted = {
+            "name": clean_name(name, "A destination's name"),
+            "address": clean_address(destination.kind, address) if address else destination.address,
+            "group": group,
+        }
+        former = destination.name
+        if not (
+            changed := [field for field, value in wanted.items() if getattr(destination, field) != value]
+        ):
+            return
+        for field in changed:
+            setattr(destination, field, wanted[field])
+        _save(destination)
+        if "group" in changed:
+            outbox.withdraw(destination, "the destination's group was changed")
+        _record("change", destination, by, changed=changed, previous_name=former)
+
+
+def switch_destination(pk: int, *, enabled: bool, by: str) -> None:
+    with write():
+        destination = _locked(pk)
+        if destination.enabled != enabled:
+            destination.enabled = enabled
+            destination.save()
+            outbox.withdraw(destination, "the destination was paused")
+            _record("resume" if enabled else "pause", destination, by)
+
+
+def replace_secret(pk: int, *, by: str) -> Destination:
+    with write():
+        destination = _locked(pk)
+        if destination.kind != Kind.WEBHOOK:
+            raise InvalidInput("Only a signed webhook has a secret.")
+        destination.secret = os.urandom(32)
+        destination.save()
+        _record("secret", destination, by)
+    return destination
+
+
+def spelt_secret(destination: Destination) -> str:
+    """As the libraries of Standard Webhooks take it."""
+    return f"whsec_{base64.b64encode(destination.secret).decode()}"
+
+
+def delete_destination(pk: int, *, by: str) -> None:
+    with write():
+        destination = _locked(pk)
+        _record("delete", destination, by)
+        destination.delete()
+
+
+def send_test(pk: int, *, by: str) -> None:
+    with write():
+        destination = _locked(pk)
+        if destination.deliveries.filter(is_test=True, state__in=OPEN).exists():
+            raise Conflict(
+                "A test is already on its way. If it stays queued, check that a worker is running."
+            )
+        destination.deliveries.create(is_test=True)
+        _record("test", destination, by)
+
+
+def _locked(pk: int) -> Destination:
+    for destination in Destination.objects.select_for_update().filter(pk=pk):
+        return destination
+    raise NotFound("There is no such destination.")
+
+
+def _save(destination: Destination) -> None:
+    try:
+        destination.save()
+    except IntegrityError:
+        raise Conflict(f"There is already a destination named {destination.name}.") from None
+
+
+def _record(action: str, destination: Destination, by: str, **detail: Any) -> None:
+    about = {"kind": str(destination.kind), "group": destination.group}
+    record(admin_event(f"destination.{action}", by=by, subject=destination.name, **about, **detail))

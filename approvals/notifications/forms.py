@@ -1,0 +1,47 @@
+"""Forms only parse. What is allowed is for the actions to say."""
+
+from typing import Any
+
+from django import forms
+
+from accounts.forms import name_field
+from accounts.models import ReviewGroup
+from approvals.notifications.models import Destination, Kind
+
+EVERY_CALL, GROUP = "all", "group:"
+ADDRESSES: dict[str, tuple[str, str]] = {
+    Kind.EMAIL: ("Mail addresses", "With commas between them. A mailing list works too."),
+    Kind.SLACK: ("Incoming webhook URL", "From Slack, or a chat server that takes Slack’s messages."),
+    Kind.WEBHOOK: ("URL", "Custos posts signed JSON to it."),
+}
+
+
+class DestinationForm(forms.Form):
+    name = name_field()
+    address = forms.CharField(widget=forms.TextInput({"autocomplete": "off", "spellcheck": "false"}))
+    group = forms.TypedChoiceField(
+        label="Tell it about",
+        coerce=lambda choice: None if choice == EVERY_CALL else choice.removeprefix(GROUP),
+        help_text="Whoever reads it sees the names of agents, tools and rules, but never arguments.",
+    )
+
+    def __init__(self, data: Any, kind: str, present: Destination | None = None) -> None:
+        super().__init__(data)
+        address: Any = self.fields["address"]
+        address.label, address.help_text = ADDRESSES[kind]
+        groups = set(ReviewGroup.objects.values_list("name", flat=True))
+        if present:
+            chosen = EVERY_CALL if present.group is None else GROUP + present.group
+            self.initial = {"name": present.name, "group": chosen}
+            groups |= {present.group} if present.group else set()
+            if kind == Kind.EMAIL:
+                self.initial["address"] = present.address
+            else:
+                address.required = False
+                address.help_text = f"Leave it empty to keep the present one, at {present.hint}."
+        choice: Any = self.fields["group"]
+        choice.choices = [
+            (GROUP, "Calls with no group"),
+            *((GROUP + name, f"Calls for {name}") for name in sorted(groups)),
+            (EVERY_CALL, "All held calls, of every group"),
+        ]

@@ -1,0 +1,97 @@
+"""A hold leaves a `Notice` for each `Destination`. The worker gathers notices into a `Delivery`."""
+
+from urllib.parse import urlsplit
+
+from django.db import models
+from django.utils import timezone
+
+from custos.evidence.records import new_id
+from ledger.platform import vault
+
+
+class Kind(models.TextChoices):
+    EMAIL = "email", "Email"
+    SLACK = "slack", "Slack"
+    WEBHOOK = "webhook", "Webhook"
+
+
+class Destination(models.Model):
+    name = models.TextField(unique=True)
+    kind = models.TextField(choices=Kind)
+    group = models.TextField(null=True, help_text="Empty: calls with no group. Null: all.")  # noqa: DJ001
+    enabled = models.BooleanField(default=True)
+    sealed_address = models.BinaryField()
+    sealed_secret = models.BinaryField(null=True)
+    #: When its messages so far would have ended, had they kept to its pace. See `outbox.PACES`.
+    paced_until = models.FloatField(default=0)
+
+    class Meta:
+        ordering = ["name"]
+
+    @property
+    def address(self) -> str:
+        """A URL, or mail addresses with commas between them."""
+        return vault.decrypt(self.sealed_address, context=f"destination {self.pk} address").decode()
+
+    @address.setter
+    def address(self, text: str) -> None:
+        self.sealed_address = vault.encrypt(text.encode(), context=f"destination {self.pk} address")
+
+    @property
+    def secret(self) -> bytes:
+        assert self.sealed_secret is not None
+        return vault.decrypt(self.sealed_secret, context=f"destination {self.pk} secret")
+
+    @secret.setter
+    def secret(self, key: bytes) -> None:
+        self.sealed_secret = vault.encrypt(key, context=f"destination {self.pk} secret")
+
+    @property
+    def hint(self) -> str:
+        """What admins see of the address. A webhook's path is often its password."""
+        return self.address if self.kind == Kind.EMAIL else f"{urlsplit(self.address).hostname}"
+
+
+class State(models.TextChoices):
+    QUEUED = "queued"
+    SENDING = "sending"
+    SENT = "sent"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+OPEN = (State.QUEUED, State.SENDING)
+
+
+class Delivery(models.Model):
+    """One message, and its line in the log."""
+
+    destination = models.ForeignKey(Destination, models.CASCADE, related_name="deliveries")
+    message_id = models.TextField(default=new_id)
+    is_test = models.BooleanField(default=False)
+    calls = models.PositiveIntegerField(default=0)
+    state = models.TextField(choices=State, default=State.QUEUED)
+    attempts = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    #: The next attempt or, while it is being sent, the end of the sender's lease.
+    due_at = models.DateTimeField(default=timezone.now)
+    #: In our own words: never a response's body or an exception's text.
+    result = models.TextField(default="")
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "due_at"], name="deliveries_due")]
+
+
+class Notice(models.Model):
+    """A call that a destination is yet to be told of."""
+
+    # Without constraints, so that deleting a destination can never fail or delay an agent's call.
+    destination = models.ForeignKey(Destination, models.CASCADE, db_constraint=False, db_index=False)
+    approval = models.ForeignKey(
+        "approvals.Approval", models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+"
+    )
+    reason = models.TextField()  # "held" or "escalated"
+    delivery = models.ForeignKey(Delivery, models.CASCADE, null=True, db_index=False, related_name="notices")
+
+    class Meta:
+        indexes = [models.Index(fields=["delivery", "destination"], name="notices_by_delivery")]

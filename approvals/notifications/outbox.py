@@ -1,0 +1,170 @@
+"""The queue of messages. A destination is sent one at a time, by whichever worker holds its lease."""
+
+import time
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from approvals import electorate
+from approvals.models import Approval
+from approvals.notifications.models import OPEN, Delivery, Destination, Kind, Notice, State
+from ledger.platform.db import query, write
+
+
+class Pace(NamedTuple):
+    """So many messages at once, and then one every so many seconds, each about so many calls at most."""
+
+    burst: int
+    seconds: float
+    calls: int
+
+
+PACES: dict[str, Pace] = {
+    Kind.EMAIL: Pace(3, 120, 20_000),
+    Kind.SLACK: Pace(5, 30, 20_000),
+    Kind.WEBHOOK: Pace(10, 1, 500),
+}
+#: Seconds before each further attempt.
+BACKOFF = (5, 30, 120, 300, 900)
+LEASE = timedelta(seconds=60)
+LOG_AGE = timedelta(days=14)
+LOG_LENGTH = 500
+PRUNED_AT_ONCE = 500
+
+_NOTE = """INSERT INTO notifications_notice (destination_id, approval_id, reason)
+    SELECT id, %s, %s FROM notifications_destination WHERE enabled AND ("group" IS NULL OR "group" = %s)"""
+
+
+class Outcome(NamedTuple):
+    state: State
+    result: str
+
+
+def note(approval: Approval, reason: str, **_: Any) -> None:
+    """One statement, in the transaction that holds or escalates the call."""
+    query(_NOTE, [approval.pk, reason, approval.escalate_group if reason == "escalated" else approval.group])
+
+
+def with_work() -> list[int]:
+    """The destinations that may have something to send now. It only reads."""
+    now = timezone.now()
+    deliveries = Delivery.objects.filter(state__in=OPEN)
+    due = set(deliveries.filter(due_at__lte=now).values_list("destination", flat=True))
+    busy = deliveries.filter(state=State.SENDING, due_at__gt=now).values_list("destination", flat=True)
+    noticed = Destination.objects.filter(
+        Exists(Notice.objects.filter(delivery=None, destination=OuterRef("pk")))
+    )
+    return sorted(due.union(each.pk for each in noticed if _is_rested(each)).difference(busy))
+
+
+def claim(destination_id: int) -> Delivery | None:
+    """Lease the destination's next message to the caller."""
+    with write():
+        # Workers take turns on this row, so the second one finds the first one's lease.
+        destination = (
+            Destination.objects.select_for_update(skip_locked=True).filter(pk=destination_id).first()
+        )
+        if destination is None:
+            return None
+        now, deliveries = timezone.now(), destination.deliveries.filter(state__in=OPEN)
+        if deliveries.filter(state=State.SENDING, due_at__gt=now).exists():
+            return None
+        due = deliveries.filter(due_at__lte=now).select_for_update().order_by("-is_test", "due_at")
+        if (delivery := due.first() or _gather(destination)) is None:
+            return None
+        if delivery.state == State.SENDING and _is_spent(delivery):
+            finish(delivery, Outcome(State.FAILED, "the worker stopped while sending"))
+            return None
+        delivery.state, delivery.attempts, delivery.due_at = State.SENDING, delivery.attempts + 1, now + LEASE
+        delivery.save()
+        return delivery
+
+
+def renew(delivery: Delivery) -> None:
+    """Keep the lease on a message that is still being sent."""
+    if delivery.due_at - timezone.now() < LEASE * 3 / 4:
+        delivery.due_at = timezone.now() + LEASE
+        with write():
+            _leased(delivery).update(due_at=delivery.due_at)
+
+
+def finish(delivery: Delivery, outcome: Outcome) -> None:
+    """Log an attempt. A failed one is tried again while attempts are left."""
+    again = outcome.state == State.FAILED and not _is_spent(delivery)
+    due_at = timezone.now() + timedelta(seconds=BACKOFF[delivery.attempts - 1] if again else 0)
+    state = State.QUEUED if again else outcome.state
+    with write():
+        if _leased(delivery).update(state=state, due_at=due_at, result=outcome.result) and not again:
+            Notice.objects.filter(delivery=delivery).delete()
+
+
+def withdraw(destination: Destination, why: str) -> None:
+    """Give up what the destination, whose row the caller has locked, is still owed."""
+    owed = destination.deliveries.filter(state__in=OPEN, is_test=False)
+    owed.update(state=State.SKIPPED, result=why)
+    Notice.objects.filter(destination=destination).delete()
+
+
+def prune() -> None:
+    old = Q(created_at__lt=timezone.now() - LOG_AGE)
+    for destination in Destination.objects.all():
+        beyond = destination.deliveries.order_by("-pk").values_list("pk", flat=True)[
+            LOG_LENGTH : LOG_LENGTH + 1
+        ]
+        over = destination.deliveries.exclude(state__in=OPEN).filter(old | Q(pk__lte=max(beyond, default=0)))
+        while batch := list(over.values_list("pk", flat=True)[:PRUNED_AT_ONCE]):
+            with write():
+                Delivery.objects.filter(pk__in=batch).delete()
+    # Left by a hold that was committing while its destination was deleted.
+    orphans = Notice.objects.exclude(destination__in=Destination.objects.all())
+    if orphans.exists():
+        with write():
+            orphans.delete()
+
+
+def _leased(delivery: Delivery) -> QuerySet[Delivery]:
+    """Empty if another worker has taken over after the lease ran out, or an admin has withdrawn it."""
+    return Delivery.objects.filter(pk=delivery.pk, state=State.SENDING, attempts=delivery.attempts)
+
+
+def _is_spent(delivery: Delivery) -> bool:
+    return delivery.is_test or delivery.attempts > len(BACKOFF)
+
+
+def _is_rested(destination: Destination) -> bool:
+    pace = PACES[destination.kind]
+    ahead = destination.paced_until - time.time()
+    # Pacing never runs further ahead than one burst, unless the clock has been set back.
+    return ahead <= (pace.burst - 1) * pace.seconds or ahead > (pace.burst + 1) * pace.seconds
+
+
+def _gather(destination: Destination) -> Delivery | None:
+    """All that has piled up becomes one message."""
+    pace, loose = PACES[destination.kind], Notice.objects.filter(delivery=None, destination=destination)
+    if not destination.enabled:
+        loose.delete()
+    if not (_is_rested(destination) and loose.exists()):
+        return None
+    delivery = destination.deliveries.create()
+    oldest = loose.order_by("pk").values("pk")[: pace.calls]
+    Notice.objects.filter(pk__in=oldest).update(delivery=delivery)
+    delivery.calls = delivery.notices.values("approval").distinct().count()
+    # A message that will be skipped uses up nothing.
+    if to_tell(delivery).exists():
+        now = time.time()
+        ahead = min(max(0.0, destination.paced_until - now), (pace.burst - 1) * pace.seconds)
+        destination.paced_until = now + ahead + pace.seconds
+        destination.save(update_fields=["paced_until"])
+    return delivery
+
+
+def to_tell(delivery: Delivery) -> QuerySet[Notice]:
+    """A program hears of every call. People are spared those that no longer wait for them."""
+    notices = delivery.notices.order_by("pk")
+    if delivery.destination.kind == Kind.WEBHOOK:
+        return notices
+    group = delivery.destination.group
+    calls = Approval.objects.all() if group is None else electorate.visible_to([group])
+    return notices.filter(Exists(calls.waiting().filter(pk=OuterRef("approval"))))

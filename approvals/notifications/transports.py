@@ -1,0 +1,122 @@
+"""Sending a message. Failures are told in our own words, since others' may quote an address."""
+
+import asyncio
+import base64
+import hmac
+import smtplib
+import socket
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from urllib.parse import urlsplit
+
+import httpx
+import msgspec
+from django.conf import settings
+from django.core.mail import EmailMessage
+from django.core.mail.backends.smtp import EmailBackend
+from django.core.mail.message import sanitize_address
+from django.template.loader import render_to_string
+
+from approvals.notifications import messages
+from approvals.notifications.models import Delivery, Kind, State
+from approvals.notifications.outbox import Outcome
+
+#: For a whole request, however slowly its answer trickles in.
+DEADLINE_SECONDS = 10
+NO_MAIL_SERVER = "no mail server is set (CUSTOS_SMTP_HOST)"
+_CAUSES: dict[type[BaseException], str] = {
+    TimeoutError: "no answer in time",
+    ConnectionRefusedError: "the connection was refused",
+    socket.gaierror: "the host's name was not found",
+    ssl.SSLCertVerificationError: "the server's certificate is not trusted",
+    ssl.SSLError: "TLS failed",
+    smtplib.SMTPAuthenticationError: "the mail server refused the user or password",
+    smtplib.SMTPRecipientsRefused: "the mail server refused every address",
+    smtplib.SMTPNotSupportedError: "the mail server lacks STARTTLS or sign-in (see CUSTOS_SMTP_SECURITY)",
+    smtplib.SMTPServerDisconnected: "the connection was lost",
+    httpx.RemoteProtocolError: "the connection ended without an HTTP answer",
+    ConnectionError: "the connection was lost",
+}
+
+_trust = cache(ssl.create_default_context)
+
+
+def prepare(delivery: Delivery) -> Callable[[], Outcome]:
+    """Write the message. What is returned sends it, and needs no database."""
+    destination = delivery.destination
+    if destination.kind == Kind.WEBHOOK:
+        body = msgspec.json.encode(messages.for_webhook(delivery))
+        return partial(_post, destination.address, body, _signed(delivery, body))
+    if (digest := messages.digest(delivery)) is None:
+        return partial(Outcome, State.SKIPPED, "no longer waiting for review")
+    if destination.kind == Kind.SLACK:
+        return partial(_post, destination.address, msgspec.json.encode(messages.for_slack(digest)), {})
+    text = render_to_string("notifications/mail.txt", {"digest": digest, "name": destination.name})
+    headers = {
+        "Message-ID": f"<{delivery.message_id}@{urlsplit(settings.CUSTOS_PUBLIC_URL).hostname}>",
+        "Auto-Submitted": "auto-generated",
+    }
+    to = destination.address.split(", ")
+    return partial(_mail, EmailMessage(f"Custos: {digest.headline}", text, to=to, headers=headers))
+
+
+def failure(error: BaseException) -> Outcome:
+    chain = list(_chain(error))
+    for kind, words in _CAUSES.items():
+        if any(isinstance(each, kind) for each in chain):
+            return Outcome(State.FAILED, words)
+    if isinstance(error, smtplib.SMTPResponseException):
+        return Outcome(State.FAILED, f"the mail server answered {error.smtp_code}")
+    return Outcome(State.FAILED, f"it could not be sent ({type(error).__name__})")
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = (
+            error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__
+        )
+
+
+def _signed(delivery: Delivery, body: bytes) -> dict[str, str]:
+    """The headers of Standard Webhooks."""
+    name, now = f"msg_{delivery.message_id}", str(int(time.time()))
+    mac = hmac.digest(delivery.destination.secret, f"{name}.{now}.".encode() + body, "sha256")
+    signature = f"v1,{base64.b64encode(mac).decode()}"
+    return {"webhook-id": name, "webhook-timestamp": now, "webhook-signature": signature}
+
+
+def _post(url: str, body: bytes, headers: dict[str, str]) -> Outcome:
+    async def status() -> int:
+        ours = {"Content-Type": "application/json", "User-Agent": "Custos"}
+        async with (
+            httpx.AsyncClient(verify=_trust(), timeout=None, follow_redirects=False, headers=ours) as client,
+            asyncio.timeout(DEADLINE_SECONDS),
+            client.stream("POST", url, content=body, headers=headers) as unread,
+        ):
+            return unread.status_code
+
+    code = asyncio.run(status())
+    if 300 <= code < 400:
+        return Outcome(State.FAILED, f"HTTP {code}: redirects are not followed")
+    return Outcome(State.SENT if 200 <= code < 300 else State.FAILED, f"HTTP {code}")
+
+
+def _mail(mail: EmailMessage) -> Outcome:
+    if not settings.CUSTOS_MAIL:
+        return Outcome(State.FAILED, NO_MAIL_SERVER)
+    sender, *to = (sanitize_address(address, "utf-8") for address in (mail.from_email, *mail.to))
+    backend = EmailBackend()
+    try:
+        backend.open()
+        assert isinstance(backend.connection, smtplib.SMTP)
+        # Django's own sending does not say when only some of the addresses were refused.
+        refused = backend.connection.sendmail(sender, to, mail.message().as_bytes(linesep="\r\n"))
+    finally:
+        with suppress(OSError):
+            backend.close()
+    partly = f"the mail server refused {len(refused)} of {len(to)} addresses"
+    return Outcome(State.SENT, partly if refused else "the mail server accepted it")

@@ -1,0 +1,31 @@
+import pytest
+
+from approvals.notifications import courier
+from approvals.notifications.actions import add_destination
+from tests.accounts.conftest import smtp  # noqa: F401
+from tests.approvals.conftest import admin, ana, bot, sam  # noqa: F401
+from tests.notifications.receiver import Receiver
+from tests.support.instance import unique
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Receiver() as server:
+        yield server
+
+
+@pytest.fixture
+def add(db, receiver):
+    def add(kind="webhook", path="/hook", group=None, address=None):
+        address = address or ("team@example.com" if kind == "email" else receiver.url + path)
+        return add_destination(unique(kind), kind=kind, address=address, group=group, by="root")
+
+    return add
+
+
+@pytest.fixture
+def deliver(monkeypatch):
+    """A worker's round, which waits for what it sends."""
+    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 30)
+    return courier.Courier().make_round
