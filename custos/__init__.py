@@ -1,9 +1,22 @@
 """Custos: a gate for AI agents' tool calls."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from custos.errors import CallRefused, CustosError, InvalidInput, RequestFailed, Unavailable
+
+if TYPE_CHECKING:
+    from custos._audit import AuditTrail
+    from custos.gate import Gate, Result
+    from custos.selection.learning import FeedbackLoop, Linkage, Outcome, SelectionPressure
+    from custos.selection.pipeline import DecisionPipeline
+    from custos.selection.proposals import ToolCall
+    from custos.selection.rulebook import ConditionVerifier
+    from custos.selection.store import Store
+    from custos.selection.strategies import Candidate
+    from custos.selection.triggers import TriggerEngine
+    from custos.trust.boundary import GuardResult, TrustBoundary
+    from custos.trust.permissions import Risk
 
 __version__ = "0.1.0"
 
@@ -27,7 +40,29 @@ _LAZY = {
     "TriggerEngine": "custos.selection.triggers",
 }
 
-__all__ = ["CallRefused", "CustosError", "InvalidInput", "RequestFailed", "Unavailable"]
+__all__ = [
+    "AuditTrail",
+    "CallRefused",
+    "Candidate",
+    "ConditionVerifier",
+    "CustosError",
+    "DecisionPipeline",
+    "FeedbackLoop",
+    "Gate",
+    "GuardResult",
+    "InvalidInput",
+    "Linkage",
+    "Outcome",
+    "RequestFailed",
+    "Result",
+    "Risk",
+    "SelectionPressure",
+    "Store",
+    "ToolCall",
+    "TriggerEngine",
+    "TrustBoundary",
+    "Unavailable",
+]
 
 
 def __getattr__(name: str) -> Any:

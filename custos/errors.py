@@ -11,6 +11,10 @@ class Unavailable(CustosError):
     """Custos could not be reached or could not record, so the tool did not run."""
 
 
+class Unchecked(Unavailable):
+    """The tool did run, but what its output does to the session could not be reported. Hide the output."""
+
+
 class CallRefused(CustosError):
     """A decorated tool was not released. `result` says why."""
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "custos_site.settings")
-pages = get_asgi_application()
+pages: Any = get_asgi_application()
 
 from channels.routing import URLRouter  # noqa: E402
 from channels.sessions import CookieMiddleware  # noqa: E402
@@ -67,4 +68,4 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     elif path == "/healthz":
         await respond(send, 200, {"status": "ok"})
     else:
-        await (pages if is_page(path) else agent_api)(scope, receive, send)  # type: ignore[operator]
+        await (pages if is_page(path) else agent_api)(scope, receive, send)

@@ -12,11 +12,11 @@ from custos.policy import Policy
 from ledger.platform.db import marks, query
 from policies import store
 
-_LOCK = """SELECT id FROM accounts_agent WHERE id IN (SELECT agent_id FROM accounts_agentkey WHERE digest IN ({}))
-    ORDER BY id FOR NO KEY UPDATE"""
+_LOCK = """SELECT id FROM accounts_agent
+    WHERE id IN (SELECT agent_id FROM accounts_agentkey WHERE digest IN ({})) ORDER BY id FOR NO KEY UPDATE"""
 _READ = """SELECT k.digest, k.id, a.id, a.name, a.policy, a.owner_id, a.paused,
         EXISTS (SELECT 1 FROM accounts_switch WHERE all_paused),
-        EXISTS (SELECT 1 FROM decisions_tooldefinition d WHERE d.agent_id = a.id AND NOT (d.offered_hash = '')),
+        EXISTS (SELECT 1 FROM decisions_tooldefinition WHERE agent_id = a.id AND NOT (offered_hash = '')),
         p.current_hash, p.keep_inputs_days
     FROM accounts_agentkey k JOIN accounts_agent a ON a.id = k.agent_id
     LEFT JOIN policies_storedpolicy p ON p.name = a.policy

@@ -136,7 +136,7 @@ def _judge(books: Books, caller: Caller, operation: Operation, taint: Taint) -> 
         and verdict.decision != "deny"
         and policy.mode != "shadow"
     ):
-        return definitions.hold_if_changed(books, caller, call, verdict)
+        return definitions.hold_if_changed(books, caller, policy, call, verdict)
     return verdict, "", ""
 
 
@@ -159,7 +159,7 @@ def _answer(caller: Caller, call: Call, kept: Kept, salt: bytes, verdict: Verdic
         return answer
     tool, args = call.tool, call.args
     if kept.rewritten:
-        # Arguments are not stored, but a repeat brings them, and that policy version rewrites them the same way.
+        # Arguments are not stored, but a repeat brings them, and that version rewrites them the same way.
         verdict = verdict or decide(
             store.by_hash(answer["policy_hash"]), call, actor=caller.actor, taint=kept.taint
         )

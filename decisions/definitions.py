@@ -1,4 +1,4 @@
-"""MCP tools' definitions. The first one seen is trusted; after a change, calls are held until an admin accepts it."""
+"""MCP tools' definitions. The first is trusted; a change holds calls until an admin accepts it."""
 
 import difflib
 import json
@@ -9,7 +9,7 @@ from custos import wire
 from custos.call import Call
 from custos.errors import Conflict, TooLarge
 from custos.evidence.records import admin_event
-from custos.policy import ApprovalTerms, Verdict
+from custos.policy import Policy, Verdict
 from custos.reporting import Answer
 from decisions.books import Books
 from decisions.callers import Caller
@@ -58,7 +58,9 @@ def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
     return {"changed": sorted(name for name, row in known.items() if row.offered_hash)}
 
 
-def hold_if_changed(books: Books, caller: Caller, call: Call, verdict: Verdict) -> tuple[Verdict, str, str]:
+def hold_if_changed(
+    books: Books, caller: Caller, policy: Policy, call: Call, verdict: Verdict
+) -> tuple[Verdict, str, str]:
     """The verdict, "definition" if that tightened it, and the diff for the card."""
     for name in {call.tool, verdict.tool}:
         key = (caller.pk, call.server or "", name)
@@ -71,7 +73,7 @@ def hold_if_changed(books: Books, caller: Caller, call: Call, verdict: Verdict) 
         # A call that names no definition may be using the changed one.
         seen = (call.definition if name == call.tool else None) or row.offered_hash or row.accepted_hash
         if seen != row.accepted_hash:
-            terms = replace(verdict.approval or ApprovalTerms(), remember=None)
+            terms = replace(verdict.approval or policy.approval, remember=None)
             reason = f"{verdict.reason}; {CHANGED}" if verdict.approval and verdict.reason else CHANGED
             changes = (
                 diff(row)

@@ -165,7 +165,7 @@ def commit(batch: list[Operation], pacing: Pacing) -> None:
         except (OperationalError, InterfaceError):
             logger.exception("the database refused a batch")
             _disconnect()
-            failure = ServerBusy("the database can't record now")
+            failure: RequestFailed = ServerBusy("the database can't record now")
         except Exception as error:
             if len(batch) > 1:  # Find the one operation at fault, and spare the others.
                 for operation in batch:

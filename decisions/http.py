@@ -68,7 +68,7 @@ async def respond(
     headers = [
         *_HEADERS,
         (b"content-length", b"%d" % len(body)),
-        *(headers or _EXTRA_HEADERS.get(status, ())),
+        *(headers or _EXTRA_HEADERS.get(status, [])),
     ]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})

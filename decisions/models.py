@@ -2,7 +2,7 @@ from django.db import models
 
 
 class DecidedCall(models.Model):
-    """The answer that a call got, kept so that a repeat of its id gets the same one. It holds no arguments."""
+    """A call's answer, kept so that a repeat of its id gets the same one. It holds no arguments."""
 
     agent = models.ForeignKey("accounts.Agent", models.PROTECT, db_index=False, db_constraint=False)
     call_id = models.TextField()

@@ -8,7 +8,6 @@ from custos.call import Call, Taint
 from custos.canonical import sorted_json
 from custos.errors import InvalidInput, RequestFailed
 from custos.policy import Verdict
-from custos.tracing import parse_traceparent
 from ledger.platform.vault import blind
 
 #: Past this a request is parsed and judged off the event loop and outside the write transaction.
@@ -71,23 +70,18 @@ class Operation:
 
     def parse(self) -> None:
         data, self.data = self.data, b""
-        if self.kind in ("call", "check"):
+        if self.kind not in wire.ROUTES:
+            raise InvalidInput(f"unknown operation; expected one of {', '.join(wire.ROUTES)}")
+        if "{id}" not in wire.ROUTES[self.kind][1]:
+            if self.id:
+                raise InvalidInput(f"the operation {self.kind} takes no `id` beside its body")
+        elif not 0 < len(self.id) <= 256 or "\0" in self.id:
+            raise InvalidInput("an id has 1 to 256 characters, and no NUL")
+        if self.kind in _BODIES:
+            self.body = wire.parse(data, _BODIES[self.kind])
+        else:
             self.body, self.args = wire.parse_call(data)
             self.content = _content(self.body, self.args)
-            # After the content is fixed: a retry may come from another span.
-            self.traceparent = self.body.traceparent or self.traceparent
-            if (
-                self.traceparent
-                and not self.body.trace_id
-                and (parent := parse_traceparent(self.traceparent))
-            ):
-                self.body.trace_id = parent[0]
-            return
-        if self.kind not in BODIES:
-            raise InvalidInput(f"unknown operation; expected one of {', '.join(wire.ROUTES)}")
-        if "{id}" in wire.ROUTES[self.kind][1] and (not 0 < len(self.id) <= 256 or "\0" in self.id):
-            raise InvalidInput("an id has 1 to 256 characters, and no NUL")
-        self.body = wire.parse(data, BODIES[self.kind])
 
     def look_up(self, find: Callable[[], Any]) -> dict[str, Any]:
         """Have `found` filled on a detour. Returns the empty answer that stands until then."""

@@ -1,4 +1,4 @@
-"""Keeping the sealing backlog bounded: slow a flood to the worker's pace, and refuse when it has long stopped."""
+"""Bounding the sealing backlog: slow a flood to the worker's pace, and refuse when it has long stopped."""
 
 import time
 

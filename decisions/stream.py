@@ -1,4 +1,4 @@
-"""The agent API over a WebSocket: a frame holds one operation a line, and answers come back as they are ready."""
+"""The agent API over a WebSocket: one operation a line, each answered when it is ready."""
 
 import asyncio
 import re

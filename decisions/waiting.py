@@ -8,7 +8,6 @@ from itertools import islice
 from channels.db import database_sync_to_async
 
 from approvals import status
-from custos.errors import TooMany
 from decisions.operations import Operation
 from ledger.platform.live import SWEEP_SECONDS, Listener
 
@@ -28,15 +27,13 @@ class WaitingRoom:
         """Hold a request whose answer so far is "pending"."""
         approval, operation.parked_on = operation.parked_on or 0, None
         waiters = self._parked.setdefault(approval, {})
-        if len(waiters) >= MAX_WAITERS_PER_CALL:
-            operation.fail(TooMany("too many requests wait for this call"))
-            return operation.deliver(operation)
         loop = asyncio.get_running_loop()
         waiters[operation] = loop.call_later(operation.body.wait, self._time_out, approval, operation)
-        return None
+        if len(waiters) > MAX_WAITERS_PER_CALL:  # The oldest has most likely hung up.
+            self._time_out(approval, next(iter(waiters)))
 
     def _time_out(self, approval: int, operation: Operation) -> None:
-        del self._parked[approval][operation]
+        self._parked[approval].pop(operation).cancel()
         if not self._parked[approval]:
             del self._parked[approval]
         operation.body.wait = 0

@@ -126,6 +126,9 @@ class Gate:
         fn = fn if permit.tool == tool else self._redirected(permit, tools)
         try:
             permit.result = fn(**permit.args)
+            if inspect.iscoroutine(permit.result):  # It would run later, unrecorded.
+                permit.result.close()
+                raise TypeError("fn is async: use acall")
         except BaseException as error:
             self.finish(permit, str(error), error=True)
             raise
@@ -220,7 +223,7 @@ class Gate:
     def finish(
         self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0
     ) -> Findings | None:
-        """Record the outcome and report what the output does to the session. If it raises, hide the output."""
+        """Record the outcome, and report what the output does to the session. If it raises, hide that."""
         return self._link.run(self._talk.finish(permit, output, error, leg))
 
     async def afinish(
@@ -251,7 +254,7 @@ class Gate:
         return await self._link.arun(self._talk.taint(level, source, suspicious))
 
     def describe(self, tools: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-        """Report MCP tool definitions. Each fingerprint returned goes in that tool's calls, as `definition`."""
+        """Report MCP tool definitions. Send each fingerprint with that tool's calls, as `definition`."""
         return self._link.run(self._talk.describe(tools))
 
     async def adescribe(self, tools: Iterable[Mapping[str, Any]]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from custos import tracing
 from custos.call import Name, Taint
-from custos.errors import Conflict, CustosError, InvalidInput, Unavailable
+from custos.errors import Conflict, CustosError, InvalidInput, Unavailable, Unchecked
 from custos.evidence.records import new_id
 from custos.gate.link import Answer, Flow, Link, Request, warn_of_lost_outcome
 from custos.gate.result import Result
@@ -29,7 +29,8 @@ CANCEL_SECONDS = 2.0
 
 class Conversation:
     def __init__(self, link: Link, session: str, server: str | None) -> None:
-        self.link, self.session, self.server = link, convert(session, Name), server
+        self.link, self.server = link, server
+        self.session: str = convert(session, Name)
         self._voucher: Voucher | None = None
 
     def vouch_from(self, value: Any) -> None:
@@ -136,7 +137,10 @@ class Conversation:
         except CustosError as failure:
             warn_of_lost_outcome(failure)
         if permit.scan and output is not None:
-            return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))
+            try:
+                return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))
+            except Unavailable as failure:
+                raise Unchecked(f"the tool ran, but its output could not be checked: {failure}") from None
         if permit.trusted and not error:
             self.vouch_from(output)
         return None

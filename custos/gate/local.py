@@ -17,7 +17,6 @@ from custos.gate.link import Answer, Callback, Flow, Link, Request, encode
 from custos.gate.local_state import LocalState
 from custos.gate.result import Result
 from custos.gate.values import plain
-from custos.home import ensure_home
 from custos.policy import Policy, Verdict, decide, load_policy_file
 
 #: The reviewer that the ledger names for the callback's votes.
@@ -41,12 +40,11 @@ class LocalLink(Link):
         attest: bool,
     ) -> None:
         self._policy = policy if isinstance(policy, Policy) else load_policy_file(policy)
-        path = Path(ledger).absolute() if ledger else ensure_home() / "ledger.jsonl"
-        self._ledger = FileLedger(path)
+        self._ledger = FileLedger(Path(ledger) if ledger else None)
         self._ledger.keep_policy(self._policy.snapshot())
         if attest:
             self._ledger.watch()
-        self._state = LocalState(path.with_suffix(".state"), actor)
+        self._state = LocalState(self._ledger.path.with_suffix(".state"), actor)
         self._on_approve = on_approve
         self._actor = Actor(actor)
         self._held: dict[str, _Held] = {}

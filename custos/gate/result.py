@@ -18,7 +18,7 @@ _REFUSALS = {
 
 
 class Result(Struct, kw_only=True):
-    """True when the tool may run, or has run. `decision` is the policy's; `status` is where the call ended."""
+    """True when the tool may run, or has run. `decision` is the policy's; `status` is how it ended."""
 
     id: str
     tool: str

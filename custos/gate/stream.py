@@ -81,7 +81,7 @@ def _network_loop() -> asyncio.AbstractEventLoop:
 
 
 class _Connection:
-    """Runs on the network thread. Whatever is unanswered is sent again after a reconnect; ids make that safe."""
+    """Runs on the network thread. After a reconnect it sends again what is unanswered, by the same ids."""
 
     def __init__(self, server: RemoteLink) -> None:
         self.server = server

@@ -30,11 +30,10 @@ DRAIN_SECONDS = 3
 class BoundedRequest(WebRequest):
     """Twisted would spool a large body, arguments and all, to a temporary file of any size."""
 
-    _parsePOSTFormSubmission = False  # Django parses forms.
     refused = False
 
     def gotLength(self, length: int | None) -> None:
-        self._parsePOSTFormSubmission = False
+        self._parsePOSTFormSubmission = False  # Django parses forms.
         self.content = io.BytesIO()
         self._limit(length or 0)
 
@@ -44,7 +43,7 @@ class BoundedRequest(WebRequest):
             self._limit(self.content.tell())
 
     def _limit(self, size: int) -> None:
-        """Answer at once, and discard the rest: closing now would keep a client that is still sending from reading it."""
+        """Answer at once and discard the rest. Closing now would hide the answer from a sending client."""
         if size > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
             self.refused, self.content = True, io.BytesIO()
             body = msgspec.json.encode(request_too_large().body())
@@ -53,7 +52,7 @@ class BoundedRequest(WebRequest):
             )
             self.channel.transport.write(head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
             self.requestHeaders.removeHeader(b"Expect")
-            reactor.callLater(10, self.channel.transport.abortConnection)  # type: ignore[attr-defined]
+            asyncio.get_running_loop().call_later(10, self.channel.transport.abortConnection)
 
     def process(self) -> Any:
         return self.channel.loseConnection() if self.refused else super().process()
@@ -73,7 +72,7 @@ class WebServer(Server):
             server_name="custos",
             ready_callable=self._listen,
         )
-        self.endpoints = []
+        self.endpoints: list[str] = []
         self._listener, self._ready = listener, ready
 
     def _listen(self) -> None:

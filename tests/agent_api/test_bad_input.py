@@ -107,3 +107,10 @@ def test_the_stream_refuses_a_wrong_key_and_a_foreign_origin(agent):
     agent.key += "x"
     with pytest.raises(InvalidStatus, match="403"):
         stream(agent)
+
+
+@pytest.mark.parametrize("op", ["status", "taint", "whoami", "unknown"])
+def test_a_bad_id_on_the_stream_gets_a_400(agent, op):
+    with stream(agent) as connection:
+        connection.send(json.dumps({"ref": 1, "op": op, "id": "\0"}))
+        assert replies(connection, 1)[1]["status"] == 400

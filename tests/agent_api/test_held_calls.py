@@ -68,3 +68,13 @@ def test_an_agent_fetches_the_receipt_of_its_own_call(agent):
     agent.call("read", id="mine")
     eventually(lambda: agent.get("calls/mine/receipt").status_code == 200)
     assert agent.get("calls/unknown/receipt").status_code == 404
+
+
+def test_abandoned_waits_make_room_for_a_new_one(agent):
+    call_id = agent.call("pay")["id"]
+    with stream(agent) as connection:
+        for ref in range(17):
+            connection.send(f'{{"ref":{ref},"op":"status","id":"{call_id}","body":{{"wait":900}}}}')
+        assert replies(connection, 1)[0]["body"]["status"] == "pending"
+        agent.post(f"calls/{call_id}/cancel")
+        assert replies(connection, 16)[16]["body"]["status"] == "cancelled"

@@ -99,3 +99,12 @@ def test_a_path_given_as_bytes_does_not_slip_past_a_deny_rule(make_gate):
 def test_a_result_with_no_json_form_is_still_returned(gate):
     thing = object()
     assert gate.call("read", fn=lambda: thing).result is thing
+
+
+def test_a_coroutine_handed_back_to_a_plain_call_never_runs(gate):
+    async def later():
+        never()
+
+    with pytest.raises(TypeError, match="acall"):
+        gate.call("read", fn=lambda: later())
+    assert gate.records()[-1]["status"] == "error"

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from custos import Gate
+from custos.policy import load_policy
 from tests.agent_api.conftest import POLICY
 from tests.gate import test_trust
 from tests.gate.test_calling import never
@@ -64,3 +65,10 @@ gate = custos.Gate.local("policy.yaml", "ledger.jsonl", session="shared")
 print(gate.call("browse").decision, "django" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "deny False\n"
+
+
+def test_a_tilde_in_the_ledgers_path_is_the_users_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with Gate.local(load_policy(POLICY.format(id="local")), "~/gate/ledger.jsonl") as gate:
+        gate.taint("low")
+    assert (tmp_path / "gate/ledger.jsonl").exists() and (tmp_path / "gate/ledger.state").exists()

@@ -33,7 +33,7 @@ class Command(serve.Command):
         _, self.key = add_agent("support-agent", policy="demo", by=COMMAND_LINE)
         link = login_link(add_user("demo", roles=ROLES, by=COMMAND_LINE))
         return [
-            f"The Custos demo is running at {settings.CUSTOS_PUBLIC_URL} (Ctrl-C stops it and deletes its data)",
+            f"The demo is running at {settings.CUSTOS_PUBLIC_URL} (Ctrl-C stops it and deletes its data)",
             f"Sign in with this one-time link: {link}",
             "",
             "The scripted agent:",
