@@ -17,11 +17,15 @@ from django.http.request import split_domain_port, validate_host  # noqa: E402
 from django.urls import Resolver404, re_path, resolve  # noqa: E402
 
 from approvals.routing import websocket_urlpatterns  # noqa: E402
+from custos_site.operating import spans  # noqa: E402
+from custos_site.operating.probes import PROBES  # noqa: E402
 from decisions.http import Receive, Scope, Send, agent_api, respond  # noqa: E402
 from decisions.stream import agent_stream  # noqa: E402
 from ledger.platform import live  # noqa: E402
 
 AGENT_PATHS = ("/api/v1/calls", "/api/v1/sessions/")
+
+spans.start_exporting()
 
 
 async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
@@ -67,5 +71,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         await (refuse if not welcome else agent_stream if for_agents else page_sockets)(scope, receive, send)
     elif path == "/healthz":
         await respond(send, 200, {"status": "ok"})
+    elif path in PROBES:
+        await PROBES[path](scope, send)
     else:
         await (pages if is_page(path) else agent_api)(scope, receive, send)

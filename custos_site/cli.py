@@ -39,13 +39,15 @@ Audit
 Operate
   doctor          look for common misconfiguration
   backup          write the database and keys to one file
-  restore         restore such a file
+  restore         restore such a file, or go on past a gap (--accept-gap)
   rotate-key      replace the ledger's signing key
 """
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}
 # In the wrong folder these must fail, not report on a new and empty installation.
-READERS = {"export", "verify", "coverage", "bundle", "receipt", "report", "backup", "rotate_key", "doctor"}
+READERS = {"export", "verify", "coverage", "bundle", "receipt", "report", "rotate_key"}
+# These start Django themselves, once they know that doing so will not set an installation up.
+OPERATING = {"backup", "restore", "doctor"}
 
 
 def has_server_state() -> bool:
@@ -75,6 +77,8 @@ def use_throwaway_home() -> None:
 
 def manage(argv: list[str]) -> int:
     """Run a Django management command."""
+    if argv[1:2] and argv[1] in OPERATING:
+        return import_module("custos_site.operating.commands").run(argv[1], argv[2:])
     if argv[1:2] and argv[1] in READERS and not has_server_state() and not {"-h", "--help"} & set(argv):
         print(f"custos: no installation in {home_path()}; change folder or set CUSTOS_HOME", file=sys.stderr)
         return 2

@@ -1,7 +1,10 @@
 from django.urls import include, path
 
+from custos_site.operating import openapi
+
 urlpatterns = [
     path("", include("custos_site.overview.urls")),
+    path("api/v1/openapi.json", openapi.view, name="openapi"),
     path("", include("decisions.urls")),
     path("", include("approvals.urls")),
     path("", include("approvals.notifications.urls")),

@@ -1,30 +1,53 @@
 """Hosts, origins and cookies, all from the one address that users open: CUSTOS_PUBLIC_URL."""
 
 import os
+import re
 from urllib.parse import urlsplit
 
 from custos.errors import InvalidInput
 from custos.home import home_path
 
-_given = os.environ.get("CUSTOS_PUBLIC_URL", "").strip().rstrip("/")
+
+def _origin(text: str) -> tuple[str, str]:
+    """The origin as a browser spells it, and its host: origins are compared as text."""
+    try:
+        url = urlsplit(text.strip().rstrip("/"))
+        name, port = (url.hostname or "").encode("idna").decode(), url.port
+        usual_port = {"http": 80, "https": 443}[url.scheme]
+        if not re.fullmatch(r"[\w.:-]+", name) or url.path or url.query or url.fragment or "@" in url.netloc:
+            raise ValueError
+    except (ValueError, KeyError):
+        raise InvalidInput(
+            "CUSTOS_PUBLIC_URL must be a scheme and a host with no path, such as https://custos.example.com"
+        ) from None
+    host = f"[{name}]" if ":" in name else name
+    return f"{url.scheme}://{host}" + ("" if port in (None, usual_port) else f":{port}"), host
+
+
+_given = os.environ.get("CUSTOS_PUBLIC_URL", "").strip()
 # `serve` leaves its address here, so that links printed by other commands lead to it.
 _served = home_path() / "url"
 
-CUSTOS_PUBLIC_URL = _given or (_served.read_text().strip() if _served.exists() else "http://127.0.0.1:8787")
+CUSTOS_PUBLIC_URL, _host = _origin(
+    _given or (_served.read_text() if _served.exists() else "http://127.0.0.1:8787")
+)
 
-_url = urlsplit(CUSTOS_PUBLIC_URL)
-if _url.scheme not in ("http", "https") or not _url.hostname or _url.path:
-    raise InvalidInput("CUSTOS_PUBLIC_URL must be a scheme and a host, such as https://custos.example.com")
-
-ALLOWED_HOSTS = [f"[{_url.hostname}]" if ":" in _url.hostname else _url.hostname]
-ALLOWED_HOSTS += ["localhost", "127.0.0.1", "[::1]"]
+ALLOWED_HOSTS = [_host, "localhost", "127.0.0.1", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [CUSTOS_PUBLIC_URL]
 SESSION_COOKIE_NAME = "custos_session"
 CSRF_COOKIE_NAME = "custos_csrf"
 
-if _url.scheme == "https":
+if CUSTOS_PUBLIC_URL.startswith("https:"):
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
-    SECURE_SSL_HOST = _url.netloc
+    SECURE_SSL_HOST = CUSTOS_PUBLIC_URL.removeprefix("https://")
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+CUSTOS_OTLP_ENDPOINT = (
+    os.environ.get("CUSTOS_OTLP_ENDPOINT", "").strip().rstrip("/").removesuffix("/v1/traces")
+)
+if CUSTOS_OTLP_ENDPOINT and not CUSTOS_OTLP_ENDPOINT.startswith(("http://", "https://")):
+    raise InvalidInput(
+        "CUSTOS_OTLP_ENDPOINT must be a collector's HTTP address, such as http://127.0.0.1:4318"
+    )

@@ -1,0 +1,26 @@
+"""What the doctor's checks say."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warn", "FAIL"]
+    text: str
+
+
+Findings = Iterator[Finding]
+#: It may also raise, which counts as a failure.
+Check = Callable[[], Findings]
+
+
+def fine(text: str) -> Finding:
+    return Finding("ok", text)
+
+
+def doubtful(text: str) -> Finding:
+    return Finding("warn", text)
+
+
+def broken(text: str) -> Finding:
+    return Finding("FAIL", text)

@@ -1,0 +1,14 @@
+"""The environment variables that Custos reads, so that the doctor can tell a misspelt one."""
+
+VARIABLES = frozenset(
+    [
+        *("DATABASE_URL", "REDIS_URL"),
+        *("CUSTOS_HOME", "CUSTOS_PUBLIC_URL", "CUSTOS_TRUSTED_PROXIES", "CUSTOS_SESSION_HOURS"),
+        *("CUSTOS_LOG_LEVEL", "CUSTOS_OTLP_ENDPOINT", "CUSTOS_MAX_PENDING", "CUSTOS_OPA_TOKEN"),
+        *("CUSTOS_SMTP_HOST", "CUSTOS_SMTP_PORT", "CUSTOS_SMTP_SECURITY", "CUSTOS_MAIL_FROM"),
+        *("CUSTOS_SMTP_USER", "CUSTOS_SMTP_PASSWORD"),
+        *("CUSTOS_OIDC_ISSUER", "CUSTOS_OIDC_CLIENT_ID", "CUSTOS_OIDC_CLIENT_SECRET"),
+        *("CUSTOS_OIDC_NAME", "CUSTOS_OIDC_DOMAINS"),
+        *("CUSTOS_URL", "CUSTOS_KEY"),
+    ]
+)

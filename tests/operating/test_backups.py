@@ -1,0 +1,209 @@
+"""Backups of a running installation, restored and verified. The profile follows CUSTOS_TEST_POSTGRES."""
+
+import os
+import shutil
+import sqlite3
+import stat
+import subprocess
+import threading
+import zipfile
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from tests.agent_api.conftest import Client
+from tests.support.instance import CUSTOS, Instance, eventually
+
+POLICY = """
+version: 1
+id: {id}
+rules:
+  - {{id: reads, when: {{tool: read}}, decision: allow}}
+  - {{id: held, when: {{tool: "pay*"}}, decision: needs_approval, approval: {{remember: true}}}}
+"""
+
+
+@contextmanager
+def unstarted(folder, **options):
+    """A place for an installation: an empty home, and in a cluster an empty database."""
+    instance = Instance(folder, **options)
+    try:
+        yield instance
+    finally:
+        instance.__exit__()
+
+
+@pytest.fixture
+def vacant(tmp_path):
+    with unstarted(tmp_path) as instance:
+        yield instance
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def is_untouched(instance):
+    return not (instance.home / "keys").exists() and not (instance.home / "custos.sqlite3").exists()
+
+
+@contextmanager
+def traffic(agent):
+    done = threading.Event()
+
+    def call():
+        while not done.wait(0.01):
+            agent.call("read")
+
+    thread = threading.Thread(target=call)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.fixture(scope="module")
+def past(tmp_path_factory):
+    """A backup taken under load. After it, two held calls were released, and the key was rotated."""
+    with Instance(tmp_path_factory.mktemp("past")) as source:
+        agent = Client(source, POLICY)
+        early = agent.call("read", {"text": "tab\t\\N\n✓"})
+        approved, pending = agent.call("pay", {"n": 1})["id"], agent.call("pay", {"n": 2})["id"]
+        assert source.vote("approve", {"remember": {}}, call_id=approved).status_code == 200
+        link = source.login_link(source.user("admin", name="Zoë\\N"))
+        backup = source.folder / "backups" / "custos.zip"
+        with traffic(agent):
+            source.run("backup", backup)
+        source.vote("approve", call_id=pending)
+        for call in approved, pending:
+            assert agent.post(f"calls/{call}/claim").status_code == 200
+        source.python("call_command('rotate_key', stdout=StringIO())")
+        source.export()
+        source.stop()
+        yield SimpleNamespace(**locals())
+
+
+def test_a_backup_is_private_and_holds_no_held_arguments(past, tmp_path):
+    assert stat.S_IMODE(past.backup.stat().st_mode) == 0o600
+    assert os.listdir(past.backup.parent) == ["custos.zip"]
+    with zipfile.ZipFile(past.backup) as archive:
+        assert {"keys/secret.key", "keys/ledger.key", "keys/token.key"} <= set(archive.namelist())
+        assert not any("payload" in name for name in archive.namelist())
+        if not past.source.postgres:
+            with closing(sqlite3.connect(archive.extract("custos.sqlite3", tmp_path))) as copy:
+                assert copy.execute("SELECT count(*) FROM approvals_payload").fetchone() == (0,)
+
+
+def check_goes_on(restored, past):
+    restored.start()
+    key = past.agent.key
+    again = {"id": past.early["id"], "tool": "read", "args": {"text": "tab\t\\N\n✓"}}
+    assert restored.api(key, "POST", "calls", again).json() == past.early
+    for call in past.approved, past.pending:
+        assert restored.api(key, "POST", f"calls/{call}/claim").json()["error"]["code"] == "expired"
+    assert restored.pending(past.source.reviewer_token) == []
+    granted = restored.api(key, "POST", "calls", {"tool": "pay", "args": {"n": 1}}).json()
+    assert granted["decision"] == "needs_approval"
+    assert restored.http.get(past.link.removeprefix(past.source.url)).status_code == 404
+    assert restored.python("result = User.objects.get(is_admin=True).username") == "Zoë\\N"
+    export = restored.export()
+    restored.run("verify", "--ledger", export, "--pub", past.source.home / "keys/ledger.pub", "--replay")
+    assert len(restored.records(action="database.restore")) == 1
+
+
+def test_a_restored_installation_verifies_goes_on_and_releases_nothing_twice(past, vacant):
+    assert "Expired 2 held calls" in vacant.run("restore", past.backup).stdout
+    assert stat.S_IMODE(vacant.home.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(key.stat().st_mode) for key in vacant.home.glob("keys/*.key")} == {0o600}
+    assert not list(vacant.home.glob(".restore-*"))
+    check_goes_on(vacant, past)
+    assert vacant.records(action="ledger.gap") == []
+
+
+def test_a_restore_behind_the_checkpoint_halts_until_the_gap_is_on_the_ledger(past, vacant):
+    shutil.copytree(past.source.home, vacant.home, ignore=shutil.ignore_patterns("custos.sqlite3*"))
+    newest, rotated = ((vacant.home / name).read_text() for name in ("sealed.checkpoint", "keys/ledger.key"))
+
+    restore = vacant.run("restore", past.backup, check=False)
+    assert restore.returncode == 1 and "--accept-gap" in restore.stderr
+    assert (vacant.home / "sealed.checkpoint").read_text() == newest
+    assert rotated in [key.read_text() for key in vacant.home.glob("keys/ledger.before-restore-*.key")]
+    vacant.start()
+    assert vacant.http.get("/readyz").json() == {"status": "not_ready", "database": True, "sealing": False}
+
+    vacant.run("restore", "--accept-gap")
+    eventually(lambda: vacant.http.get("/readyz").status_code == 200)
+    [gap] = vacant.records(action="ledger.gap")
+    assert gap["detail"]["checkpoint"] == newest
+    assert "gap" in vacant.run("verify").stdout.lower()
+
+
+def test_a_witness_s_checkpoint_shows_the_gap_on_a_new_machine(past, vacant):
+    witnessed = past.source.home / "sealed.checkpoint"
+    vacant.run("restore", past.backup, "--checkpoint", witnessed, "--accept-gap")
+    [gap] = vacant.records(action="ledger.gap")
+    assert gap["detail"]["checkpoint"] == witnessed.read_text()
+
+
+def test_nothing_is_overwritten(past, instance):
+    keys, backup = files(past.source.home / "keys"), past.backup.read_bytes()
+    for target, command, cause in (
+        (past.source, "restore", "already holds" if instance.postgres else "never overwrites"),
+        (instance, "restore", "another installation" if instance.postgres else "never overwrites"),
+        (past.source, "backup", "exists"),
+    ):
+        done = target.run(command, past.backup, check=False)
+        assert done.returncode == 2 and cause in done.stderr
+    assert files(past.source.home / "keys") == keys and past.backup.read_bytes() == backup
+
+
+@pytest.mark.parametrize("harm", ["cut", "flipped", "other zip", "empty"])
+def test_a_damaged_backup_is_named_and_leaves_nothing(past, vacant, harm):
+    data, file = bytearray(past.backup.read_bytes()), vacant.folder / "damaged.zip"
+    with zipfile.ZipFile(past.backup) as archive:
+        largest = max(archive.infolist(), key=lambda member: member.compress_size)
+    data[largest.header_offset + largest.compress_size // 2] ^= 0xFF
+    file.write_bytes({"cut": data[:-100], "flipped": data}.get(harm, b""))
+    if harm == "other zip":
+        zipfile.ZipFile(file, "w").close()
+    done = vacant.run("restore", file, check=False)
+    assert done.returncode == 2 and "damaged" in done.stderr and "Traceback" not in done.stderr
+    assert is_untouched(vacant)
+
+
+def test_without_an_installation_there_is_nothing_to_back_up(past, vacant):
+    assert vacant.run("backup", "out.zip", check=False).returncode == 2 and is_untouched(vacant)
+    shutil.copytree(past.source.home / "keys", vacant.home / "keys")
+    assert vacant.run("backup", "out.zip", check=False).returncode == 2
+    assert not (vacant.folder / "out.zip").exists() and not (vacant.home / "custos.sqlite3").exists()
+
+
+def test_a_database_restored_with_other_tools_gives_up_its_held_calls(own_instance):
+    agent = Client(own_instance)
+    call = agent.call("pay")["id"]
+    own_instance.vote("approve", call_id=call)
+    assert "no gap" in own_instance.run("restore", "--accept-gap").stdout
+    assert agent.get(f"calls/{call}").json()["status"] == "approved"
+    own_instance.run("restore", "--external")
+    assert agent.post(f"calls/{call}/claim").json()["error"]["code"] == "expired"
+
+
+def test_a_piped_backup_of_the_embedded_profile_restores_on_this_one(vacant, tmp_path_factory):
+    with Instance(tmp_path_factory.mktemp("embedded"), postgres="") as source:
+        agent = Client(source)
+        first = agent.call("read", id="first")
+        source.vote("deny", {"comment": "no"}, call_id=agent.call("pay", id="held")["id"])
+        before = source.records()
+        piped = subprocess.run([*CUSTOS, "backup", "-"], env=source.env, capture_output=True, check=True)
+    (vacant.folder / "piped").write_bytes(piped.stdout)
+    vacant.run("restore", "piped")
+    vacant.start()
+    agent.instance = vacant
+    assert agent.call("read", id="first") == first
+    assert agent.get("calls/held").json()["reason"] == "no"
+    assert agent.call("pay", {"n": 2})["decision"] == "needs_approval"
+    assert vacant.records()[: len(before)] == before
+    vacant.run("verify", "--replay")
