@@ -1,0 +1,1 @@
+"""Fuzz targets for the parsers that Custos has of its own. See docs/faults.md."""

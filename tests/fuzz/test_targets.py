@@ -1,0 +1,23 @@
+"""Each target, without atheris: on its seeds, and on a few seeded changes to them."""
+
+import random
+
+import pytest
+
+from tests.fuzz.mutations import change_json, mend_tar
+from tests.fuzz.registry import targets
+
+
+@pytest.mark.parametrize("name", targets())
+def test_a_target_holds_on_its_seeds_and_near_them(name):
+    run, dice = targets()[name], random.Random(1)
+
+    def change_bytes(data):
+        at = dice.randrange(len(data))
+        return data[:at] + dice.randbytes(dice.randrange(2)) + data[at + 1 :]
+
+    assert run.seeds
+    for seed in run.seeds:
+        run(seed)
+        for _ in range(15):
+            run(change_json(seed, dice, change_bytes) or mend_tar(change_bytes(seed)))
