@@ -98,8 +98,9 @@ def _gate(options: argparse.Namespace, session: str) -> "Gate":
     from custos.gate import Gate
 
     if options.policy:
+        host = options.host
         return Gate.local(
-            options.policy, options.ledger, actor=options.host, session=session, server=options.host
+            options.policy, options.ledger, actor=host, session=session, server=host, attest=False
         )
     return Gate.connect(session=session, server=options.host, timeout=RETRY_SECONDS, transport="http")
 

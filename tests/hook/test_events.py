@@ -34,6 +34,11 @@ def test_an_allowed_call_is_left_to_claude_code_and_its_outcome_recorded(either)
     assert outcome["call_id"] == decision["call_id"]
 
 
+def test_a_tools_use_costs_a_local_ledger_no_start_or_stop_record(hook):
+    hook.use("Read", "text", file_path="/a")
+    assert hook.setup.records("attestation") == []
+
+
 def test_a_denial_gives_the_reason(hook):
     answer = hook.before("Bash", command="touch denied")
     assert is_denied(answer) and "not that one" in answer["permissionDecisionReason"]
