@@ -97,22 +97,20 @@ def parse(data: bytes, shape: type[Body]) -> Body:
 
 def parse_call(data: bytes) -> tuple[Call, bytes]:
     """A call, and the canonical bytes of its arguments."""
-    value = _load(data)
-    if type(value) is dict:
-        _respell(value)
-    call = convert(value, Call)
+    call = as_call(_load(data))
     args = canonical(call.args)
     if len(args) > MAX_ARGS_BYTES:
         raise request_too_large()
     return call, args
 
 
-def _respell(fields: dict[str, Any]) -> None:
+def as_call(fields: Any) -> Call:
     """Null counts as absent, a risk may be its number, and a server may be given as records show it."""
-    if None in fields.values():
-        for name in [name for name, value in fields.items() if value is None]:
-            del fields[name]
-    if type(risk := fields.get("risk")) is int and 0 <= risk < len(RISKS):
-        fields["risk"] = RISKS[risk]
-    if type(server := fields.get("server")) is dict and server.keys() == {"id"}:
-        fields["server"] = server["id"]
+    if type(fields) is dict:
+        if None in fields.values():
+            fields = {name: value for name, value in fields.items() if value is not None}
+        if type(risk := fields.get("risk")) is int and 0 <= risk < len(RISKS):
+            fields = fields | {"risk": RISKS[risk]}
+        if type(server := fields.get("server")) is dict and server.keys() == {"id"}:
+            fields = fields | {"server": server["id"]}
+    return convert(fields, Call)

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import msgspec
-
 from custos.call import DECISIONS, TAINTS, Actor, Call
+from custos.errors import InvalidInput
 from custos.policy.conditions import RISK, WHEN
 from custos.policy.facts import PATH, Path
 from custos.policy.model import PolicyTest, Remember
@@ -27,6 +26,7 @@ from custos.policy.shapes import (
     text,
     whole,
 )
+from custos.wire import as_call
 
 IMPORT = "@import"
 DECISION = choice(*DECISIONS)
@@ -140,8 +140,8 @@ TOOL = record(
 
 def _call(found: dict[str, Any]) -> Call:
     try:
-        return msgspec.convert(found, Call)
-    except msgspec.ValidationError as error:
+        return as_call(found)
+    except InvalidInput as error:
         raise refuse(str(error), "write the call as an agent would send it") from None
 
 

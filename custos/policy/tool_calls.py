@@ -2,20 +2,18 @@
 
 from typing import Any
 
-import msgspec
-
 from custos import strictjson
 from custos.call import Call
 from custos.errors import InvalidInput
+from custos.wire import as_call
 
 _ARGUMENT_KEYS = ("arguments", "args", "input")
-_ENVELOPE = frozenset({"type", "index", "status", "call_id", "function"})
 
 
 def read_calls(data: Any) -> list[Call]:
     """One call, a list of them, or a message with `tool_calls`."""
     if isinstance(data, dict):
-        data = data.get("tool_calls", [data])
+        data = data.get("tool_calls", [data]) or []
     if not isinstance(data, list):
         raise InvalidInput("expected a tool call or a list of them")
     calls = []
@@ -30,15 +28,12 @@ def read_calls(data: Any) -> list[Call]:
 def read_call(entry: Any) -> Call:
     if not isinstance(entry, dict):
         raise InvalidInput("expected an object with `tool` or `name`")
-    try:
-        return msgspec.convert(entry if "tool" in entry else _in_our_shape(entry), Call)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(str(error)) from None
+    return as_call(entry if "tool" in entry else _in_our_shape(entry))
 
 
 def _in_our_shape(entry: dict[str, Any]) -> dict[str, Any]:
     function = entry.get("function")
-    fields = {key: value for key, value in entry.items() if key not in _ENVELOPE}
+    fields = {key: value for key, value in entry.items() if key != "function"}
     fields |= function if isinstance(function, dict) else {}
     if "name" not in fields:
         raise InvalidInput("expected `tool`, `name` or `function.name`")

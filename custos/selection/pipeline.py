@@ -143,7 +143,8 @@ class DecisionPipeline:
 
         With a gate, `output` is scanned as its policy asks. If this raises, hide the output from the model.
         """
-        permit = self._permits.pop(selected.get("call_id", ""), None)
+        with self._lock:
+            permit = self._permits.pop(selected.get("call_id", ""), None)
         if permit is None:
             raise InvalidInput("this is not a call that the pipeline selected, or it already has its outcome")
         self._record_outcome(permit, output, error)

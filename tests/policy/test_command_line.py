@@ -31,6 +31,7 @@ def custos(tmp_path, monkeypatch, capsys):
     "calls",
     [
         {"tool": "pay", "args": {"n": 500}},
+        {"tool": "pay", "args": {"n": 500}, "risk": 3, "server": {"id": "bank"}, "vouched": None},
         [{"id": 1, "name": "pay", "arguments": {"n": 500}, "confidence": 0.9}],
         [{"id": "c", "type": "function", "function": {"name": "pay", "arguments": '{"n": 500}'}}],
         {"role": "assistant", "tool_calls": [{"function": {"name": "pay", "arguments": '{"n": 500}'}}]},
@@ -59,6 +60,18 @@ def test_check_reads_each_shape_of_call(custos, tmp_path, calls):
 def test_check_refuses_bad_calls(custos, given, said):
     code, output = custos("check", "--policy", "p.yaml", "--tool-calls", given)
     assert code == 2 and said in output
+
+
+def test_a_message_that_calls_no_tool_has_no_entries(custos):
+    message = '{"role": "assistant", "content": "Done.", "tool_calls": null}'
+    assert custos("check", "--policy", "p.yaml", "--tool-calls", message, "--json") == (0, "[]\n")
+
+
+def test_a_policys_tests_spell_a_call_as_the_api_does(custos, tmp_path):
+    (tmp_path / "p.yaml").write_text(
+        "default: allow\ntests: [{call: {tool: t, risk: 4, server: {id: bank}}, expect: needs_approval}]"
+    )
+    assert custos("policy", "test", "p.yaml") == (0, "p.yaml: 1 passed, 0 failed\n")
 
 
 def test_the_table_explains_and_keeps_control_characters_out_of_the_terminal(custos):

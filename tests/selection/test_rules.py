@@ -104,6 +104,13 @@ def test_a_call_can_not_override_the_callers_context(pipe):
     assert pipe.guard([{"name": "a"}], admin_only, context={"user_role": "admin"})["passed"]
 
 
+@pytest.mark.parametrize("field", ["type", "status", "index", "call_id"])
+def test_a_rule_sees_each_of_a_calls_own_fields(pipe, field):
+    proposed = [{"name": "a", field: "write"}]
+    assert pipe.guard(proposed, [rules.field_matches(field, "eq", "write")])["passed"]
+    assert not pipe.guard(proposed, [rules.field_matches(field, "exists", False)])["passed"]
+
+
 def test_the_rate_helper_counts_recent_times_in_the_context(pipe):
     def passes(*ages):
         context = {"_call_times": [time.time() - age for age in ages]}
