@@ -2,6 +2,7 @@
 
 import json
 import math
+from codecs import BOM_UTF8
 from typing import Any, NoReturn
 
 import msgspec
@@ -17,13 +18,15 @@ _encode = msgspec.json.Encoder().encode
 def loads(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     """Parse `data`, refusing duplicate keys, NaN, lone surrogates, NUL and deep nesting."""
     try:
-        value = _decode(data)
+        value = _decode(data.removeprefix(BOM_UTF8))
         # Text that is written back byte for byte has lost no duplicate key.
-        faithful = _encode(value) == data
-    except (ValueError, RecursionError):
-        faithful = False
-    if not faithful:
-        value = _parse_slowly(data)
+        if _encode(value) != data:
+            value = _parse_slowly(data)
+    except RecursionError:
+        too_deep()
+    except (msgspec.DecodeError, UnicodeError) as error:
+        _parse_slowly(data)  # It names most causes. What only it can read would fail at the next reader.
+        raise InvalidInput(f"invalid JSON: {error}", code="invalid_json") from None
     if data.count(b"{") + data.count(b"[") > max_depth:
         _check_depth(value, max_depth)
     if b"\\u0000" in data and b"\\u0000" in data.replace(b"\\\\", b""):

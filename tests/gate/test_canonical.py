@@ -30,3 +30,9 @@ def test_large_integers_keep_their_digits(number):
 def test_nan_is_never_taken_for_null(padding):
     with pytest.raises(InvalidInput):
         canonical([padding, None, float("nan")])
+
+
+@pytest.mark.parametrize("digits", [b"-" + b"9" * 4300, b"9" * 4301], ids=["negative", "positive"])
+def test_an_integer_too_long_to_read_again_is_refused(digits):
+    with pytest.raises(InvalidInput):
+        strictjson.loads(b'{"n": %s}' % digits)
