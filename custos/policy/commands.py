@@ -44,6 +44,8 @@ class _Slot(Struct, frozen=True):
     def may_take(self, word: Word) -> bool:
         if word.is_literal:
             return self.judge(word.text) is not False
+        if word.in_home:
+            return self.head[:1] in ("", "/", "~")
         return self.head.startswith(word.text) or (not self.is_exact and word.text.startswith(self.head))
 
 
@@ -101,9 +103,10 @@ def _spellings(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
         if not words:
             return
         yield words
-        program = words[0].text.rpartition("/")[2]
-        if program != words[0].text:
-            yield (Word(program, words[0].is_literal), *words[1:])
+        path = Word(words[0].in_home) if words[0].in_home else words[0]
+        program = path.text.rpartition("/")[2]
+        if program != path.text:
+            yield (Word(program, path.is_literal), *words[1:])
         if program not in _WRAPPERS:
             return
         rest = (at for at, word in enumerate(words) if at and word.text[:1] != "-" and "=" not in word.text)

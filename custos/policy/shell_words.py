@@ -18,6 +18,8 @@ class Word(Struct, frozen=True):
 
     text: str
     is_literal: bool = True
+    #: For `~/` and then literal text, that text.
+    in_home: str = ""
 
 
 def _unquoted(piece: re.Match[str]) -> str:
@@ -38,6 +40,8 @@ def read_word(source: str) -> Word | None:
     """None if `source` holds a substitution, or is not one word."""
     if not _WORD.fullmatch(source):
         return None
+    if source.startswith("~/") and (rest := read_word(source[1:])) and rest.is_literal:
+        return Word("", False, rest.text)
     text = ""
     for piece in _PIECE.finditer(source):
         expands = piece[1] and _EXPANDS.search(source, piece.start(), min(piece.end() + 1, len(source)))

@@ -67,6 +67,8 @@ def test_an_allow_rule_passes_nothing_else(line):
         ("echo 'a; git push'", False), ("echo $HOME > f", False), ("rm src/*.pyc", False), ("", False),
         ("cat <<'E'\n`git push`\nE", False), ("python - <<E\nprint(1)\nE\nls", False),
         ("[ -f a ] && ls", False), ("[ a || rm ]", U), ("ls | [\nrm ]", U),
+        ("~/bin/ruff check", False), ("~/bin/git pull", False), ("rm ~/a.txt", False),
+        ("~/bin/git push", True), ("sudo ~/bin/git push", True), ("~/bin/g* push", U), ("~ push", U),
         ("git $ACTION", U), ("$GIT push", U), ("git pu{sh,}", U), ("git pus?", U), ("rm *", U),
         ("cat <<E\n`git push`\nE", U), ("git push 'a", U), (["git", "push"], U), ("ls " + "a" * 70_000, U),
     ],
@@ -74,6 +76,12 @@ def test_an_allow_rule_passes_nothing_else(line):
 )  # fmt: skip
 def test_in_any_other_rule_one_command_is_enough(line, expected):
     assert truth({"args.c": {"command": ["git push", "rm * --force"]}}, {"c": line}) == expected
+
+
+@pytest.mark.parametrize("pattern", ["cat /home/*", "cat ~/.ssh/*", "cat *.ssh*"])
+def test_a_path_in_the_home_folder_may_be_any_that_a_pattern_names(pattern):
+    assert truth({"args.c": {"command": pattern}}, {"c": "cat ~/.ssh/key"}) == U
+    assert not allowed("cat ~/.ssh/key", {"args.c": {"command": pattern}})
 
 
 def test_not_turns_the_meaning_round():
