@@ -77,8 +77,19 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--policy", metavar="FILE", help="decide in this process, with no Custos server")
-    add("--ledger", metavar="FILE", help="with --policy (default: ledger.jsonl in CUSTOS_HOME)")
+    # A client's settings start the proxy without a shell, which would have expanded `~`.
+    add(
+        "--policy",
+        metavar="FILE",
+        type=os.path.expanduser,
+        help="decide in this process, with no Custos server",
+    )
+    add(
+        "--ledger",
+        metavar="FILE",
+        type=os.path.expanduser,
+        help="with --policy (default: ledger.jsonl in CUSTOS_HOME)",
+    )
     add("--actor-id", metavar="ID", help="with --policy: the agent's name (default: agent)")
     add("--server-id", metavar="ID", help="the upstream's name (default: its program, or its host and port)")
     add(

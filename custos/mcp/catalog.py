@@ -35,7 +35,7 @@ class Catalog:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._tools: dict[str, _Entry] = {}
-        self._busy = asyncio.Lock()
+        self._listing = asyncio.Lock()
         self._list_again_at = 0.0
 
     def learn(self, listing: dict[str, Any]) -> None:
@@ -54,24 +54,24 @@ class Catalog:
 
     async def report(self) -> None:
         """Tell the gate what is new. Whatever fails here is tried again, and fails closed, at its call."""
-        async with self._busy:
-            with suppress(CustosError):
-                await self._describe([entry for entry in self._tools.values() if not entry.fingerprint])
+        with suppress(CustosError):
+            await self._describe([entry for entry in self._tools.values() if not entry.fingerprint])
 
     async def fingerprint(self, call: ToolCall, list_tools: ListTools) -> str | None:
         """The called tool's fingerprint; None if the upstream has never listed it."""
         entry = self._tools.get(call.name)
         if entry and entry.fingerprint and time.monotonic() < entry.fresh_until:
             return entry.fingerprint
-        async with self._busy:
+        async with self._listing:
             entry, now = self._tools.get(call.name), time.monotonic()
             if (not entry or now >= entry.fresh_until) and now >= self._list_again_at:
                 await self._list(call, list_tools)
-            if not (entry := self._tools.get(call.name)):
-                return None
-            if not entry.fingerprint:
-                await self._describe([entry])
-            return entry.fingerprint
+        if not (entry := self._tools.get(call.name)):
+            return None
+        # Outside the lock, or while Custos is down the calls would wait out its timeout one after another.
+        if not entry.fingerprint:
+            await self._describe([entry])
+        return entry.fingerprint
 
     async def _list(self, call: ToolCall, list_tools: ListTools) -> None:
         params: dict[str, Any] = {}

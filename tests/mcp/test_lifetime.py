@@ -1,5 +1,6 @@
 """The proxy lives as long as its client and its upstream, and leaves nothing behind."""
 
+import asyncio
 import signal
 import socket
 import subprocess
@@ -7,6 +8,8 @@ import sys
 
 import pytest
 
+from custos.mcp.catalog import Catalog
+from custos.mcp.messages import ToolCall
 from tests.mcp.support import HERE, Setup, cancellation, text_of, tool_call
 from tests.support.instance import eventually, free_port
 
@@ -97,3 +100,28 @@ def test_one_socket_may_be_both_input_and_output(tmp_path):
         ours.settimeout(60)
         ours.sendall(b'{"id":1,"method":"ping"}\n')
         assert b'"result"' in ours.recv(1000)
+
+
+def test_calls_wait_for_a_silent_gate_side_by_side():
+    names = ["a", "b", "c"]
+
+    class SilentUntilAllHaveAsked(asyncio.Barrier):
+        async def adescribe(self, tools):
+            await self.wait()
+            return {tool["name"]: tool["name"].upper() for tool in tools}
+
+    async def fingerprints():
+        catalog = Catalog(SilentUntilAllHaveAsked(len(names) + 1))
+        catalog.learn({"tools": [{"name": name} for name in names]})
+        calls = [catalog.fingerprint(ToolCall(1, {"name": name}), None) for name in names]
+        return await asyncio.wait_for(asyncio.gather(catalog.report(), *calls), 10)
+
+    assert asyncio.run(fingerprints()) == [None, "A", "B", "C"]
+
+
+def test_a_path_in_a_clients_settings_may_start_with_a_tilde(start, tmp_path):
+    setup = Setup(tmp_path)
+    setup.options = ["--policy", "~/policy.yaml", "--ledger", "~/client-home/ledger.jsonl"]
+    setup.env["HOME"] = str(tmp_path)
+    assert text_of(start(setup=setup).call("echo")) == "echo"
+    assert [record["tool"] for record in setup.records()] == ["echo"]
