@@ -1,7 +1,7 @@
 import pytest
 
 from custos.call import Restrict
-from custos.policy import ApprovalTerms, Remember, load_policy
+from custos.policy import ApprovalTerms, Remember, load_policy, starters
 from tests.policy.helpers import judge
 
 SOURCE = """
@@ -127,3 +127,8 @@ def test_shadow_mode_allows_the_call_as_sent_and_records_its_opinion():
 def test_the_callers_restriction_holds_in_shadow_mode():
     verdict = judge(SOURCE + "mode: shadow", args={"never": True}, restrict=Restrict(HELD))
     assert (verdict.decision, verdict.advised, verdict.approval.group) == (HELD, "deny", "staff")
+
+
+def test_a_draft_under_the_office_starter_vouches_for_nobody():
+    verdict = judge(starters()["office-assistant"], "create_draft", {"to": "a@example.com"}, taint="low")
+    assert (verdict.decision, verdict.trusted) == ("allow", False)

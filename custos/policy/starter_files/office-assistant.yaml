@@ -9,7 +9,7 @@ tools:
   search*: {risk: low}
   read_*: {risk: low}
   list_*: {risk: low}
-  create_draft: {risk: low, output: trusted}
+  create_draft: {risk: low}  # Not trusted: its output repeats the model's words, which would then vouch.
   send_email: {risk: high, output: trusted, targets: [to, cc, bcc], max_calls_per_min: 5}
   create_event: {risk: medium, output: trusted, targets: [attendees], max_calls_per_min: 10}
   move_to_trash: {risk: medium, output: trusted, max_calls_per_min: 20}
