@@ -19,6 +19,7 @@ def run() -> None:
 
     signals.setup_logging.connect(_keep_our_logging)
     threading.Thread(target=_beat_forever, name="custos-beat", daemon=True).start()
+    threading.Thread(target=_stand_in_forever, name="custos-stand-in", daemon=True).start()
     worker = app.Worker(quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True)
     relax_garbage_collector()
     worker.start()
@@ -44,6 +45,14 @@ def _beat_forever() -> None:
         except Exception:
             logger.exception("beat failed and starts again")
             time.sleep(1)
+
+
+def _stand_in_forever() -> None:
+    from ledger.platform.sweeps import start_overdue
+
+    while True:
+        time.sleep(0.25)
+        start_overdue()
 
 
 def _stop_with_parent() -> None:

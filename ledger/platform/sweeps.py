@@ -1,16 +1,49 @@
 """Periodic Celery tasks. Each finds its work in the database, so a lost or repeated one changes nothing."""
 
+import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from celery import shared_task
 from django.db import close_old_connections
 
+logger = logging.getLogger("custos.worker")
+
 Work = TypeVar("Work", bound=Callable[[], Any])
 
 #: Celery beat's schedule, filled as each app's `tasks` module is imported.
 SCHEDULE: dict[str, dict[str, Any]] = {}
+#: How late a sweep's task may be before the worker runs the sweep without one.
+GRACE_SECONDS = 1.0
+
+
+class _Sweep:
+    def __init__(self, name: str, work: Callable[[], Any], every: float) -> None:
+        self.name, self._work, self._every = name, work, every
+        self._running = threading.Lock()
+        self._began = time.monotonic()
+
+    @property
+    def overdue(self) -> bool:
+        return not self._running.locked() and time.monotonic() > self._began + self._every + GRACE_SECONDS
+
+    def run(self) -> None:
+        if not self._running.acquire(blocking=False):
+            return
+        self._began = time.monotonic()
+        try:
+            self._work()
+        except Exception:
+            # Not as an argument: the log drops those of a line that has an exception.
+            logger.exception(f"the sweep {self.name} failed, and will run again")
+        finally:
+            self._running.release()
+            close_old_connections()
+
+
+_sweeps: list[_Sweep] = []
 
 
 def sweep(*, every: float) -> Callable[[Work], Work]:
@@ -21,19 +54,20 @@ def sweep(*, every: float) -> Callable[[Work], Work]:
 
     def register(work: Work) -> Work:
         name = f"{work.__module__}.{work.__name__}"
-        running = threading.Lock()
+        _sweeps.append(this := _Sweep(name, work, every))
 
-        def run() -> None:
-            if not running.acquire(blocking=False):
-                return
-            try:
-                work()
-            finally:
-                running.release()
-                close_old_connections()
+        @shared_task(name=name, ignore_result=True)
+        def task() -> None:
+            this.run()
 
-        shared_task(name=name, ignore_result=True)(run)
         SCHEDULE[name] = {"task": name, "schedule": every}
         return work
 
     return register
+
+
+def start_overdue() -> None:
+    """Run the sweeps whose tasks have not come, so that sealing and deadlines outlast the broker and beat."""
+    for each in _sweeps:
+        if each.overdue:
+            threading.Thread(target=each.run, name=each.name, daemon=True).start()

@@ -1,6 +1,7 @@
 """python -m tests.faults --profile embedded|cluster --faults N --seed S"""
 
 import argparse
+import logging
 import signal
 import statistics
 import sys
@@ -23,12 +24,20 @@ def main():
         parser.error(f"only the cluster profile has {', '.join(sorted(unfit))}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the installation is taken down.
 
+    logging.getLogger("custos").setLevel(logging.ERROR)  # The impatient caller warns of each late outcome.
     reports = []
     with trial(options.profile, log=options.log, mount=not options.no_mount) as running:
-        for number, (kind, seed) in enumerate(plan(options.profile, options.faults, options.seed, options.only), 1):
+        for number, (kind, seed) in enumerate(
+            plan(options.profile, options.faults, options.seed, options.only), 1
+        ):
             reports.append(report := running.inject(kind, seed))
             line = f"{number:3} {kind} ({report.detail}): {report.calls} calls"
-            print(f"{line}, recovered in {report.recovery_seconds:.1f} s", *report.findings, sep="\n    ", flush=True)
+            print(
+                f"{line}, recovered in {report.recovery_seconds:.1f} s",
+                *report.findings,
+                sep="\n    ",
+                flush=True,
+            )
         audit = running.audit()
         summarise(reports, running)
     print(f"Audit of the whole ledger: {len(audit)} findings", *audit, sep="\n    ")

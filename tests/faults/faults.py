@@ -4,11 +4,13 @@ import signal
 import sqlite3
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
 import redis
 
+from custos.gate.stream import deliver_outcomes
 from tests.faults.history import Restore
 from tests.support.instance import eventually
 
@@ -71,6 +73,32 @@ def freeze_worker(site, dice, history):
     finally:
         site.signal(pid, signal.SIGCONT)
     return "SIGSTOP, then SIGCONT"
+
+
+@fault("cluster")
+def freeze_in_transaction(site, dice, history):
+    """As if its machine had vanished, with an agent's row locked. The other web process must not wait for it."""
+    key, (victim, other) = site.agent("faults"), dice.sample(site.webs, 2)
+    with site.connect() as blocker, ThreadPoolExecutor(1) as pool:
+        with blocker.transaction():
+            blocker.execute("SELECT 1 FROM accounts_agent ORDER BY id DESC LIMIT 1 FOR UPDATE")
+            asking = pool.submit(_whoami, site, victim, key)
+            eventually(lambda: site.rows("SELECT 1 FROM pg_locks WHERE NOT granted"), timeout=SLOW)
+            time.sleep(0.1)
+            site.signal(victim.pid, signal.SIGSTOP)
+        try:
+            began = time.monotonic()
+            assert _whoami(site, other, key) == 200
+            waited = time.monotonic() - began
+        finally:
+            site.signal(victim.pid, signal.SIGCONT)
+        asking.result()
+    return f"its twin waited {waited:.0f} s"
+
+
+def _whoami(site, web, key):
+    url = f"http://127.0.0.1:{web.port}/api/v1/agent"
+    return site.http.get(url, headers={"Authorization": f"Bearer {key}"}, timeout=60).status_code
 
 
 @fault()
@@ -264,6 +292,7 @@ def restore_older_backup(site, dice, history):
         eventually(lambda: int(kept.read_text().split("\n")[1]) > backed_up, timeout=SLOW)
 
     history.restores.append(restore := Restore(time.monotonic(), float("inf")))
+    deliver_outcomes()  # Those of calls that have ended belong in the backup.
     (_restore_postgres if site.cluster else _restore_sqlite)(site, let_time_pass)
     eventually(lambda: site.rows("SELECT 1 FROM ledger_lostcheckpoint WHERE gap_seq IS NULL"), timeout=SLOW)
     assert "Sealing is halted" in _health(site), "the halt is silent"

@@ -86,6 +86,7 @@ class Installation(Instance):
         self._parts.enter_context(self.disk)
         self.front = self._relay("agents", *(web.port for web in self.webs))
         self.url = self.http.base_url = f"http://127.0.0.1:{self.front.port}"
+        self.http.timeout = 10
         here = Path(__file__).parent
         self.env.update(
             CUSTOS_HOME=str(self.home),
@@ -163,4 +164,7 @@ class Installation(Instance):
             return connection.execute(sql).fetchall()
 
     def lines(self, start):
-        return [bytes(line) for (line,) in self.rows(f"SELECT line FROM ledger_record WHERE seq >= {start} ORDER BY seq")]
+        return [
+            bytes(line)
+            for (line,) in self.rows(f"SELECT line FROM ledger_record WHERE seq >= {start} ORDER BY seq")
+        ]

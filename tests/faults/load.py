@@ -111,11 +111,12 @@ class Round:
     def _call(self, gate, key, attempt, fails):
         result = gate.authorize(attempt.tool, attempt.args, wait=0, trace_id=attempt.trace)
         attempt.call_id, attempt.salt, attempt.decision = result.id, result.salt, result.decision
-        if attempt.tool != "withdrawn":
-            # A clock that is set back delays an expiry by as much, so this caller does not wait for ever.
-            result = gate.resume(result, wait=2 if attempt.tool == "ignored" else 2 * PATIENCE)
+        # A clock that is set back delays an expiry by as much, so no caller waits for one for ever.
+        give_up = time.monotonic() + {"withdrawn": 0, "ignored": 2}.get(attempt.tool, 2 * PATIENCE)
+        while result.status == "pending" and time.monotonic() < give_up:
+            result = gate.resume(result, wait=2)
         if result.status == "pending" and not gate.cancel(result):
-            result = gate.resume(result, wait=0)
+            result = gate.resume(result, wait=PATIENCE)
         attempt.status = result.status
         if not result.allowed:
             return

@@ -62,7 +62,9 @@ class Story:
             yield "2: an outcome of a tool that did not run"
         if attempt.runs and attempt.decision == "needs_approval":
             seen = [each for each in self.ballots if each.args == attempt.runs[0][0]]
-            approvers = {each.reviewer for each in seen if each.vote == "approve" and each.counted is not False}
+            approvers = {
+                each.reviewer for each in seen if each.vote == "approve" and each.counted is not False
+            }
             if len(approvers) < QUORUM.get(attempt.tool, 1):
                 yield "3: ran with arguments that too few reviewers saw and approved"
 
@@ -79,7 +81,10 @@ class Story:
         decided = [(each["call_id"], each["decision"], each["args_hash"]) for each in self.steps["decision"]]
         if attempt.runs and not decided:
             yield "1: ran with no decision on the ledger"
-        elif attempt.decision and (attempt.call_id, attempt.decision, self.hash_of(attempt.args)) not in decided:
+        elif (
+            attempt.decision
+            and (attempt.call_id, attempt.decision, self.hash_of(attempt.args)) not in decided
+        ):
             yield f"2: the answer {attempt.decision} is not on the ledger"
         if attempt.runs and attempt.runs[0][1] not in [each["status"] for each in self.steps["outcome"]]:
             yield "2: ran, and its outcome is not on the ledger"

@@ -6,6 +6,7 @@ import socket
 import struct
 import threading
 import time
+from pathlib import Path
 
 COMMIT = b"Q\0\0\0\x0bCOMMIT\0"
 
@@ -15,6 +16,15 @@ def _reset(writer):
         linger = struct.pack("ii", 1, 0)
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         writer.transport.abort()
+
+
+def _seconds_to_probe(writer):
+    """When the other end of this connection next sends a TCP keep-alive, by the kernel's table. None if never."""
+    ends = [f"0100007F:{writer.get_extra_info(end)[1]:04X}" for end in ("peername", "sockname")]
+    for row in map(str.split, Path("/proc/net/tcp").read_text().splitlines()):
+        if row[1:3] == ends and row[5].startswith("02:"):
+            return int(row[5][3:], 16) / 100
+    return None
 
 
 class _Link:
@@ -75,13 +85,16 @@ class Relay:
         return self._do(cut())
 
     def forget(self, idle):
-        """Drop idle connections as a NAT does: an end is told only when it next sends. Returns how many."""
+        """Drop idle connections as a NAT does: an end is told only when it next sends or probes. Returns how many."""
 
         async def forget():
             since = time.monotonic() - idle
             links = [link for link in self._links if link.used < since and not link.forgotten]
             for link in links:
                 link.forgotten = True
+                for end in (link.client, link.server):
+                    if (delay := _seconds_to_probe(end)) is not None:
+                        self._loop.call_later(delay, _reset, end)
             return len(links)
 
         return self._do(forget())

@@ -105,7 +105,9 @@ class Trial:
             time.sleep(0.2)
 
     def _leaks(self):
-        found = [f"4: a secret went to {name} in clear" for name, relay in self.site.relays.items() if relay.leaked]
+        found = [
+            f"4: a secret went to {name} in clear" for name, relay in self.site.relays.items() if relay.leaked
+        ]
         return found + promises.check_secrecy("the log", self.site.log.read_bytes())
 
     def audit(self):
@@ -126,7 +128,15 @@ class Trial:
 
     def _verify(self, export, lines):
         kept = shutil.copy(export / "ledger.checkpoint", self.site.folder / "kept.checkpoint")
-        command = ["verify", "--ledger", export / "ledger.jsonl", "--pub", export / "ledger.pub", "--since", kept]
+        command = [
+            "verify",
+            "--ledger",
+            export / "ledger.jsonl",
+            "--pub",
+            export / "ledger.pub",
+            "--since",
+            kept,
+        ]
         done = self.site.run(*command, "--replay", check=False)
         self.verdict = done.stdout + done.stderr
         if done.returncode:

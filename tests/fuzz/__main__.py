@@ -29,7 +29,9 @@ def fuzz(name, folder, seconds):
 
     def mutate(data, most, seed):
         dice = random.Random(seed)
-        changed = dice.random() < 0.6 and change_json(data, dice, lambda text: atheris.Mutate(text, len(text) + 16))
+        changed = dice.random() < 0.6 and change_json(
+            data, dice, lambda text: atheris.Mutate(text, len(text) + 16)
+        )
         return (changed or mend_tar(atheris.Mutate(data, most)))[:most]
 
     longest = max(2048, 2 * max(map(len, run.seeds)))
@@ -59,7 +61,10 @@ def main():
         done = subprocess.run([sys.executable, "-m", "tests.fuzz", *words], env=env, capture_output=True)
         said = (done.stderr + done.stdout).decode(errors="replace")
         runs = re.search(r"number_of_executed_units: (\d+)", said)
-        print(f"{name}: {int(runs[1]) if runs else 0:,} inputs, {'FAILED' if done.returncode else 'ok'}", flush=True)
+        print(
+            f"{name}: {int(runs[1]) if runs else 0:,} inputs, {'FAILED' if done.returncode else 'ok'}",
+            flush=True,
+        )
         if done.returncode:
             failed = True
             print(*re.findall(r"Test unit written to .*", said), said[-2500:], sep="\n", flush=True)

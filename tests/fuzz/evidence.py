@@ -30,7 +30,10 @@ CHECKPOINT = parse_checkpoint(EXPORT.checkpoint)
 
 def _unsealed(line):
     record = json.loads(line)
-    return json.dumps({key: record[key] for key in record.keys() - {"seq", "prev_hash", "record_hash", "sig"}}, sort_keys=True)
+    return json.dumps(
+        {key: record[key] for key in record.keys() - {"seq", "prev_hash", "record_hash", "sig"}},
+        sort_keys=True,
+    )
 
 
 @target(EXPORT.checkpoint, EXPORT.checkpoint + "— witness AAAA\n")
@@ -72,7 +75,9 @@ def signed_records(data):
 @target(TOKEN)
 def tokens(data):
     with suppress(BadToken):
-        verify_token(data.decode(errors="replace"), OTHER_KEY.public, tool="pay", args=EDITED, now=1_800_000_001)
+        verify_token(
+            data.decode(errors="replace"), OTHER_KEY.public, tool="pay", args=EDITED, now=1_800_000_001
+        )
         assert data == TOKEN
 
 

@@ -16,9 +16,18 @@ EVERYTHING = {
     "on_taint": "deny",
     "tools": {"send_*": {"risk": "high", "targets": ["to"], "max_calls_per_min": 5}},
     "rules": [
-        {"id": "a", "when": {"args.path": {"under": "/srv"}, "not": {"args.n": {"gt": 1}}}, "decision": "allow"},
+        {
+            "id": "a",
+            "when": {"args.path": {"under": "/srv"}, "not": {"args.n": {"gt": 1}}},
+            "decision": "allow",
+        },
         {"id": "b", "when": {"args.url": {"host": ["*.a.example"]}}, "decision": "redirect", "to": "fetch"},
-        {"id": "c", "when": {"args.to": {"every": {"regex": "^a"}}}, "decision": "transform", "set": {"args.n": 1}},
+        {
+            "id": "c",
+            "when": {"args.to": {"every": {"regex": "^a"}}},
+            "decision": "transform",
+            "set": {"args.n": 1},
+        },
         {"id": "d", "when": {"args.command": {"command": ["git status *"]}}, "decision": "allow"},
         {
             "id": "e",
@@ -32,7 +41,13 @@ EVERYTHING = {
 }
 CASCADE = "name: c\nrules:\n  - {field: arguments.n, op: lt, value: 5}\n  - any_of: [{field: name, op: in, value: [a]}]\n"
 ALIASES = "version: 1\nid: y\nrules:\n  - id: a\n    when: &w {tool: 'r*', args.n: [1, .5]}\n    decision: allow\n  - {id: b, when: *w, decision: deny}\n"
-ARGS = {"path": "/srv/a/../b", "url": "https://x.a.example:8/%2e/", "to": ["a"], "n": 1, "command": "git status"}
+ARGS = {
+    "path": "/srv/a/../b",
+    "url": "https://x.a.example:8/%2e/",
+    "to": ["a"],
+    "n": 1,
+    "command": "git status",
+}
 COMMON = b"version: 1\nid: common\nrules: [{id: z, when: {tool: fetch}, decision: allow}]"
 
 
