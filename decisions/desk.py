@@ -59,8 +59,8 @@ class Desk:
             try:
                 operation.parse()
                 ready.append(operation)
-            except RequestFailed as error:
-                operation.fail(error)
+            except Exception as error:
+                operation.fail(_as_answer(error))
                 self._finish([operation])
         self._queue(ready)
 
@@ -101,7 +101,7 @@ class Desk:
             error = future.exception()
             if error is None:
                 return self._queue([operation])
-            operation.fail(error if isinstance(error, RequestFailed) else _unexpected(error))
+            operation.fail(_as_answer(error))
             return self._finish([operation])
 
         def tidily() -> None:
@@ -172,7 +172,7 @@ def commit(batch: list[Operation], pacing: Pacing) -> None:
                     commit([operation], pacing)
                 return None
             _disconnect()
-            failure = _unexpected(error)
+            failure = _as_answer(error)
     if isinstance(failure, ServerBusy):
         meter.database_failed()
     for operation in batch:
@@ -187,7 +187,9 @@ def _disconnect() -> None:
         logger.exception("closing the database connection failed")
 
 
-def _unexpected(error: BaseException) -> RequestFailed:
+def _as_answer(error: BaseException) -> RequestFailed:
+    if isinstance(error, RequestFailed):
+        return error
     logger.error("an agent's request failed", exc_info=error)
     return RequestFailed("the server could not handle this request", code="internal", status=500)
 

@@ -13,7 +13,7 @@ from ledger.platform.vault import blind
 #: Past this a request is parsed and judged off the event loop and outside the write transaction.
 LARGE_BYTES = 64 * 1024
 
-BODIES = {
+BODIES: dict[str, type[Any]] = {
     "status": wire.Wait,
     "claim": wire.Claim,
     "cancel": wire.Nothing,
@@ -77,8 +77,8 @@ class Operation:
                 raise InvalidInput(f"the operation {self.kind} takes no `id` beside its body")
         elif not 0 < len(self.id) <= 256 or "\0" in self.id:
             raise InvalidInput("an id has 1 to 256 characters, and no NUL")
-        if self.kind in _BODIES:
-            self.body = wire.parse(data, _BODIES[self.kind])
+        if self.kind in BODIES:
+            self.body = wire.parse(data, BODIES[self.kind])
         else:
             self.body, self.args = wire.parse_call(data)
             self.content = _content(self.body, self.args)
