@@ -24,7 +24,8 @@ given = json.load(sys.stdin)
 with tempfile.TemporaryDirectory() as folder:
     path = pathlib.Path(folder, "policy.json")
     path.write_text(given["policy"])
-    gate = Gate(load_policy(path), Ledger(path.with_name("ledger.jsonl"), generate_keypair()), Actor("a"), Server("s"))
+    ledger = Ledger(path.with_name("ledger.jsonl"), generate_keypair())
+    gate = Gate(load_policy(path), ledger, Actor("a"), Server("s"))
 
     def work(steps):
         for tool, args in steps:

@@ -1,4 +1,4 @@
-"""A full installation beside an empty one: a million records, 10,000 pending calls, 1,000 connected agents."""
+"""A full installation beside a new one: a million records, 10,000 pending calls, 1,000 connected agents."""
 
 import asyncio
 import resource
@@ -15,7 +15,7 @@ from benchmarks.harness import Row
 from benchmarks.server import Server
 from custos import Gate
 
-HOLDING = "version: 1\nid: holding\nrules: [{id: all, decision: needs_approval, when: {tool: pay}, approval: {timeout: 2h}}]\n"
+HOLDING = "version: 1\nid: holding\ndefault: needs_approval\napproval: {timeout: 2h}\nrules: []\n"
 HELD_EACH = 10
 ROUNDS = 5
 
@@ -72,7 +72,7 @@ def run(quick: bool) -> Iterable[Row]:
             rate(full)
             memory.append(full.megabytes())
         ours, peer = zip(*((rate(full), rate(empty)) for _ in range(ROUNDS)), strict=True)
-        work = f"64 SDK callers with {records:,} records, {agents * HELD_EACH:,} pending calls, {agents:,} agents"
+        work = f"64 callers; {records:,} records, {agents * HELD_EACH:,} pending calls, {agents:,} agents"
         yield Row(work, statistics.median(ours), "calls/s", statistics.median(peer), "a new instance", "0.8x")
         yield Row("… memory of web and worker, a quarter into the fill", memory[len(memory) // 4], "MB")
         yield Row("… and at the end", full.megabytes(), "MB", target="400")

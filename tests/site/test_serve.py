@@ -82,6 +82,5 @@ def test_pages_carry_a_strict_content_security_policy(instance):
 
 
 def test_the_migrations_are_up_to_date(instance):
-    assert "No changes" in instance.python(
-        "out = StringIO(); call_command('makemigrations', '--check', '--dry-run', stdout=out); result = out.getvalue()"
-    )
+    code = "call_command('makemigrations', '--dry-run', stdout=(out := StringIO())); result = out.getvalue()"
+    assert "No changes" in instance.python(code)

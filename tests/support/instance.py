@@ -170,7 +170,8 @@ class Instance:
         """A new agent's key. `policy` is an id, or YAML text, which is published."""
         if "\n" in policy:
             policy = self.publish(policy)
-        code = "result = add_agent(name, policy=policy, by=BY, owner=User.objects.filter(username=owner).first())[1]"
+        code = "owner = User.objects.filter(username=owner).first()\n"
+        code += "result = add_agent(name, policy=policy, by=BY, owner=owner)[1]"
         return self.python(code, name=name or unique("agent"), policy=policy, owner=owner)
 
     def gate(self, policy, name=None, **options):
