@@ -24,4 +24,6 @@ PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 DATABASES["default"]["TEST"] = {
     "NAME": f"test_custos_{os.getpid()}" if os.environ["DATABASE_URL"] else f"{_home}/test.sqlite3"
 }
+if os.environ["DATABASE_URL"]:  # A test is one transaction, which may well be idle for long.
+    DATABASES["default"]["ENGINE"] = "django.db.backends.postgresql"
 del os.environ["DATABASE_URL"], os.environ["REDIS_URL"]

@@ -7,16 +7,17 @@ from urllib.parse import quote
 import msgspec
 
 from custos.gate.link import Answer, Request, encode, error_from
-from custos.gate.remote import BUSY, RETRY_SECONDS, RemoteLink
+from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteLink
 from custos.wire import ROUTES
 
 
 class HttpLink(RemoteLink):
     def ask(self, request: Request) -> Answer:
         deadline = time.monotonic() + self.patience(request)
+        silence = SILENCE_SECONDS + request.body.get("wait", 0)
         while True:
             try:
-                status, data = self._exchange(request, max(0.05, deadline - time.monotonic()))
+                status, data = self._exchange(request, max(0.05, min(silence, deadline - time.monotonic())))
                 trouble = f"HTTP {status}"
                 if status not in BUSY:
                     answer = msgspec.json.decode(data, type=dict)
@@ -25,6 +26,8 @@ class HttpLink(RemoteLink):
                     raise error_from(status, answer)
             except (OSError, http.client.HTTPException) as error:
                 trouble = str(error) or type(error).__name__
+                if isinstance(error, TimeoutError):  # The server may only be slow.
+                    silence *= 2
             except (msgspec.DecodeError, KeyError):
                 raise self.unavailable(f"{trouble}, and not from the agent API") from None
             if time.monotonic() + RETRY_SECONDS >= deadline:

@@ -12,6 +12,8 @@ DEFAULT_URL = "http://127.0.0.1:8787"
 #: Under the minute after which proxies drop a silent request.
 LONGEST_POLL_SECONDS = 25.0
 RETRY_SECONDS = 0.25
+#: A connection that is silent for this long may have been dropped on the way, with neither end told.
+SILENCE_SECONDS = 5.0
 #: Answers that mean "not now": nothing was decided, and the request is sent again.
 BUSY = (429, 502, 503, 504)
 

@@ -20,7 +20,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from custos.call import MAX_REQUEST_BYTES
 from custos.errors import Unauthorized, Unavailable
 from custos.gate.link import Answer, Request, encode, error_from, warn_of_lost_outcome
-from custos.gate.remote import BUSY, RETRY_SECONDS, RemoteLink
+from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteLink
 from custos.wire import request_too_large
 
 FRAME_BYTES = 256 * 1024
@@ -155,6 +155,7 @@ class _Connection:
             compression=None,
             max_size=4 * MAX_REQUEST_BYTES,
             proxy=None if url.hostname in LOOPBACK else True,
+            ping_interval=SILENCE_SECONDS,
             close_timeout=1,
         ) as socket:
             self.trouble = "it is slow to reply"

@@ -19,10 +19,16 @@ CHANNEL_LAYERS: dict[str, Any]
 if _database:
     if not _database.startswith(("postgres://", "postgresql://")):
         raise InvalidInput("DATABASE_URL must name a PostgreSQL database: postgres://USER@HOST/NAME")
-    DATABASES = {"default": dj_database_url.parse(_database, conn_health_checks=True)}
+    DATABASES = {"default": dj_database_url.parse(_database, engine="ledger.platform.postgres")}
     DATABASES["default"]["OPTIONS"] = {
         "connect_timeout": 5,
-        "pool": {"min_size": 1, "max_size": 20, "timeout": 10},
+        # Without these, a query on a connection that the network dropped waits from 15 minutes to 2 hours.
+        "keepalives_idle": 5,
+        "keepalives_interval": 2,
+        "keepalives_count": 3,
+        "tcp_user_timeout": 15_000,
+        # The pool doubles its pause between tries until it gives up. The next request starts it afresh.
+        "pool": {"min_size": 1, "max_size": 20, "timeout": 10, "reconnect_timeout": 5},
         **DATABASES["default"].get("OPTIONS", {}),
     }
     CHANNEL_LAYERS = {
