@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from custos.trust.content import texts
@@ -12,7 +13,10 @@ from custos.trust.content import texts
 _SHORT_TEXT = 8192
 _SHORT_CAPACITY = 2**20
 _LONG_CAPACITY = 4 * 2**20
+_BLOCK = 65536
 _PLAIN_SEARCHES = 200
+# Each value of an argument, and each link, is a search of the whole memory.
+_MAX_VALUES = 1000
 
 # Scripts that put no spaces between words, and their punctuation.
 _UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u4e00-\u9fff\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
@@ -78,28 +82,37 @@ def _lower(text: str) -> str:
 
 
 class _Memory:
-    """The newest `capacity` characters of what was added."""
+    """Up to `capacity` of the newest characters, in blocks, so that adding does not copy them all."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._kept = ("", "")
+        #: Each as written and in lower case. The list is replaced, never changed, so readers need no lock.
+        self._blocks: list[tuple[str, str]] = []
 
     def add(self, text: str) -> None:
-        exact, lower = self._kept
-        exact, lower = f"{exact}\0{text}", f"{lower}\0{_lower(text)}"
-        if len(exact) > self._capacity:
+        if len(text) > self._capacity:
             # Cut between words: the tail of a cut word was never said.
-            gap = re.compile(r"[\s\0]|\Z").search(exact, len(exact) - self._capacity)
+            gap = re.compile(r"[\s\0]|\Z").search(text, len(text) - self._capacity)
             assert gap
-            exact, lower = exact[gap.start() :], lower[gap.start() :]
-        self._kept = (exact, lower)
+            text = text[gap.start() :]
+        blocks, block = self._blocks.copy(), (text, _lower(text))
+        if blocks and len(blocks[-1][0]) + len(text) < _BLOCK:
+            exact, lower = blocks.pop()
+            block = (f"{exact}\0{text}", f"{lower}\0{block[1]}")
+        blocks.append(block)
+        size = sum(len(exact) for exact, _ in blocks)
+        while size > self._capacity:
+            size -= len(blocks.pop(0)[0])
+        self._blocks = blocks
 
     def holds(self, words: str) -> bool:
         # Paths and URLs tell case apart; names and addresses don't.
-        text, words = (self._kept[0], words) if "/" in words else (self._kept[1], _lower(words))
+        spelling, words = (0, words) if "/" in words else (1, _lower(words))
         ends, starts = _word_end().match, _word_start().match
         return any(
             ends(text, at + len(words)) and starts(text[max(at - 8, 0) : at][::-1])
+            for block in reversed(self._blocks)
+            if words in (text := block[spelling])
             for at in _places(text, words)
         )
 
@@ -113,6 +126,15 @@ def _places(text: str, words: str) -> Iterator[int]:
         yield at
     apart = re.compile(f"{re.escape(words)}(?![0-9A-Za-z])(?<![0-9A-Za-z].{{{len(words)}}})", re.DOTALL)
     yield from (found.start() for found in apart.finditer(text, at + 1))
+
+
+def _values(value: Any) -> Iterator[Any]:
+    """The items and keys in `value`, at any depth. An empty list or mapping is one, which nobody said."""
+    if isinstance(value, (list, tuple, Mapping)) and value:
+        for part in (*value, *value.values()) if isinstance(value, Mapping) else value:
+            yield from _values(part)
+    else:
+        yield value
 
 
 class Voucher:
@@ -135,15 +157,14 @@ class Voucher:
         if self._empty:
             return []
         names = [name for name, value in args.items() if self._said(value)]
-        if names and not all(map(self._link_said, {link for text in texts(args) for link in _links(text)})):
-            return []
-        return names
+        links = {link for text in texts(args) for link in _links(text)} if names else ()
+        return names if len(links) <= _MAX_VALUES and all(map(self._link_said, links)) else []
 
-    def _said(self, value: Any) -> bool:
-        if isinstance(value, (list, tuple)):
-            return bool(value) and all(map(self._said, value))
-        if isinstance(value, Mapping):
-            return bool(value) and all(map(self._said, (*value, *value.values())))
+    def _said(self, argument: Any) -> bool:
+        values = list(islice(_values(argument), _MAX_VALUES + 1))
+        return len(values) <= _MAX_VALUES and all(map(self._value_said, values))
+
+    def _value_said(self, value: Any) -> bool:
         if isinstance(value, bool) or not isinstance(value, (str, int, float)):
             return False
         if isinstance(value, float):

@@ -115,3 +115,14 @@ def test_threads_lose_nothing():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(memory.add, names))
     assert memory.vouched({"to": names}) == ["to"]
+
+
+def test_every_text_that_fits_is_kept_whole_and_apart_from_its_neighbours():
+    said = voucher(*(f"first{n} {'é ' * 2000}last{n}" for n in range(200)))
+    assert all(said.vouched({"to": [f"first{n}", f"LAST{n}"]}) == ["to"] for n in range(200))
+    assert said.vouched({"to": "last0 first1"}) == []
+
+
+def test_a_bulk_argument_is_not_searched_for_and_costs_the_others_nothing():
+    rows = [f"row{n}" for n in range(1001)]
+    assert voucher(rows, "bob").vouched({"all": rows, "most": rows[1:], "to": "bob"}) == ["most", "to"]
