@@ -109,12 +109,13 @@ def _mail(mail: EmailMessage) -> Outcome:
     if not settings.CUSTOS_MAIL:
         return Outcome(State.FAILED, NO_MAIL_SERVER)
     sender, *to = (sanitize_address(address, "utf-8") for address in (mail.from_email, *mail.to))
+    content = mail.message().as_bytes(linesep="\r\n")  # type: ignore[call-arg]
     backend = EmailBackend()
     try:
         backend.open()
         assert isinstance(backend.connection, smtplib.SMTP)
         # Django's own sending does not say when only some of the addresses were refused.
-        refused = backend.connection.sendmail(sender, to, mail.message().as_bytes(linesep="\r\n"))
+        refused = backend.connection.sendmail(sender, to, content)
     finally:
         with suppress(OSError):
             backend.close()
