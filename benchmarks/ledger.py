@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from benchmarks import gate, workload
 from benchmarks.harness import Row, best_seconds
@@ -107,7 +108,9 @@ PAGES = {
 
 def pages(instance: Instance, label: str) -> Iterator[Row]:
     http = instance.http
-    http.get(instance.login_link(instance.user("auditor")), follow_redirects=True)
+    # Only the path: the link was made by a process that started before the server had an address.
+    http.get(urlsplit(instance.login_link(instance.user("auditor"))).path)
+    http.get("/ledger/").raise_for_status()
     http.post("/ledger/verify/", headers={"X-CSRFToken": http.cookies["custos_csrf"]})
     start = time.perf_counter()
     while "as they were signed" not in http.get("/ledger/verify/").text:
