@@ -2,9 +2,11 @@
 
 import argparse
 import logging
+import os
 import signal
 import statistics
 import sys
+import traceback
 from collections import defaultdict
 
 from tests.faults.faults import FAULTS
@@ -69,4 +71,8 @@ def summarise(reports, running):
     print(running.verdict)
 
 
-sys.exit(main())
+try:
+    sys.exit(main())
+except (Exception, KeyboardInterrupt):
+    traceback.print_exc()
+    os._exit(1)  # The installation is down, and its patient callers would go on trying for minutes.

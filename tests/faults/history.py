@@ -30,6 +30,8 @@ class Attempt:
     runs: list[tuple[dict, str]] = field(default_factory=list)
     #: Whether a second claimant was given the call too.
     claimed_twice: bool = False
+    #: The level of a new session after two reports of one suspicious item each. A third makes it high.
+    taint: str = ""
 
 
 @dataclass
@@ -66,4 +68,6 @@ class History:
         self.checkpoints = later.checkpoints | self.checkpoints
 
     def touched_by_restore(self, attempt):
-        return any(attempt.began < each.ended and attempt.ended > each.began for each in self.restores)
+        # An impatient caller leaves while its outcome is still on the way.
+        ended = attempt.ended + (0 if attempt.patient else 5)
+        return any(attempt.began < each.ended and ended > each.began for each in self.restores)

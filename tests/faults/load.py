@@ -19,15 +19,21 @@ version: 1
 id: faults
 default: deny
 rules:
-  - {id: reads, when: {tool: read}, decision: allow}
+  - {id: reads, when: {tool: [read, browse]}, decision: allow}
   - {id: one-reviewer, when: {tool: [send, deploy, withdrawn]}, decision: needs_approval}
   - {id: two-reviewers, when: {tool: pay}, decision: needs_approval, approval: {quorum: 2}}
   - {id: hurried, when: {tool: ignored}, decision: needs_approval, approval: {timeout: 1s}}
 """
 #: Longer than any outage here, on a busy machine too.
 PATIENCE = 120
-ENDS = {"read": "allowed", "wipe": "denied", "deploy": "claimed", "withdrawn": "cancelled"}
-QUICK = ["read"] * 5 + ["wipe"]
+ENDS = {
+    "read": "allowed",
+    "browse": "allowed",
+    "wipe": "denied",
+    "deploy": "claimed",
+    "withdrawn": "cancelled",
+}
+QUICK = ["read"] * 5 + ["wipe", "browse"]
 HELD = ["send"] * 4 + ["pay"] * 2 + ["withdrawn", "ignored"]
 
 
@@ -75,9 +81,11 @@ class Round:
         self._others.append(start(self._witness))
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         self._healed.set()
         try:
+            if failure:
+                return
             for agent in self._agents:
                 agent.result(3 * PATIENCE)
             deliver_outcomes()
@@ -113,7 +121,7 @@ class Round:
         attempt.call_id, attempt.salt, attempt.decision = result.id, result.salt, result.decision
         # A clock that is set back delays an expiry by as much, so no caller waits for one for ever.
         give_up = time.monotonic() + {"withdrawn": 0, "ignored": 2}.get(attempt.tool, 2 * PATIENCE)
-        while result.status == "pending" and time.monotonic() < give_up:
+        while result.status == "pending" and time.monotonic() < give_up and not self._over.is_set():
             result = gate.resume(result, wait=2)
         if result.status == "pending" and not gate.cancel(result):
             result = gate.resume(result, wait=PATIENCE)
@@ -122,6 +130,8 @@ class Round:
             return
         attempt.runs.append((result.args, "error" if fails else "ok"))
         gate.finish(result, f"{SECRET} came of it", error=fails)
+        for _ in range(2 if attempt.tool == "browse" else 0):
+            attempt.taint = gate.session(attempt.trace).taint("low", f"a page on {SECRET}", suspicious=1)
         if result.status == "claimed":
             with suppress(httpx.TransportError):
                 rival = self.site.api(key, "POST", f"calls/{result.id}/claim", {"claimant": "a rival"})

@@ -73,6 +73,8 @@ class Story:
         if attempt.error:
             if attempt.patient or not attempt.error.startswith("Unavailable"):
                 yield f"2: the answer was lost: {attempt.error}"
+        elif attempt.taint not in ("", "low"):
+            yield "2: a taint report counted twice"
         elif attempt.status == "pending" or attempt.expected not in (None, attempt.status):
             yield f"2: ended as {attempt.status}"
 

@@ -14,10 +14,15 @@ from tests.faults.faults import FAULTS
 from tests.faults.history import History
 from tests.faults.installation import Installation
 from tests.faults.load import PATIENCE, Load, Round
+from tests.faults.webhook import Webhook
 from tests.support.instance import eventually
 
 #: How long the ledger may take to catch up with what clients were told, once they have all been answered.
 SETTLE_SECONDS = 45
+ADD_WEBHOOK = """
+from approvals.notifications.actions import add_destination
+add_destination("listener", kind="webhook", address=url, group=None, by=BY)
+"""
 
 
 @dataclass
@@ -45,14 +50,16 @@ def trial(profile, *, log=None, mount=True):
         folder.chmod(0o755)  # PostgreSQL may run as another user.
         site = Installation(folder, profile, mount=mount)
         site.log = Path(log or site.log)
+        webhook = stack.enter_context(Webhook())
         load = Load(stack.enter_context(site))
+        site.python(ADD_WEBHOOK, url=webhook.url)
         stack.callback(load.close)
-        yield Trial(profile, site, load)
+        yield Trial(profile, site, load, webhook)
 
 
 class Trial:
-    def __init__(self, profile, site, load):
-        self.profile, self.site, self.load = profile, site, load
+    def __init__(self, profile, site, load, webhook):
+        self.profile, self.site, self.load, self.webhook = profile, site, load, webhook
         self.history, self.chain = History(), promises.Chain()
 
     def inject(self, kind, seed):
@@ -108,6 +115,7 @@ class Trial:
         found = [
             f"4: a secret went to {name} in clear" for name, relay in self.site.relays.items() if relay.leaked
         ]
+        found += promises.check_secrecy("a notification", b"".join(self.webhook.bodies))
         return found + promises.check_secrecy("the log", self.site.log.read_bytes())
 
     def audit(self):
@@ -121,6 +129,8 @@ class Trial:
             found.append("5: records changed after they were read")
         if len(whole.gaps) > len(self.history.restores):
             found.append("5: the ledger has more gaps than there were restores")
+        if not self.webhook.bodies:
+            found.append("4: no notification came, so none was checked")
         for path in [*export.rglob("*"), *self.site.home.rglob("*")]:
             if path.is_file() and not path.name.startswith("."):
                 found += promises.check_secrecy(path.name, path.read_bytes())
