@@ -151,6 +151,8 @@ class AgentSession(models.Model):
     key = models.CharField(max_length=256)
     level = models.CharField(max_length=8, default="clean")
     suspicious = models.IntegerField(default=0)
+    #: Digests of the latest reports that added to `suspicious`, so that a repeat adds nothing.
+    counted = models.TextField(default="")
     sources = models.BinaryField(default=b"")
     updated_at = models.DateTimeField(default=timezone.now)
 

@@ -22,12 +22,15 @@ from ledger.platform.db import ROWS_PER_STATEMENT, query, write
 MAX_SOURCES = 20
 MAX_SOURCE_LENGTH = 500
 MAX_SUSPICIOUS = 1_000_000
+REPORTS_KEPT = 8
 
-_INSERT = """INSERT INTO accounts_agentsession (level, suspicious, sources, updated_at, agent_id, key)
-    VALUES (%s, %s, %s, %s, %s, %s) ON CONFLICT (agent_id, key) DO NOTHING RETURNING id"""
-_UPDATE = """UPDATE accounts_agentsession SET level = %s, suspicious = %s, sources = %s, updated_at = %s
-    WHERE agent_id = %s AND key = %s RETURNING id"""
-_SELECT = "SELECT level, suspicious, sources FROM accounts_agentsession WHERE agent_id = %s AND key = %s"
+_INSERT = """INSERT INTO accounts_agentsession (level, suspicious, counted, sources, updated_at, agent_id, key)
+    VALUES (%s, %s, %s, %s, %s, %s, %s) ON CONFLICT (agent_id, key) DO NOTHING RETURNING id"""
+_UPDATE = """UPDATE accounts_agentsession SET level = %s, suspicious = %s, counted = %s, sources = %s,
+    updated_at = %s WHERE agent_id = %s AND key = %s RETURNING id"""
+_SELECT = (
+    "SELECT level, suspicious, counted, sources FROM accounts_agentsession WHERE agent_id = %s AND key = %s"
+)
 
 
 def levels(pairs: Collection[tuple[int, str]]) -> dict[tuple[int, str], Taint]:
@@ -46,24 +49,41 @@ def levels(pairs: Collection[tuple[int, str]]) -> dict[tuple[int, str], Taint]:
 
 
 def report(
-    agent: Agent, key: str, *, level: Taint, source: str, suspicious: int = 0, trace_id: str | None = None
+    agent: Agent,
+    key: str,
+    *,
+    level: Taint,
+    source: str,
+    suspicious: int = 0,
+    trace_id: str | None = None,
+    report_id: str | None = None,
 ) -> Taint:
     """Take note of what a session has read, and return its level, which is never lower than before."""
     if connection.in_atomic_block:  # A savepoint would double the statements of the agents' batch.
-        return _report(agent, key, level, source, suspicious, trace_id)
+        return _report(agent, key, level, source, suspicious, trace_id, report_id)
     with write():
-        return _report(agent, key, level, source, suspicious, trace_id)
+        return _report(agent, key, level, source, suspicious, trace_id, report_id)
 
 
 def _report(
-    agent: Agent, key: str, level: Taint, source: str, suspicious: int, trace_id: str | None
+    agent: Agent,
+    key: str,
+    level: Taint,
+    source: str,
+    suspicious: int,
+    trace_id: str | None,
+    report_id: str | None,
 ) -> Taint:
     lock = " FOR UPDATE" if connection.features.has_select_for_update else ""
     while True:
         rows = query(_SELECT + lock, [agent.pk, key])
-        before, seen, sealed = rows[0] if rows else ("clean", 0, b"")
+        before, seen, counted, sealed = rows[0] if rows else ("clean", 0, "", b"")
         if level == "clean" and suspicious <= 0:
             return before
+        if report_id and suspicious > 0:
+            if (mark := vault.blind(report_id.encode())[:16]) in counted.split():
+                return before
+            counted = " ".join([mark, *counted.split()][:REPORTS_KEPT])
         count = min(seen + max(suspicious, 0), MAX_SUSPICIOUS)
         after = raised_taint(before, level, count)
         known = _opened(agent, key, sealed)
@@ -73,7 +93,7 @@ def _report(
         sealed = vault.encrypt(msgspec.json.encode(listed), context=_context(agent, key))
         now = connection.ops.adapt_datetimefield_value(timezone.now())
         # The INSERT loses when another process has just tainted the same new session: read again.
-        if query(_UPDATE if rows else _INSERT, [after, count, sealed, now, agent.pk, key]):
+        if query(_UPDATE if rows else _INSERT, [after, count, counted, sealed, now, agent.pk, key]):
             break
     if after != before:
         source_hash = salted(vault.salt_for(agent.name, f"\0session\0{key}"), source.encode())

@@ -54,6 +54,8 @@ class TaintReport(Struct, forbid_unknown_fields=True):
     level: Taint
     source: Text = ""
     suspicious: Annotated[int, Meta(ge=0, le=10**6)] = 0
+    #: A report that is sent again under its id adds its suspicious items only once.
+    id: Name | None = None
 
 
 class Definitions(Struct, forbid_unknown_fields=True):

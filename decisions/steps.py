@@ -4,6 +4,7 @@ from approvals import release
 from approvals import status as approval_status
 from custos import reporting
 from custos.errors import Conflict, NotFound
+from custos.evidence.records import new_id
 from custos.reporting import Answer
 from decisions.books import Books, Decided
 from decisions.callers import Caller
@@ -98,8 +99,14 @@ def receipt(books: Books, caller: Caller, operation: Operation) -> Answer:
 
 def taint(books: Books, caller: Caller, operation: Operation) -> Answer:
     report = operation.body
+    report.id = report.id or new_id()  # Drawn once, as a batch may be settled a second time.
     level = books.raise_taint(
-        caller, operation.id, level=report.level, source=report.source, suspicious=report.suspicious
+        caller,
+        operation.id,
+        level=report.level,
+        source=report.source,
+        suspicious=report.suspicious,
+        report_id=report.id,
     )
     return {"level": level}
 

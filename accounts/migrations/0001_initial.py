@@ -125,6 +125,7 @@ class Migration(migrations.Migration):
                 ('key', models.CharField(max_length=256)),
                 ('level', models.CharField(default='clean', max_length=8)),
                 ('suspicious', models.IntegerField(default=0)),
+                ('counted', models.TextField(default='')),
                 ('sources', models.BinaryField(default=b'')),
                 ('updated_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('agent', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='sessions', to='accounts.agent')),

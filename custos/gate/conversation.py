@@ -158,7 +158,7 @@ class Conversation:
     def taint(self, level: Taint, source: str, suspicious: int) -> Flow[Taint]:
         # A source is only a label, and no odd character in it may keep the taint from being reported.
         source = source[:2000].replace("\0", "").encode(errors="replace").decode()
-        report = {"level": level, "source": source, "suspicious": min(suspicious, 10**6)}
+        report = {"level": level, "source": source, "suspicious": min(suspicious, 10**6), "id": new_id()}
         return (yield Request("taint", self.session, report))["level"]
 
     def describe(self, tools: Iterable[Mapping[str, Any]]) -> Flow[dict[str, str]]:
