@@ -24,7 +24,8 @@ MAX_SOURCE_LENGTH = 500
 MAX_SUSPICIOUS = 1_000_000
 REPORTS_KEPT = 8
 
-_INSERT = """INSERT INTO accounts_agentsession (level, suspicious, counted, sources, updated_at, agent_id, key)
+_INSERT = """INSERT INTO accounts_agentsession
+    (level, suspicious, counted, sources, updated_at, agent_id, key)
     VALUES (%s, %s, %s, %s, %s, %s, %s) ON CONFLICT (agent_id, key) DO NOTHING RETURNING id"""
 _UPDATE = """UPDATE accounts_agentsession SET level = %s, suspicious = %s, counted = %s, sources = %s,
     updated_at = %s WHERE agent_id = %s AND key = %s RETURNING id"""

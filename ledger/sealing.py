@@ -1,5 +1,6 @@
 """The sequencer: recorded events become signed records, each exactly once."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from custos.evidence import sealing
 from ledger import anchor, chain, index, keys, tally, waiting
 from ledger.models import Head, LedgerKey, LostCheckpoint
 from ledger.platform.db import write
+
+logger = logging.getLogger("custos.ledger")
 
 #: How long a process without the ledger's key waits for a worker.
 PATIENCE_SECONDS = 10.0
@@ -72,6 +75,7 @@ def drain() -> None:
         if Head.objects.exclude(refusal=str(error)).exists():
             with write():
                 Head.objects.update(refusal=str(error))
+            logger.error("%s", str(error))  # It names keys and files, never a call's content.
             raise
 
 

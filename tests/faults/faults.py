@@ -77,7 +77,7 @@ def freeze_worker(site, dice, history):
 
 @fault("cluster")
 def freeze_in_transaction(site, dice, history):
-    """As if its machine had vanished, with an agent's row locked. The other web process must not wait for it."""
+    """As if its machine had vanished with an agent's row locked. Its twin must not wait for ever."""
     key, (victim, other) = site.agent("faults"), dice.sample(site.webs, 2)
     with site.connect() as blocker, ThreadPoolExecutor(1) as pool:
         with blocker.transaction():
@@ -299,6 +299,8 @@ def restore_older_backup(site, dice, history):
     halted_at = _sealed(site)
     time.sleep(0.6)
     assert _sealed(site) == halted_at, "sealing went on behind a checkpoint"
+    assert site.http.get(f"http://127.0.0.1:{site.webs[0].port}/readyz").status_code == 503
+    assert "Sealing is halted" in site.log.read_text(errors="replace"), "the log does not say why"
+    site.python("call_command('restore', '--accept-gap', stdout=StringIO())")
     restore.ended = time.monotonic()
-    site.python("from ledger.sealing import accept_gap; accept_gap(by=BY)")
     return f"halted at {halted_at} records"

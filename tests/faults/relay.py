@@ -19,7 +19,7 @@ def _reset(writer):
 
 
 def _seconds_to_probe(writer):
-    """When the other end of this connection next sends a TCP keep-alive, by the kernel's table. None if never."""
+    """When the other end next sends a TCP keep-alive, by the kernel's table. None if it sends none."""
     ends = [f"0100007F:{writer.get_extra_info(end)[1]:04X}" for end in ("peername", "sockname")]
     for row in map(str.split, Path("/proc/net/tcp").read_text().splitlines()):
         if row[1:3] == ends and row[5].startswith("02:"):
@@ -85,7 +85,7 @@ class Relay:
         return self._do(cut())
 
     def forget(self, idle):
-        """Drop idle connections as a NAT does: an end is told only when it next sends or probes. Returns how many."""
+        """Drop idle connections as a NAT does: an end learns of it when it next sends. Returns how many."""
 
         async def forget():
             since = time.monotonic() - idle

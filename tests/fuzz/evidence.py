@@ -57,7 +57,7 @@ def ledger_lines(data):
 
 @target("\n".join(_unsealed(line) for line in LEDGER.splitlines()[1:] if b"ledger.rotate" not in line))
 def signed_records(data):
-    """Whoever holds the key can sign anything, so the readers behind the signature check get odd records too."""
+    """A key's holder can sign anything, so the readers behind the signature check get odd records too."""
     try:
         events = [strictjson.loads(line) for line in data.splitlines()]
     except RequestFailed:

@@ -39,8 +39,17 @@ EVERYTHING = {
     ],
     "tests": [{"call": {"tool": "send_mail", "args": {"to": ["b"]}}, "expect": "needs_approval"}],
 }
-CASCADE = "name: c\nrules:\n  - {field: arguments.n, op: lt, value: 5}\n  - any_of: [{field: name, op: in, value: [a]}]\n"
-ALIASES = "version: 1\nid: y\nrules:\n  - id: a\n    when: &w {tool: 'r*', args.n: [1, .5]}\n    decision: allow\n  - {id: b, when: *w, decision: deny}\n"
+CASCADE = """name: c
+rules:
+  - {field: arguments.n, op: lt, value: 5}
+  - any_of: [{field: name, op: in, value: [a]}]
+"""
+ALIASES = """version: 1
+id: y
+rules:
+  - {id: a, when: &w {tool: 'r*', args.n: [1, .5]}, decision: allow}
+  - {id: b, when: *w, decision: deny}
+"""
 ARGS = {
     "path": "/srv/a/../b",
     "url": "https://x.a.example:8/%2e/",

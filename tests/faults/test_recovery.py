@@ -1,0 +1,69 @@
+"""Single causes of slow or failed recovery, which the harness's patient callers would sit out."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import OperationalError, connection
+
+from accounts.actions import add_agent
+from approvals import api
+from custos import Gate
+from decisions.models import RateHit
+from decisions.tasks import forget_old_hits
+from ledger.platform.postgres.base import DatabaseWrapper
+from policies.actions import publish
+from tests.faults.relay import Relay
+from tests.support.instance import eventually
+
+POLICY = "version: 1\nid: recovery\ndefault: needs_approval\nrules: []\n"
+
+
+@pytest.mark.parametrize("transport", ["websocket", "http"])
+def test_a_silently_dropped_connection_is_replaced_within_the_default_timeout(instance, transport):
+    with (
+        Relay(instance.port) as relay,
+        Gate.connect(f"http://127.0.0.1:{relay.port}", instance.agent(POLICY), transport=transport) as gate,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        held = gate.authorize("pay", wait=0)
+        waiting = pool.submit(gate.resume, held, wait=3)
+        eventually(lambda: relay.forget(idle=0.5))
+        assert instance.vote("approve", call_id=held.id).status_code == 200
+        assert waiting.result().status == "claimed"
+
+
+def test_a_pool_full_of_dead_connections_serves_the_next_request(transactional_db):
+    if connection.vendor != "postgresql":
+        pytest.skip("only the cluster profile has a pool")
+    options = {"application_name": "doomed", "pool": {"min_size": 8, "timeout": 10}}
+    pooled = DatabaseWrapper(connection.settings_dict | {"OPTIONS": options}, "doomed")
+    try:
+        pooled.pool.open(wait=True)
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT count(pg_terminate_backend(pid, 10000)) FROM pg_stat_activity "
+                "WHERE application_name = 'doomed' AND datname = current_database()"
+            )
+            assert cursor.fetchone() == (8,)
+        assert pooled.get_new_connection({}).execute("SELECT 1").fetchone() == (1,)
+    finally:
+        pooled.close_pool()
+
+
+def test_a_clock_set_back_does_not_stretch_a_rate_limit(db):
+    publish(POLICY, by="ann")
+    agent, _ = add_agent("hasty", policy="recovery", by="ann")
+    RateHit.objects.create(agent=agent, tool="send", at=time.time() + 3600)
+    forget_old_hits()
+    assert time.time() - 60 < RateHit.objects.get().at <= time.time()
+
+
+def test_a_database_outage_is_a_503_that_says_when_to_try_again(db, client, monkeypatch):
+    def refuse(request):
+        raise OperationalError("the connection is lost")
+
+    monkeypatch.setattr(api, "user_for_token", refuse)
+    response = client.get("/api/v1/approvals")
+    assert (response.status_code, response["Retry-After"]) == (503, "1")
+    assert "database" in response.json()["error"]["message"]
