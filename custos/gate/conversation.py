@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from custos import tracing
 from custos.call import Name, Taint
-from custos.errors import Conflict, CustosError, InvalidInput, Unavailable, Unchecked
+from custos.errors import Conflict, CustosError, InvalidInput, NotFound, Unavailable, Unchecked
 from custos.evidence.records import new_id
 from custos.gate.link import Answer, Flow, Link, Request, warn_of_lost_outcome
 from custos.gate.result import Result
@@ -74,7 +74,11 @@ class Conversation:
         except (CustosError, GeneratorExit):
             raise
         except BaseException:
-            yield from self._withdraw(call_id)
+            if not (yield from self._withdraw(call_id)):
+                # That overtook the call. A repeat is answered once the call is decided, and adds no record.
+                with suppress(CustosError):
+                    yield Request("call", None, body, CANCEL_SECONDS)
+                yield from self._withdraw(call_id)
             raise
         result = _first_result(call_id, tool, args, answer)
         if result.status == "pending":
@@ -107,9 +111,13 @@ class Conversation:
         _release(held, answer)
         return {"status": "claimed", "reason": answer.get("reason")}
 
-    def _withdraw(self, call_id: str) -> Flow[None]:
-        with suppress(CustosError):
+    def _withdraw(self, call_id: str) -> Flow[bool]:
+        """Cancel a call's card, if it has one. False if the server has not heard of the call."""
+        try:
             yield Request("cancel", call_id, {}, CANCEL_SECONDS)
+        except CustosError as refusal:
+            return not isinstance(refusal, NotFound)
+        return True
 
     def cancel(self, held: Result) -> Flow[bool]:
         try:
@@ -139,7 +147,7 @@ class Conversation:
         if permit.scan and output is not None:
             try:
                 return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))
-            except Unavailable as failure:
+            except CustosError as failure:
                 raise Unchecked(f"the tool ran, but its output could not be checked: {failure}") from None
         if permit.trusted and not error:
             self.vouch_from(output)

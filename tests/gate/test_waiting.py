@@ -122,3 +122,17 @@ work()
         check=True,
     )
     assert len(agent.records(type="outcome")) == 2
+
+
+@TRANSPORTS
+async def test_a_cancellation_that_overtakes_its_call_still_withdraws_the_card(instance, transport):
+    agent = Client(instance)
+    with Gate.connect(instance.url, agent.key, transport=transport) as gate:
+        # The server parses and judges large arguments aside, while small requests go ahead.
+        task = asyncio.create_task(gate.acall("pay", {"rows": list(range(20_000))}, fn=never))
+        await asyncio.sleep(0)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    eventually(agent.records)
+    assert instance.pending(agent=agent.name) == []
