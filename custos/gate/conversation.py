@@ -160,7 +160,7 @@ class Conversation:
         if findings.names:
             source += f" ({', '.join(findings.names)})"
         if findings.injection or findings.suspicious or not already_tainted:
-            yield from self.taint("critical" if findings.injection else "low", source, findings.suspicious)
+            yield from self.taint(findings.level, source, findings.suspicious)
         return findings
 
     def taint(self, level: Taint, source: str, suspicious: int) -> Flow[Taint]:

@@ -134,7 +134,8 @@ class LocalLink(Link):
         if self._on_approve is None or (terms and terms.quorum > 1):
             yield Request("cancel", held.id, {})
             lack = "several reviewers" if self._on_approve else "a reviewer"
-            return {"status": "cancelled", "reason": f"it needs {lack}, and this local gate has none to ask"}
+            reason = f"it needs {lack} ({held.reason.rstrip('.')}), and this local gate has none to ask"
+            return {"status": "cancelled", "reason": reason}
         # The callback sees a copy of what would run, so it can neither mistake nor change that.
         shown = Result(
             **{

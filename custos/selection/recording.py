@@ -28,7 +28,8 @@ def record_locally(
     released = 0
     for judged in ranked:
         if judged.verdict.decision == "needs_approval":
-            judged.restrict("deny", "it needs a reviewer, and this pipeline has no gate to ask")
+            why = judged.verdict.reason.rstrip(".")
+            judged.restrict("deny", f"it needs a reviewer ({why}), and this pipeline has no gate to ask")
         elif released == top_k:
             judged.restrict("deny", BELOW_TOP_K)
         released += judged.verdict.decision == "allow"

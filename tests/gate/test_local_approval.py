@@ -40,6 +40,11 @@ def test_without_a_plain_yes_a_held_call_is_refused(local, on_approve):
         assert not gate.call("pay", fn=never)
 
 
+def test_a_refusal_for_lack_of_a_reviewer_says_why_one_was_needed(local):
+    with local() as gate:
+        assert "needs a reviewer (payments are reviewed)" in gate.call("pay", fn=never).refusal
+
+
 def test_one_callback_is_no_quorum_of_two(local):
     policy = POLICY.replace("timeout: 1s", "quorum: 2")
     with local(policy, on_approve=lambda call: True) as gate:
