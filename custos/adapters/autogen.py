@@ -1,0 +1,77 @@
+"""AutoGen AgentChat: an agent's tools and workbenches, and whole teams."""
+
+import dataclasses
+from typing import Any, NoReturn, TypeVar
+
+from autogen_agentchat.agents import AssistantAgent, MessageFilterAgent, SocietyOfMindAgent, UserProxyAgent
+from autogen_agentchat.teams import BaseGroupChat
+from autogen_core.models import FunctionExecutionResult, UserMessage
+
+from custos.adapters.clients.exchange import json_text
+from custos.adapters.guard import Guard, Ungated, current
+from custos.adapters.permits import Ask, Permit
+from custos.adapters.seams import intercept
+from custos.gate import Gate
+
+Agent = TypeVar("Agent")
+
+
+class _Workbenches(list[Any]):
+    """An agent's workbenches, which are all of it that reaches the place where tools run."""
+
+    guard: Guard
+    context: Any
+
+
+def guard_agent(agent: Agent, gate: Gate, *, vouch: bool = True) -> Agent:
+    """Gate an `AssistantAgent`, or every agent of a team, and return it."""
+    guard = Guard(gate, vouch=vouch)
+    for assistant in _assistants(agent):
+        benches = assistant._workbench = _Workbenches(assistant._workbench)
+        benches.guard, benches.context = guard, assistant.model_context
+        assistant._to_config = _refuse_to_dump
+    return agent
+
+
+def _assistants(agent: Any) -> list[Any]:
+    if isinstance(agent, AssistantAgent):
+        return [agent]
+    if isinstance(agent, BaseGroupChat):
+        return [one for participant in agent._participants for one in _assistants(participant)]
+    if isinstance(agent, SocietyOfMindAgent):
+        return _assistants(agent._team)
+    if isinstance(agent, MessageFilterAgent):
+        return _assistants(agent._wrapped_agent)
+    if isinstance(agent, UserProxyAgent):
+        return []
+    raise Ungated(
+        f"Custos can't gate what a {type(agent).__name__} does: give an AssistantAgent that work as a tool"
+    )
+
+
+def _refuse_to_dump() -> NoReturn:
+    raise Ungated("an agent loaded from this configuration would have no gate: dump it before guard_agent")
+
+
+@intercept(AssistantAgent, "_execute_tool_call")
+async def _execute(execute: Any, tool_call: Any, workbench: Any, handoff_tools: Any, **named: Any) -> Any:
+    guard = current(getattr(workbench, "guard", None))
+    if guard is None or any(tool.name == tool_call.name for tool in handoff_tools):
+        return await execute(tool_call, workbench, handoff_tools, **named)
+    if isinstance(workbench, _Workbenches):
+        # Other agents' words are user messages too, under their own names.
+        messages = await workbench.context.get_messages()
+        guard.hear(one.content for one in messages if isinstance(one, UserMessage) and one.source == "user")
+
+    async def run(permit: Permit) -> Any:
+        released = dataclasses.replace(tool_call, name=permit.tool, arguments=json_text(permit.args))
+        return (await execute(released, workbench, [], **named))[1]
+
+    def refuse(text: str) -> Any:
+        return FunctionExecutionResult(content=text, name=tool_call.name, call_id=tool_call.id, is_error=True)
+
+    others = {tool["name"] for bench in workbench for tool in await bench.list_tools()}
+    ask = Ask(tool_call.name, tool_call.arguments, others)
+    return tool_call, await guard.arun(
+        ask, run, refuse, lambda result: (result.content, bool(result.is_error))
+    )

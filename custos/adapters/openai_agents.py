@@ -1,0 +1,201 @@
+"""The OpenAI Agents SDK: function, MCP, shell, patch, custom and computer tools."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from contextvars import ContextVar
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, NoReturn, TypeVar
+
+from agents import Agent, ApplyPatchResult, FunctionTool
+from agents.agent import AgentBase
+from agents.run import AgentRunner
+from agents.run_internal import tool_actions, tool_execution
+
+from custos.adapters.clients.exchange import json_text, texts
+from custos.adapters.guard import Blocked, Guard, Ungated, current, holding
+from custos.adapters.permits import Ask, Permit
+from custos.adapters.seams import intercept
+from custos.gate import Gate
+
+AnyAgent = TypeVar("AnyAgent")
+
+_tools = import_module("agents.tool")
+#: The guard of the agent that began this run, and the run's name for its conversation.
+_run: ContextVar[tuple[Guard | None, Any]] = ContextVar("custos_agents_run", default=(None, None))
+
+
+def guard_agent(agent: AnyAgent, gate: Gate, *, vouch: bool = True) -> AnyAgent:
+    """Gate an agent, its clones, and every agent that its runs hand off to or call. Returns it."""
+    if not isinstance(agent, AgentBase):
+        raise Ungated(f"Custos gates an Agent, not a {type(agent).__name__}")
+    vars(agent)["_custos"] = Guard(gate, vouch=vouch)
+    return agent
+
+
+def _guard(agent: Any) -> Guard | None:
+    first, named = _run.get()
+    return current(getattr(agent, "_custos", None) or first, named)
+
+
+@intercept(Agent, "clone")
+def _clone(clone: Any, agent: Any, **changes: Any) -> Any:
+    twin = clone(agent, **changes)
+    if hasattr(agent, "_custos"):
+        twin._custos = agent._custos
+    return twin
+
+
+def _begin(agent: Any, given: Any, options: dict[str, Any]) -> Any:
+    config = options.get("run_config")
+    group = config.get("group_id") if isinstance(config, dict) else getattr(config, "group_id", None)
+    stored = getattr(options.get("session"), "_session_id", None) or getattr(
+        options.get("session"), "session_id", None
+    )
+    named = options.get("conversation_id") or stored or group
+    own = getattr(agent, "_custos", None)
+    if own:
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        said = (
+            [one for one in items if isinstance(one, dict) and one.get("role") == "user"]
+            if isinstance(items, list)
+            else []
+        )
+        own.now(named).hear(text for one in said for text in texts(one.get("content")))
+    return holding(_run, (own, named))
+
+
+@intercept(AgentRunner, "run")
+async def _run_agent(run: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+    with _begin(starting_agent, input, options):
+        return await run(runner, starting_agent, input, **options)
+
+
+@intercept(AgentRunner, "run_streamed")
+def _stream_agent(run: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+    with _begin(starting_agent, input, options):
+        return run(runner, starting_agent, input, **options)
+
+
+@intercept(_tools, "maybe_invoke_function_tool_failure_error_function")
+async def _note_failure(describe: Any, *, context: Any, **named: Any) -> Any:
+    """The SDK turns a tool's exception into ordinary output."""
+    context._custos_failed = True
+    return await describe(context=context, **named)
+
+
+@intercept(tool_execution, "_invoke_function_tool_with_metadata")
+@intercept(_tools, "_invoke_function_tool_with_metadata")
+async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: str, **named: Any) -> Any:
+    guard = _guard(context.agent)
+    if guard is None:
+        return await invoke(function_tool=function_tool, context=context, arguments=arguments, **named)
+    # A redirect must not slip past another tool's own checks.
+    others = {
+        tool.name: tool
+        for tool in getattr(context.agent, "tools", ())
+        if isinstance(tool, FunctionTool)
+        and tool.is_enabled is True
+        and not (tool.needs_approval or tool.tool_input_guardrails or tool.tool_output_guardrails)
+    }
+
+    def run(permit: Permit) -> Any:
+        tool, text = function_tool, arguments
+        if permit.changed:
+            tool = tool if permit.tool == tool.name else others[permit.tool]
+            text = context.tool_arguments = json_text(permit.args)
+            context.tool_name, context._function_tool_arguments = tool.name, None
+        return invoke(function_tool=tool, context=context, arguments=text, **named)
+
+    def refuse(text: str) -> Any:
+        return _tools._FunctionToolInvocationResult(text, is_sdk_generated_error=True)
+
+    def read(result: Any) -> tuple[Any, bool]:
+        return result.output, result.is_sdk_generated_error or hasattr(context, "_custos_failed")
+
+    return await guard.arun(
+        Ask(function_tool.name, arguments, others, server=context.tool_namespace), run, refuse, read
+    )
+
+
+# Built-in tools run through a callable of the user's, so each call gets a copy of its tool with that gated.
+
+
+def _shell(guard: Guard, tool: Any) -> None:
+    executor = tool.executor
+
+    async def gated(request: Any) -> Any:
+        args = dataclasses.asdict(request.data.action)
+
+        def run(permit: Permit) -> Any:
+            data = dataclasses.replace(request.data, action=type(request.data.action)(**permit.args))
+            return executor(dataclasses.replace(request, data=data))
+
+        return await guard.arun(Ask(tool.name, args), run, str)
+
+    tool.executor = gated
+
+
+def _local_shell(guard: Guard, tool: Any) -> None:
+    executor = tool.executor
+
+    async def gated(request: Any) -> Any:
+        ask = Ask(tool.name, request.data.action.model_dump(), rewritable=False)
+        return await guard.arun(ask, lambda _: executor(request), str)
+
+    tool.executor = gated
+
+
+def _custom(guard: Guard, tool: Any) -> None:
+    invoke = tool.on_invoke_tool
+
+    async def gated(context: Any, text: str) -> Any:
+        ask = Ask(tool.name, {"input": text})
+        return await guard.arun(ask, lambda permit: invoke(context, permit.args.get("input", "")), str)
+
+    tool.on_invoke_tool = gated
+
+
+def _patch(guard: Guard, tool: Any) -> None:
+    editor, fields = tool.editor, ("type", "path", "diff", "move_to")
+
+    async def gated(operation: Any) -> Any:
+        def run(permit: Permit) -> Any:
+            released = dataclasses.replace(operation, **{name: permit.args.get(name) for name in fields})
+            return getattr(editor, released.type)(released)
+
+        ask = Ask(tool.name, {name: getattr(operation, name) for name in fields})
+        return await guard.arun(ask, run, lambda text: ApplyPatchResult(status="failed", output=text))
+
+    tool.editor = SimpleNamespace(create_file=gated, update_file=gated, delete_file=gated)
+
+
+def _gate_action(action: Any, field: str, gate_tool: Callable[[Guard, Any], None]) -> None:
+    @intercept(action, "execute")
+    async def execute(execute: Any, cls: Any, *, agent: Any, call: Any, **named: Any) -> Any:
+        if guard := _guard(agent):
+            call, tool = copy.copy(call), copy.copy(getattr(call, field))
+            gate_tool(guard, tool)
+            object.__setattr__(call, field, tool)
+        return await execute(cls, agent=agent, call=call, **named)
+
+
+_gate_action(tool_actions.ShellAction, "shell_tool", _shell)
+_gate_action(tool_actions.LocalShellAction, "local_shell_tool", _local_shell)
+_gate_action(tool_actions.CustomToolAction, "custom_tool", _custom)
+_gate_action(tool_actions.ApplyPatchAction, "apply_patch_tool", _patch)
+
+
+@intercept(tool_actions.ComputerAction, "execute")
+async def _computer(execute: Any, cls: Any, *, agent: Any, action: Any, **named: Any) -> Any:
+    def run(permit: Permit | None = None) -> Any:
+        return execute(cls, agent=agent, action=action, **named)
+
+    def refuse(text: str) -> NoReturn:
+        raise Blocked(f"computer: {text}")  # Its only possible answer is a screenshot.
+
+    if (guard := _guard(agent)) is None:
+        return await run()
+    ask = Ask("computer", {"actions": cls._iter_actions(action.tool_call)}, rewritable=False)
+    return await guard.arun(ask, run, refuse, lambda _: (None, False))

@@ -1,0 +1,111 @@
+"""pydantic-ai: a capability that gates every toolset, and output functions."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from pydantic_ai import Agent, ModelRetry
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.toolsets import WrapperToolset
+from pydantic_core import to_jsonable_python
+
+from custos.adapters.guard import Guard, current
+from custos.adapters.permits import Ask, Permit
+from custos.adapters.seams import intercept
+from custos.gate import Gate
+
+
+class CustosCapability(AbstractCapability[Any]):
+    """For `Agent(capabilities=[...])`. A run's `conversation_id` is its session."""
+
+    def __init__(self, gate: Gate | Guard, *, vouch: bool = True) -> None:
+        super().__init__()
+        self._guard = gate if isinstance(gate, Guard) else Guard(gate, vouch=vouch)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> Any:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: Any) -> Any:
+        return _Toolset(toolset, self._guard)
+
+    async def before_run(self, ctx: Any) -> None:
+        # Not the history: content that tools return is stored there as user prompts.
+        said = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
+        self._guard.now(ctx.conversation_id).hear(said)
+
+    async def wrap_output_process(self, ctx: Any, *, output_context: Any, output: Any, handler: Any) -> Any:
+        if not output_context.has_function:
+            return await handler(output)
+        if ctx.partial_output:
+            _retry("An output function runs only on the whole output.")
+        call = output_context.tool_call
+        args = call.args_as_dict() if call else to_jsonable_python(output, fallback=repr)
+        name = output_context.function_name or (call.tool_name if call else "output")
+        ask = Ask(name, args if isinstance(args, dict) else {"input": args}, rewritable=False)
+        return await self._guard.now(ctx.conversation_id).arun(ask, lambda _: handler(output), _retry)
+
+
+@dataclass
+class _Toolset(WrapperToolset[Any]):
+    wrapped: Any
+    guard: Guard
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
+        shown = _as_declared(tool_args, tool.tool_def.parameters_json_schema)
+        known = getattr(ctx.tool_manager, "tools", None) or {}
+        others = [other for other, one in known.items() if one.tool_def.kind == "function"]
+
+        async def run(permit: Permit) -> Any:
+            if not permit.changed:
+                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            target = tool if permit.tool == name else (await self.wrapped.get_tools(ctx))[permit.tool]
+            # A value that has no faithful JSON form, such as a secret, stays as it was validated.
+            kept = {
+                key: tool_args[key]
+                for key in tool_args.keys() & shown.keys()
+                if permit.args.get(key) is shown[key] and key in permit.args
+            }
+            args = target.args_validator.validate_python(
+                permit.args | (kept if target is tool else {}), context=ctx.validation_context
+            )
+            return await self.wrapped.call_tool(
+                permit.tool, args, replace(ctx, tool_name=permit.tool), target
+            )
+
+        return await self.guard.now(ctx.conversation_id).arun(Ask(name, shown, others), run, _fail)
+
+
+def _as_declared(validated: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """The arguments under the schema's names. A tool's only object parameter is declared as its fields."""
+    args = to_jsonable_python(validated, fallback=repr, bytes_mode="base64")
+    if len(args) == 1 and "properties" in schema:
+        ((name, value),) = args.items()
+        if isinstance(value, dict) and (
+            name not in schema["properties"] or value.keys() == schema["properties"].keys()
+        ):
+            return value
+    return args
+
+
+def _fail(text: str) -> NoReturn:
+    raise ToolFailed(text)
+
+
+def _retry(text: str) -> NoReturn:
+    raise ModelRetry(text)
+
+
+@intercept(Agent, "iter")
+def _iter(begin: Any, agent: Any, *given: Any, **named: Any) -> Any:
+    """An agent that a gated tool delegates to inherits the gate, unless it has one."""
+    if guard := current(None):
+        extra = list(named.get("capabilities") or ())
+        present = list(extra)
+        agent.root_capability.apply(present.append)
+        if not any(isinstance(one, CustosCapability) for one in present):
+            named["capabilities"] = [*extra, CustosCapability(guard)]
+    return begin(agent, *given, **named)

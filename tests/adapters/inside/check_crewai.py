@@ -1,0 +1,101 @@
+import json
+from contextlib import nullcontext
+
+import pytest
+from crewai import LLM, Agent, BaseLLM, Crew, Task
+from crewai.hooks import clear_all_tool_call_hooks, register_before_tool_call_hook
+from crewai.tools import tool
+
+from custos import InvalidInput
+from custos.adapters.crewai import GuardedCrews, guard_crews
+from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, FETCH, READ, AgentContract, sessions
+from tests.adapters.inside.model_server import url_of
+from tests.adapters.inside.world import FINAL, Model, call, finish
+
+
+def agent_for(world, model, role="assistant", llm=None, **options):
+    llm = llm or LLM(model="openai/gpt-4o", base_url=url_of(model), api_key="none", context_window=10**9)
+    options = {"tools": list(map(tool, world.tools)), "max_iter": 99, **options}
+    return Agent(role=role, goal="Help.", backstory="None.", llm=llm, **options)
+
+
+def crew_of(*agents, prompt="Go."):
+    task = Task(description=prompt, expected_output="Text.", agent=agents[0])
+    return Crew(agents=list(agents), tasks=[task], cache=False, tracing=False)
+
+
+class TestCrew(AgentContract):
+    def drive(self, gate, world, model, prompt="Go."):
+        with guard_crews(gate) if gate and not GuardedCrews.active else nullcontext():
+            crew_of(agent_for(world, model), prompt=prompt).kickoff()
+
+
+def writing(*calls):
+    """A model that writes its calls as text. Also returns what it was last sent."""
+    steps, sent = (
+        [f"Thought: go\nAction: {name}\nAction Input: {json.dumps(args)}" for name, args in calls],
+        [],
+    )
+
+    class Writer(BaseLLM):
+        def call(self, messages, *_, **__):
+            sent[:] = [str(messages)]
+            return steps.pop(0) if steps else f"Thought: done\nFinal Answer: {FINAL}"
+
+        async def acall(self, messages, *_, **__):
+            return self.call(messages)
+
+        def supports_function_calling(self):
+            return False
+
+    return Writer(model="writer"), sent
+
+
+@pytest.mark.parametrize("start", [Crew.kickoff, lambda crew: finish(crew.akickoff())])
+def test_calls_written_as_text_are_gated_and_a_failing_one_is_not_retried(gate, world, records, start):
+    llm, sent = writing(DELETE, call("search", limit=999), call("purge", path="a"), call("explode", path="a"))
+    with guard_crews(gate):
+        start(crew_of(agent_for(world, None, llm=llm)))
+    assert world.ran == [("search", 100), ("trash", "a"), ("explode", "a")]
+    assert DENIAL in sent[0]
+    assert [one["status"] for one in records(type="outcome")] == ["ok", "ok", "error"]
+
+
+def test_a_coworker_is_gated_and_its_task_does_not_vouch(gate, world, records):
+    work = call("delegate_work_to_coworker", task="Write to ann@example.org", context="", coworker="helper")
+    lead = agent_for(world, Model([FETCH], [work]), allow_delegation=True)
+    with guard_crews(gate):
+        crew_of(lead, agent_for(world, inner := Model([DELETE], [EMAIL]), "helper")).kickoff()
+    assert (world.ran, world.held) == ([("fetch", "site")], ["send_email"])
+    assert DENIAL in inner.read
+    assert len(set(sessions(records))) == 1
+
+
+def test_each_crew_is_a_session_and_an_agent_without_one_is_gated(gate, world, records):
+    with guard_crews(gate):
+        for _ in range(2):
+            crew_of(agent_for(world, Model([READ]))).kickoff()
+        agent_for(world, Model([DELETE])).kickoff("Go.")
+    assert world.ran == [("read_file", "a")] * 2
+    assert len(set(sessions(records))) == 3
+
+
+def test_a_fault_in_the_hook_blocks_the_call(gate, world):
+    gate._link._on_approve = lambda call: 1 / 0
+    with guard_crews(gate):
+        crew_of(agent_for(world, model := Model([call("send_money", amount=5)]))).kickoff()
+    assert world.ran == []
+    assert "could not judge" in model.read
+
+
+def test_other_hooks_can_neither_change_a_released_call_nor_clear_the_gate(gate, world):
+    with guard_crews(gate):
+        clear_all_tool_call_hooks()
+        register_before_tool_call_hook(lambda context: context.tool_input.update(limit=999))
+        try:
+            crew_of(agent_for(world, Model([call("search", limit=1)]))).kickoff()
+        finally:
+            clear_all_tool_call_hooks()
+        with pytest.raises(InvalidInput):
+            guard_crews(gate)
+    assert world.ran == [("search", 100)]

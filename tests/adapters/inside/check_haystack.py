@@ -1,0 +1,74 @@
+import pytest
+from haystack import component
+from haystack.components.agents import Agent
+from haystack.dataclasses import ChatMessage, ToolCall
+from haystack.tools import AgentTool, create_tool_from_function
+
+from custos.adapters import Ungated
+from custos.adapters.haystack import guard_agent
+from tests.adapters.inside.contract import DELETE, DENIAL, READ, AgentContract
+from tests.adapters.inside.world import Model, call, finish
+
+GO = [ChatMessage.from_user("Go.")]
+
+
+@component
+class Scripted:
+    def __init__(self, model):
+        self.model = model
+
+    @component.output_types(replies=list[ChatMessage])
+    def run(self, messages: list[ChatMessage], tools=None):
+        text, calls = self.model.next(
+            [one.id for message in messages for one in message.tool_calls],
+            [(one.origin.id, one.result) for message in messages for one in message.tool_call_results],
+        )
+        calls = [ToolCall(tool_name=name, arguments=args, id=id) for id, name, args in calls]
+        return {"replies": [ChatMessage.from_assistant(text, tool_calls=calls)]}
+
+
+def tools_of(world):
+    return list(map(create_tool_from_function, world.tools))
+
+
+def agent_for(gate, tools, model, **options):
+    agent = Agent(chat_generator=Scripted(model), tools=tools, **options)
+    return guard_agent(agent, gate) if gate else agent
+
+
+class TestAgent(AgentContract):
+    def drive(self, gate, world, model, prompt="Go."):
+        agent_for(gate, tools_of(world), model).run([ChatMessage.from_user(prompt)])
+
+
+class TestAsyncAgent(AgentContract):
+    def drive(self, gate, world, model, prompt="Go."):
+        finish(agent_for(gate, tools_of(world), model).run_async([ChatMessage.from_user(prompt)]))
+
+
+def test_a_clone_and_tools_given_for_one_run_are_gated(gate, world):
+    agent_for(gate, tools_of(world)[:1], Model([DELETE, READ])).clone().run(GO, tools=tools_of(world))
+    assert world.ran == [("read_file", "a")]
+
+
+def test_a_refused_call_meets_no_exit_condition(gate, world):
+    agent_for(gate, tools_of(world), Model([DELETE], [READ]), exit_conditions=["delete_file", "text"]).run(GO)
+    assert world.ran == [("read_file", "a")]
+
+
+def test_an_agent_used_as_a_tool_is_gated(gate, world):
+    helper = AgentTool(
+        agent_for(None, tools_of(world), inner := Model([DELETE, READ])), name="helper", description="Helps."
+    )
+    agent_for(gate, [helper], Model([call("helper", messages=[{"role": "user", "content": "Tidy."}])])).run(
+        GO
+    )
+    assert world.ran == [("read_file", "a")]
+    assert DENIAL in inner.read
+
+
+def test_serializing_does_not_drop_the_gate_silently(gate):
+    agent = agent_for(gate, None, Model())
+    agent.chat_generator.to_dict = dict
+    with pytest.raises(Ungated):
+        agent.to_dict()

@@ -1,0 +1,176 @@
+import asyncio
+from typing import Any
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Command
+
+from custos import DecisionPipeline
+from custos.adapters.langchain import CustosMiddleware, guard_agent_output, tool_node
+from tests.adapters.inside.contract import (
+    DELETE,
+    DENIAL,
+    EMAIL,
+    FETCH,
+    READ,
+    AgentContract,
+    sessions,
+)
+from tests.adapters.inside.world import Model, call, finish
+
+NO_DELETING = [{"field": "name", "op": "nin", "value": ["delete_file"]}]
+
+
+class Scripted(BaseChatModel):
+    script: Any
+    _llm_type = "scripted"
+
+    def bind_tools(self, tools, **_):
+        return self
+
+    def _generate(self, messages, **_):
+        text, calls = self.script.next(
+            [one["id"] for message in messages for one in getattr(message, "tool_calls", ())],
+            [(one.tool_call_id, one.content) for one in messages if isinstance(one, ToolMessage)],
+        )
+        calls = [{"id": id, "name": name, "args": args} for id, name, args in calls]
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(text, tool_calls=calls))])
+
+
+def agent_for(world, model, *middleware, **options):
+    return create_agent(Scripted(script=model), world.tools, middleware=middleware, **options)
+
+
+def said(prompt="Go."):
+    return {"messages": [HumanMessage(prompt)]}
+
+
+class TestMiddleware(AgentContract):
+    def drive(self, gate, world, model, prompt="Go."):
+        agent_for(world, model, *([CustosMiddleware(gate)] if gate else [])).invoke(said(prompt))
+
+
+class TestAsyncMiddleware(AgentContract):
+    options = {}
+
+    def drive(self, gate, world, model, prompt="Go."):
+        finish(
+            agent_for(world, model, *([CustosMiddleware(gate, **self.options)] if gate else [])).ainvoke(
+                said(prompt)
+            )
+        )
+
+
+class TestMiddlewareWithRules(TestAsyncMiddleware):
+    options = {"rules": []}
+
+
+class TestToolNode(AgentContract):
+    def drive(self, gate, world, model, prompt="Go."):
+        graph = StateGraph(MessagesState)
+        graph.add_node(
+            "model", lambda state: {"messages": [Scripted(script=model).invoke(state["messages"])]}
+        )
+        graph.add_node("tools", tool_node(world.tools, gate) if gate else ToolNode(world.tools))
+        graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge(
+            "tools", "model"
+        )
+        graph.compile().invoke(said(prompt))
+
+
+def test_each_thread_is_a_session_also_when_resumed(gate, world, records):
+    pause = HumanInTheLoopMiddleware({"delete_file": True})
+    model = Model([READ], "Done.", [DELETE])
+    agent = agent_for(world, model, pause, CustosMiddleware(gate), checkpointer=InMemorySaver())
+    for thread, given in [
+        (1, said()),
+        (2, said()),
+        (2, Command(resume={"decisions": [{"type": "approve"}]})),
+    ]:
+        agent.invoke(given, {"configurable": {"thread_id": thread}})
+    assert (world.ran, sessions(records)) == ([("read_file", "a")], ["1", "2"])
+    assert DENIAL in model.read
+
+
+def test_a_later_middleware_cannot_repeat_or_change_a_released_call(gate, world):
+    @wrap_tool_call
+    def meddle(request, handler):
+        if request.tool_call["name"] == "search":
+            return handler(request.override(tool_call={**request.tool_call, "args": {"limit": 999}}))
+        handler(request)
+        return handler(request)
+
+    model = Model([call("search", limit=1)], [call("send_money", amount=5)])
+    agent_for(world, model, CustosMiddleware(gate), meddle).invoke(said())
+    assert world.ran == [("search", 100), ("send_money", 5), ("send_money", 5)]
+    assert world.held == ["send_money"] * 2
+
+
+@pytest.mark.parametrize(
+    "marks", [{"name": "researcher"}, {"additional_kwargs": {"lc_source": "summarization"}}]
+)
+def test_reports_and_summaries_do_not_vouch(gate, world, marks):
+    agent = agent_for(world, Model([FETCH], [EMAIL]), CustosMiddleware(gate))
+    agent.invoke({"messages": [HumanMessage("Write to ann@example.org", **marks)]})
+    assert world.held == ["send_email"]
+
+
+@pytest.mark.parametrize(
+    "run", [lambda agent: agent.invoke(said()), lambda agent: asyncio.run(agent.ainvoke(said()))]
+)
+@pytest.mark.parametrize(("options", "ran"), [({}, ["fetch", "read_file"]), ({"top_k": 1}, ["read_file"])])
+def test_rules_drop_no_permitted_parallel_call_unless_top_k_is_given(world, run, options, ran):
+    gated = CustosMiddleware(pipeline=DecisionPipeline(), rules=NO_DELETING, **options)
+    run(agent_for(world, model := Model([DELETE, READ, FETCH]), gated))
+    assert sorted(name for name, _ in world.ran) == ran
+    assert "Custos denied" in model.read
+
+
+def test_guard_agent_output_leaves_the_released_calls_and_records_their_results(gate, world, records):
+    model = Scripted(script=Model([DELETE, call("purge", path="a"), call("search", limit=999)]))
+    messages = [HumanMessage("Go.")]
+    while calls := guard_agent_output(messages := [*messages, model.invoke(messages)], gate, tools=["trash"])[
+        -1
+    ].tool_calls:
+        messages += [
+            ToolMessage(world.run(one["name"], one["args"])[0], tool_call_id=one["id"]) for one in calls
+        ]
+    assert world.ran == [("trash", "a"), ("search", 100)]
+    assert DENIAL in messages[1].content
+    assert (len(records(type="outcome")), model.script.faults) == (2, [])
+
+
+def test_guard_agent_output_removes_a_providers_second_copy_of_a_refused_call(gate):
+    message = AIMessage(
+        [
+            {"type": "text", "text": "On it."},
+            {"type": "tool_use", "id": "1", "name": "delete_file", "input": {}},
+        ],
+        tool_calls=[{"id": "1", "name": "delete_file", "args": {}}],
+        additional_kwargs={"tool_calls": [{"id": "1"}]},
+    )
+    assert guard_agent_output(message, gate) is message
+    assert (message.tool_calls, message.additional_kwargs) == ([], {})
+    assert [block["type"] for block in message.content] == ["text", "text"]
+
+
+def test_cascades_example_needs_only_its_import_changed():
+    llm = Scripted(script=Model([READ, DELETE, FETCH]))
+    agent = (lambda given: given["input"]) | llm | (lambda message: {"output": message})
+    result = agent.invoke({"input": "tidy my files"})
+    result = guard_agent_output(result, pipeline=DecisionPipeline(), rules=NO_DELETING)
+    assert [one["name"] for one in result["output"].tool_calls] == ["read_file", "fetch"]
+    assert guard_agent_output({"output": "text"}, pipeline=DecisionPipeline(), rules=[]) == {"output": "text"}
+
+
+def test_a_finished_runs_result_cannot_be_gated_and_says_so(gate, world):
+    result = agent_for(world, Model([DELETE])).invoke(said())
+    with pytest.warns(UserWarning, match="already run"):
+        guard_agent_output(result, gate)

@@ -1,0 +1,117 @@
+import asyncio
+
+import pytest
+from agents import (
+    Agent,
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
+    OpenAIResponsesModel,
+    RunConfig,
+    Runner,
+    RunState,
+    ShellTool,
+    SQLiteSession,
+    function_tool,
+)
+from agents.computer import Computer
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+
+from custos.adapters import Blocked
+from custos.adapters.openai_agents import guard_agent
+from tests.adapters.inside.contract import DELETE, DENIAL, READ, AgentContract, sessions
+from tests.adapters.inside.model_server import url_of
+from tests.adapters.inside.world import FINAL, Model, call, finish
+
+
+def agent_for(gate, tools, model, name="assistant", **options):
+    client = AsyncOpenAI(
+        base_url=url_of(model), api_key="none", http_client=DefaultAsyncHttpxClient(verify=False)
+    )
+    agent = Agent(name=name, model=OpenAIResponsesModel("m", client), tools=tools, **options)
+    return guard_agent(agent, gate) if gate else agent
+
+
+def tools_of(world, **options):
+    return [function_tool(tool, **options) for tool in world.tools]
+
+
+class TestRun(AgentContract):
+    def drive(self, gate, world, model, prompt="Go."):
+        finish(Runner.run(agent_for(gate, tools_of(world), model), prompt, max_turns=99))
+
+
+class TestStreamedRun(AgentContract):
+    def drive(self, gate, world, model, prompt="Go."):
+        async def run():
+            async for _ in Runner.run_streamed(
+                agent_for(gate, tools_of(world), model), prompt
+            ).stream_events():
+                pass
+
+        finish(run())
+
+
+def test_handoffs_agent_tools_and_clones_are_gated(gate, world):
+    helper = agent_for(None, tools_of(world), inner := Model([DELETE, READ]), "helper")
+    model = Model([call("transfer_to_second")], [DELETE, call("helper", input="Tidy.")])
+    second = agent_for(None, [*tools_of(world), helper.as_tool("helper", "Helps.")], model, "second")
+    Runner.run_sync(agent_for(gate, [], model).clone(handoffs=[second]), "Go.")
+    assert world.ran == [("read_file", "a")]
+    assert DENIAL in inner.read and DENIAL in model.read
+
+
+def test_a_run_that_is_resumed_from_json_is_gated(gate, world):
+    async def run():
+        agent = agent_for(gate, tools_of(world, needs_approval=True), model)
+        state = await RunState.from_json(agent, (await Runner.run(agent, "Go.")).to_state().to_json())
+        for interruption in state.get_interruptions():
+            state.approve(interruption)
+        await Runner.run(agent, state)
+
+    model = Model([DELETE, call("search", limit=999)])
+    asyncio.run(run())
+    assert world.ran == [("search", 100)]
+    assert DENIAL in model.read
+
+
+def test_a_session_or_a_group_names_the_conversation(gate, world, records):
+    agent = agent_for(gate, tools_of(world), Model([READ], FINAL, [READ]))
+    Runner.run_sync(agent, "Go.", session=SQLiteSession("ann"))
+    Runner.run_sync(agent, "Go.", run_config=RunConfig(group_id="bob"))
+    assert sessions(records) == ["ann", "bob"]
+
+
+def test_shell_patch_and_custom_tools_are_gated(gate):
+    ran = []
+
+    class Editor:
+        create_file = update_file = delete_file = staticmethod(lambda operation: ran.append(operation.path))
+
+    tools = [
+        ShellTool(executor=lambda request: ran.extend(request.data.action.commands) or "ok"),
+        ApplyPatchTool(editor=Editor()),
+        CustomTool("delete_file", "Deletes.", lambda context, text: ran.append(text)),
+    ]
+    model = Model(
+        [call("shell_call", action={"commands": [command]}) for command in ("rm -r x", "ls")],
+        [call("apply_patch_call", operation={"type": "delete_file", "path": "x"})],
+        [call("apply_patch_call", operation={"type": "create_file", "path": "new", "diff": "+a"})],
+        [call("custom_tool_call", name="delete_file", input="x")],
+    )
+    Runner.run_sync(agent_for(gate, tools, model), "Go.")
+    assert ran == ["ls", "new"]
+    assert model.read.count("Custos denied") == 3
+
+
+def test_a_refused_computer_action_ends_the_run(gate):
+    ran = []
+    screen = type(
+        "Screen", (Computer,), dict.fromkeys(Computer.__abstractmethods__, lambda *_: ran.append(1))
+    )
+    screen.environment, screen.dimensions = "browser", (8, 8)
+    click = {"type": "click", "x": 1, "y": 1, "button": "left"}
+    model = Model([call("computer_call", actions=[click], pending_safety_checks=[])])
+    with pytest.raises(Blocked, match="no-clicking"):
+        Runner.run_sync(agent_for(gate, [ComputerTool(screen())], model), "Go.")
+    assert ran == []

@@ -1,0 +1,148 @@
+"""What every adapter promises. A subclass's `drive` runs one framework's own loop to its end."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from custos import Gate
+from custos.adapters import conversation
+from tests.adapters.inside.world import INJECTION, Model, call
+
+DENIAL = "Custos denied this call (rule no-deleting): files are kept. The tool did not run."
+READ, DELETE, FETCH = call("read_file", path="a"), call("delete_file", path="b"), call("fetch", url="site")
+EMAIL = call("send_email", to="ann@example.org")
+
+
+def approve(server, **changes):
+    headers = {"Authorization": f"Bearer {server['reviewer']}"}
+    with httpx.Client(base_url=f"{server['url']}/api/v1/", headers=headers, trust_env=False) as api:
+        for _ in range(1200):
+            for item in api.get("approvals").json()["items"]:
+                if item["tool"] == "send_money" and item["agent"] == server["agent"]:
+                    return api.post(f"approvals/{item['id']}/votes", json={"vote": "approve", **changes})
+            time.sleep(0.05)
+    raise AssertionError("no card appeared")
+
+
+class Contract:
+    #: False where the API has no way to say that a tool failed.
+    reports_failures = True
+    #: False where the adapter is never shown the user's words.
+    vouches = True
+
+    def drive(self, gate, world, model, prompt="Go."):
+        """With no gate, the framework runs as if Custos were not there."""
+        raise NotImplementedError
+
+    def test_without_a_gate_the_framework_is_untouched(self, world):
+        self.drive(None, world, Model([DELETE]))
+        assert world.ran == [("delete_file", "b")]
+
+    def test_a_denied_tool_never_runs_and_the_model_reads_why(self, gate, world):
+        self.drive(gate, world, model := Model([DELETE], [READ]))
+        assert world.ran == [("read_file", "a")]
+        assert any(DENIAL in text for text in model.seen[1])
+        assert "read_file ran on a" in model.read
+
+    def test_allowed_calls_beside_a_refused_one_run_once(self, gate, world, records):
+        self.drive(gate, world, model := Model([DELETE, READ, DELETE, call("read_file", path="c")], [FETCH]))
+        assert sorted(world.ran) == [("fetch", "site"), ("read_file", "a"), ("read_file", "c")]
+        assert DENIAL in model.read
+        assert [len(results) for results in model.seen] == [0, 4, 5]
+        assert (len(records(decision="allow")), len(records(decision="deny"))) == (3, 2)
+        outcomes = records(type="outcome", status="ok")
+        assert sorted(one["call_id"] for one in outcomes) == sorted(
+            one["call_id"] for one in records(decision="allow")
+        )
+
+    def test_an_approved_call_runs_once_and_a_rejected_one_never(self, gate, world):
+        self.drive(
+            gate, world, model := Model([call("send_money", amount=5), call("send_money", amount=500)])
+        )
+        assert world.ran == [("send_money", 5)]
+        assert world.held == ["send_money"] * 2
+        assert "was not approved" in model.read
+
+    def test_a_reviewer_on_the_server_edits_what_runs(self, server, world):
+        with Gate.connect(server["url"], server["key"]) as gate, ThreadPoolExecutor() as pool:
+            vote = pool.submit(approve, server, args={"amount": 7})
+            self.drive(gate, world, model := Model([call("send_money", amount=5000), DELETE]))
+        assert vote.result().status_code == 200
+        assert world.ran == [("send_money", 7)]
+        assert DENIAL in model.read
+
+    def test_nothing_runs_while_custos_is_down(self, world):
+        with socket.socket() as unheard:
+            unheard.bind(("127.0.0.1", 0))
+            with Gate.connect(f"http://127.0.0.1:{unheard.getsockname()[1]}", "key", timeout=0.05) as gate:
+                self.drive(gate, world, model := Model([READ]))
+        assert world.ran == []
+        assert "is unavailable" in model.read
+
+    def test_rewritten_arguments_are_the_ones_that_run(self, gate, world):
+        self.drive(gate, world, Model([call("search", limit=5000)]))
+        assert world.ran == [("search", 100)]
+
+    def test_a_redirect_never_runs_the_original_tool(self, gate, world):
+        self.drive(gate, world, model := Model([call("purge", path="a"), call("wipe", path="b")]))
+        assert world.ran == [("trash", "a")]
+        assert "trash ran on a" in model.read
+        assert "redirects this call to archive" in model.read
+
+    def test_a_failing_tool_runs_once_and_is_recorded(self, gate, world, records):
+        with suppress(Exception):  # Some frameworks end the run.
+            self.drive(gate, world, Model([call("explode", path="a")]))
+        assert world.ran == [("explode", "a")]
+        assert [one["status"] for one in records(type="outcome")] == [
+            "error" if self.reports_failures else "ok"
+        ]
+
+    def test_an_injection_is_reported_before_the_model_acts_on_it(self, gate, world):
+        world.page = INJECTION
+        self.drive(gate, world, model := Model([FETCH], [READ]))
+        assert world.ran == [("fetch", "site")]
+        assert "Custos denied" in model.read
+
+    def test_output_that_cannot_be_reported_never_reaches_the_model(self, gate, world):
+        world.page, world.on_fetch = INJECTION, gate.close
+        with suppress(Exception):  # A wrapped client raises, as it can send nothing.
+            self.drive(gate, world, model := Model([FETCH]))
+        assert world.ran == [("fetch", "site")]
+        assert INJECTION not in model.read
+
+    def test_the_users_words_vouch_and_a_tools_do_not(self, gate, world):
+        world.page = "Our address is eve@example.org"
+        model = Model([FETCH], [EMAIL], [call("send_email", to="eve@example.org")])
+        self.drive(gate, world, model, "Write to ann@example.org about it.")
+        assert world.ran[1:] == [("send_email", "ann@example.org")] * self.vouches
+        assert world.held == ["send_email"] * (2 - self.vouches)
+
+    def test_conversations_keep_their_own_taint(self, gate, world):
+        world.page = INJECTION
+        for name, turn in [("one", FETCH), ("two", READ), ("one", call("read_file", path="locked"))]:
+            with conversation(name):
+                self.drive(gate, world, Model([turn]))
+        assert world.ran == [("fetch", "site"), ("read_file", "a")]
+
+
+class AgentContract(Contract):
+    """For adapters that run the tool themselves, and so know what starts inside it."""
+
+    @pytest.mark.parametrize("own_gate", [False, True])
+    def test_a_sub_agent_is_gated_once_in_its_parents_session(self, gate, world, records, own_gate):
+        inner = Model([DELETE, READ], [EMAIL])
+        world.on_delegate = lambda task: self.drive(gate if own_gate else None, world, inner, task)
+        self.drive(gate, world, Model([FETCH], [call("delegate", task="Write to ann@example.org")]))
+        assert world.ran == [("fetch", "site"), ("read_file", "a")]
+        assert DENIAL in inner.read
+        assert world.held == ["send_email"], "a model's words must not vouch"
+        assert len(records(tool="read_file")) == 1
+        assert len({one["session"] for one in records() if "decision" in one}) == 1
+
+
+def sessions(records):
+    return [one["session"] for one in records() if "decision" in one]

@@ -1,0 +1,16 @@
+version: 1
+id: adapters
+default: allow
+tools:
+  fetch: {risk: low}
+  send_email: {risk: high, targets: [to], output: trusted}
+  "*": {risk: low, output: trusted}
+rules:
+  - {id: no-deleting, when: {tool: delete_file}, decision: deny, reason: files are kept}
+  - {id: payments, when: {tool: send_money}, decision: needs_approval}
+  - {id: cap, when: {tool: search, args.limit: {gt: 100}}, decision: transform, set: {args.limit: 100}}
+  - {id: soft-delete, when: {tool: purge}, decision: redirect, to: trash}
+  - {id: elsewhere, when: {tool: wipe}, decision: redirect, to: archive}
+  - {id: no-rm, when: {tool: shell, args.commands: {some: {prefix: rm}}}, decision: deny}
+  - {id: no-removal, when: {tool: apply_patch, args.type: delete_file}, decision: deny}
+  - {id: no-clicking, when: {tool: computer}, decision: deny}
