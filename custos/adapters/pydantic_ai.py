@@ -55,7 +55,8 @@ class _Toolset(WrapperToolset[Any]):
     guard: Guard
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
-        shown = _as_declared(tool_args, tool.tool_def.parameters_json_schema)
+        declared = _as_declared(tool_args, tool.tool_def.parameters_json_schema)
+        shown = to_jsonable_python(declared, fallback=repr, bytes_mode="base64")
         known = getattr(ctx.tool_manager, "tools", None) or {}
         others = [other for other, one in known.items() if one.tool_def.kind == "function"]
 

@@ -47,6 +47,8 @@ class Wrapping:
         client.request = agated if inspect.iscoroutinefunction(type(client).request) else gated
         client.copy = client.with_options = lambda **options: self.apply(make_copy(**options))
         client._custos = self
+        # Anthropic's runner then sends the whole history, into which refusals can be put.
+        client._supports_message_threads = False
         return client
 
 
