@@ -1,5 +1,6 @@
 """What an agent does with its held call: claim it or cancel it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from django.utils import timezone
@@ -16,6 +17,9 @@ from custos.policy import Verdict
 from ledger.platform import vault
 from ledger.platform.db import write
 from policies import store
+
+#: Whether the definition of a call's tool, or of the tool that would run, has changed since it was held.
+Redefined = Callable[[Call, str], bool]
 
 
 class Released(NamedTuple):
@@ -42,11 +46,17 @@ def ask(agent: Agent, call_id: str) -> judging.Asked | None:
 
 
 def claim(
-    agent: Agent, call_id: str, *, claimant: str | None, asked: judging.Asked | None = None
+    agent: Agent,
+    call_id: str,
+    *,
+    claimant: str | None,
+    asked: judging.Asked | None = None,
+    redefined: Redefined | None = None,
 ) -> Released:
     """Release an approved call, once. The same claimant may repeat."""
+    blinded = vault.blind(claimant.encode()) if claimant else ""
     with write():
-        outcome = _claim(_locked(agent, call_id), vault.blind(claimant.encode()) if claimant else "", asked)
+        outcome = _claim(_locked(agent, call_id), blinded, asked, redefined)
     if isinstance(outcome, Conflict):
         raise outcome  # after the block, so that an expiry or a refusal is kept
     return outcome
@@ -68,7 +78,9 @@ def _locked(agent: Agent, call_id: str) -> Approval:
     raise Conflict("the call was not held for review", code="not_held")
 
 
-def _claim(approval: Approval, claimant: str, asked: judging.Asked | None) -> Released | Conflict:
+def _claim(
+    approval: Approval, claimant: str, asked: judging.Asked | None, redefined: Redefined | None
+) -> Released | Conflict:
     repeat = approval.status == State.CLAIMED and claimant and claimant == approval.claimant
     if approval.status != State.APPROVED and not (repeat and approval.expires_at > timezone.now()):
         return steps.too_late(approval)
@@ -85,6 +97,8 @@ def _claim(approval: Approval, claimant: str, asked: judging.Asked | None) -> Re
     if rewinds.suspected():
         why = "the database may be from an older backup, so nothing is released until that is settled"
         return Conflict(why, code="restored")
+    if redefined and redefined(held.call, approval.tool):
+        return _refuse(approval, "its tool's definition changed after it was held; ask again")
     judgement = judging.judge(approval, held.call, asked)
     if judgement is None:
         return _refuse(approval, "the agent has no policy")

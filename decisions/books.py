@@ -29,6 +29,8 @@ class Kept(msgspec.Struct, array_like=True):
     rewritten: bool
     #: A reviewer's words in the answer, encrypted.
     comment: bytes
+    #: For a held call, the changes to its tool that were already on offer.
+    offers: tuple[str, ...] = ()
 
 
 _decode = msgspec.msgpack.Decoder(Kept).decode

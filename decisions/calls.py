@@ -76,6 +76,7 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
     decided = books.calls[caller.pk, operation.id] = Decided(None, operation.content, kept)
 
     if policy and verdict.decision == "needs_approval":
+        kept.offers = definitions.offers(caller, call, verdict.tool)
         decided.approval_id = intake.hold(
             caller.agent,
             call,

@@ -88,6 +88,21 @@ def hold_if_changed(
     return verdict, "", ""
 
 
+def offers(caller: Caller, call: Call, final_tool: str) -> tuple[str, ...]:
+    """The fingerprints of the changes to a call's tools that no admin has accepted."""
+    if not caller.has_changed_tools:
+        return ()
+    rows = ToolDefinition.objects.filter(
+        agent_id=caller.pk, server=call.server or "", name__in=(call.tool, final_tool)
+    )
+    return tuple(rows.exclude(offered_hash="").values_list("offered_hash", flat=True))
+
+
+def changed_since(caller: Caller, earlier: tuple[str, ...], call: Call, final_tool: str) -> bool:
+    """`earlier` are the call's `offers` as it was held. Its card can't have shown a later one."""
+    return not set(offers(caller, call, final_tool)).issubset(earlier)
+
+
 def diff(row: ToolDefinition) -> str:
     old, new = row.accepted.split("\n"), row.offered.split("\n")
     if len(old) + len(new) > MAX_DIFFED_LINES:

@@ -1,11 +1,14 @@
 """What an agent may do about a call once it is decided, and about its session."""
 
+from functools import partial
+
 from approvals import release
 from approvals import status as approval_status
 from custos import reporting
 from custos.errors import Conflict, NotFound
 from custos.evidence.records import new_id
 from custos.reporting import Answer
+from decisions import definitions
 from decisions.books import Books, Decided
 from decisions.callers import Caller
 from decisions.operations import Operation
@@ -51,7 +54,13 @@ def claim(books: Books, caller: Caller, operation: Operation) -> Answer:
     if caller.policy and caller.policy.engine != "native" and operation.found is None:
         return operation.look_up(lambda: [release.ask(caller.agent, operation.id)])
     asked = operation.found[0] if operation.found else None
-    released = release.claim(caller.agent, operation.id, claimant=operation.body.claimant, asked=asked)
+    released = release.claim(
+        caller.agent,
+        operation.id,
+        claimant=operation.body.claimant,
+        asked=asked,
+        redefined=partial(definitions.changed_since, caller, kept.offers),
+    )
     books.forget_taint()
     tool, args = released.tool, released.args
     return {

@@ -43,9 +43,12 @@ class Caller:
     def __call__(self, tool, args=None, **fields):
         return self.many([{"tool": tool, "args": args or {}, **fields}])[0]
 
-    def many(self, bodies):
+    def request(self, kind, call_id, body):
+        return self.many([body], kind, call_id)[0]
+
+    def many(self, bodies, kind="call", call_id=None):
         key = digest(self._key)
-        operations = [Operation("call", None, json.dumps(b).encode(), key=key, deliver=id) for b in bodies]
+        operations = [Operation(kind, call_id, json.dumps(b).encode(), key=key, deliver=id) for b in bodies]
         for operation in operations:
             operation.parse()
         settle(operations, Pacing())
