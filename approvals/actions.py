@@ -7,6 +7,7 @@ from django.utils import timezone
 from accounts.models import User
 from approvals import edits, electorate, grants, limits, steps
 from approvals.models import Approval, Sighting, State, Vote, seal_text
+from custos.canonical import canonical
 from custos.errors import Conflict, Forbidden, InvalidInput
 from custos.evidence.records import admin_event
 from ledger.intake import record
@@ -29,10 +30,14 @@ def cast_vote(
     comment = comment.strip()
     if len(comment) > limits.MAX_COMMENT or "\0" in comment:
         raise InvalidInput(f"a comment is text of at most {limits.MAX_COMMENT:,} characters")
-    if vote == "deny" and (args is not None or remember):
-        raise InvalidInput("only an approval can edit or remember a call")
+    if vote == "deny" and remember:
+        raise InvalidInput("only an approval can remember a call")
     asked = None
-    if args is not None and (early := electorate.access(by, approval_id)).status == State.PENDING:
+    if (
+        vote == "approve"
+        and args is not None
+        and (early := electorate.access(by, approval_id)).status == State.PENDING
+    ):
         asked = edits.ask(early, args)
 
     with write():
@@ -41,6 +46,8 @@ def cast_vote(
         if approval.status == State.PENDING:
             require_unchanged(approval, args_hash)
             if vote == "deny":
+                if args is not None and approval.hash_of(canonical(args)) != approval.args_hash:
+                    raise InvalidInput("only an approval can edit a call, and these are not its arguments")
                 _deny(approval, by, comment)
                 return approval
             if by.pk == electorate.barred_owner(approval):

@@ -42,6 +42,15 @@ def test_a_vote_answers_409_once_resolved(bot, ana):
     assert (late.status_code, late.json()["error"]["code"]) == (409, "resolved")
 
 
+@pytest.mark.parametrize(("choice", "status"), [("approve", "approved"), ("deny", "rejected")])
+def test_a_vote_may_repeat_the_arguments_that_were_listed(bot, ana, choice, status):
+    bot.ask("pay", amount=5, note="é")
+    client = caller(ana)
+    [item] = client.get(LIST).json()["items"]
+    answer = vote(client, item["id"], {"vote": choice, "comment": "seen", "args": item["args"]}).json()
+    assert (answer.get("status"), answer.get("edited")) == (status, False)
+
+
 def test_approving_an_edited_call_needs_its_hash_or_a_fresh_look(bot, ana, ben):
     held, client = bot.ask("pay", amount=5000), caller(ana)
     client.get(LIST)
