@@ -32,7 +32,7 @@ class Wish(Struct, forbid_unknown_fields=True):
 
     scope: Literal["arguments", "targets"] = "arguments"
     seconds: Annotated[float, Meta(gt=0)] | None = None
-    uses: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    uses: Annotated[int, Meta(ge=1, le=2**31 - 1)] | None = None
 
 
 def _covered(verdict: Verdict, args: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -46,8 +46,7 @@ def _likeness(agent_id: int, call: Call, verdict: Verdict, scope: str, values: d
 
 
 def _permitted(verdict: Verdict) -> bool:
-    terms = verdict.approval
-    return terms is not None and terms.remember is not None and terms.quorum == 1
+    return verdict.approval is not None and verdict.approval.permits_grants
 
 
 def scopes_offered(call: Call, verdict: Verdict, taint: Taint) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
+from custos.call import DECISIONS, RATE_WINDOW_SECONDS, RISKS, Actor, Call, Decision, RiskName, Taint
 from custos.canonical import sha256
 from custos.errors import InvalidInput
 from custos.policy import Policy, Verdict, decide, decide_without_args, describe
@@ -13,7 +13,6 @@ from policies import store
 from policies.inputs import Lookup
 from policies.traffic import Decided
 
-RATE_WINDOW_SECONDS = 60
 REMEMBERED = 20_000
 
 Session = tuple[str, str]
@@ -35,6 +34,7 @@ class Rejudge:
         self.draft = draft
         self._reads_session = any("session" in describe(rule) for rule in draft.rules)
         self._taints_by_rule = any(rule.taints for rule in draft.rules)
+        self._terms = {rule.id: rule.approval for rule in draft.rules if rule.approval}
         # Sessions that the draft would, or might, have tainted, and those that it might have left clean.
         self._tainted: set[Session] = set()
         self._perhaps_tainted: set[Session] = set()
@@ -69,12 +69,15 @@ class Rejudge:
         if call.overruled == "paused":
             return Answer("deny", "", call.tool, False)
         if taint == call.taint and self._treats_alike(call.policy.hash, call.tool):
-            return Answer(call.decision, call.policy.rule, call.final_tool, tainted_then)
+            decision: Decision = "needs_approval" if call.overruled == "grant" else call.decision
+            return self._as_the_server_would(
+                call, Answer(decision, call.policy.rule, call.final_tool, tainted_then)
+            )
         if whole := call.input(kept):
             recent = partial(self._recent, call) if self.draft.has_rate_limits else None
             asked = self.draft.ask(whole, call.actor)
             verdict = decide(self.draft, whole, actor=call.actor, taint=taint, recent=recent, asked=asked)
-            return _as_the_server_would(call, _answer(verdict))
+            return self._as_the_server_would(call, _answer(verdict))
         answer = self._without_args(
             call.policy.hash,
             call.tool,
@@ -88,7 +91,16 @@ class Rejudge:
         if call.restrict and answer:
             strictest = max(answer.decision, call.restrict.decision, key=DECISIONS.index)
             answer = answer._replace(decision=strictest)
-        return answer and _as_the_server_would(call, answer)
+        return answer and self._as_the_server_would(call, answer)
+
+    def _as_the_server_would(self, call: Decided, answer: Answer) -> Answer:
+        """A grant, an earlier refusal, a flood or a changed tool would have met the draft's verdict too."""
+        if call.overruled == "grant" and not self._terms.get(answer.rule, self.draft.approval).permits_grants:
+            return answer
+        held = answer.decision == "needs_approval"
+        if call.overruled and (held or (call.overruled == "definition" and answer.decision == "allow")):
+            return answer._replace(decision=call.decision)
+        return answer
 
     def _decide_without_args(
         self,
@@ -167,7 +179,7 @@ def _treatment(policy: Policy, tool: str) -> str | None:
     """All that bears on a call of this tool, hashed as text so that `1` is not `true`. None for OPA."""
     if policy.engine != "native":
         return None if policy.engine == "opa" else policy.hash
-    parts: list[object] = [policy.default, policy.mode]
+    parts: list[object] = [policy.default, policy.mode, policy.context]
     parts += [policy.tracks_trust, policy.approval_from, policy.on_taint]
     reached = [tool]
     for name in reached:
@@ -191,11 +203,3 @@ def _answer(verdict: Verdict) -> Answer:
 def _agreed(answers: list[Answer | None]) -> Answer | None:
     decisions = {answer and answer.decision for answer in answers}
     return answers[0] if len(decisions) == 1 else None
-
-
-def _as_the_server_would(call: Decided, answer: Answer) -> Answer:
-    """A grant, an earlier refusal, a flood or a changed tool would have met the draft's verdict too."""
-    held = answer.decision == "needs_approval"
-    if call.overruled and (held or (call.overruled == "definition" and answer.decision == "allow")):
-        return answer._replace(decision=call.decision)
-    return answer

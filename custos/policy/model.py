@@ -30,6 +30,10 @@ class ApprovalTerms(Struct, frozen=True):
     not_owner: bool = False
     remember: Remember | None = None
 
+    @property
+    def permits_grants(self) -> bool:
+        return self.remember is not None and self.quorum == 1
+
 
 class Rule(Struct, frozen=True):
     """`source` is its file's position in `Policy.sources`, and `place` where it stands in that file."""

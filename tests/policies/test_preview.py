@@ -8,6 +8,9 @@ import pytest
 from django.utils import timezone
 
 from accounts.models import Agent
+from approvals.actions import cast_vote
+from approvals.grants import Wish
+from approvals.models import Approval
 from custos.policy import load_policy
 from ledger.sealing import seal_waiting
 from policies import simulations
@@ -82,6 +85,27 @@ def test_the_callers_own_restriction_and_a_pause_still_apply(call):
     Agent.objects.update(paused=True)
     call("read_file")
     assert (preview(OPEN).calls, moves(OPEN)) == (2, {})
+
+
+@pytest.mark.parametrize("kept", [None, 1])
+def test_a_grant_applies_again_only_where_the_draft_permits_one(call, reviewer, kept):
+    remembering = OFFICE.replace("needs_approval", "needs_approval\n    approval: {remember: {for: 1h}}")
+    publish(remembering, by="test")
+    set_input_log("office", kept, by="ada")
+    call("pay", {"amount": 5000})
+    cast_vote(Approval.objects.get().pk, "approve", by=reviewer, remember=Wish())
+    assert call("pay", {"amount": 5000})["decision"] == "allow"
+    assert moves(remembering + "# same\n") == {}
+    for draft in OFFICE, remembering.replace("{remember", "{quorum: 2, remember"):
+        assert moves(draft) == {("pay", "allow", "needs_approval"): 1}
+
+
+def test_a_change_to_cascades_context_does_not_pass_for_no_change(call):
+    text = "name: office\ncontext: {stage: test}\nrules: [{field: stage, op: eq, value: test}]\n"
+    publish(text, by="test")
+    set_input_log("office", 1, by="ada")
+    assert call("deploy")["decision"] == "allow"
+    assert moves(text.replace("stage: test", "stage: live")) == {("deploy", "allow", "deny"): 1}
 
 
 def test_a_recorded_risk_is_not_taken_for_the_callers(call):
