@@ -9,6 +9,7 @@ from custos.errors import InvalidInput
 from custos.policy import Policy, PolicyError
 from policies import splicing
 from policies.drafts import Edit
+from policies.imports import import_sizes
 
 MAX_MADE_UP_ID = 60
 
@@ -39,17 +40,27 @@ def add(edit: Edit, rule: dict[str, Any], *, before: str = "") -> Edit:
     return added
 
 
+def places(policy: Policy) -> dict[str, int]:
+    """The rules that a new one can go just ahead of, each with that index of the policy's own `rules:`.
+
+    An import can't be split, so of its rules only the first is among them.
+    """
+    own = {int(rule.place[-1]) for rule in policy.rules if not rule.source}
+    import_indexes = (index for index in count() if index not in own)
+    index_of_source = [index for size in import_sizes(policy) for index in [next(import_indexes)] * size]
+    first: dict[int, str] = {}
+    for rule in policy.rules:
+        first.setdefault(index_of_source[rule.source - 1] if rule.source else int(rule.place[-1]), rule.id)
+    return {rule_id: index for index, rule_id in first.items()}
+
+
 def _position(policy: Policy, before: str) -> int | None:
-    """An index of the policy's own `rules:`. Ahead of an imported rule means ahead of its import."""
     if not before:
         return None
-    after_own = 0
-    for rule in policy.rules:
-        own_index = int(rule.place[-1]) if rule.source == 0 else None
-        if rule.id == before:
-            return after_own if own_index is None else own_index
-        if own_index is not None:
-            after_own = own_index + 1
+    if (index := places(policy).get(before)) is not None:
+        return index
+    if any(rule.id == before for rule in policy.rules):
+        raise InvalidInput(f"The rule {before!r} is inside an import. Edit the policy that it comes from.")
     raise InvalidInput(f"The text has no rule {before!r} any more.")
 
 

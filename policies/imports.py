@@ -52,6 +52,11 @@ def as_referenced(policy: Policy) -> list[Source]:
     return _branch(policy.id, iter(policy.sources))
 
 
+def import_sizes(policy: Policy) -> list[int]:
+    """How many of its sources each of its own imports brings, in order."""
+    return [len(branch) for branch in _branches(policy.sources)] if len(policy.sources) > 1 else []
+
+
 def references(source: bytes) -> list[str]:
     """What a valid policy file imports, in order."""
     if b"import" not in source and b"\\" not in source:  # Saves parsing most policies a second time.

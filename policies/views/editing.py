@@ -48,6 +48,8 @@ def _state(edit: Edit) -> dict[str, Any]:
         # Finding the rules' lines parses the text again, which a long policy can't afford at each pause.
         short = len(policy.rules) <= MOST_ROWS_WHILE_TYPING
         state["table"] = findings.table(policy, names, most=MOST_ROWS_WHILE_TYPING, lines=short)
+        if adding.takes_rules(policy):
+            state["places"] = list(adding.places(policy))[:MOST_ROWS_WHILE_TYPING]
     if stored:
         state["diff"] = diffs.between(
             in_force, policy.sources if policy else [("", edit.source), *in_force[1:]]

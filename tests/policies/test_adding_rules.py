@@ -89,6 +89,31 @@ def test_ahead_of_an_imported_rule_is_ahead_of_its_import(db):
     assert ids(adding.add(edit, NEW, before="shared")) == ["a", "new", "shared"]
 
 
+IMPORTING = 'id: p\nrules:\n  - "@import": one\n  - "@import": none\n  - "@import": two\n'
+
+
+@pytest.fixture
+def imported(db):
+    publish("id: inner\nrules: [{id: a, decision: deny}]", by="test")
+    publish('id: one\nrules: [{"@import": inner}, {id: b, decision: deny}]', by="test")
+    publish("id: none\nrules: []", by="test")
+    publish("id: two\nrules: [{id: c, decision: deny}, {id: d, decision: deny}]", by="test")
+
+
+def test_a_new_rule_overtakes_no_imported_rule_but_the_one_named(imported):
+    edit = Edit("p", IMPORTING, "")
+    assert ids(adding.add(edit, NEW, before="a")) == ["new", "a", "b", "c", "d"]
+    assert ids(adding.add(edit, NEW, before="c")) == ["a", "b", "new", "c", "d"]
+    for inside in "bd":
+        with pytest.raises(InvalidInput, match="inside an import"):
+            adding.add(edit, NEW, before=inside)
+
+
+def test_the_form_offers_only_places_that_exist(imported, as_admin):
+    text = send(as_admin, "check", IMPORTING, name="p").text
+    assert [name for name in "abcd" if f">Before {name}<" in text] == ["a", "c"]
+
+
 def test_cascade_policies_are_edited_as_text():
     with pytest.raises(InvalidInput, match="own format"):
         adding.add(Edit("p", "name: p\nrules:\n  - {field: name, op: eq, value: x}\n", ""), NEW)
