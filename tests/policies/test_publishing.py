@@ -1,5 +1,6 @@
 """Versions, rollback, imports and the `policy` command."""
 
+from functools import partial
 from io import StringIO
 
 import pytest
@@ -13,7 +14,7 @@ from policies import store
 from policies.actions import publish, roll_back
 from policies.checks import publish_warnings
 from policies.models import PolicyVersion, Publication, StoredPolicy
-from tests.accounts.steps import recorded
+from tests.accounts.steps import race, recorded
 from tests.policies.conftest import OFFICE, Caller, send
 
 STRICT = OFFICE.replace("1000", "10")
@@ -153,3 +154,22 @@ def test_the_command_prints_warnings_and_exits_2_on_a_bad_file(db, tmp_path):
         with pytest.raises(CommandError, match=cause) as refusal:
             command("publish", bad)
         assert refusal.value.returncode == 2
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("exists", [False, True])
+def test_of_racing_publications_from_one_base_one_wins_and_the_rest_leave_nothing(exists):
+    base = publish(OFFICE, by="ada")[0].hash if exists else ""
+    assert race(*(partial(publish, f"{OFFICE}# {n}\n", by="ada", base=base) for n in range(4))) == 1
+    assert PolicyVersion.objects.count() == Publication.objects.count() == 1 + exists
+    assert store.current_hash("office") == Publication.objects.get(previous_hash=base).hash
+
+
+@pytest.mark.django_db(transaction=True)
+def test_racing_publications_without_a_base_form_one_history():
+    assert race(*(partial(publish, f"{OFFICE}# {n % 3}\n", by="ada") for n in range(6))) == 6
+    previous, hashes = zip(
+        *Publication.objects.order_by("pk").values_list("previous_hash", "hash"), strict=True
+    )
+    assert (*previous, store.current_hash("office")) == ("", *hashes)
+    assert PolicyVersion.objects.count() == 3

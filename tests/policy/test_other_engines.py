@@ -1,14 +1,12 @@
 import json
 import socket
-import subprocess
-import time
 
-import httpx
 import pytest
 
 from custos.call import Actor, Call
 from custos.policy import decide, decide_without_args, load_policy, load_snapshot
 from tests.policy.helpers import AGENT, judge, problems
+from tests.support.opa import running_opa
 
 CEDAR = """
 tools: {wire: {risk: critical}}
@@ -93,21 +91,8 @@ def opa_url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("opa")
     (folder / "custos.rego").write_text(REGO)
     (folder / "authz.rego").write_text(AUTHORIZATION)
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
-    flags = ["--skip-version-check", "--authentication=token", "--authorization=basic", "--log-level=error"]
-    server = subprocess.Popen(["opa", "run", "--server", "--addr", address, *flags, folder])
-    try:
-        for _ in range(300):
-            try:
-                httpx.get(f"http://{address}/health", trust_env=False)
-                break
-            except httpx.TransportError:
-                time.sleep(0.1)
-        yield f"http://{address}/v1/data/custos/"
-    finally:
-        server.kill()
-        server.wait()
+    with running_opa("--authentication=token", "--authorization=basic", folder) as url:
+        yield f"{url}/v1/data/custos/"
 
 
 def opa_policy(url, timeout="10s"):
