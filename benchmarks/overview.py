@@ -60,7 +60,7 @@ result = all(
 def run(quick: bool) -> Iterable[Row]:
     full = (100_000, 10_000) if quick else (1_000_000, 100_000)
     text = policy("month", 100).replace("allow", "needs_approval")
-    sizes = {"counted by the page": (20_000, 2000, 20), "counted by the worker": (*full, 29 * 24)}
+    sizes = {"counted by the page": (10_000, 1000, 20), "counted by the worker": (*full, 29 * 24)}
     for name, (decisions, approvals, hours) in sizes.items():
         with Server() as server:
             given = {"decisions": decisions, "approvals": approvals, "hours_back": hours}

@@ -13,7 +13,7 @@ from custos_site.overview.periods import Period
 from decisions.definitions import CHANGED
 
 OUTCOMES = ("approved", "denied", "unanswered", "waiting")
-CHUNK = 2000
+CHUNK = 1000
 #: Approvals that it takes before a kind of call counts as always approved.
 HABIT = 10
 

@@ -13,7 +13,7 @@ from custos_site.overview.periods import Period
 from ledger.models import Tally
 from ledger.platform.db import write
 
-MANY_TALLIES = 20_000
+MANY_TALLIES = 10_000
 #: If no worker has renewed a summary for this long, the page counts, however long that takes.
 KEPT_SECONDS = 900
 
