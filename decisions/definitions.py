@@ -32,7 +32,7 @@ def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
     offers = []
     for tool in operation.body.tools:
         row, fingerprint = known.get(tool["name"]), wire.fingerprint(tool)
-        if row is None or fingerprint not in (row.accepted_hash, row.offered_hash):
+        if row is None or fingerprint != (row.offered_hash or row.accepted_hash):
             text = json.dumps(wire.defining_part(tool), indent=2, sort_keys=True, ensure_ascii=False)
             offers.append((tool["name"], fingerprint, text))
     if any(len(text) > MAX_DEFINITION_CHARACTERS for *_, text in offers):
@@ -42,7 +42,9 @@ def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
 
     for name, fingerprint, text in offers:
         if row := known.get(name):
-            row.offered, row.offered_hash, action = text, fingerprint, "tool.change"
+            # An agent that still uses a withdrawn definition names it in its calls, which stay held.
+            action = "tool.revert" if fingerprint == row.accepted_hash else "tool.change"
+            row.offered, row.offered_hash = ("", "") if action == "tool.revert" else (text, fingerprint)
             row.save(update_fields=["offered", "offered_hash", "changed_at"])
             caller.has_changed_tools = True
         else:

@@ -33,12 +33,13 @@ class Conversation:
         self.session: str = convert(session, Name)
         self._voucher: Voucher | None = None
 
-    def vouch_from(self, value: Any) -> None:
+    def vouch_from(self, value: Any, args: Mapping[str, Any] | None = None) -> None:
+        """With `args`, the value is the output of a call that had them."""
         if self._voucher is None:
             from custos.trust.vouching import Voucher
 
             self._voucher = Voucher()
-        self._voucher.add(value)
+        self._voucher.add(self._voucher.without_echoes(value, args) if args else value)
 
     def _body(self, tool: str, args: Mapping[str, Any], options: dict[str, Any]) -> dict[str, Any]:
         if "id" in options or "session" in options:
@@ -150,7 +151,7 @@ class Conversation:
             except CustosError as failure:
                 raise Unchecked(f"the tool ran, but its output could not be checked: {failure}") from None
         if permit.trusted and not error:
-            self.vouch_from(output)
+            self.vouch_from(output, plain(permit.args))
         return None
 
     def inspect(self, value: Any, source: str, already_tainted: bool = False) -> Flow[Findings]:

@@ -111,7 +111,9 @@ def _after(event: Event, open_gate: Callable[[str], Gate], notes: Notes) -> None
         else:
             _report(gate, owed)
     if permit and permit["trusted"] and not failed and not _ECHOING.fullmatch(event.tool_name):
-        notes.append("trusted", output)
+        from custos.trust.vouching import Voucher
+
+        notes.append("trusted", Voucher().without_echoes(output, event.tool_input))
         notes.trim("trusted")
 
 

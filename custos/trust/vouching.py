@@ -108,13 +108,18 @@ class _Memory:
     def holds(self, words: str) -> bool:
         # Paths and URLs tell case apart; names and addresses don't.
         spelling, words = (0, words) if "/" in words else (1, _lower(words))
-        ends, starts = _word_end().match, _word_start().match
         return any(
-            ends(text, at + len(words)) and starts(text[max(at - 8, 0) : at][::-1])
+            _is_whole(text, at, words)
             for block in reversed(self._blocks)
             if words in (text := block[spelling])
             for at in _places(text, words)
         )
+
+
+def _is_whole(text: str, at: int, words: str) -> bool:
+    return bool(
+        _word_end().match(text, at + len(words)) and _word_start().match(text[max(at - 8, 0) : at][::-1])
+    )
 
 
 def _places(text: str, words: str) -> Iterator[int]:
@@ -151,6 +156,22 @@ class Voucher:
         with self._lock:
             (self._short if len(text) <= _SHORT_TEXT else self._long).add(text)
             self._empty = False
+
+    def without_echoes(self, output: Any, args: Mapping[str, Any]) -> str:
+        """A trusted tool's output, less the model's own words: "nobody is called X" must not vouch for X."""
+        words = {word for value in _values(list(args.values())) for word in str(value).split()}
+        if len(words) > _MAX_VALUES:
+            return ""
+        text = "\0".join(texts(output))
+        lower, echoes = _lower(text), []
+        for word in words:
+            if (echo := _lower(word)) in lower and not self._holds(word):
+                echoes += [(at, at + len(echo)) for at in _places(lower, echo) if _is_whole(lower, at, echo)]
+        kept, done = [], 0
+        for start, end in sorted(echoes):
+            kept.append(text[done:start])
+            done = max(done, end)
+        return "\0".join([*kept, text[done:]])
 
     def vouched(self, args: Mapping[str, Any]) -> list[str]:
         """The arguments whose whole value was said; none, if any argument holds a link that was not."""

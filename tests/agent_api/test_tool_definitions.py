@@ -45,3 +45,8 @@ def test_a_changed_tool_is_held_on_the_policys_own_terms(instance):
     offer(agent, CHANGED)
     decision(agent)
     assert agent.records()[0]["approval"]["quorum"] == 2
+
+
+def test_a_change_that_is_taken_back_holds_only_those_who_still_use_it(agent):
+    assert [offer(agent, tool) for tool in (FIRST, CHANGED, FIRST)] == [[], ["read"], []]
+    assert (decision(agent), decision(agent, CHANGED)) == ("allow", "needs_approval")

@@ -78,3 +78,13 @@ def test_a_finding_that_can_not_be_reported_says_that_the_tool_ran(instance):
         pytest.raises(Unchecked, match="the tool ran"),
     ):
         gate.call("browse", fn=browse)
+
+
+@pytest.mark.parametrize(
+    "query", ["Stranger@example.net", "who is stranger@example.net", "to:stranger@example.net"]
+)
+def test_trusted_output_does_not_vouch_for_what_it_only_echoes(gate, query):
+    gate.taint("low")
+    gate.call("contacts", {"query": query}, fn=lambda query: f"Nothing matches '{query.lower()}'.")
+    gate.call("contacts", {"query": "office"}, fn=lambda query: "office: office@example.com")
+    assert (mailing(gate), mailing(gate, "office@example.com")) == ("needs_approval", "allow")
