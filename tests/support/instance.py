@@ -92,7 +92,7 @@ class Instance:
         with open(self.log, "ab") as log:
             return subprocess.Popen(
                 [*CUSTOS, *map(str, words)],
-                env=self.env,
+                env={"CUSTOS_PUBLIC_URL": self.url, **self.env},
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -149,7 +149,7 @@ class Instance:
         if self._console is None:
             self._console = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("console.py")],
-                env=self.env,
+                env={"CUSTOS_PUBLIC_URL": self.url, **self.env},
                 cwd=self.folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
