@@ -53,7 +53,7 @@ def _lifts_only_its_hold(policy: Policy, habit: Habit, actor: Actor) -> bool:
         return False
     rules = list(_reachable(policy, habit.tool, actor))
     place = next((at for at, rule in enumerate(rules) if rule.id == habit.rule), None)
-    if place is None:
+    if place is None or (rules[place].source and habit.rule not in adding.places(policy)):
         return False
     holding, *later = rules[place:]
     terms = holding.approval or policy.approval

@@ -108,6 +108,14 @@ def test_rules_that_it_leaves_alone_do_not_stop_it(habit, admin, rules, top):
     assert suggested(admin) == [("bot", "pay", "look")]
 
 
+def test_no_rule_is_suggested_that_would_overtake_an_imported_denial(habit, admin):
+    denial = "{id: x, when: {tool: pay, args.n: {gt: 9}}, decision: deny}"
+    for rules, expected in (f"{denial}, {HOLD}", []), (HOLD, [("bot", "pay", "look")]):
+        publish(f"id: common\nrules: [{rules}]", by="root")
+        policy('"@import": common')
+        assert suggested(admin) == expected
+
+
 def test_the_default_can_be_what_holds(habit, admin):
     policy("{id: x, when: {tool: other}, decision: deny}", top="default: needs_approval")
     Approval.objects.update(rule="")
