@@ -1,0 +1,106 @@
+"""The published description, held against a real server."""
+
+import json
+import subprocess
+
+import jsonschema
+import pytest
+from django.urls import get_resolver
+
+from benchmarks.harness import peer_python
+from tests.agent_api.conftest import Client
+from tests.site.test_routes import each_route
+from tests.support.instance import Instance, eventually
+
+CHECKS = [
+    *("not_a_server_error", "status_code_conformance", "content_type_conformance"),
+    *("response_schema_conformance", "negative_data_rejection", "ignored_auth"),
+]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Instance(tmp_path_factory.mktemp("described")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def description(server):
+    """With its answers closed, so that a field that it does not name is a failure."""
+    published = server.http.get("/api/v1/openapi.json").json()
+    for schema in published["components"]["schemas"].values():
+        if "properties" in schema:
+            schema["additionalProperties"] = False
+    return published
+
+
+def operations(description):
+    return {each["operationId"]: each for path in description["paths"].values() for each in path.values()}
+
+
+def test_every_route_of_django_s_under_the_api_is_described(description):
+    routes = {route for route in each_route(get_resolver().url_patterns) if route.startswith("api/")}
+    spelt = {"/" + route.replace("<int:approval_id>", "{id}") for route in routes}
+    assert spelt - description["paths"].keys() == {"/api/v1/openapi.json"}
+
+
+def test_each_operation_s_real_answer_is_the_described_one(server, description):
+    agent, seen = Client(server), set()
+    shadowed = Client(server, "version: 1\nid: {id}\nmode: shadow\nrules: []\n")
+
+    def conforms(kind, response):
+        assert response.status_code == 200, response.text
+        schema = operations(description)[kind]["responses"]["200"]["content"]["application/json"]["schema"]
+        jsonschema.validate(response.json(), {**schema, "components": description["components"]})
+        seen.add(kind)
+
+    for kind, path in ("check", "check"), ("call", "calls"):
+        conforms(kind, shadowed.post(path, {"tool": "any"}))
+        for tool in "read", "delete", "other", "pay", "pay2":
+            conforms(kind, agent.post(path, {"tool": tool, "id": tool, "token": True}))
+    conforms("pending", server.api(server.reviewer_token, "GET", "approvals"))
+    conforms("vote", server.vote("approve", call_id="pay"))
+    conforms("status", agent.get("calls/pay"))
+    conforms("claim", agent.post("calls/pay/claim"))
+    conforms("outcome", agent.post("calls/pay/outcome", {"status": "ok"}))
+    conforms("cancel", agent.post("calls/pay2/cancel"))
+    conforms("receipt", eventually(lambda: (r := agent.get("calls/pay/receipt")).status_code == 200 and r))
+    conforms("taint", agent.post("sessions/s/taint", {"level": "low"}))
+    conforms("describe", agent.post("tools", {"tools": [{"name": "read"}]}))
+    conforms("whoami", agent.get("agent"))
+    assert seen == operations(description).keys()
+
+
+@pytest.mark.parametrize("role", ["agent", "reviewer"])
+def test_schemathesis_finds_no_fault(server, description, role, tmp_path):
+    agent = Client(server, "version: 1\nid: {id}\ndefault: needs_approval\nrules: []\n")
+    for number in range(3):  # So that the simplest ids name something.
+        agent.call("pay", id=str(number))
+    (tmp_path / "openapi.json").write_text(json.dumps(description))
+    secret = agent.key if role == "agent" else server.reviewer_token
+    command = [
+        *(
+            peer_python("schemathesis", "schemathesis==4.32.5").with_name("schemathesis"),
+            "run",
+            "openapi.json",
+        ),
+        *("--url", server.url, "--header", f"Authorization: Bearer {secret}", "--include-tag", role),
+        *(
+            "--checks",
+            ",".join(CHECKS),
+            "--phases",
+            "coverage,fuzzing",
+            "--max-examples",
+            "25",
+            "--seed",
+            "1",
+        ),
+        *("--request-timeout", "30", "--suppress-health-check", "all", "--no-color"),
+    ]
+    # No `wait` is drawn: on a pending call it would take that long.
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"query.wait" = 0\n')
+    done = subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr
+    tested = sum(each["tags"] == [role] for each in operations(description).values())
+    assert f"Tested: {tested}\n" in done.stdout
+    assert '"level": "error"' not in server.log.read_text()
