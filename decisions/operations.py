@@ -8,6 +8,7 @@ from custos.call import Call, Taint
 from custos.canonical import sorted_json
 from custos.errors import InvalidInput, RequestFailed
 from custos.policy import Verdict
+from custos.tracing import parse_traceparent
 from ledger.platform.vault import blind
 
 #: Past this a request is parsed and judged off the event loop and outside the write transaction.
@@ -82,6 +83,10 @@ class Operation:
         else:
             self.body, self.args = wire.parse_call(data)
             self.content = _content(self.body, self.args)
+            # After the content is fixed: a retry may come from another span.
+            self.traceparent = given = self.body.traceparent or self.traceparent
+            if given and not self.body.trace_id and (parent := parse_traceparent(given)):
+                self.body.trace_id = parent[0]
 
     def look_up(self, find: Callable[[], Any]) -> dict[str, Any]:
         """Have `found` filled on a detour. Returns the empty answer that stands until then."""

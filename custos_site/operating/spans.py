@@ -1,5 +1,6 @@
 """The server's spans: one for each call whose caller's trace is sampled."""
 
+import logging
 import os
 import time
 from typing import Any
@@ -10,6 +11,8 @@ from custos import __version__, tracing
 from custos.errors import InvalidInput
 from decisions.meter import meter
 from decisions.operations import Operation
+
+logger = logging.getLogger("custos.spans")
 
 EXPORT_SECONDS = 2
 
@@ -34,9 +37,17 @@ def make_provider() -> Any:
 
 
 def start_exporting() -> None:
-    if settings.CUSTOS_OTLP_ENDPOINT:
-        tracer = make_provider().get_tracer("custos", __version__)
-        meter.trace = lambda batch, seconds: _trace(tracer, batch, seconds)
+    if not settings.CUSTOS_OTLP_ENDPOINT:
+        return
+    tracer = make_provider().get_tracer("custos", __version__)
+
+    def trace(batch: list[Operation], seconds: float) -> None:
+        try:
+            _trace(tracer, batch, seconds)
+        except Exception:  # This is the writer's thread, and the batch is not answered yet.
+            logger.exception("a batch's spans were lost")
+
+    meter.trace = trace
 
 
 def _trace(tracer: Any, batch: list[Operation], seconds: float) -> None:
