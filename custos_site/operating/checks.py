@@ -1,5 +1,6 @@
 """The doctor's checks of the stores, the keys, the ledger and the set-up."""
 
+import os
 import time
 
 import psycopg
@@ -25,7 +26,7 @@ MAX_CLOCK_SKEW_SECONDS = 5
 
 def redis() -> Findings:
     if settings.CUSTOS_CLUSTER:
-        with Redis.from_url(settings.CELERY_BROKER_URL, socket_timeout=3, socket_connect_timeout=3) as client:
+        with Redis.from_url(os.environ["REDIS_URL"], socket_timeout=3, socket_connect_timeout=3) as client:
             client.ping()
         yield fine("it answers")
 
