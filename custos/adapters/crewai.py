@@ -12,7 +12,7 @@ from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from custos.adapters.guard import Guard, holding
+from custos.adapters.guard import Guard, current, holding
 from custos.adapters.permits import WITHHELD, Ask, Permit, as_is
 from custos.adapters.seams import intercept
 from custos.errors import InvalidInput
@@ -118,6 +118,8 @@ def guard_crews(gate: Gate, *, vouch: bool = True) -> GuardedCrews:
 def _hooks(resolve: Any, point: Any) -> list[Any]:
     """Ours stand next to the tool, so no other hook changes a released call. Clearing hooks leaves them."""
     hooks, guarded = resolve(point), GuardedCrews.active
+    if guarded is None and (enclosing := current(None)):
+        guarded = GuardedCrews(enclosing)
     if guarded and point == _dispatch.InterceptionPoint.PRE_TOOL_CALL:
         return [*hooks, guarded.before]
     if guarded and point == _dispatch.InterceptionPoint.POST_TOOL_CALL:

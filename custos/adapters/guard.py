@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from custos import wire
@@ -28,6 +30,7 @@ from custos.errors import CustosError, InvalidInput
 from custos.gate import Gate
 from custos.gate.link import encode
 from custos.gate.values import plain
+from custos.home import home_path
 from custos.mcp.recent import Recent
 
 if TYPE_CHECKING:
@@ -69,6 +72,14 @@ def current(own: Guard | None, named: object = None) -> Guard | None:
     return own.now(named) if own else _enclosing.get()
 
 
+@functools.lru_cache(1)
+def _default_pipeline(home: Path) -> DecisionPipeline:
+    """Shared, as `guard_agent_output` makes a guard for each turn and would open the files each time."""
+    from custos.selection.pipeline import DecisionPipeline
+
+    return DecisionPipeline()
+
+
 class Guard:
     """A gate, a pipeline or both. `selection` holds `DecisionPipeline.guard`'s keywords."""
 
@@ -81,9 +92,7 @@ class Guard:
         **selection: Any,
     ) -> None:
         if selection.get("rules") is not None and pipeline is None:
-            from custos.selection.pipeline import DecisionPipeline
-
-            pipeline = DecisionPipeline(gate=gate)
+            pipeline = _default_pipeline(home_path().absolute())
         if not isinstance(gate, Gate) and (gate is not None or pipeline is None):
             raise InvalidInput("give a Gate, or pipeline= or rules=")
         if pipeline is None and (unknown := selection.keys() - {"rules"}):

@@ -63,7 +63,7 @@ class _Step:
 
     def outcomes(self, answers: list[Any]) -> Iterator[tuple[Permit, Any, bool]]:
         results = {id(one.tool_call_result.origin): one.tool_call_result for one in answers}
-        self._results = [results.get(id(call)) for call in self._released]
+        self._results: list[Any] = [results.get(id(call)) for call in self._released]
         for permit, result in zip(self.permits, self._results, strict=True):
             if not permit.refusal:
                 yield permit, result and result.result, result is None or result.error

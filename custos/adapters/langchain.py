@@ -258,7 +258,7 @@ def guard_agent_output(
 
 
 def _results(messages: list[Any]) -> list[ToolResult]:
-    asked, found = {}, []
+    asked, found = dict[str, Ask](), []
     for one in messages:
         if isinstance(one, AIMessage):
             asked |= {call["id"]: Ask(call["name"], call["args"]) for call in one.tool_calls}

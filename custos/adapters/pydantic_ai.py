@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+from pydantic import TypeAdapter
 from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
@@ -13,6 +14,8 @@ from custos.adapters.guard import Guard, current
 from custos.adapters.permits import Ask, Permit
 from custos.adapters.seams import intercept
 from custos.gate import Gate
+
+_ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 class CustosCapability(AbstractCapability[Any]):
@@ -65,14 +68,8 @@ class _Toolset(WrapperToolset[Any]):
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
             target = tool if permit.tool == name else (await self.wrapped.get_tools(ctx))[permit.tool]
             # A value that has no faithful JSON form, such as a secret, stays as it was validated.
-            kept = {
-                key: tool_args[key]
-                for key in tool_args.keys() & shown.keys()
-                if permit.args.get(key) is shown[key] and key in permit.args
-            }
-            args = target.args_validator.validate_python(
-                permit.args | (kept if target is tool else {}), context=ctx.validation_context
-            )
+            kept = {key: declared[key] for key in shown if permit.args.get(key, ...) is shown[key]}
+            args = target.args_validator.validate_python(permit.args | kept, context=ctx.validation_context)
             return await self.wrapped.call_tool(
                 permit.tool, args, replace(ctx, tool_name=permit.tool), target
             )
@@ -82,7 +79,7 @@ class _Toolset(WrapperToolset[Any]):
 
 def _as_declared(validated: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
     """The arguments under the schema's names. A tool's only object parameter is declared as its fields."""
-    args = to_jsonable_python(validated, fallback=repr, bytes_mode="base64")
+    args = _ANYTHING.dump_python(validated, by_alias=True)
     if len(args) == 1 and "properties" in schema:
         ((name, value),) = args.items()
         if isinstance(value, dict) and (

@@ -59,7 +59,9 @@ class Contents(Exchange):
                 if call:
                     waiting = without(waiting, [call])
                 found.append(
-                    ToolResult(call and self.key(call), self.ask(call) if call else None, output, failed)
+                    ToolResult(
+                        self.key(call) if call else None, self.ask(call) if call else None, output, failed
+                    )
                 )
         return found
 
@@ -72,7 +74,7 @@ class Contents(Exchange):
             end += 1
         given = [part for content in history[at:end] for part in content["parts"]]
         # Without ids, results are paired with calls by their order.
-        parts = []
+        parts: list[Json] = []
         for refusal in self.guard.noted(("order", self.keys(history[at - 1])[0])) or turn.refusals:
             parts += [refusal] if refusal else given[:1]
             given = given if refusal else given[1:]

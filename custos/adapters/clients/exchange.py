@@ -158,8 +158,8 @@ class Exchange:
                 history[at : at + 1] = turn.messages
         return history
 
-    def belongs(self, turn: Turn | None) -> bool:
-        return turn is not None and (turn.said is None or turn.said in self.said)
+    def belongs(self, turn: Turn) -> bool:
+        return turn.said is None or turn.said in self.said
 
     def follow_up(self) -> Json:
         return {**self.body, self.history_field: self.history + self.hidden}

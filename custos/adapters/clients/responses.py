@@ -54,7 +54,7 @@ class Responses(Exchange):
         restored: set[int] = set()
         for item in self.history:
             turn = self.guard.noted(("turn", (item.get("type"), self.key(item)))) if self.key(item) else None
-            if not self.belongs(turn):
+            if turn is None or not self.belongs(turn):
                 history.append(item)
             elif id(turn) not in restored:  # One turn stands for all the items that the caller was shown.
                 history += turn.messages + turn.refusals

@@ -115,11 +115,14 @@ class TestGuardedTools(Contract):
     def drive(self, gate, world, model, prompt="Go."):
         tools = list(map(beta_tool, world.tools))
         tools = guard_tools(tools, gate) if gate else tools
-        client_for(None, model).beta.messages.tool_runner(**request(prompt), tools=tools).until_done()
+        client_for(None, model).beta.messages.tool_runner(
+            **request(prompt), tools=tools, thread=False
+        ).until_done()
 
 
 class TestGuardedAsyncTools(TestAsyncRunner):
     vouches = False
+    options = {"thread": False}  # The mock server stores no threads.
 
     def gated(self, client, tools, gate):
         return client, guard_tools(tools, gate)

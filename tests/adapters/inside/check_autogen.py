@@ -105,7 +105,7 @@ def test_a_loaded_state_is_gated_and_a_dumped_agent_is_refused(gate, world):
 
 def test_an_agent_that_acts_without_tools_is_refused(gate):
     class Custom(BaseChatAgent):
-        produced_message_types = on_messages = on_reset = None
+        produced_message_types, on_messages, on_reset = (), None, None
 
     with pytest.raises(Ungated):
         guard_agent(RoundRobinGroupChat([Custom("custom", "Runs code.")]), gate)

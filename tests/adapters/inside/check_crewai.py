@@ -14,7 +14,7 @@ from tests.adapters.inside.world import FINAL, Model, call, finish
 
 
 def agent_for(world, model, role="assistant", llm=None, **options):
-    llm = llm or LLM(model="openai/gpt-4o", base_url=url_of(model), api_key="none", context_window=10**9)
+    llm = llm or LLM(model="openai/gpt-4o", base_url=url_of(model), api_key="none")
     options = {"tools": list(map(tool, world.tools)), "max_iter": 99, **options}
     return Agent(role=role, goal="Help.", backstory="None.", llm=llm, **options)
 

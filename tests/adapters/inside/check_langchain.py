@@ -35,7 +35,7 @@ class Scripted(BaseChatModel):
     def bind_tools(self, tools, **_):
         return self
 
-    def _generate(self, messages, **_):
+    def _generate(self, messages, *_, **__):
         text, calls = self.script.next(
             [one["id"] for message in messages for one in getattr(message, "tool_calls", ())],
             [(one.tool_call_id, one.content) for one in messages if isinstance(one, ToolMessage)],

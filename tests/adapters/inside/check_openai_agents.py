@@ -15,6 +15,8 @@ from agents import (
     function_tool,
 )
 from agents.computer import Computer
+from agents.mcp import MCPServer
+from mcp import types
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from custos.adapters import Blocked
@@ -115,3 +117,22 @@ def test_a_refused_computer_action_ends_the_run(gate):
     with pytest.raises(Blocked, match="no-clicking"):
         Runner.run_sync(agent_for(gate, [ComputerTool(screen())], model), "Go.")
     assert ran == []
+
+
+def test_an_mcp_servers_tools_are_gated(gate, world):
+    class Server(MCPServer):
+        name = "files"
+
+        async def list_tools(self, *_, **__):
+            return [types.Tool(name=name, input_schema=schema) for name, schema in world.schemas()]
+
+        async def call_tool(self, name, args, *_, **__):
+            return types.CallToolResult(
+                content=[types.TextContent(type="text", text=world.run(name, args)[0])]
+            )
+
+    Server.__abstractmethods__ = frozenset()
+    model = Model([DELETE, call("search", limit=999)])
+    Runner.run_sync(agent_for(gate, [], model, mcp_servers=[Server()]), "Go.")
+    assert world.ran == [("search", 100)]
+    assert DENIAL in model.read

@@ -68,7 +68,7 @@ def responses(model, body):
     items = _stored.get(body.get("previous_response_id") or body.get("conversation"), []) + given
     text, calls = model.next(
         [item["call_id"] for item in items if item.get("type", "").endswith("_call")],
-        [(item["call_id"], item["output"]) for item in items if item.get("type", "").endswith("_output")],
+        [(item["call_id"], item.get("output")) for item in items if item.get("type", "").endswith("_output")],
     )
     id = f"resp_{next(_numbers)}"
     part = {"type": "output_text", "text": text, "annotations": []}
