@@ -1,6 +1,5 @@
 """MCP tools' definitions. The first is trusted; a change holds calls until an admin accepts it."""
 
-import difflib
 import json
 
 from msgspec.structs import replace
@@ -17,11 +16,11 @@ from decisions.models import ToolDefinition
 from decisions.operations import Operation
 from ledger.intake import record
 from ledger.platform.db import write
+from policies import diffs
 
 MAX_TOOLS_PER_AGENT = 10_000
 MAX_DEFINITION_CHARACTERS = 256 * 1024
-#: Past this, finding the shortest diff takes too long, and both texts are shown whole.
-MAX_DIFFED_LINES = 2000
+SIGNS = {"same": " ", "removed": "-", "added": "+", "gap": "…"}
 CHANGED = "the tool's definition has changed, and no admin has accepted the change"
 
 
@@ -105,11 +104,12 @@ def changed_since(caller: Caller, earlier: tuple[str, ...], call: Call, final_to
     return not set(offers(caller, call, final_tool)).issubset(earlier)
 
 
-def diff(row: ToolDefinition) -> str:
-    old, new = row.accepted.split("\n"), row.offered.split("\n")
-    if len(old) + len(new) > MAX_DIFFED_LINES:
-        return "\n".join([*(f"-{line}" for line in old), *(f"+{line}" for line in new)])
-    return "\n".join(difflib.unified_diff(old, new, "accepted", "offered", lineterm=""))
+def diff(row: ToolDefinition) -> list[diffs.FileDiff]:
+    return diffs.between([("", row.accepted.encode())], [("", row.offered.encode())])
+
+
+def _diff_as_text(row: ToolDefinition) -> str:
+    return "\n".join(SIGNS[line.kind] + line.text for file in diff(row) for line in file.lines)
 
 
 def accept(row: ToolDefinition, fingerprint: str, *, by: str) -> None:

@@ -22,7 +22,7 @@ def tools(request: HttpRequest) -> HttpResponse:
     changed = rows.exclude(offered_hash="")
     settled = rows.filter(offered_hash="").defer("accepted", "offered")
     context = {
-        "changes": [(row, definitions.diff(row).split("\n")) for row in changed[:CHANGES_SHOWN]],
+        "changes": [(row, definitions.diff(row)) for row in changed[:CHANGES_SHOWN]],
         "more_changes": max(0, changed.count() - CHANGES_SHOWN),
         "settled": Paginator(settled, 100).get_page(request.GET.get("page")),
     }

@@ -1,7 +1,6 @@
 """JSON-RPC messages: telling a tool call from everything else, whatever its spelling, and writing answers."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,7 @@ import msgspec
 from custos import strictjson
 from custos.canonical import canonical, sha256
 from custos.errors import InvalidInput
+from custos.tracing import parse_traceparent
 
 Message = dict[str, Any]
 Id = str | int | float
@@ -32,7 +32,6 @@ HEADER_MISMATCH = -32020
 #: Our own code, outside the ranges that JSON-RPC and MCP reserve.
 REFUSED = 403
 
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 encode = msgspec.json.Encoder().encode
 
 
@@ -62,8 +61,8 @@ class ToolCall:
 
     @property
     def trace_id(self) -> str | None:
-        found = _TRACEPARENT.match(str(self.meta.get("traceparent")))
-        return found[1] if found else None
+        found = parse_traceparent(str(self.meta.get("traceparent")))
+        return found[0] if found else None
 
     def released(self, tool: str, args: dict[str, Any], token: str | None) -> dict[str, Any]:
         """The params to run with. Only the gate's token goes on, never one that the client brought."""

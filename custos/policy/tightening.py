@@ -45,7 +45,7 @@ def _weigh_taint(policy: "Policy", verdict: Verdict, taint: Taint) -> None:
     highest: RiskName = "low" if taint == "low" else "none"
     objection = ""
     if verdict.unvouched:
-        objection = f"nobody vouched for {', '.join(verdict.unvouched)}"
+        objection = f"nobody vouched for {', '.join(f'args.{name}' for name in verdict.unvouched)}"
     elif verdict.targets and not any(has_value(verdict.args.get(name)) for name in verdict.targets):
         objection = "the call names no target to vouch for"
     elif verdict.targets and taint == "low":

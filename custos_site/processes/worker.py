@@ -6,8 +6,10 @@ import signal
 import sys
 import threading
 import time
+import warnings
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 
 from custos_site.processes.tuning import relax_garbage_collector
 
@@ -17,6 +19,8 @@ logger = logging.getLogger("custos.worker")
 def run() -> None:
     from custos_site.celery import app
 
+    # Celery's advice against running as root names an option that this command does not have.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
     signals.setup_logging.connect(_keep_our_logging)
     threading.Thread(target=_beat_forever, name="custos-beat", daemon=True).start()
     threading.Thread(target=_stand_in_forever, name="custos-stand-in", daemon=True).start()
