@@ -301,6 +301,6 @@ def restore_older_backup(site, dice, history):
     assert _sealed(site) == halted_at, "sealing went on behind a checkpoint"
     assert site.http.get(f"http://127.0.0.1:{site.webs[0].port}/readyz").status_code == 503
     assert "Sealing is halted" in site.log.read_text(errors="replace"), "the log does not say why"
-    site.python("call_command('restore', '--accept-gap', stdout=StringIO())")
+    site.run("restore", "--accept-gap")
     restore.ended = time.monotonic()
     return f"halted at {halted_at} records"

@@ -10,8 +10,12 @@ import sqlite3
 import time
 from pathlib import Path
 
-from celery import signals
-from django.db.backends.sqlite3.base import DatabaseWrapper
+# libfaketime 0.9.10 answers EINVAL to the absolute monotonic deadline that `time.sleep` passes.
+# It is replaced before any library can import it by name.
+time.sleep = lambda seconds: select.select([], [], [], seconds) and None
+
+from celery import signals  # noqa: E402
+from django.db.backends.sqlite3.base import DatabaseWrapper  # noqa: E402
 
 CONTROLS = Path(os.environ["FAULT_CONTROLS"])
 _commit = DatabaseWrapper._commit
@@ -43,7 +47,3 @@ def show_beat(**_):
 @signals.task_prerun.connect
 def show_work(**_):
     (CONTROLS / f"took-{os.getpid()}").touch()
-
-
-# libfaketime 0.9.10 answers EINVAL to the absolute monotonic deadline that `time.sleep` passes.
-time.sleep = lambda seconds: select.select([], [], [], seconds) and None
