@@ -79,15 +79,18 @@ def freeze_worker(site, dice, history):
 def freeze_in_transaction(site, dice, history):
     """As if its machine had vanished with an agent's row locked. Its twin must not wait for ever."""
     key, (victim, other) = site.agent("faults"), dice.sample(site.webs, 2)
+    row = "SELECT 1 FROM accounts_agent WHERE id = (SELECT MAX(id) FROM accounts_agent) FOR UPDATE"
     with site.connect() as blocker, ThreadPoolExecutor(1) as pool:
         with blocker.transaction():
-            blocker.execute("SELECT 1 FROM accounts_agent ORDER BY id DESC LIMIT 1 FOR UPDATE")
+            blocker.execute(row)
             asking = pool.submit(_whoami, site, victim, key)
-            eventually(lambda: site.rows("SELECT 1 FROM pg_locks WHERE NOT granted"), timeout=SLOW)
-            time.sleep(0.1)
+            pid = blocker.info.backend_pid
+            blocked = f"SELECT 1 FROM pg_stat_activity WHERE {pid} = ANY(pg_blocking_pids(pid))"
+            eventually(lambda: site.rows(blocked), timeout=SLOW)
             site.signal(victim.pid, signal.SIGSTOP)
         try:
             began = time.monotonic()
+            eventually(lambda: not site.rows(f"{row} SKIP LOCKED"), timeout=5)
             assert _whoami(site, other, key) == 200
             waited = time.monotonic() - began
         finally:
