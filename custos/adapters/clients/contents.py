@@ -12,6 +12,7 @@ from custos.adapters.permits import Ask, Permit
 from custos.gate.values import plain
 
 _CALL, _RESULT, _SIGNATURE = "functionCall", "functionResponse", "thoughtSignature"
+_HOSTED = {"groundingMetadata": "google_search", "urlContextMetadata": "url_context"}
 
 
 def _parts(content: Json, kind: str) -> list[Json]:
@@ -89,6 +90,10 @@ class Contents(Exchange):
     def _candidate(self) -> Json:
         return (self.reply.get("candidates") or [{}])[0]
 
+    def hosted(self) -> list[ToolResult]:
+        found = {name: self._candidate.get(field) for field, name in _HOSTED.items()}
+        return [ToolResult(name, Ask(name, {}), output) for name, output in found.items() if output]
+
     def calls(self) -> list[Json]:
         _check(self.reply)
         return _calls_of(self._candidate)
@@ -132,10 +137,10 @@ class Contents(Exchange):
         return (self.body.get("generationConfig") or {}).get("responseMimeType") == "application/json"
 
     def feed(self, event: Json) -> Iterable[Json]:
-        """Chunks pass until one holds a call. From there on they are joined into one."""
+        """Chunks pass until one holds a call or a hosted tool's findings. The rest are joined to that."""
         _check(event)
         candidate = (event.get("candidates") or [{}])[0]
-        if not self.reply and not _calls_of(candidate):
+        if not (self.reply or _calls_of(candidate) or any(map(candidate.get, _HOSTED))):
             return [event]
         parts = (self._candidate.get("content") or {}).get("parts", [])
         parts += (candidate.get("content") or {}).get("parts") or ()

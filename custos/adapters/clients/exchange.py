@@ -91,6 +91,10 @@ class Exchange:
         """Put a turn's refusals among the results that begin at `history[at]`."""
         raise NotImplementedError
 
+    def hosted(self) -> list[ToolResult]:
+        """What the provider's own tools gave the model. They can't be stopped, but they taint."""
+        return []
+
     def calls(self) -> list[Json]:
         """The reply's calls, which `rewrite` changes in place."""
         raise NotImplementedError
@@ -209,10 +213,12 @@ class Exchange:
             yield event
 
     def admit(self) -> list[Permit]:
+        report(self.guard, self.hosted())
         asks = [self.ask(call) for call in self.calls()]
         return self.guard.admit(asks) if asks else []
 
     async def aadmit(self) -> list[Permit]:
+        await areport(self.guard, self.hosted())
         asks = [self.ask(call) for call in self.calls()]
         return await self.guard.aadmit(asks) if asks else []
 

@@ -52,6 +52,15 @@ class Messages(Exchange):
     def _declared(self) -> set[Any]:
         return {tool.get("name") for tool in self.body.get("tools") or ()}
 
+    def hosted(self) -> list[ToolResult]:
+        blocks = self.reply.get("content") or ()
+        names = {block["id"]: block["name"] for block in blocks if "id" in block and "name" in block}
+        return [
+            ToolResult(key, Ask(names.get(key) or block["type"], {}), block.get("content"))
+            for block in blocks
+            if (key := block.get("tool_use_id"))
+        ]
+
     def calls(self) -> list[Json]:
         return _blocks(self.reply, "tool_use")
 

@@ -14,6 +14,13 @@ from custos.gate.values import plain
 #: Built-in tools that the caller runs, and the field that holds their arguments.
 _BUILT_IN = {"shell_call": "action", "local_shell_call": "action", "apply_patch_call": "operation"}
 _CALLS = {"function_call", "custom_tool_call", "computer_call", "mcp_approval_request", *_BUILT_IN}
+_HOSTED = {
+    "web_search_call": "web_search",
+    "file_search_call": "file_search",
+    "code_interpreter_call": "code_interpreter",
+    "shell_call_output": "shell",
+    "mcp_call": "mcp",
+}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -89,6 +96,13 @@ class Responses(Exchange):
     def _declared(self) -> set[Any]:
         tools = self.body.get("tools") or self.reply.get("tools") or ()
         return {tool.get("name") for tool in tools if tool.get("type") == "function"}
+
+    def hosted(self) -> list[ToolResult]:
+        return [
+            ToolResult(item.get("id"), Ask(item.get("name") or _HOSTED[item["type"]], {}), item)
+            for item in self.reply.get("output") or ()
+            if item.get("type") in _HOSTED
+        ]
 
     def calls(self) -> list[Json]:
         output = self.reply.get("output") or []

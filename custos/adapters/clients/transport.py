@@ -73,9 +73,9 @@ class _Trip:
         body = {**(options.json_data or {}), **(options.extra_json or {})}
         omitted = import_module(self.wrapping.sdk).Omit
         dumps = import_module(f"{self.wrapping.sdk}._utils._json").openapi_dumps
-        body = json.loads(
-            dumps({name: value for name, value in body.items() if not isinstance(value, omitted)})
-        )
+        body = {
+            name: _as_json(value, dumps) for name, value in body.items() if not isinstance(value, omitted)
+        }
         return api(self.wrapping.guard, body, self.wrapping.on_blocked)
 
     def _send(self, body: Json, *, again: bool = False) -> Any:
@@ -179,6 +179,15 @@ class _Trip:
             yield _frame(event)
         if self._ended:
             yield b"data: [DONE]\n\n"
+
+
+def _as_json(value: Any, dumps: Callable[[Any], bytes]) -> Any:
+    """A history may hold the SDK's objects. Its text, which may be megabytes, is not copied."""
+    if type(value) is dict:
+        return {name: _as_json(item, dumps) for name, item in value.items()}
+    if type(value) is list:
+        return [_as_json(item, dumps) for item in value]
+    return value if value is None or type(value) in (str, int, float, bool) else json.loads(dumps(value))
 
 
 def _achunks(response: Any) -> AsyncIterator[bytes]:

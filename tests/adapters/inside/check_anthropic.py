@@ -12,7 +12,7 @@ from anthropic import (
 
 from custos.adapters import Ungated
 from custos.adapters.anthropic import guard_tools, wrap_anthropic_client
-from tests.adapters.inside.contract import DELETE, DENIAL, READ, Contract
+from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, READ, Contract
 from tests.adapters.inside.model_server import url_of
 from tests.adapters.inside.world import Model, as_async
 
@@ -187,3 +187,14 @@ def test_a_call_that_was_cut_off_is_refused(gate):
     message = streamed(client_for(gate, model := Model([("read_file", '{"path": "/tm')])), request())
     assert message.stop_reason == "end_turn"
     assert "can't judge" in model.read
+
+
+def test_a_hosted_search_taints_before_the_calls_beside_it_are_judged(gate, world):
+    model = Model([EMAIL])
+    search = [
+        {"type": "server_tool_use", "id": "ws", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "ws", "content": []},
+    ]
+    model.tamper = lambda message: {**message, "content": search + message["content"]}
+    client_for(gate, model, on_blocked="skip").messages.create(**request())
+    assert world.held == ["send_email"]

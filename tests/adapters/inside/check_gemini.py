@@ -99,3 +99,13 @@ def test_what_cannot_be_gated_is_refused(gate, use):
 def test_a_client_takes_one_gate(gate):
     with client_for(gate, Model()) as client, pytest.raises(InvalidInput):
         wrap_genai_client(client, gate.session("other"))
+
+
+def test_a_grounded_answer_taints_the_session(gate, records):
+    model = Model("It is mild.")
+    grounded = {"groundingMetadata": {"webSearchQueries": ["weather"]}}
+    model.tamper = lambda chunks: [{"candidates": [chunks[0]["candidates"][0] | grounded]}]
+    with client_for(gate, model) as client:
+        chunks = list(client.models.generate_content_stream(model="m", contents="Go."))
+    assert [chunk.text for chunk in chunks] == ["It is mild."]
+    assert [one["level"] for one in records(type="taint")] == ["low"]

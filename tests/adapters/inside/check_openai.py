@@ -11,10 +11,10 @@ from openai.lib.responses_tool_runner import (
     ResponsesToolRunner,
 )
 
-from custos import AuditTrail, DecisionPipeline, InvalidInput
+from custos import AuditTrail, DecisionPipeline, Gate, InvalidInput
 from custos.adapters import Blocked, Ungated
 from custos.adapters.openai import guard_handlers, wrap_openai_client
-from tests.adapters.inside.contract import DELETE, DENIAL, FETCH, READ, Contract, sessions
+from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, FETCH, READ, Contract, sessions
 from tests.adapters.inside.model_server import url_of
 from tests.adapters.inside.world import FINAL, INJECTION, Model, World, call
 
@@ -386,3 +386,31 @@ def test_top_k_limits_a_turn_and_outcomes_feed_the_scores(gate, world, records):
 def test_a_wrapper_that_could_not_gate_is_an_error_at_once(options):
     with pytest.raises(InvalidInput):
         wrap_openai_client(client_for(None, Model()), **options)
+
+
+def test_a_hosted_search_taints_before_the_calls_beside_it_are_judged(gate, world):
+    model = Model([EMAIL])
+    search = {"type": "web_search_call", "id": "ws", "status": "completed"}
+    model.tamper = lambda response: {**response, "output": [search, *response["output"]]}
+    client_for(gate, model, on_blocked="skip").responses.create(model="m", input="Go.")
+    assert world.held == ["send_email"]
+
+
+def test_the_result_of_a_call_approved_in_another_process_is_scanned(world, tmp_path):
+    world.page = INJECTION
+    messages = chat_loop(client_for(None, Model([FETCH])), world)
+    policy = tmp_path / "held.yaml"
+    policy.write_text(
+        "{version: 1, id: held, default: needs_approval, tools: {fetch: {risk: low}}, rules: []}"
+    )
+    with Gate.local(policy, tmp_path / "held.jsonl") as other:
+        client_for(other, Model()).chat.completions.create(**chat_request(world, messages))
+        assert other.check("read_file").decision == "deny"
+
+
+def test_a_history_taints_nothing_under_a_policy_without_tools(world, tmp_path):
+    messages = chat_loop(client_for(None, Model([FETCH])), world)
+    (policy := tmp_path / "plain.yaml").write_text("{version: 1, id: plain, default: allow, rules: []}")
+    with Gate.local(policy, tmp_path / "plain.jsonl") as other:
+        client_for(other, Model()).chat.completions.create(**chat_request(world, messages))
+        assert other.check("read_file").decision == "allow"

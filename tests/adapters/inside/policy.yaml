@@ -3,6 +3,7 @@ id: adapters
 default: allow
 tools:
   fetch: {risk: low}
+  "*_search": {risk: low}
   send_email: {risk: high, targets: [to], output: trusted}
   "*": {risk: low, output: trusted}
 rules:
