@@ -30,6 +30,8 @@ class Released(NamedTuple):
     verdict: Verdict
     call: Call
     trace_id: str
+    #: When it was first claimed, which a repeat does not move.
+    at: float
 
 
 def ask(agent: Agent, call_id: str) -> judging.Asked | None:
@@ -137,6 +139,7 @@ def _refuse(approval: Approval, why: str) -> Conflict:
 
 def _released(approval: Approval, held: payloads.Held, verdict: Verdict) -> Released:
     verdict = replace(verdict, tool=approval.tool, args=held.args)
+    at = (approval.expires_at - limits.REPEAT_WINDOW).timestamp()
     return Released(
-        approval.tool, held.args, approval.edited, approval.comment, verdict, held.call, approval.trace_id
+        approval.tool, held.args, approval.edited, approval.comment, verdict, held.call, approval.trace_id, at
     )

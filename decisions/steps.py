@@ -70,7 +70,7 @@ def claim(books: Books, caller: Caller, operation: Operation) -> Answer:
         "edited": released.edited,
         "reason": released.comment,
         "token": reporting.release_token(
-            token_signer(), tool=tool, args=args, trace_id=kept.trace_id, span_id=kept.span_id
+            token_signer(), tool=tool, args=args, trace_id=kept.trace_id, span_id=kept.span_id, at=released.at
         ),
         **reporting.output_handling(released.verdict),
     }

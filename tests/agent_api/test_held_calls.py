@@ -40,6 +40,13 @@ def test_of_many_claimants_one_wins_and_only_that_one_may_repeat(agent):
     assert [record["action"] for record in agent.records(type="approval")] == ["vote", "claim"]
 
 
+def test_a_repeated_claim_gets_no_token_that_outlives_the_first(agent):
+    call_id = agent.call("pay")["id"]
+    agent.instance.vote("approve", call_id=call_id)
+    first, again = (agent.post(f"calls/{call_id}/claim", {"claimant": "a"}).json() for _ in range(2))
+    assert first["token"] == again["token"]
+
+
 def test_an_approval_is_not_released_once_the_policy_denies_it(agent):
     call_id = agent.call("pay")["id"]
     agent.instance.vote("approve", call_id=call_id)
