@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from typing import IO, Any
 
@@ -22,6 +23,15 @@ class BadRecord(BadEvidence):
     def __init__(self, code: str, fault: str, seq: int | None = None) -> None:
         super().__init__(fault if seq is None else f"record {seq} (line {seq + 1}): {fault}")
         self.code, self.fault, self.seq = code, fault, seq
+
+
+@contextmanager
+def following_the_format(seq: int) -> Iterator[None]:
+    """Round the decoding of a record's fields: blames the record for one that is absent or ill-typed."""
+    try:
+        yield
+    except ValueError as error:
+        raise BadRecord("malformed", f"it does not follow the format: {error}", seq) from None
 
 
 class TornLine(Exception):

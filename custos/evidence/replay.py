@@ -13,9 +13,10 @@ from msgspec import Struct, json, msgpack
 from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
 from custos.errors import InvalidInput
 from custos.evidence.exports import Export
-from custos.evidence.lines import BadRecord, parse
+from custos.evidence.grants import Grants
+from custos.evidence.lines import BadRecord, following_the_format, parse
 from custos.evidence.report import Problem, Replayed
-from custos.evidence.stories import Enforcement, Named, Step, Story, Terms, read_steps
+from custos.evidence.stories import Enforcement, Named, Rewritten, Step, Story, Terms, read_steps
 from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args, load_snapshot
 
 LISTED = 50
@@ -52,6 +53,7 @@ class _Decision(Struct):
     risk: RiskName | None = None
     taint: Taint = "clean"
     enforcement: Enforcement | None = None
+    rewritten: Rewritten | None = None
     restrict: _Restriction | None = None
     approval: Terms | None = None
     overruled: str | None = None
@@ -60,6 +62,10 @@ class _Decision(Struct):
     @property
     def advisory(self) -> bool:
         return self.enforcement is not None and self.enforcement.effect == "advisory"
+
+    @property
+    def final_tool(self) -> str:
+        return self.rewritten.tool if self.rewritten else self.tool
 
 
 class _Unjudged(Exception):
@@ -82,7 +88,7 @@ class Replay:
 
     def run(self, export: Export, size: int, progress: Callable[[int], None] | None = None) -> Replayed:
         self._found = Replayed()
-        self._grants: dict[object, object] = {}
+        self._grants = Grants()
         self._policy = lru_cache(64)(lambda policy_hash: _load(export, policy_hash))
         self._verdict = lru_cache(4096)(_without_args)
         # Sorting steps by call on disk keeps memory flat, however many calls there are.
@@ -117,8 +123,9 @@ class Replay:
     def _read(self, lines: list[bytes], steps: list[Step]) -> None:
         found = self._found
         for line, step in zip(lines, steps, strict=True):
-            if step.action == "grant.create" and isinstance(detail := parse(line).get("detail"), dict):
-                self._grants[str(detail.get("grant"))] = detail.get("agent")
+            if step.type == "admin" and step.action in Grants.ACTIONS:
+                with following_the_format(step.seq):
+                    self._grants.notice(line)
             elif step.type == "decision":
                 found.decisions += 1
                 try:
@@ -134,7 +141,7 @@ class Replay:
             record = _read_decision(line)
         except ValueError as error:
             raise _Wrong(f"it does not follow the format: {error}") from None
-        ours, decision = record.call_id is not None, self._before_overruling(record)
+        ours, decision = record.call_id is not None, self._before_overruling(line, record)
         if ours and not record.policy.hash:
             raise _Wrong("it names no policy")
         if not ours and (decision == "error" or not record.policy.hash):
@@ -153,18 +160,28 @@ class Replay:
         _check_cited_rule(record, decision, policy)
         if not ours:
             raise _Unjudged("custos-mcp decided it; the rule that it names exists and agrees")
+        if record.overruled == "definition":
+            raise _Unjudged("the server held it for a changed definition; its rule agrees")
         self._decide_again(line, record, decision, policy)
 
-    def _before_overruling(self, record: _Decision) -> str:
-        """What the policy must have said, given what the server made of it."""
+    def _before_overruling(self, line: bytes, record: _Decision) -> str:
+        """The strictest that the policy can have said, given what the server made of it."""
+        restricted = record.restrict is not None and record.restrict.decision != "allow"
+        if record.advisory and (record.overruled or restricted):
+            raise _Wrong("it was only advisory, but shadow mode lifts nothing other than the policy")
         if record.overruled is None:
             return record.decision
         if record.decision != _OVERRULED_TO.get(record.overruled, "deny"):
             raise _Wrong(f"overruling it as {record.overruled!r} can't give {record.decision}")
-        if record.overruled != "grant":
+        if record.decision == "deny":
             raise _Unjudged(f"the server was stricter than the policy ({record.overruled})")
-        if self._grants.get(str(record.grant)) != record.actor.id:
-            raise _Wrong(f"it was allowed under grant {record.grant}, which this agent was never given")
+        if record.overruled == "grant":
+            with following_the_format(record.seq):
+                fault = self._grants.spend(
+                    line, agent=record.actor.id, tool=record.final_tool, policy_hash=record.policy.hash
+                )
+            if fault:
+                raise _Wrong(f"it was allowed under grant {record.grant}, which {fault}")
         return "needs_approval"
 
     def _decide_again(self, line: bytes, record: _Decision, decision: str, policy: Policy) -> None:
@@ -217,15 +234,15 @@ def _compare(record: _Decision, decision: str, verdict: Verdict | None) -> None:
         raise _Unjudged("it depends on arguments or timing, which the ledger does not hold; its rule agrees")
     expected = (verdict.advised or verdict.decision) if record.advisory else verdict.decision
     if record.restrict:
-        expected = (
-            expected if record.advisory else max(expected, record.restrict.decision, key=DECISIONS.index)
-        )
+        expected = max(expected, record.restrict.decision, key=DECISIONS.index)
     if decision == "deny" != expected and verdict.counted:
         raise _Unjudged("it was denied for a tool with a rate limit, which depends on timing")
     if decision != expected and not (record.grant and expected == "allow"):
         raise _Wrong(f"it says {decision}, but its policy says {expected}, by {_rule(verdict.rule)}")
     if verdict.rule != record.policy.rule:
         raise _Wrong(f"it names {_rule(record.policy.rule)}, but {_rule(verdict.rule)} decides it")
+    if verdict.tool != record.final_tool:
+        raise _Wrong(f"it is for {record.final_tool!r}, but its policy makes it {verdict.tool!r}")
     _check_quorum(record, verdict.approval)
 
 
@@ -254,6 +271,8 @@ def _check_cited_rule(record: _Decision, decision: Any, policy: Policy) -> None:
 
 
 def _check_quorum(record: _Decision, terms: ApprovalTerms | None) -> None:
+    if terms and record.overruled == "grant" and not terms.permits_grants:
+        raise _Wrong("it was allowed under a grant, but its policy permits none for it")
     asked = record.approval.quorum if record.approval else 1
     if terms and record.decision == "needs_approval" and not record.advisory and asked < terms.quorum:
         raise _Wrong(f"it asks for a quorum of {asked}, but its policy asks for {terms.quorum}")

@@ -1,8 +1,10 @@
+import time
+
 import pytest
 
 from custos.call import Call, Restrict
 from custos.canonical import sha256
-from custos.evidence.records import admin_event
+from custos.evidence.records import admin_event, timestamp
 from custos.evidence.replay import Replay
 from custos.evidence.verify import describe, verify
 from custos.policy import load_policy
@@ -88,6 +90,16 @@ WRONG = {
     "a lowered quorum": lambda: decision("a", "pay") | {"approval": {"quorum": 1}},
     "advisory while enforcing": lambda: decision("a", "delete") | {"enforcement": {"effect": "advisory"}},
     "paused but allowed": lambda: decision("a") | {"overruled": "paused"},
+    "paused but advisory": lambda: (
+        decision("a", "delete") | {"overruled": "paused", "enforcement": {"effect": "advisory"}}
+    ),
+    "a denial held as a changed definition": lambda: (
+        decision("a", "delete") | {"decision": "needs_approval", "overruled": "definition"}
+    ),
+    "a quorum lowered by a changed definition": lambda: (
+        decision("a", "pay") | {"approval": {"quorum": 1}, "overruled": "definition"}
+    ),
+    "a redirect that no rule makes": lambda: decision("a") | {"rewritten": {"tool": "delete"}},
     "a grant never given": lambda: (
         decision("a", "pay") | {"decision": "allow", "overruled": "grant", "grant": 4}
     ),
@@ -105,13 +117,59 @@ def test_a_signed_decision_that_its_policy_would_not_make_is_named(name):
     assert fault(replayed(WRONG[name]())) == ("wrong_decision", 1)
 
 
-def test_a_grant_and_a_pause_are_the_servers_to_make():
-    granted = decision("a", "pay") | {"decision": "allow", "overruled": "grant", "grant": 4}
-    paused = citing(decision("b"), "") | {"decision": "deny", "overruled": "paused"}
-    report = replayed(
-        admin_event("grant.create", by="bob", subject="", grant=4, agent=AGENT), granted, paused
-    )
-    assert (report.ok, report.replay.confirmed, sum(report.replay.unjudged.values())) == (True, 1, 1)
+REMEMBERING = load_policy("""
+version: 1
+id: remembering
+rules:
+  - {id: mail, when: {tool: [mail, post]}, decision: needs_approval, approval: {remember: true}}
+  - {id: payments, when: {tool: pay}, decision: needs_approval, approval: {quorum: 2}}
+  - {id: reading, when: {tool: read}, decision: allow}
+""")
+
+
+def grant(action="grant.create", **changes):
+    terms = {"agent": AGENT, "tool": "mail", "policy_hash": REMEMBERING.hash, "max_uses": 2}
+    terms["expires"] = timestamp(time.time() + 3600)
+    return admin_event(action, by="bob", subject="grant 4", grant=4, **terms | changes)
+
+
+def granted(call_id, tool="mail"):
+    held = decision(call_id, tool, policy=REMEMBERING)
+    del held["approval"]
+    return held | {"decision": "allow", "overruled": "grant", "grant": 4}
+
+
+def test_a_grant_a_pause_and_a_hold_for_a_changed_definition_are_the_servers_to_make():
+    read = decision("c", policy=REMEMBERING)
+    paused = citing(read, "") | {"decision": "deny", "overruled": "paused"}
+    held = read | {"call_id": "d", "decision": "needs_approval", "overruled": "definition"}
+    # A batch records its decisions last, so the end of a grant may come before its last uses.
+    events = [grant(), grant("grant.end"), granted("a"), granted("b"), grant("grant.revoke"), paused, held]
+    report = replayed(*events, policies=[REMEMBERING])
+    assert (report.ok, report.replay.confirmed, sum(report.replay.unjudged.values())) == (True, 2, 2)
+
+
+MISUSED_GRANTS = {
+    "another agent": lambda: [grant(agent="another"), granted("a")],
+    "another tool": lambda: [grant(), granted("a", "post")],
+    "another policy": lambda: [grant(policy_hash=POLICY.hash), granted("a")],
+    "used up": lambda: [grant(), granted("a"), granted("b"), granted("c")],
+    "revoked": lambda: [grant(), grant("grant.revoke"), granted("a")],
+    "expired": lambda: [grant(expires=timestamp(time.time() - 3600)), granted("a")],
+    "permits none": lambda: [grant(tool="pay"), granted("a", "pay")],
+}
+
+
+@pytest.mark.parametrize("name", MISUSED_GRANTS)
+def test_a_grant_stands_in_for_reviewers_only_on_its_own_terms(name):
+    events = MISUSED_GRANTS[name]()
+    assert fault(replayed(*events, policies=[REMEMBERING])) == ("wrong_decision", len(events))
+
+
+def test_shadow_mode_does_not_lift_the_callers_restriction():
+    policy = load_policy(TRUSTING + "mode: shadow\n")
+    released = decision("a", policy=policy) | {"restrict": {"decision": "deny"}}
+    assert fault(replayed(released, policies=[policy])) == ("wrong_decision", 1)
 
 
 def test_kept_inputs_make_the_replay_exact():
