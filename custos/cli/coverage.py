@@ -14,9 +14,9 @@ from custos.evidence.verify import verify
 def moment(text: str) -> datetime:
     try:
         parsed = datetime.now(UTC) if text == "now" else datetime.fromisoformat(text)
-    except ValueError:
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 2027-01-31T09:00, or now") from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def last_moment(text: str) -> datetime:

@@ -10,8 +10,9 @@ from typing import Literal
 
 from msgspec import Struct, json
 
+from custos.errors import InvalidInput
 from custos.evidence.exports import Export
-from custos.evidence.lines import BadRecord, parse
+from custos.evidence.lines import BadRecord, following_the_format, parse
 from custos.evidence.report import Gap, count, rows
 from custos.evidence.sealing import GAP
 from custos.evidence.stories import Step, read_steps
@@ -62,6 +63,7 @@ class _Attested(Struct):
     reason: str = ""
     instance: str = ""
     interval_s: int = 60
+    alone: bool = True
 
 
 class _Attestation(Struct):
@@ -79,6 +81,7 @@ class _Run:
     end: float
     patience: float
     stopped: bool = False
+    began_alone: bool = False
 
 
 def coverage(
@@ -110,8 +113,13 @@ def coverage(
         if not read:
             return Coverage(False, 0, [], 0, [], [])
         start, end = _seconds(since or first), _seconds(until or last)
+        if start > end or (start == end and (since or until)):
+            raise InvalidInput(
+                f"the ledger runs from {first} to {last}: give both ends of a period outside that"
+            )
         unfinished_count, unfinished = open_calls.between(_text(start), _text(end))
-    horizon, last_start = max(_seconds(last), end), max((run.start for run in runs), default=0)
+    horizon = max(_seconds(last), end)
+    last_start = max((run.start for run in runs if run.began_alone), default=0)
     for run in latest.values():
         # Its next heartbeat is not yet due, and nothing has started in its place: it may well be running.
         if horizon - run.end <= run.patience and run.end >= last_start:
@@ -123,13 +131,12 @@ def coverage(
 
 
 def _attest(line: bytes, step: Step, runs: list[_Run], latest: dict[str, _Run]) -> None:
-    try:
+    with following_the_format(step.seq):
         said = _read_attestation(line).attestation
-    except ValueError as error:
-        raise BadRecord("malformed", f"it does not follow the format: {error}", step.seq) from None
     at, run = _seconds(step.ts), latest.get(said.instance)
-    if run is None or said.reason in ("start", "startup") or at - run.end > run.patience:
-        runs.append(run := _Run(at, at, said.interval_s * TOLERANCE))
+    starts = said.reason in ("start", "startup")
+    if run is None or starts or at - run.end > run.patience:
+        runs.append(run := _Run(at, at, said.interval_s * TOLERANCE, began_alone=starts and said.alone))
         latest[said.instance] = run
     run.end, run.stopped = max(run.end, at), said.reason in ("stop", "shutdown")
     if run.stopped:

@@ -1,6 +1,7 @@
 """The local gate's ledger. Threads that append together share one write and one flush."""
 
 import atexit
+import fcntl
 import os
 import threading
 import time
@@ -205,16 +206,26 @@ class _Watch:
         self._ledger, self._instance, self._started = ledger, new_id(), time.monotonic()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="custos-heartbeat", daemon=True)
+        # Each gate that watches holds a shared lock on the ledger, which a crash lets go of.
+        self._presence = os.open(ledger.path, os.O_RDONLY)
 
     def start(self) -> None:
         self._thread.start()
-        self._ledger.append(
-            [attestations.attestation("start", instance=self._instance, uptime_ms=0)], flush=False
-        )
+        try:
+            fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            alone = True
+        except BlockingIOError:
+            fcntl.flock(self._presence, fcntl.LOCK_SH)
+            alone = False
+        # Stamped under the lock, so a start that is alone is never later than that of a gate that joins it.
+        start = attestations.attestation("start", instance=self._instance, uptime_ms=0, alone=alone)
+        fcntl.flock(self._presence, fcntl.LOCK_SH)
+        self._ledger.append([start], flush=False)
 
     def stop(self) -> list[Event]:
         self._stopped.set()
         self._thread.join()
+        os.close(self._presence)
         return [attestations.attestation("stop", instance=self._instance, uptime_ms=self._uptime_ms())]
 
     def _beat(self) -> None:

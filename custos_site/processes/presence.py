@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 
+from django.conf import settings
 from django.db import connection
 
 from custos.evidence.attestations import HEARTBEAT_SECONDS, attestation
@@ -35,9 +36,10 @@ class Presence:
 
     def _attest(self, reason: str) -> None:
         uptime_ms = round((time.monotonic() - self._started) * 1000)
+        alone = not settings.CUSTOS_CLUSTER
         try:
             with write():
-                record(attestation(reason, instance=self._instance, uptime_ms=uptime_ms))  # type: ignore[arg-type]
+                record(attestation(reason, instance=self._instance, uptime_ms=uptime_ms, alone=alone))  # type: ignore[arg-type]
         except Exception:
             logger.exception("an attestation was not recorded")
         finally:

@@ -71,6 +71,7 @@ def test_verify_receipt_judges_claimed_arguments_on_any_terminal(custos, tmp_pat
         (["verify", "--ledger", FORMAT_1 / "export", "--pub", FORMAT_1 / "token.txt"], "not a public key"),
         (["verify", "--ledger", FORMAT_1 / "export", "--since", FORMAT_1 / "token.txt"], "not a signed note"),
         (["coverage", "--ledger", FORMAT_1 / "export", "--since", "01/02/2027"], "not a time"),
+        (["coverage", "--ledger", FORMAT_1 / "export", "--since", "0001-01-01T00:00+05:00"], "not a time"),
         (["verify-receipt", FORMAT_1 / "receipt.json", "--args", "[1]"], "JSON object"),
         (["verify-bundle", "absent.tar.gz"], "No such file"),
         (["audit"], "verify"),

@@ -1,9 +1,16 @@
+import subprocess
+import sys
+import time
+
 import pytest
 
+from custos.errors import InvalidInput
 from custos.evidence import coverage as module
 from custos.evidence import sealing
 from custos.evidence.attestations import attestation
 from custos.evidence.coverage import coverage, describe
+from custos.evidence.exports import open_export
+from custos.evidence.file_ledger import FileLedger
 from custos.evidence.records import timestamp
 from tests.evidence.samples import KEY, Ledger, decision, edited_payment, outcome, reads
 
@@ -14,10 +21,12 @@ def at(seconds, event):
     return event | {"ts": timestamp(DAWN + seconds)}
 
 
-def said(instance, **times):
+def said(instance, alone=True, **times):
     """Attestations, such as `said("a", start=[0], heartbeat=[60, 120])`."""
     return [
-        at(t, attestation(reason, instance=instance, uptime_ms=0)) for reason in times for t in times[reason]
+        at(t, attestation(reason, instance=instance, uptime_ms=0, alone=alone))
+        for reason in times
+        for t in times[reason]
     ]
 
 
@@ -62,6 +71,36 @@ def test_overlapping_processes_cover_for_each_other():
         *said("a", start=[0], heartbeat=[60]), *said("b", start=[30], heartbeat=[90, 150], stop=[200])
     )
     assert (found.ok, shape(found)) == (True, [("watched", 200, 0)])
+
+
+@pytest.mark.parametrize("until, ok", [(100, True), (200, False)])
+def test_a_gate_that_another_joined_is_watching_until_its_heartbeat_is_overdue(until, ok):
+    events = [*said("a", start=[0], heartbeat=[60]), *said("b", alone=False, start=[70], stop=[80])]
+    assert covered(*events, at(until, decision("x"))).ok == ok
+
+
+def test_local_gates_tell_one_that_still_runs_from_one_that_crashed(tmp_path):
+    path = tmp_path / "ledger.jsonl"
+
+    def visit():
+        time.sleep(0.01)
+        with FileLedger(path) as visitor:
+            visitor.watch()
+        return coverage(open_export(path)).ok
+
+    with FileLedger(path) as resident:
+        resident.watch()
+        assert visit()
+    assert visit()
+    crash = f"import os, {FileLedger.__module__} as m; m.FileLedger({str(path)!r}).watch(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", crash], check=True)
+    assert not visit()
+
+
+@pytest.mark.parametrize("period", [{"since": timestamp(DAWN + 900)}, {"until": timestamp(DAWN - 900)}])
+def test_a_period_that_the_ledger_does_not_reach_is_not_called_covered(period):
+    with pytest.raises(InvalidInput, match="the ledger runs from"):
+        covered(*said("a", start=[0], heartbeat=[60]), **period)
 
 
 def test_decisions_while_every_gate_was_stopped_are_unwatched():
