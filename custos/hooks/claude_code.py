@@ -129,7 +129,11 @@ def _report_owed(gate: Gate, notes: Notes) -> None:
 
 def _report(gate: Gate, owed: dict[str, Any]) -> None:
     if owed["permit"]:
-        gate.finish(msgspec.convert(owed["permit"], Result), owed["output"], error=owed["failed"])
+        permit = msgspec.convert(owed["permit"], Result)
+        # The outcome last: a hook that is stopped in the scan is repeated, and two outcomes read as two runs.
+        if permit.scan and owed["output"] is not None:
+            gate.untrusted(owed["output"], source=f"output of {permit.tool}")
+        gate.finish(msgspec.structs.replace(permit, scan=False), owed["output"], error=owed["failed"])
     else:
         gate.untrusted(owed["output"], source=f"output of {owed['tool']}, which Custos did not release")
 

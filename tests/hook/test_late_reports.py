@@ -1,0 +1,29 @@
+import pytest
+
+from custos import Gate
+from custos.evidence.exports import open_export
+from custos.evidence.replay import Replay
+from custos.evidence.verify import verify
+from custos.hooks.claude_code import Event, handle
+from custos.policy import load_policy
+
+POLICY = load_policy("{version: 1, id: open, default: allow, tools: {Read: {risk: low}}}")
+
+
+def test_a_hook_that_is_stopped_in_its_scan_leaves_one_outcome(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUSTOS_HOME", str(tmp_path))
+
+    def hook(name, use):
+        event = Event(name, "session", "Read", tool_use_id=use, tool_response="text")
+        handle(event, lambda session: Gate.local(POLICY, session=session, attest=False), 0)
+
+    def stopped(_):
+        raise KeyboardInterrupt
+
+    hook("PreToolUse", "first")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("custos.trust.scanner.scan", stopped)
+        hook("PostToolUse", "first")
+    hook("PreToolUse", "second")
+    assert verify(open_export(), replay=Replay()).problem is None
+    assert (tmp_path / "ledger.jsonl").read_text().count('"type":"outcome"') == 1
