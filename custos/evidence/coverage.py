@@ -220,7 +220,8 @@ def _seconds(time: datetime | str) -> float:
         time = datetime.fromisoformat(time) if isinstance(time, str) else time
     except ValueError:
         raise BadRecord("malformed", f"{time!r} is not a time") from None
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    # To the millisecond, as in records. Any finer, and the last moment of 9999 rounds out of the calendar.
+    return time.replace(tzinfo=time.tzinfo or UTC, microsecond=time.microsecond // 1000 * 1000).timestamp()
 
 
 def _text(seconds: float) -> str:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from datetime import datetime
 
 import pytest
 
@@ -119,6 +120,10 @@ def test_a_ledger_with_no_attestation_proves_no_coverage():
 def test_a_period_may_reach_past_the_last_record(until, expected):
     events = said("a", start=[0], heartbeat=[60])
     assert shape(covered(*events, since=timestamp(DAWN + 30), until=timestamp(DAWN + until))) == expected
+
+
+def test_a_period_may_reach_to_the_end_of_time():
+    assert covered(*said("a", start=[0], stop=[10]), until=datetime.max).periods[-1].end.startswith("9999")
 
 
 def test_a_gap_fails_coverage_and_leads_the_report():
