@@ -217,11 +217,12 @@ class _OpenCalls:
 
 def _seconds(time: datetime | str) -> float:
     try:
-        time = datetime.fromisoformat(time) if isinstance(time, str) else time
-    except ValueError:
+        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+        moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
         raise BadRecord("malformed", f"{time!r} is not a time") from None
     # To the millisecond, as in records. Any finer, and the last moment of 9999 rounds out of the calendar.
-    return time.replace(tzinfo=time.tzinfo or UTC, microsecond=time.microsecond // 1000 * 1000).timestamp()
+    return moment.replace(microsecond=moment.microsecond // 1000 * 1000).timestamp()
 
 
 def _text(seconds: float) -> str:

@@ -13,6 +13,7 @@ from custos.evidence.coverage import coverage, describe
 from custos.evidence.exports import open_export
 from custos.evidence.file_ledger import FileLedger
 from custos.evidence.records import timestamp
+from custos.evidence.signing import BadEvidence
 from tests.evidence.samples import KEY, Ledger, decision, edited_payment, outcome, reads
 
 DAWN = 1_800_000_000
@@ -124,6 +125,16 @@ def test_a_period_may_reach_past_the_last_record(until, expected):
 
 def test_a_period_may_reach_to_the_end_of_time():
     assert covered(*said("a", start=[0], stop=[10]), until=datetime.max).periods[-1].end.startswith("9999")
+
+
+def test_a_period_may_reach_to_the_start_of_time():
+    assert covered(*said("a", start=[0], stop=[10]), since=datetime.min).periods[0].start.startswith("0001")
+
+
+@pytest.mark.parametrize("ts", ["0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00"])
+def test_a_time_outside_the_calendar_is_named_as_bad(ts):
+    with pytest.raises(BadEvidence, match="is not a time"):
+        covered(decision("a") | {"ts": ts})
 
 
 def test_a_gap_fails_coverage_and_leads_the_report():
