@@ -93,8 +93,10 @@ class Document:
 
     @property
     def _for_locating(self) -> str:
-        """libyaml refuses JSON's escaped surrogate pairs. Their stand-ins have the same length."""
-        return re.sub(r"\\u[dD]", r"\\u0", self._text) if self._is_json else self._text
+        """libyaml refuses JSON's escaped surrogates and some of its characters. Stand-ins are as long."""
+        if not self._is_json:
+            return self._text
+        return _FORBIDDEN.sub("_", re.sub(r"\\u[dD]", r"\\u0", self._text))
 
     def _parse(self, text: str, positions: dict[tuple[Place, bool], Position] | None) -> Any:
         import yaml

@@ -35,14 +35,21 @@ def mutate(data, most, seed):
     return (changed or mend_tar(atheris.Mutate(data, most)))[:most]
 
 
-def fuzz(run, corpus, seconds):
+def fuzz(target, corpus, seconds):
+    def run(data):
+        try:
+            target(data)
+        except Exception:  # A forked child ends before libFuzzer could save it.
+            corpus.with_suffix(".failed").write_bytes(data)
+            raise
+
     corpus.mkdir(exist_ok=True)
-    for number, seed in enumerate(run.seeds):
+    for number, seed in enumerate(target.seeds):
         (corpus / f"seed-{number}").write_bytes(seed)
     with open(corpus.with_suffix(".log"), "wb") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    longest = max(2048, 2 * max(map(len, run.seeds)))
+    longest = max(2048, 2 * max(map(len, target.seeds)))
     flags = [f"-max_total_time={seconds}", f"-max_len={longest}", "-timeout=20", "-print_final_stats=1"]
     atheris.Setup(
         [sys.argv[0], *flags, f"-artifact_prefix={corpus}-", str(corpus)], run, custom_mutator=mutate

@@ -116,6 +116,14 @@ def test_a_file_means_the_same_however_it_was_saved(source):
     assert policy.hash == "sha256:" + hashlib.sha256(source.encode()).hexdigest()
 
 
+@pytest.mark.parametrize("character", ["\x7f", "\x80", "\x9f", "\ufffe", "\uffff"])
+@pytest.mark.parametrize("mistake", ['"default": "alow"', '"rules": []'])
+def test_a_mistake_has_its_line_beside_a_character_that_only_json_allows(character, mistake):
+    rule = f'{{"id": "a", "decision": "deny", "reason": "{character}"}}'
+    [problem] = problems(f'{{"id": "p", "rules": [{rule}],\n{mistake}}}')
+    assert problem.line == 2
+
+
 def test_a_mistake_in_json_has_its_line_too():
     [problem] = problems(json.dumps({"id": "😀", "rules": [{"id": "a", "decision": "alow"}]}, indent="\t"))
     assert (problem.line, problem.hint) == (6, "did you mean `allow`?")
