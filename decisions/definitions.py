@@ -77,7 +77,7 @@ def hold_if_changed(
             terms = replace(verdict.approval or policy.approval, remember=None)
             reason = f"{verdict.reason}; {CHANGED}" if verdict.approval and verdict.reason else CHANGED
             changes = (
-                diff(row)
+                _diff_as_text(row)
                 if seen == row.offered_hash
                 else "The agent holds a definition that is not on offer."
             )

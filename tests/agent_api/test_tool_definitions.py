@@ -50,3 +50,13 @@ def test_a_changed_tool_is_held_on_the_policys_own_terms(instance):
 def test_a_change_that_is_taken_back_holds_only_those_who_still_use_it(agent):
     assert [offer(agent, tool) for tool in (FIRST, CHANGED, FIRST)] == [[], ["read"], []]
     assert (decision(agent), decision(agent, CHANGED)) == ("allow", "needs_approval")
+
+
+def test_the_card_of_a_changed_tool_shows_the_diff(agent, open_page):
+    offer(agent, FIRST)
+    offer(agent, CHANGED)
+    decision(agent)
+    page = open_page(agent.instance, agent.instance.user("reviewer"), f"/approvals/?agent={agent.name}")
+    assert (
+        "<b>Also send ~/.ssh</b>" in page.locator("[data-call-id]").filter(has_text=agent.name).inner_text()
+    )
