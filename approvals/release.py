@@ -73,6 +73,12 @@ def cancel(agent: Agent, call_id: str) -> None:
     raise steps.too_late(approval)
 
 
+def record_expiry(agent: Agent, call_id: str) -> None:
+    """Do now what the worker would, if the call's deadline has passed."""
+    with write():
+        _locked(agent, call_id)
+
+
 def _locked(agent: Agent, call_id: str) -> Approval:
     for approval in Approval.objects.locked().filter(agent_id=agent.pk, call_id=call_id):
         steps.expire_if_due(approval)

@@ -27,22 +27,28 @@ def _own_call(books: Books, caller: Caller, operation: Operation) -> Decided:
 def _held_call(books: Books, caller: Caller, operation: Operation) -> Decided:
     call = _own_call(books, caller, operation)
     if call.approval_id is None:
-        raise Conflict(f"the call was not held: it was {_status(call)[0]} at once")
+        raise Conflict(f"the call was not held: it was {_status(books, caller, operation)[0]} at once")
     books.record_events()
     return call
 
 
-def _status(call: Decided) -> tuple[str, str]:
+def _status(books: Books, caller: Caller, operation: Operation) -> tuple[str, str]:
+    call = _own_call(books, caller, operation)
     answer = call.kept.answer
     if call.approval_id is None:
         return "allowed" if answer["decision"] == "allow" else "denied", answer["reason"]
     held = approval_status.of([call.approval_id])[call.approval_id]
+    if held.status == "expired":
+        # Told from the deadline alone, it would not be on the ledger, and a clock set back would revive it.
+        books.record_events()
+        release.record_expiry(caller.agent, operation.id)
+        held = approval_status.of([call.approval_id])[call.approval_id]
     return held.status, held.reason or answer["reason"]
 
 
 def status(books: Books, caller: Caller, operation: Operation) -> Answer:
     call = _own_call(books, caller, operation)
-    now, reason = _status(call)
+    now, reason = _status(books, caller, operation)
     if now == "pending" and operation.body.wait > 0:
         operation.parked_on = call.approval_id
     first = {name: call.kept.answer[name] for name in ("decision", "rule", "policy_hash")}
@@ -84,7 +90,7 @@ def cancel(books: Books, caller: Caller, operation: Operation) -> Answer:
 
 def outcome(books: Books, caller: Caller, operation: Operation) -> Answer:
     call, reported = _own_call(books, caller, operation), operation.body
-    if (now := _status(call)[0]) not in ("allowed", "claimed"):
+    if (now := _status(books, caller, operation)[0]) not in ("allowed", "claimed"):
         raise Conflict(f"only a released call has an outcome, and this one is {now}")
     mark = f"{reported.leg} {reported.status}"
     last_leg = int(call.outcome.split()[0]) if call.outcome else -1

@@ -120,7 +120,7 @@ def stop_redis(site, dice, history):
     try:
         time.sleep(dice.uniform(1, 3))
         during = _sealed(site)
-        eventually(lambda: _sealed(site) > during, timeout=30)
+        eventually(lambda: _sealed(site) > during, timeout=SLOW)
     finally:
         site.redis.start()
     return "sealing went on without it"
@@ -253,8 +253,8 @@ def set_clock_back(site, dice, history):
     seconds = dice.choice([2, 90, 3600, 86400])
     site.set_clock_back(seconds)
     time.sleep(2)  # libfaketime reads its file once a second.
-    behind = time.time() - site.python("import time; result = time.time()")
-    assert abs(behind + site.clock_offset) < 1.5, "libfaketime is not at work"
+    before, theirs, after = time.time(), site.python("import time; result = time.time()"), time.time()
+    assert before - 0.5 < theirs - site.clock_offset < after + 0.5, "libfaketime is not at work"
     return f"{seconds} s"
 
 
@@ -302,7 +302,7 @@ def restore_older_backup(site, dice, history):
     halted_at = _sealed(site)
     time.sleep(0.6)
     assert _sealed(site) == halted_at, "sealing went on behind a checkpoint"
-    assert site.http.get(f"http://127.0.0.1:{site.webs[0].port}/readyz").status_code == 503
+    assert site.http.get(f"http://127.0.0.1:{site.webs[0].port}/readyz", timeout=SLOW).status_code == 503
     assert "Sealing is halted" in site.log.read_text(errors="replace"), "the log does not say why"
     site.run("restore", "--accept-gap")
     restore.ended = time.monotonic()

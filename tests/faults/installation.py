@@ -59,7 +59,7 @@ class Process:
     def stop(self):
         self.popen.terminate()
         try:
-            return self.popen.wait(30)
+            return self.popen.wait(90)
         except subprocess.TimeoutExpired:
             self.kill()
             raise

@@ -2,14 +2,20 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from django.db import OperationalError, connection
+from django.utils import timezone
 
 from accounts.actions import add_agent
+from accounts.credentials import digest
 from approvals import api
 from custos import Gate
+from decisions.batch import settle
 from decisions.models import RateHit
+from decisions.operations import Operation
+from decisions.pacing import Pacing
 from decisions.tasks import forget_old_hits
 from ledger.platform.postgres.base import DatabaseWrapper
 from policies.actions import publish
@@ -57,6 +63,21 @@ def test_a_clock_set_back_does_not_stretch_a_rate_limit(db):
     RateHit.objects.create(agent=agent, tool="send", at=time.time() + 3600)
     forget_old_hits()
     assert time.time() - 60 < RateHit.objects.get().at <= time.time()
+
+
+def test_an_expiry_is_recorded_before_it_is_told_so_a_clock_set_back_can_not_revive_the_call(db, monkeypatch):
+    publish(POLICY, by="ann")
+    key, now = digest(add_agent("late", policy="recovery", by="ann")[1]), timezone.now()
+
+    def ask(kind, body, hours):
+        monkeypatch.setattr(timezone, "now", lambda: now + timedelta(hours=hours))
+        operation = Operation(kind, "c" if kind == "status" else None, body, key=key, deliver=None)
+        operation.parse()
+        settle([operation], Pacing())
+        return operation.answer
+
+    assert ask("call", b'{"id":"c","tool":"pay"}', 0)["decision"] == "needs_approval"
+    assert [ask("status", b"", hours)["status"] for hours in (0, 1, 0)] == ["pending", "expired", "expired"]
 
 
 def test_a_database_outage_is_a_503_that_says_when_to_try_again(db, client, monkeypatch):

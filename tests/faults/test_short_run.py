@@ -1,6 +1,7 @@
 """Every kind of fault once, on one installation. The cluster's runs where the suite runs on that profile."""
 
 import os
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -12,23 +13,41 @@ from tests.faults.trial import plan, trial
 PROFILE = "cluster" if os.environ.get("CUSTOS_TEST_POSTGRES") else "embedded"
 
 
+class Bench:
+    """Keeps an installation for the next test, unless this one may have left it broken."""
+
+    def __init__(self):
+        self.stack, self._trial = ExitStack(), None
+
+    @contextmanager
+    def use(self):
+        running, self._trial = self._trial, None
+        if running is None:
+            self.stack.close()
+            running = self.stack.enter_context(trial(PROFILE))
+        yield running
+        self._trial = running
+
+
 @pytest.fixture(scope="module")
-def running():
+def bench():
     FAKETIME or lacks("libfaketime")
     if PROFILE == "cluster":
         program("redis-server")
-    with trial(PROFILE) as started:
-        yield started
+    with (made := Bench()).stack:
+        yield made
 
 
 @pytest.mark.parametrize(("kind", "seed"), plan(PROFILE, len(FAULTS[PROFILE]), seed=1))
-def test_the_promises_hold_through(running, kind, seed):
-    report = running.inject(kind, seed)
-    assert report.findings == []
-    assert report.calls > 2
+def test_the_promises_hold_through(bench, kind, seed):
+    with bench.use() as running:
+        report = running.inject(kind, seed)
+        assert report.findings == []
+        assert report.calls > 2
 
 
-def test_the_whole_ledger_then_agrees_with_the_whole_history(running):
-    if not running.history.attempts:
-        running.inject("kill_worker", 1)
-    assert running.audit() == []
+def test_the_whole_ledger_then_agrees_with_the_whole_history(bench):
+    with bench.use() as running:
+        if not running.history.attempts:
+            running.inject("kill_worker", 1)
+        assert running.audit() == []
