@@ -40,7 +40,7 @@ def _beat_forever() -> None:
 
     while True:
         try:
-            scheduler = Scheduler(app, max_interval=0.25)
+            scheduler = Scheduler(app, max_interval=1)
             # Beat plans by the wall clock, so when that is set back it must plan anew.
             seen = 0.0
             while (now := time.time()) >= seen:
