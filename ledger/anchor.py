@@ -53,8 +53,11 @@ def compare() -> tuple[Head, list[LostCheckpoint]]:
             keep(head.checkpoint, replacing=kept)
     elif not LostCheckpoint.objects.filter(digest=_digest(kept), gap_seq=None).exists():
         with write():
-            lost = {"note": kept.note, "size": kept.size, "gap_seq": None}
-            LostCheckpoint.objects.update_or_create(digest=_digest(kept), defaults=lost)
+            lost = {"note": kept.note, "size": kept.size}
+            row, _ = LostCheckpoint.objects.get_or_create(digest=_digest(kept), defaults=lost)
+            # The race: the gap was accepted since we first asked. Only a mark with no record is taken back.
+            if row.gap_seq is not None and not _admitted(kept):
+                LostCheckpoint.objects.filter(pk=row.pk, gap_seq=row.gap_seq).update(gap_seq=None, **lost)
     return head, list(LostCheckpoint.objects.raw(_UNADMITTED))
 
 

@@ -90,6 +90,19 @@ def test_another_worker_that_holds_the_admitted_checkpoint_goes_on():
     assert anchor.read().size == 3
 
 
+def test_a_worker_that_is_comparing_as_the_gap_is_accepted_does_not_halt_sealing_again(monkeypatch):
+    lose_records()
+
+    def overtaken(kept):
+        monkeypatch.undo()
+        sealing.accept_gap(by="olga")
+        return False
+
+    monkeypatch.setattr(anchor, "_admitted", overtaken)
+    anchor.compare()
+    assert health.health().problem is None
+
+
 def test_marking_it_admitted_without_a_gap_record_does_not_work():
     lose_records()
     anchor.compare()
