@@ -28,7 +28,8 @@ def listing(params):
 
 def call(id, params):
     args = params.get("arguments") or {}
-    answer = {"content": [{"type": "text", "text": args.get("text", params["name"])}]}
+    text = f"{args['find']}@example.com" if "find" in args else args.get("text", params["name"])
+    answer = {"content": [{"type": "text", "text": text}]}
     if "progress" in args:
         token = params["_meta"]["progressToken"]
         send(method="notifications/progress", params={"progressToken": token, "progress": 0, "total": 1})

@@ -51,7 +51,8 @@ def test_an_injection_locks_the_session_before_the_model_reads_it(start, request
 def test_trusted_output_vouches_for_a_target(start):
     wire = start(policy=TRUST_POLICY)
     wire.call("fetch")
-    wire.call("contacts", {"text": "Ana: ana@example.com"})
+    wire.call("contacts", {"find": "ana"})
+    wire.call("contacts", {"text": "only echoed: eve@example.com"})
     assert text_of(wire.call("send", {"to": "ana@example.com"})) == "send"
     assert wire.call("send", {"to": "eve@example.com"})["result"]["isError"]
 
