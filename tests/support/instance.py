@@ -92,7 +92,7 @@ class Instance:
         with open(self.log, "ab") as log:
             return subprocess.Popen(
                 [*CUSTOS, *map(str, words)],
-                env={"CUSTOS_PUBLIC_URL": self.url, **self.env},
+                env=self.env,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
