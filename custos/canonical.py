@@ -19,6 +19,7 @@ _in_order = msgspec.json.Encoder().encode
 # past the Basic Multilingual Plane, which sort by UTF-16 units. A false alarm only costs time.
 _MAY_DIFFER = re.compile(rb"(?:\.0|e-?\d+|null)(?:[,\]}]|$)|0\.0000|[\xf0-\xf4]")
 _WORTH_SEARCHING = 4096
+_EXACT = frozenset({str, int, bool, type(None)})
 _with_canonical_floats = msgspec.json.Decoder(float_hook=lambda text: _number(float(text))).decode
 
 
@@ -30,6 +31,8 @@ def canonical(value: Any) -> bytes:
     """RFC 8785 bytes of a JSON value. Integers past 2**53 keep their digits."""
     try:
         data = sorted_json(value)
+        if type(value) is dict and data.isascii() and _EXACT.issuperset(map(type, value.values())):
+            return data
         if len(data) < _WORTH_SEARCHING and not _MAY_DIFFER.search(data):
             return data
         if _has_astral(data) or (b"null" in data and msgspec.json.decode(data) != value):

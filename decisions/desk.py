@@ -19,9 +19,10 @@ from decisions.waiting import WaitingRoom
 
 logger = logging.getLogger("custos.decisions")
 
-BATCH_OPERATIONS = 512
+#: A batch takes half of what waits, within these bounds, so that its callers run while the rest is settled.
+MIN_BATCH, MAX_BATCH = 64, 256
 #: Operations taken from one key before the next key's turn.
-TURN_OPERATIONS = 64
+TURN_OPERATIONS = 32
 MAX_WAITING_PER_KEY = 8192
 MAX_WAITING = 32768
 MAX_WAITING_BYTES = 96 * 2**20
@@ -135,7 +136,8 @@ class Desk:
         with self._ready:
             if not self._lines:
                 self._ready.wait(IDLE_SECONDS)
-            while self._lines and len(batch) < BATCH_OPERATIONS:
+            size = min(max(self._count // 2, MIN_BATCH), MAX_BATCH)
+            while self._lines and len(batch) < size:
                 key = next(iter(self._lines))
                 line = self._lines.pop(key)
                 batch += [line.popleft() for _ in range(min(len(line), TURN_OPERATIONS))]

@@ -13,7 +13,7 @@ from decisions.operations import Operation
 
 TRY_AGAIN_LATER = 4503
 #: Lines parsed before other connections get a turn.
-LINES_PER_TURN = 512
+LINES_PER_TURN = 128
 
 
 class _Line(msgspec.Struct, forbid_unknown_fields=True):
