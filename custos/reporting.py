@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from custos.call import Actor, Call, Taint
 from custos.canonical import canonical, salted, sha256
-from custos.evidence.records import Event, call_event, new_trace_id, span_id, timestamp
+from custos.evidence.records import Event, call_event, new_id, span_id, timestamp
 from custos.evidence.tokens import issue_token
 from custos.wire import Outcome
 
@@ -32,7 +32,7 @@ def decision_event(
     event: Event = {
         "v": 1,
         "ts": timestamp(),
-        "trace_id": call.trace_id or new_trace_id(),
+        "trace_id": call.trace_id or new_id(),
         "span_id": span_id(),
         "call_id": call.id,
         "actor": {"id": actor.id, "kind": actor.kind, "meta": actor.meta},

@@ -18,7 +18,7 @@ class SharedDb:
         self._pid = 0
 
     def exists(self) -> bool:
-        return self._db is not None or os.path.exists(self._path)
+        return self._db is not None or os.access(self._path, os.F_OK)
 
     def all(self, sql: str, *params: Any) -> list[Any]:
         import sqlite3

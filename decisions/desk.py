@@ -35,6 +35,7 @@ class Desk:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
+        self._arrived: list[Operation] = []
         self._lines: dict[str, deque[Operation]] = {}
         self._ready = threading.Condition(threading.Lock())
         self._admitted: dict[str, int] = {}
@@ -88,6 +89,13 @@ class Desk:
     def _queue(self, operations: list[Operation]) -> None:
         if not operations:
             return
+        # Wake the writer once this turn of the loop is over: all that arrived together then shares a commit.
+        if not self._arrived:
+            self._loop.call_soon(self._hand_over)
+        self._arrived += operations
+
+    def _hand_over(self) -> None:
+        operations, self._arrived = self._arrived, []
         with self._ready:
             for operation in operations:
                 if (line := self._lines.get(operation.key)) is None:

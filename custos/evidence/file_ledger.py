@@ -3,6 +3,7 @@
 import atexit
 import fcntl
 import os
+import sys
 import threading
 import time
 import weakref
@@ -30,13 +31,19 @@ _ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
 class _Batch:
     """Events that will be committed together."""
 
-    __slots__ = ("events", "unflushed", "flush", "settle", "done", "error")
+    __slots__ = ("events", "unflushed", "flush", "settle", "done", "error", "turn")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.unflushed: list[Event] = []
         self.flush = self.settle = self.done = False
         self.error: Unavailable | None = None
+        #: Made by the first thread that waits for this batch, so that a commit wakes only its own.
+        self.turn: threading.Condition | None = None
+
+    def wake(self, threads: int = sys.maxsize) -> None:
+        if self.turn:
+            self.turn.notify(threads)
 
 
 class FileLedger:
@@ -61,7 +68,6 @@ class FileLedger:
 
     def _start_in_this_process(self) -> None:
         self._mutex = threading.RLock()
-        self._turn = threading.Condition(self._mutex)
         self._current, self._next = _Batch(), _Batch()
         self._committer: int | None = None
         self._flusher: threading.Timer | None = None
@@ -109,7 +115,8 @@ class FileLedger:
             if flush or len(batch.events) > _MAX_WAITING:
                 batch.flush = True
                 while self._committer is not None and not batch.done:
-                    self._turn.wait()
+                    batch.turn = batch.turn or threading.Condition(self._mutex)
+                    batch.turn.wait(1)  # In case the thread that was woken to lead is interrupted.
             else:
                 batch.unflushed += events
             leading = self._committer is None and not batch.done
@@ -135,7 +142,7 @@ class FileLedger:
                     self._next.events[:0] = self._next.unflushed[:0] = batch.unflushed
                 if batch.error or self._next.flush or not self._next.events:
                     return self._step_down()
-                self._turn.notify_all()
+                batch.wake()
                 batch = self._take_next()
 
     def _step_down(self) -> None:
@@ -143,7 +150,8 @@ class FileLedger:
             if not self._current.done:
                 self._current.error, self._current.done = Unavailable("recording was interrupted"), True
             self._committer = None
-            self._turn.notify_all()
+            self._current.wake()
+            self._next.wake(1)
 
     def _settle_soon(self) -> None:
         timer = threading.Timer(FLUSH_WITHIN_SECONDS, self._settle)
@@ -191,7 +199,7 @@ class FileLedger:
                 if self._flusher:
                     self._flusher.cancel()
                 while self._committer is not None or self._next.flush:
-                    self._turn.wait(0.01)
+                    threading.Condition(self._mutex).wait(0.01)
                 self._file.close()
 
     def __enter__(self) -> "FileLedger":

@@ -27,7 +27,7 @@ from custos.evidence.signing import BadEvidence, Signer
 from custos.home import read_secret, write_durably
 
 #: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
-CHECKPOINT_SPACING_SECONDS = 0.005
+CHECKPOINT_SPACING_SECONDS = 0.05
 
 _flush_to_disk = getattr(os, "fdatasync", os.fsync)
 _MAC_BYTES = 16

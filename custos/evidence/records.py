@@ -1,16 +1,15 @@
 """Events: ledger records before sealing adds `seq`, `prev_hash`, `record_hash` and `sig`."""
 
 import os
-import random
 import time
 from functools import lru_cache
 from typing import Any
 
 Event = dict[str, Any]
 
-# For ids that are no secret and decide nothing. `os.urandom` would give up the interpreter for every record.
-_random = random.Random()
-os.register_at_fork(after_in_child=_random.seed)
+# `os.urandom` gives up the interpreter, which is costly among threads, so it is drawn from ahead of need.
+_drawn: list[str] = []
+os.register_at_fork(after_in_child=_drawn.clear)
 
 
 def timestamp(at: float | None = None) -> str:
@@ -26,16 +25,19 @@ def _whole_seconds(seconds: int) -> str:
 
 def new_id() -> str:
     """32 hex digits: the time, which keeps index writes together, then 80 random bits."""
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    return f"{time.time_ns() // 1_000_000:012x}{_random_digits()}"
+
+
+def _random_digits() -> str:
+    while True:
+        try:
+            return _drawn.pop()
+        except IndexError:
+            _drawn.extend(os.urandom(10 * 64).hex(" ", 10).split())
 
 
 def span_id() -> str:
-    return _random.randbytes(8).hex()
-
-
-def new_trace_id() -> str:
-    """Shaped like `new_id`."""
-    return f"{time.time_ns() // 1_000_000:012x}{_random.randbytes(10).hex()}"
+    return _random_digits()[:16]
 
 
 def event(kind: str, *, trace_id: str | None = None, **fields: Any) -> Event:
@@ -44,7 +46,7 @@ def event(kind: str, *, trace_id: str | None = None, **fields: Any) -> Event:
         "v": 1,
         "type": kind,
         "ts": timestamp(),
-        "trace_id": trace_id or new_trace_id(),
+        "trace_id": trace_id or new_id(),
         "span_id": span_id(),
         **fields,
     }
