@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import faulthandler
 import io
+import signal
 import socket
 import sys
 import time
@@ -15,6 +17,7 @@ import msgspec
 from daphne.http_protocol import WebRequest
 from django.conf import settings
 from twisted.internet import defer, reactor
+from twisted.internet.error import ReactorNotRunning
 
 from custos.errors import InvalidInput
 from custos.wire import request_too_large
@@ -25,6 +28,7 @@ from decisions.desk import desk
 MAX_UNSENT_BYTES = 64 * 2**20
 STALLED_DOWNLOAD_SECONDS = 300
 DRAIN_SECONDS = 3
+STOP_SECONDS = 20
 
 
 class BoundedRequest(WebRequest):
@@ -88,7 +92,8 @@ class WebServer(Server):
             self._listener.fileno(), self._listener.family, self.http_factory
         )
         self._listener.close()
-        reactor.callWhenRunning(self._ready)  # type: ignore[attr-defined]
+        for step in (_bound_the_stop, self._ready):
+            reactor.callWhenRunning(step)  # type: ignore[attr-defined]
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
         if message["type"] == "websocket.send" and _unsent(protocol.transport) > MAX_UNSENT_BYTES:
@@ -108,11 +113,33 @@ class WebServer(Server):
         while desk().backlog and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.05)
+        # A page that began after this would wait for the stopped loop, and its thread would never end.
+        self.application = _hang_up
         running = asyncio.all_tasks() - {asyncio.current_task()}
         for task in running:
             task.cancel()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.shield(asyncio.gather(*running, return_exceptions=True)), 1)
+
+
+def _bound_the_stop() -> None:
+    """If the orderly stop hangs, print where and exit 1. Every answer given is already on disk."""
+
+    def on_signal(number: int, frame: Any) -> None:
+        faulthandler.dump_traceback_later(STOP_SECONDS, exit=True)
+        reactor.callFromThread(_stop_reactor)  # type: ignore[attr-defined]
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+
+
+def _stop_reactor() -> None:
+    with contextlib.suppress(ReactorNotRunning):  # A second signal.
+        reactor.stop()  # type: ignore[attr-defined]
+
+
+async def _hang_up(**_: Any) -> None:
+    """Leave a request unanswered. Its connection is about to close, and clients then try again."""
 
 
 async def _let_client_catch_up(request: Any) -> None:

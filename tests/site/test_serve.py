@@ -1,8 +1,11 @@
 import os
 import signal
 import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.agent_api.conftest import Client
@@ -84,3 +87,21 @@ def test_pages_carry_a_strict_content_security_policy(instance):
 def test_the_migrations_are_up_to_date(instance):
     code = "call_command('makemigrations', '--dry-run', stdout=(out := StringIO())); result = out.getvalue()"
     assert "No changes" in instance.python(code)
+
+
+def test_the_server_stops_while_pages_are_being_asked_for(embedded):
+    def keep_asking():
+        with httpx.Client(base_url=embedded.url, trust_env=False) as client, suppress(httpx.TransportError):
+            while True:
+                answered.append(client.get("/login/").status_code)
+
+    answered = []
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(8):
+            pool.submit(keep_asking)
+        eventually(lambda: len(answered) > 16)
+        embedded.web.terminate()
+        try:
+            assert embedded.web.wait(25) == 0
+        finally:
+            embedded.kill()
