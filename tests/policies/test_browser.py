@@ -30,7 +30,9 @@ def test_the_next_call_follows_an_edit_and_a_rollback(instance, open_page):
             return gate.call("pay", {"amount": amount}, fn=lambda amount: amount).allowed
 
         assert pays(5) and pays(500)
-        eventually(lambda: len([r for r in instance.records(tool="pay") if r["policy"]["id"] == name]) == 2)
+        eventually(
+            lambda: len([r for r in instance.records(decision="allow") if r["policy"]["id"] == name]) == 2
+        )
 
         page.get_by_role("link", name="Edit").click()
         form = page.locator("#rule-form")
