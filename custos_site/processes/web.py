@@ -135,7 +135,7 @@ def _bound_the_stop() -> None:
 
 def _stop_reactor() -> None:
     with contextlib.suppress(ReactorNotRunning):  # A second signal.
-        reactor.stop()  # type: ignore[attr-defined]
+        reactor.stop()  # type: ignore[attr-defined,misc]
 
 
 async def _hang_up(**_: Any) -> None:
