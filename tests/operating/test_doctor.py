@@ -41,7 +41,9 @@ def diagnosis(instance):
     return "\n".join(line for line in done.stdout.splitlines() if line.startswith("FAIL"))
 
 
-def test_a_running_installation_is_found_sound(instance):
+def test_a_running_installation_is_found_sound(instance, monkeypatch):
+    # Other tests start a second web process on this home, which leaves its own address there.
+    monkeypatch.setitem(instance.env, "CUSTOS_PUBLIC_URL", instance.url)
     report = instance.run("doctor").stdout
     assert "0 problems" in report and "WebSockets get through" in report
 
