@@ -9,12 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.harness import Row, custos_mcp, percentile, run_peer
+from benchmarks.harness import Row, custos_mcp, medians, percentile, run_peer
 from benchmarks.server import Server
 from benchmarks.workload import Step, tool
 from custos import Gate
 
-ROUNDS = 3
 PEER = """
 import json, pathlib, sys, tempfile, time
 from concurrent.futures import ThreadPoolExecutor
@@ -67,9 +66,8 @@ def on_tasks(gate: Gate, steps: list[Step], callers: int) -> None:
 def beside_peer(
     work: str, ours: Callable[[], float], steps: list[Step], target: str, threads: int = 1
 ) -> Row:
-    """Ours and the peer's take turns, and each gets its median."""
-    mine, theirs = zip(*((ours(), peer_rate(steps[:8000], threads)) for _ in range(ROUNDS)), strict=True)
-    return Row(work, statistics.median(mine), "calls/s", statistics.median(theirs), "custos-mcp", target)
+    mine, theirs = medians(ours, lambda: peer_rate(steps[:8000], threads))
+    return Row(work, mine, "calls/s", theirs, "custos-mcp", target)
 
 
 def through_server(steps: list[Step]) -> Iterable[Row]:

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+ROUNDS = 3
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "custos-peers"
 
 
@@ -70,6 +72,14 @@ def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def medians(
+    ours: Callable[[], float], peer: Callable[[], float], rounds: int = ROUNDS
+) -> tuple[float, float]:
+    """Ours and the peer's take turns, and each gets its median."""
+    mine, theirs = zip(*((ours(), peer()) for _ in range(rounds)), strict=True)
+    return statistics.median(mine), statistics.median(theirs)
 
 
 def percentile(values: list[float], share: float) -> float:

@@ -5,7 +5,6 @@ Needs `wrk` and `opa` on PATH.
 
 import json
 import re
-import statistics
 import subprocess
 import sys
 import threading
@@ -19,12 +18,11 @@ import httpx
 from websockets.sync.client import connect
 
 from benchmarks import workload
-from benchmarks.harness import Row, percentile
+from benchmarks.harness import Row, medians, percentile
 from benchmarks.server import Server
 from custos import Gate
 from tests.support.instance import eventually, free_port
 
-ROUNDS = 3
 FRAME, WINDOW = 128, 512
 EMPTY_HANDLER = """
 async def application(scope, receive, send):
@@ -124,11 +122,6 @@ def until_sealed(server: Server, work: Callable[[], int]) -> float:
 def after(seconds: float) -> Callable[[], bool]:
     end = time.monotonic() + seconds
     return lambda: time.monotonic() > end
-
-
-def medians(ours: Callable[[], float], peer: Callable[[], float]) -> tuple[float, float]:
-    mine, theirs = zip(*((ours(), peer()) for _ in range(ROUNDS)), strict=True)
-    return statistics.median(mine), statistics.median(theirs)
 
 
 def beside_opa(server: Server, requests: list[dict[str, Any]], seconds: int) -> Iterable[Row]:

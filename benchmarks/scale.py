@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-import statistics
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
@@ -11,7 +10,7 @@ from websockets.asyncio.client import connect
 
 from benchmarks import workload
 from benchmarks.gate import on_tasks
-from benchmarks.harness import Row
+from benchmarks.harness import Row, medians
 from benchmarks.server import Server
 from custos import Gate
 
@@ -71,8 +70,8 @@ def run(quick: bool) -> Iterable[Row]:
         while full.python("from ledger.health import health; result = health().sealed") < records:
             rate(full)
             memory.append(full.megabytes())
-        ours, peer = zip(*((rate(full), rate(empty)) for _ in range(ROUNDS)), strict=True)
+        ours, peer = medians(lambda: rate(full), lambda: rate(empty), ROUNDS)
         work = f"64 callers; {records:,} records, {agents * HELD_EACH:,} pending calls, {agents:,} agents"
-        yield Row(work, statistics.median(ours), "calls/s", statistics.median(peer), "a new instance", "0.8x")
+        yield Row(work, ours, "calls/s", peer, "a new instance", "0.8x")
         yield Row("… memory of web and worker, a quarter into the fill", memory[len(memory) // 4], "MB")
         yield Row("… and at the end", full.megabytes(), "MB", target="400")
