@@ -1,7 +1,7 @@
 """A gate's conversation with its judge, written once as generators and driven by threads or by asyncio."""
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -18,6 +18,7 @@ from custos.errors import (
 from custos.gate.result import Result
 
 T = TypeVar("T")
+Step = TypeVar("Step")
 Answer = dict[str, Any]
 
 _ERRORS = {
@@ -89,33 +90,47 @@ class Link:
         raise NotImplementedError
 
     def run(self, flow: Flow[T]) -> T:
-        """Drive a flow. Errors and interruptions are thrown into it, so that it can tidy up."""
-        try:
-            step = next(flow)
-            while True:
-                try:
-                    answer = self.ask(step) if isinstance(step, Request) else _call_back(step)
-                except BaseException as error:
-                    step = flow.throw(error)
-                else:
-                    step = flow.send(answer)
-        except StopIteration as end:
-            return end.value
+        return drive(flow, self._step)
 
-    async def arun(self, flow: Flow[T]) -> T:
-        try:
-            step = next(flow)
-            while True:
-                try:
-                    answer = await (self.aask(step) if isinstance(step, Request) else _acall_back(step))
-                except GeneratorExit:
-                    raise
-                except BaseException as error:
-                    step = flow.throw(error)
-                else:
-                    step = flow.send(answer)
-        except StopIteration as end:
-            return end.value
+    def arun(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
+        return adrive(flow, self._astep)
+
+    def _step(self, step: Request | Callback) -> Any:
+        return self.ask(step) if isinstance(step, Request) else _call_back(step)
+
+    def _astep(self, step: Request | Callback) -> Awaitable[Any]:
+        return self.aask(step) if isinstance(step, Request) else _acall_back(step)
+
+
+def drive(flow: Generator[Step, Any, T], take: Callable[[Step], Any]) -> T:
+    """Send a flow what `take` makes of each step. Errors and interruptions are thrown in, to tidy up."""
+    try:
+        step = next(flow)
+        while True:
+            try:
+                answer = take(step)
+            except BaseException as error:
+                step = flow.throw(error)
+            else:
+                step = flow.send(answer)
+    except StopIteration as end:
+        return end.value
+
+
+async def adrive(flow: Generator[Step, Any, T], take: Callable[[Step], Awaitable[Any]]) -> T:
+    try:
+        step = next(flow)
+        while True:
+            try:
+                answer = await take(step)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                step = flow.throw(error)
+            else:
+                step = flow.send(answer)
+    except StopIteration as end:
+        return end.value
 
 
 def _call_back(step: Callback) -> Any:

@@ -12,6 +12,7 @@ from custos.actions import Action
 from custos.errors import InvalidInput, Unavailable
 from custos.evidence.records import new_id
 from custos.gate import Gate, Result
+from custos.gate.link import adrive, drive
 from custos.rules import Rule
 from custos.selection import learning, recording
 from custos.selection.guarding import Round
@@ -64,15 +65,9 @@ class DecisionPipeline:
         """
         round = self._round(tool_calls, rules, strategy, top_k, context, actions, parameters)
         calls = (round.refused, round.ranked, round.strategy.top_k)
-        if self._gate is None:
+        if (gate := self._gate) is None:
             return self._result(round, recording.record_locally(self.audit, round.bench.book.policy, *calls))
-        asking = recording.ask_gate(*calls)
-        try:
-            request = next(asking)
-            while True:
-                request = asking.send(self._gate.authorize(**request))
-        except StopIteration as end:
-            return self._result(round, end.value)
+        return self._result(round, drive(recording.ask_gate(*calls), lambda call: gate.authorize(**call)))
 
     async def aguard(
         self,
@@ -86,18 +81,14 @@ class DecisionPipeline:
     ) -> dict[str, Any]:
         from asyncio import to_thread
 
-        if self._gate is None:
+        if (gate := self._gate) is None:
             return await to_thread(
                 self.guard, tool_calls, rules, strategy, top_k, context, actions, **parameters
             )
         round = await to_thread(self._round, tool_calls, rules, strategy, top_k, context, actions, parameters)
         asking = recording.ask_gate(round.refused, round.ranked, round.strategy.top_k)
-        try:
-            request = next(asking)
-            while True:
-                request = asking.send(await self._gate.aauthorize(**request))
-        except StopIteration as end:
-            return await to_thread(self._result, round, end.value)
+        answers = await adrive(asking, lambda call: gate.aauthorize(**call))
+        return await to_thread(self._result, round, answers)
 
     def _round(
         self,
