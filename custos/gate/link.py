@@ -90,15 +90,15 @@ class Link:
         raise NotImplementedError
 
     def run(self, flow: Flow[T]) -> T:
-        return drive(flow, self._step)
+        return drive(flow, self._perform)
 
     def arun(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
-        return adrive(flow, self._astep)
+        return adrive(flow, self._aperform)
 
-    def _step(self, step: Request | Callback) -> Any:
+    def _perform(self, step: Request | Callback) -> Any:
         return self.ask(step) if isinstance(step, Request) else _call_back(step)
 
-    def _astep(self, step: Request | Callback) -> Awaitable[Any]:
+    def _aperform(self, step: Request | Callback) -> Awaitable[Any]:
         return self.aask(step) if isinstance(step, Request) else _acall_back(step)
 
 
