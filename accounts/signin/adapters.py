@@ -7,13 +7,13 @@ from typing import Any
 from allauth.account.adapter import DefaultAccountAdapter
 from allauth.mfa.adapter import DefaultMFAAdapter
 from django.conf import settings
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from accounts import actions
 from accounts.models import User
-from accounts.names import folded
+from accounts.signin import familiar
 from ledger.platform import vault
 
 
@@ -34,22 +34,22 @@ class AccountAdapter(DefaultAccountAdapter):
         return reverse("accounts:account")
 
     def pre_authenticate(self, request: HttpRequest, **credentials: Any) -> None:
-        # Every spelling that signs in as a user counts against that one user.
-        super().pre_authenticate(request, username=folded(credentials.get("username", "")))
+        name = credentials.get("username", "")
+        super().pre_authenticate(request, username=familiar.allowance(request, name, _address(request)))
 
     def forgive_failures(self, request: HttpRequest, user: User) -> None:
-        self._delete_login_attempts_cached_email(request, username=user.folded_name)
+        allowance = familiar.allowance(request, user.username, _address(request))
+        self._delete_login_attempts_cached_email(request, username=allowance)
+
+    def post_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse:
+        """After the second factor, if there is one."""
+        response = super().post_login(request, user, **options)
+        familiar.remember(request, response, user, _address(request))
+        return response
 
     def get_client_ip(self, request: HttpRequest) -> str:
-        """The address that the outermost trusted proxy saw. Entries left of it are the client's own words."""
-        hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
-        hop = hops[max(len(hops) - 1 - settings.CUSTOS_TRUSTED_PROXIES, 0)].strip()
-        for candidate in hop, hop.rpartition(":")[0]:  # Some proxies append the port.
-            try:
-                return str(ip_address(candidate.strip("[]")))
-            except ValueError:
-                continue
-        return hops[-1]
+        """Whose limits apply. A user's browsers have their own, as strangers may share their address."""
+        return f"user-{user}" if (user := familiar.last_user(request)) else _address(request)
 
     def is_safe_url(self, url: str) -> bool:
         return url.startswith("/") and url_has_allowed_host_and_scheme(url, allowed_hosts=None)
@@ -59,6 +59,18 @@ class AccountAdapter(DefaultAccountAdapter):
     ) -> None:
         if message_template != "account/messages/logged_in.txt":  # The next page says so well enough.
             super().add_message(request, level, message_template, *a, **k)
+
+
+def _address(request: HttpRequest) -> str:
+    """The address that the outermost trusted proxy saw. Entries left of it are the client's own words."""
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
+    hop = hops[max(len(hops) - 1 - settings.CUSTOS_TRUSTED_PROXIES, 0)].strip()
+    for candidate in hop, hop.rpartition(":")[0]:  # Some proxies append the port.
+        try:
+            return str(ip_address(candidate.strip("[]")))
+        except ValueError:
+            continue
+    return hops[-1]
 
 
 class MfaAdapter(DefaultMFAAdapter):

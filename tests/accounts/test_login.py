@@ -4,6 +4,7 @@ from django.views.defaults import server_error
 
 from accounts import actions, links
 from accounts.access import socket_user
+from accounts.signin import familiar
 from tests.accounts.steps import NEW_PASSWORD, is_signed_in, recorded, sign_in, signed_in
 from tests.support.instance import PASSWORD
 
@@ -55,6 +56,62 @@ def test_five_failures_lock_a_name_whatever_its_spelling_or_the_address(reviewer
         sign_in(spelling, "wrong", REMOTE_ADDR=f"192.0.2.{number}")
     assert THROTTLED in sign_in("rui").response.text
     assert is_signed_in(sign_in("aud"))
+
+
+HOME, CAFE, ELSEWHERE = ({"REMOTE_ADDR": f"198.51.100.{number}"} for number in (1, 2, 3))
+
+
+def signed_out_again(name, **request):
+    client = sign_in(name, **request)
+    assert is_signed_in(client)
+    client.post("/logout/")
+    return client
+
+
+def guess(times, name="rui", **request):
+    """Whether each wrong password was looked at."""
+    return [THROTTLED not in sign_in(name, "wrong", **request).response.text for _ in range(times)]
+
+
+def test_a_stranger_locks_out_neither_the_user_s_browser_nor_the_user_s_address(reviewer):
+    laptop = signed_out_again("rui", **HOME)
+    assert guess(6, **ELSEWHERE) == [True] * 5 + [False]
+    assert THROTTLED in sign_in("rui", **CAFE).response.text
+    assert is_signed_in(sign_in("RUI", **HOME))
+    assert is_signed_in(sign_in("rui", client=laptop, **CAFE))
+
+
+def test_a_stranger_at_the_user_s_own_address_does_not_lock_out_the_browser(reviewer):
+    laptop = signed_out_again("rui", **HOME)
+    guess(61, **HOME)
+    assert not is_signed_in(sign_in("rui", **HOME))
+    assert is_signed_in(sign_in("rui", client=laptop, **HOME))
+    assert laptop.post("/account/confirm/", {"password": PASSWORD}, **HOME).status_code == 302
+
+
+def test_guesses_from_a_known_browser_or_address_are_bounded_too(reviewer):
+    laptop, phone = signed_out_again("rui", **HOME), signed_out_again("rui", **HOME)
+    assert guess(6, client=laptop, **HOME) == guess(6, **HOME) == [True] * 5 + [False]
+    assert is_signed_in(sign_in("rui", client=phone, **HOME))
+
+
+def test_one_s_own_sign_ins_or_a_made_up_cookie_buy_no_guesses_at_another_name(reviewer, auditor):
+    insider, forger = signed_out_again("aud", **CAFE), Client()
+    forger.cookies[familiar.COOKIE] = signed_out_again("rui", **HOME).cookies[familiar.COOKIE].value[:-1]
+    guess(5, **ELSEWHERE)
+    assert guess(1, client=insider, **CAFE) == guess(1, client=forger, **CAFE) == [False]
+
+
+def test_a_browser_that_two_people_share_is_known_for_both(reviewer, auditor):
+    shared = signed_out_again("aud", client=signed_out_again("rui", **HOME), **HOME)
+    guess(5, **ELSEWHERE)
+    assert is_signed_in(sign_in("rui", client=shared, **CAFE))
+
+
+def test_only_the_latest_browsers_are_known(reviewer):
+    oldest, kept, *_ = (signed_out_again("rui", **HOME) for _ in range(familiar.KEPT + 1))
+    guess(5, **ELSEWHERE)
+    assert guess(1, client=oldest, **CAFE) + guess(1, client=kept, **CAFE) == [False, True]
 
 
 def test_a_password_link_lifts_the_lock(reviewer, client):

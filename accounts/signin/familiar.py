@@ -1,0 +1,65 @@
+"""The browsers and addresses that a user has signed in from.
+
+Failed attempts at a name are counted apart for each of them, and together for everywhere else. So
+strangers share one allowance of guesses, and using it up shuts out only other strangers.
+"""
+
+import secrets
+from datetime import timedelta
+
+from allauth.core.internal.ratelimit import truncate_ip
+from django.conf import settings
+from django.core.cache import cache
+from django.http import HttpRequest, HttpResponse
+
+from accounts.models import User
+from accounts.names import folded
+from ledger.platform import vault
+from ledger.platform.db import write
+
+COOKIE = "custos_browser"
+LIFETIME = int(timedelta(days=365).total_seconds())
+#: Of each kind. This bounds the guesses of someone who once knew the password, and signed in from many.
+KEPT = 10
+
+
+def remember(request: HttpRequest, response: HttpResponse, user: User, address: str) -> None:
+    browser = _cookie(request)[1] or secrets.token_hex(16)
+    response.set_signed_cookie(
+        COOKIE,
+        f"{user.pk}-{browser}",
+        max_age=LIFETIME,
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        samesite="Lax",
+    )
+    with write():
+        for key, mark in _places(user.username, browser, address):
+            cache.set(key, list(dict.fromkeys([mark, *cache.get(key, [])]))[:KEPT], LIFETIME)
+
+
+def allowance(request: HttpRequest, name: str, address: str) -> str:
+    """What an attempt at `name` counts against. Every spelling of a name counts against the same."""
+    places = _places(name, _cookie(request)[1], address)
+    place = next((mark for key, mark in places if mark in cache.get(key, [])), "elsewhere")
+    return f"{place} {_blind(folded(name))}"
+
+
+def last_user(request: HttpRequest) -> str:
+    """The number of the user who last signed in with this browser, or nothing."""
+    return _cookie(request)[0]
+
+
+def _cookie(request: HttpRequest) -> tuple[str, str]:
+    user, _, browser = (request.get_signed_cookie(COOKIE, "", max_age=LIFETIME) or "").partition("-")
+    return user, browser
+
+
+def _places(name: str, browser: str, address: str) -> list[tuple[str, str]]:
+    """The cache's key for each of the name's lists, and what stands for this request in it."""
+    found = {"browsers": browser, "addresses": truncate_ip(address)}
+    return [(f"{kind}:{_blind(folded(name))}", _blind(place)) for kind, place in found.items()]
+
+
+def _blind(text: str) -> str:
+    return vault.blind(text.encode(errors="surrogatepass"))
