@@ -2,10 +2,12 @@
 
 import http.client
 import time
-from urllib.parse import quote
+from base64 import b64encode
+from urllib.parse import quote, unquote
 
 import msgspec
 
+from custos.errors import InvalidInput
 from custos.gate.link import Answer, Request, encode, error_from
 from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteLink
 from custos.wire import ROUTES
@@ -39,8 +41,7 @@ class HttpLink(RemoteLink):
         path = self.url.path + route.format(id=quote(request.id or "", safe=""))
         if "wait" in request.body:
             path += f"?wait={request.body['wait']:.3f}"
-        kind = http.client.HTTPSConnection if self.url.scheme == "https" else http.client.HTTPConnection
-        connection = kind(self.url.netloc, timeout=timeout)
+        connection = self._connection(timeout)
         try:
             headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
             connection.request(method, path, encode(request.body) if method == "POST" else None, headers)
@@ -48,6 +49,20 @@ class HttpLink(RemoteLink):
             return response.status, response.read()
         finally:
             connection.close()
+
+    def _connection(self, timeout: float) -> http.client.HTTPConnection:
+        kind = http.client.HTTPSConnection if self.url.scheme == "https" else http.client.HTTPConnection
+        if self.proxy is None:
+            return kind(self.url.netloc, timeout=timeout)
+        if self.proxy.scheme != "http":
+            raise InvalidInput(f"the HTTP transport needs an http:// proxy, not {self.proxy.scheme}://")
+        headers = {}
+        if self.proxy.username:
+            login = unquote(f"{self.proxy.username}:{self.proxy.password}")
+            headers["Proxy-Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+        connection = kind(self.proxy.hostname or "", self.proxy.port or 80, timeout=timeout)
+        connection.set_tunnel(self.url.netloc, headers=headers)
+        return connection
 
     def close(self) -> None:
         pass

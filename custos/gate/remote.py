@@ -2,10 +2,10 @@
 
 import os
 import time
-from urllib.parse import urlsplit
 
 from custos.errors import InvalidInput, Unavailable
 from custos.gate.link import Answer, Flow, Link, Request
+from custos.gate.network import proxy_for, split_address
 from custos.gate.result import Result
 
 DEFAULT_URL = "http://127.0.0.1:8787"
@@ -20,11 +20,12 @@ BUSY = (429, 502, 503, 504)
 
 class RemoteLink(Link):
     def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
-        self.url = urlsplit((url or os.environ.get("CUSTOS_URL") or DEFAULT_URL).strip().rstrip("/"))
+        address = split_address(url or os.environ.get("CUSTOS_URL") or DEFAULT_URL)
+        if address is None or address.scheme not in ("http", "https") or "@" in address.netloc:
+            raise InvalidInput(f"the server's address must look like {DEFAULT_URL}")
+        self.url, self.proxy = address, proxy_for(address)
         self.key = (key or os.environ.get("CUSTOS_KEY") or "").strip()
         self.timeout = timeout
-        if self.url.scheme not in ("http", "https") or not self.url.hostname:
-            raise InvalidInput(f"the server's address must look like {DEFAULT_URL}")
         if not self.key:
             raise InvalidInput("no agent key: pass one, or set CUSTOS_KEY")
         if not (self.key.isascii() and self.key.isprintable()):
@@ -34,7 +35,8 @@ class RemoteLink(Link):
         return request.timeout or self.timeout + request.body.get("wait", 0)
 
     def unavailable(self, cause: str) -> Unavailable:
-        return Unavailable(f"no answer from Custos at {self.url.geturl()} ({cause})")
+        way = f" through the proxy {self.proxy.hostname}" if self.proxy else ""
+        return Unavailable(f"no answer from Custos at {self.url.geturl()}{way} ({cause})")
 
     def review(self, held: Result, wait: float | None) -> Flow[Answer]:
         give_up = float("inf") if wait is None else time.monotonic() + wait

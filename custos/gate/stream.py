@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import InvalidProxy, InvalidStatus, WebSocketException
 
 from custos.call import MAX_REQUEST_BYTES
 from custos.errors import Unauthorized, Unavailable
@@ -137,7 +137,9 @@ class _Connection:
                     if refusal.response.status_code in (401, 403):
                         error = Unauthorized("the agent key is unknown, revoked or expired")
                         self._fail(list(self.tickets.values()), error)
-                except (OSError, EOFError, ValueError, WebSocketException) as error:
+                except InvalidProxy as error:
+                    self.trouble = error.msg  # Its whole text would quote the proxy's password.
+                except (OSError, EOFError, ValueError, ImportError, WebSocketException) as error:
                     self.trouble = str(error) or type(error).__name__
                 self.work.clear()
                 self.unsent.clear()
@@ -154,7 +156,7 @@ class _Connection:
             additional_headers={"Authorization": f"Bearer {self.server.key}"},
             compression=None,
             max_size=4 * MAX_REQUEST_BYTES,
-            proxy=None if url.hostname in LOOPBACK else True,
+            proxy=self.server.proxy.geturl() if self.server.proxy else None,
             ping_interval=SILENCE_SECONDS,
             close_timeout=1,
         ) as socket:

@@ -1,7 +1,6 @@
 """HTTP headers: which ones cross the proxy, who may call it, and the ones that mirror the body."""
 
 import base64
-import ipaddress
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from multidict import CIMultiDict
 from yarl import URL
 
+from custos.gate.network import is_loopback
 from custos.mcp.messages import (
     CALL,
     HEADER_MISMATCH,
@@ -31,13 +31,6 @@ _FIELD_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _OF_ONE_HOP)
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def from_a_stranger(headers: Mapping[str, str], origins: Collection[URL], *, on_loopback: bool) -> bool:

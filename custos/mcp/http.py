@@ -13,8 +13,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from custos.errors import InvalidInput
+from custos.gate.network import is_loopback
 from custos.mcp.exchange import JSON, Exchange, json_response
-from custos.mcp.headers import check_mirrors, from_a_stranger, is_loopback, passed_on
+from custos.mcp.headers import check_mirrors, from_a_stranger, passed_on
 from custos.mcp.messages import (
     INVALID_REQUEST,
     MAX_MESSAGE_BYTES,
