@@ -66,6 +66,18 @@ def test_a_quorum_of_two(team, queue):
         expect(card(page, call)).to_have_count(0)
 
 
+def test_a_card_offers_its_buttons_only_once_they_work(team, open_page):
+    call, late = team.hold("pay", amount=5), []
+    page = open_page(team.instance, team.reviewer(), "/approvals/history/")
+    page.route("**/queue*.js", lambda route: late.append(route))
+    with page.expect_request("**/queue*.js"):
+        page.goto(f"/approvals/?agent={team.name}", wait_until="commit")
+    expect(card(page, call).get_by_role("button", name="Approve")).to_have_css("pointer-events", "none")
+    late[0].continue_()
+    press(card(page, call), "Approve")
+    assert team.status(call)["status"] == "approved"
+
+
 def test_the_loser_of_a_race_is_told(team, queue):
     lines, call = [], team.hold("pay", amount=5)
     ana, ben = queue(name := team.reviewer()), queue(before=lambda page: lines.append(Line(page)))

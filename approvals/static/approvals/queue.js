@@ -66,6 +66,8 @@ function look(element) {
 export function start(sender) {
   send = sender;
   cards().forEach(personalise);
+  // The cards come with the page, and until now nothing listened to their buttons.
+  list.toggleAttribute("data-ready", true);
   countDown();
   setInterval(countDown, 1000);
   more?.addEventListener("click", () => send({ type: "more" }));
