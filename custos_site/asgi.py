@@ -19,11 +19,9 @@ from django.urls import Resolver404, re_path, resolve  # noqa: E402
 from approvals.routing import websocket_urlpatterns  # noqa: E402
 from custos_site.operating import spans  # noqa: E402
 from custos_site.operating.probes import PROBES  # noqa: E402
-from decisions.http import Receive, Scope, Send, agent_api, respond  # noqa: E402
+from decisions.http import AGENT_PATHS, Receive, Scope, Send, agent_api, respond  # noqa: E402
 from decisions.stream import agent_stream  # noqa: E402
 from ledger.platform import live  # noqa: E402
-
-AGENT_PATHS = ("/api/v1/calls", "/api/v1/sessions/")
 
 spans.start_exporting()
 

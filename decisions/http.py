@@ -19,6 +19,9 @@ Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
+#: What starts like this is the agent API's, without a look at Django's routes.
+AGENT_PATHS = ("/api/v1/calls", "/api/v1/check", "/api/v1/sessions/")
+
 _ROUTES = [
     (re.compile(path.format(id="([^/]+)") + "/?"), method, kind)
     for kind, (method, path) in wire.ROUTES.items()

@@ -1,9 +1,8 @@
-"""Daphne, set up for Custos: bounded bodies that never touch the disk, and an orderly stop."""
+"""Daphne, set up for Custos: bounded buffers and an orderly stop."""
 
 import asyncio
 import contextlib
 import faulthandler
-import io
 import signal
 import socket
 import sys
@@ -13,14 +12,12 @@ from typing import Any
 
 from daphne.server import Server  # isort: skip  (it must install Twisted's reactor first)
 
-import msgspec
-from daphne.http_protocol import WebRequest
 from django.conf import settings
 from twisted.internet import defer, reactor
 from twisted.internet.error import ReactorNotRunning
 
 from custos.errors import InvalidInput
-from custos.wire import request_too_large
+from custos_site.processes.requests import Request
 from custos_site.processes.tuning import relax_garbage_collector
 from decisions.desk import desk
 
@@ -29,37 +26,6 @@ MAX_UNSENT_BYTES = 64 * 2**20
 STALLED_DOWNLOAD_SECONDS = 300
 DRAIN_SECONDS = 3
 STOP_SECONDS = 20
-
-
-class BoundedRequest(WebRequest):
-    """Twisted would spool a large body, arguments and all, to a temporary file of any size."""
-
-    refused = False
-
-    def gotLength(self, length: int | None) -> None:
-        self._parsePOSTFormSubmission = False  # Django parses forms.
-        self.content = io.BytesIO()
-        self._limit(length or 0)
-
-    def handleContentChunk(self, data: bytes) -> None:
-        if not self.refused:
-            self.content.write(data)
-            self._limit(self.content.tell())
-
-    def _limit(self, size: int) -> None:
-        """Answer at once and discard the rest. Closing now would hide the answer from a sending client."""
-        if size > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
-            self.refused, self.content = True, io.BytesIO()
-            body = msgspec.json.encode(request_too_large().body())
-            head = (
-                b"HTTP/1.1 413 Content Too Large\r\nContent-Type: application/json\r\nConnection: close\r\n"
-            )
-            self.channel.transport.write(head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
-            self.requestHeaders.removeHeader(b"Expect")
-            asyncio.get_running_loop().call_later(10, self.channel.transport.abortConnection)
-
-    def process(self) -> Any:
-        return self.channel.loseConnection() if self.refused else super().process()
 
 
 class WebServer(Server):
@@ -84,7 +50,7 @@ class WebServer(Server):
 
         def build_bounded(address: Any) -> Any:
             channel = build(address)
-            channel.requestFactory = BoundedRequest
+            channel.requestFactory = Request
             return channel
 
         self.http_factory.buildProtocol = build_bounded
