@@ -63,7 +63,7 @@ def measure(cluster: Cluster, ways: list[Cluster], drive: Callable[[Cluster], in
         with ThreadPoolExecutor() as pool:
             return sum(pool.map(drive, ways))
 
-    return statistics.median(load.until_sealed(cluster, together) for _ in range(rounds))
+    return statistics.median(cluster.rate(together) for _ in range(rounds))
 
 
 def run(quick: bool) -> Iterable[Row]:

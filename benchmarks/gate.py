@@ -43,16 +43,17 @@ def peer_rate(steps: list[Step], threads: int = 1) -> float:
     )
 
 
-def on_threads(gate: Gate, steps: list[Step], callers: int) -> None:
+def on_threads(gate: Gate, steps: list[Step], callers: int) -> int:
     def work(share: list[Step]) -> None:
         for name, args in share:
             gate.call(name, args, fn=tool)
 
     with ThreadPoolExecutor(callers) as pool:
         list(pool.map(work, [steps[n::callers] for n in range(callers)]))
+    return len(steps)
 
 
-def on_tasks(gate: Gate, steps: list[Step], callers: int) -> None:
+def on_tasks(gate: Gate, steps: list[Step], callers: int) -> int:
     async def work(share: list[Step]) -> None:
         for name, args in share:
             await gate.acall(name, args, fn=tool)
@@ -61,6 +62,7 @@ def on_tasks(gate: Gate, steps: list[Step], callers: int) -> None:
         await asyncio.gather(*(work(steps[n::callers]) for n in range(callers)))
 
     asyncio.run(together())
+    return len(steps)
 
 
 def beside_peer(
@@ -77,7 +79,7 @@ def through_server(steps: list[Step]) -> Iterable[Row]:
             with server.watching_backlog() as delays:
                 yield beside_peer(
                     f"64 SDK callers ({kind}), embedded server, until sealed",
-                    lambda drive=drive: server.rate(len(steps), lambda: drive(gate, steps, 64)),
+                    lambda drive=drive: server.rate(lambda: drive(gate, steps, 64)),
                     steps,
                     "2x",
                 )

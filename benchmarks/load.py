@@ -4,18 +4,19 @@ Needs `wrk` and `opa` on PATH.
 """
 
 import json
+import multiprocessing
 import re
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import httpx
-from websockets.sync.client import connect
+from websockets.sync.client import ClientConnection, connect
 
 from benchmarks import workload
 from benchmarks.harness import Row, medians, percentile
@@ -93,6 +94,11 @@ def wrk(url: str, requests: list[dict[str, Any]], seconds: int, server: Server) 
     return int(re.findall(r"(\d+) requests in", report)[0])
 
 
+def open_stream(server: Server, key: str) -> ClientConnection:
+    url, headers = f"ws://127.0.0.1:{server.port}/api/v1/stream", {"Authorization": f"Bearer {key}"}
+    return connect(url, additional_headers=headers, compression=None, proxy=None)
+
+
 def pipeline(server: Server, key: str, requests: list[dict[str, Any]], until: Callable[[], bool]) -> int:
     """Keep a window of decisions in flight on one WebSocket, and return how many were answered."""
     lines = [
@@ -102,21 +108,14 @@ def pipeline(server: Server, key: str, requests: list[dict[str, Any]], until: Ca
     frames = [
         "\n".join(lines[start : start + FRAME]).encode() for start in range(0, len(lines) - FRAME, FRAME)
     ]
-    url, headers = f"ws://127.0.0.1:{server.port}/api/v1/stream", {"Authorization": f"Bearer {key}"}
     sent = answered = 0
-    with connect(url, additional_headers=headers, compression=None, proxy=None) as socket:
+    with open_stream(server, key) as socket:
         while (more := not until()) or answered < sent:
             while more and sent - answered < WINDOW:
                 socket.send(frames[sent // FRAME % len(frames)])
                 sent += FRAME
             answered += socket.recv(30, decode=False).count(b'"status":200')
     return answered
-
-
-def until_sealed(server: Server, work: Callable[[], int]) -> float:
-    start, count = time.perf_counter(), work()
-    server.wait_until_sealed()
-    return count / (time.perf_counter() - start)
 
 
 def after(seconds: float) -> Callable[[], bool]:
@@ -142,7 +141,7 @@ def beside_opa(server: Server, requests: list[dict[str, Any]], seconds: int) -> 
         server.watching_backlog() as ages,
     ):
         ours, peer = medians(
-            lambda: until_sealed(server, lambda: pipeline(server, server.key, requests, after(seconds))),
+            lambda: server.rate(lambda: pipeline(server, server.key, requests, after(seconds))),
             lambda: wrk(url, inputs, seconds, server) / seconds,
         )
     yield Row(
@@ -158,9 +157,7 @@ def beside_daphne(server: Server, requests: list[dict[str, Any]], seconds: int) 
     command = [sys.executable, "-m", "daphne", "-v0", "-b", "127.0.0.1", "-p", str(port), "empty:application"]
     with serving(command, url, server.folder):
         ours, peer = medians(
-            lambda: until_sealed(
-                server, lambda: wrk(f"{server.url}/api/v1/calls", requests, seconds, server)
-            ),
+            lambda: server.rate(lambda: wrk(f"{server.url}/api/v1/calls", requests, seconds, server)),
             lambda: wrk(url, requests, seconds, server) / seconds,
         )
     return Row("plain HTTP, 64 connections, until sealed", ours, "/s", peer, "daphne, empty handler", "0.7x")
@@ -168,18 +165,45 @@ def beside_daphne(server: Server, requests: list[dict[str, Any]], seconds: int) 
 
 def beside_a_neighbour(
     server: Server, what: str, noise: Callable[[Callable[[], bool]], object], seconds: int
-) -> Row:
+) -> Iterable[Row]:
+    """The neighbour has a process of its own, so that only the server's delay is counted."""
     times, over = [], after(seconds)
-    neighbour = threading.Thread(target=noise, args=(over,))
+    neighbour = multiprocessing.get_context("fork").Process(target=noise, args=(over,))
+    neighbour.start()
     with Gate.connect(server.url, server.key) as gate:
         gate.check("tool_4")
-        neighbour.start()
         while not over():
+            # A pause between calls, or the calls of the quiet moments would outnumber the delayed ones.
+            time.sleep(0.01)
             start = time.perf_counter()
             gate.authorize("tool_4")
             times.append((time.perf_counter() - start) * 1000)
     neighbour.join()
-    return Row(f"one caller while another agent sends {what}, 99%", percentile(times, 0.99), "ms")
+    assert neighbour.exitcode == 0
+    yield Row(f"one caller while another agent sends {what}, median", percentile(times, 0.5), "ms")
+    yield Row("… 99%", percentile(times, 0.99), "ms")
+
+
+def neighbours(server: Server, requests: list[dict[str, Any]], seconds: int) -> Iterable[Row]:
+    other = server.agent("benchmark")
+    yield from beside_a_neighbour(server, "a flood", partial(pipeline, server, other, requests), seconds)
+    server.wait_until_sealed()
+    rows = [{"id": n, "price": n / 4, "name": "row"} for n in range(380_000)]
+    for what, args in (("text", {"text": "x" * 16_000_000}), ("small objects", {"rows": rows})):
+        body = json.dumps({"tool": "tool_4", "args": args}, separators=(",", ":")).encode()
+
+        def post(over: Callable[[], bool], body: bytes = body) -> None:
+            while not over():
+                server.api(other, "POST", "calls", content=body).raise_for_status()
+
+        def stream(over: Callable[[], bool], body: bytes = body) -> None:
+            with open_stream(server, other) as socket:
+                while not over():
+                    socket.send(b'{"ref":1,"op":"call","body":%s}' % body)
+                    assert b'"status":200' in socket.recv(30, decode=False)
+
+        for way, noise in (("HTTP", post), ("a WebSocket", stream)):
+            yield from beside_a_neighbour(server, f"16 MiB of {what} over {way}", noise, seconds)
 
 
 def run(quick: bool) -> Iterable[Row]:
@@ -187,19 +211,4 @@ def run(quick: bool) -> Iterable[Row]:
     with Server() as server:
         yield from beside_opa(server, requests, seconds)
         yield beside_daphne(server, requests, seconds)
-        other = server.agent("benchmark")
-        yield beside_a_neighbour(
-            server, "a flood", lambda over: pipeline(server, other, requests, over), seconds
-        )
-        rows = [{"id": n, "price": n / 4, "name": "row"} for n in range(380_000)]
-        for what, args in (
-            ("16 MiB of text", {"text": "x" * 16_000_000}),
-            ("16 MiB of small objects", {"rows": rows}),
-        ):
-            body = json.dumps({"tool": "tool_4", "args": args}, separators=(",", ":")).encode()
-
-            def send_large(over: Callable[[], bool], body: bytes = body) -> None:
-                while not over():
-                    server.api(other, "POST", "calls", content=body).raise_for_status()
-
-            yield beside_a_neighbour(server, what, send_large, seconds)
+        yield from neighbours(server, requests, seconds)

@@ -64,7 +64,7 @@ def run(quick: bool) -> Iterable[Row]:
         gates = {server: Gate.connect(server.url, server.key) for server in (empty, full)}
 
         def rate(server: Server) -> float:
-            return server.rate(len(steps), lambda: on_tasks(gates[server], steps, 64))
+            return server.rate(lambda: on_tasks(gates[server], steps, 64))
 
         memory = []
         while full.python("from ledger.health import health; result = health().sealed") < records:

@@ -11,6 +11,7 @@ from typing import Self
 
 from benchmarks import workload
 from tests.support.instance import Instance, eventually
+from tests.support.processes import children
 
 
 class Server(Instance):
@@ -36,10 +37,9 @@ class Server(Instance):
     def wait_until_sealed(self) -> None:
         eventually(lambda: self.oldest_waiting() is None, timeout=600, interval=0.02)
 
-    def rate(self, count: int, work: Callable[[], object]) -> float:
-        """Operations a second, counting the time until the last of their records is sealed."""
-        start = time.perf_counter()
-        work()
+    def rate(self, work: Callable[[], int]) -> float:
+        """Operations a second, which `work` counts, until the last of their records is sealed."""
+        start, count = time.perf_counter(), work()
         self.wait_until_sealed()
         return count / (time.perf_counter() - start)
 
@@ -63,6 +63,5 @@ class Server(Instance):
 
     def megabytes(self) -> float:
         """Resident memory of the web process and its worker."""
-        tasks = Path(f"/proc/{self.web.pid}/task")
-        pids = [self.web.pid, *(pid for file in tasks.glob("*/children") for pid in file.read_text().split())]
+        pids = [self.web.pid, *children(self.web)]
         return sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids) * 4096 / 2**20

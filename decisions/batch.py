@@ -1,7 +1,10 @@
 """One transaction for many operations. Nothing is answered before it commits."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
+
+from django.db import InterfaceError, OperationalError, connection
 
 from custos.errors import RequestFailed, ServerBusy, Unauthorized
 from custos.evidence.records import new_id
@@ -9,9 +12,12 @@ from custos.reporting import Answer
 from decisions import calls, definitions, steps
 from decisions.books import Books
 from decisions.callers import Caller, find_callers
+from decisions.meter import meter
 from decisions.operations import Operation
 from decisions.pacing import Pacing
 from ledger.platform.db import write
+
+logger = logging.getLogger("custos.decisions")
 
 HANDLERS: dict[str, Callable[[Books, Caller, Operation], Answer]] = {
     "call": calls.decide_call,
@@ -25,6 +31,43 @@ HANDLERS: dict[str, Callable[[Books, Caller, Operation], Answer]] = {
     "whoami": steps.whoami,
     "describe": definitions.describe,
 }
+
+
+def commit(batch: list[Operation], pacing: Pacing) -> None:
+    """Give every operation its answer. Settling again is safe: what a failed try saved counts as a repeat."""
+    for _ in range(2):
+        try:
+            return settle(batch, pacing)
+        except (OperationalError, InterfaceError):
+            logger.exception("the database refused a batch")
+            disconnect()
+            failure: RequestFailed = ServerBusy("the database can't record now")
+        except Exception as error:
+            if len(batch) > 1:  # Find the one operation at fault, and spare the others.
+                for operation in batch:
+                    commit([operation], pacing)
+                return None
+            disconnect()
+            failure = as_answer(error)
+    if isinstance(failure, ServerBusy):
+        meter.database_failed()
+    for operation in batch:
+        operation.fail(failure)
+    return None
+
+
+def disconnect() -> None:
+    try:
+        connection.close()
+    except Exception:
+        logger.exception("closing the database connection failed")
+
+
+def as_answer(error: BaseException) -> RequestFailed:
+    if isinstance(error, RequestFailed):
+        return error
+    logger.error("an agent's request failed", exc_info=error)
+    return RequestFailed("the server could not handle this request", code="internal", status=500)
 
 
 def settle(operations: list[Operation], pacing: Pacing) -> None:

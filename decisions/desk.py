@@ -1,28 +1,26 @@
 """Group commit: whatever is waiting is settled in one transaction, on one thread, and then answered."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
-from django.db import InterfaceError, OperationalError, connection
-
-from custos.errors import RequestFailed, ServerBusy, TooMany
-from decisions.batch import settle
+from custos.errors import ServerBusy, TooMany
+from decisions.annex import HUGE_BYTES, Annex
+from decisions.batch import as_answer, commit, disconnect
 from decisions.meter import meter
 from decisions.operations import LARGE_BYTES, Operation
 from decisions.pacing import Pacing
 from decisions.waiting import WaitingRoom
 
-logger = logging.getLogger("custos.decisions")
-
 #: A batch takes half of what waits, within these bounds, so that its callers run while the rest is settled.
 MIN_BATCH, MAX_BATCH = 64, 256
-#: Operations taken from one key before the next key's turn.
+#: What one key may have of a batch, unless it has been the only one to ask for `SHARED_SECONDS`.
 TURN_OPERATIONS = 32
+SHARED_SECONDS = 0.5
 MAX_WAITING_PER_KEY = 8192
 MAX_WAITING = 32768
 MAX_WAITING_BYTES = 96 * 2**20
@@ -40,7 +38,10 @@ class Desk:
         self._ready = threading.Condition(threading.Lock())
         self._admitted: dict[str, int] = {}
         self._count = self._bytes = 0
+        self._last_key = ""
+        self._shared_until = 0.0
         self._large = ThreadPoolExecutor(1, "custos-large")
+        self._annex = Annex()
         self._engines = ThreadPoolExecutor(16, "custos-engine")
         self.waiting_room = WaitingRoom(self.resubmit)
         threading.Thread(target=self._write_forever, name="custos-writer", daemon=True).start()
@@ -55,15 +56,17 @@ class Desk:
         for operation in operations:
             if not self._admit(operation):
                 continue
-            if operation.size > LARGE_BYTES:
+            if operation.size > HUGE_BYTES:
+                self._after(self._annex.settle(operation), operation, self._finish)
+            elif operation.size > LARGE_BYTES:
                 self._aside(operation, operation.parse)
-                continue
-            try:
-                operation.parse()
-                ready.append(operation)
-            except Exception as error:
-                operation.fail(_as_answer(error))
-                self._finish([operation])
+            else:
+                try:
+                    operation.parse()
+                    ready.append(operation)
+                except Exception as error:
+                    operation.fail(as_answer(error))
+                    self._finish([operation])
         self._queue(ready)
 
     def resubmit(self, operations: list[Operation]) -> None:
@@ -106,21 +109,25 @@ class Desk:
     def _aside(self, operation: Operation, work: Callable[[], None]) -> None:
         """Do slow work where it holds up nobody else, then queue the operation."""
 
-        def done(future: asyncio.Future[None]) -> None:
-            error = future.exception()
-            if error is None:
-                return self._queue([operation])
-            operation.fail(_as_answer(error))
-            return self._finish([operation])
-
         def tidily() -> None:
             try:
                 work()
             finally:
-                _disconnect()
+                disconnect()
 
         pool = self._large if operation.size > LARGE_BYTES else self._engines
-        self._loop.run_in_executor(pool, tidily).add_done_callback(done)
+        self._after(self._loop.run_in_executor(pool, tidily), operation, self._queue)
+
+    def _after(
+        self, work: asyncio.Future[None], operation: Operation, then: Callable[[list[Operation]], None]
+    ) -> None:
+        def done(_: object) -> None:
+            if (error := work.exception()) is None:
+                return then([operation])
+            operation.fail(as_answer(error))
+            return self._finish([operation])
+
+        work.add_done_callback(done)
 
     def _finish(self, operations: list[Operation]) -> None:
         meter.answered(operations)
@@ -145,12 +152,17 @@ class Desk:
             if not self._lines:
                 self._ready.wait(IDLE_SECONDS)
             size = min(max(self._count // 2, MIN_BATCH), MAX_BATCH)
-            while self._lines and len(batch) < size:
-                key = next(iter(self._lines))
+            keys, now = list(islice(self._lines, size)), time.monotonic()
+            if keys and keys != [self._last_key]:
+                self._last_key, self._shared_until = keys[0], now + SHARED_SECONDS
+            share = size if now > self._shared_until else TURN_OPERATIONS
+            for key in keys:
                 line = self._lines.pop(key)
-                batch += [line.popleft() for _ in range(min(len(line), TURN_OPERATIONS))]
+                batch += [line.popleft() for _ in range(min(len(line), share))]
                 if line:
                     self._lines[key] = line
+                if len(batch) >= size:
+                    break
         return batch
 
     def _write_forever(self) -> None:
@@ -164,44 +176,7 @@ class Desk:
                 pacing.pause(len(batch))
                 del batch
             else:
-                _disconnect()
-
-
-def commit(batch: list[Operation], pacing: Pacing) -> None:
-    """Give every operation its answer. Settling again is safe: what a failed try saved counts as a repeat."""
-    for _ in range(2):
-        try:
-            return settle(batch, pacing)
-        except (OperationalError, InterfaceError):
-            logger.exception("the database refused a batch")
-            _disconnect()
-            failure: RequestFailed = ServerBusy("the database can't record now")
-        except Exception as error:
-            if len(batch) > 1:  # Find the one operation at fault, and spare the others.
-                for operation in batch:
-                    commit([operation], pacing)
-                return None
-            _disconnect()
-            failure = _as_answer(error)
-    if isinstance(failure, ServerBusy):
-        meter.database_failed()
-    for operation in batch:
-        operation.fail(failure)
-    return None
-
-
-def _disconnect() -> None:
-    try:
-        connection.close()
-    except Exception:
-        logger.exception("closing the database connection failed")
-
-
-def _as_answer(error: BaseException) -> RequestFailed:
-    if isinstance(error, RequestFailed):
-        return error
-    logger.error("an agent's request failed", exc_info=error)
-    return RequestFailed("the server could not handle this request", code="internal", status=500)
+                disconnect()
 
 
 _desks: dict[asyncio.AbstractEventLoop, Desk] = {}

@@ -1,6 +1,7 @@
 """The agent API over a WebSocket: one operation a line, each answered when it is ready."""
 
 import asyncio
+import io
 import re
 
 import msgspec
@@ -9,7 +10,7 @@ from custos import strictjson
 from custos.errors import InvalidInput, RequestFailed, Unauthorized
 from decisions.desk import desk
 from decisions.http import Receive, Scope, Send, key_digest, perform
-from decisions.operations import Operation
+from decisions.operations import LARGE_BYTES, Operation
 
 TRY_AGAIN_LATER = 4503
 #: Lines parsed before other connections get a turn.
@@ -31,7 +32,6 @@ class _Reply(msgspec.Struct):
 
 _decode = msgspec.json.Decoder(_Line).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
-_LINES = re.compile(rb"[^\n]+")
 _REF = re.compile(rb'\s*\{\s*"ref"\s*:\s*(\d{1,18})\b')
 
 
@@ -69,15 +69,16 @@ class _Stream:
 
     async def _take(self, frame: bytes) -> None:
         operations = []
-        for count, found in enumerate(_LINES.finditer(frame), 1):
+        for count, text in enumerate(io.BytesIO(frame), 1):
             try:
-                line = _decode(found[0])
+                line = _decode(text)
                 data = bytes(line.body)
                 operations.append(
                     Operation(line.op, line.id, data, key=self._key, deliver=self._deliver, ref=line.ref)
                 )
             except (ValueError, RecursionError) as error:
-                self._refuse(found[0], error)
+                if text != b"\n":
+                    self._refuse(text, error)
             if count % LINES_PER_TURN == 0:
                 desk().submit(operations)
                 operations = []
@@ -87,7 +88,8 @@ class _Stream:
     def _refuse(self, line: bytes, error: Exception) -> None:
         refusal: RequestFailed = InvalidInput(str(error)[:300])
         try:
-            strictjson.loads(line)
+            if len(line) <= LARGE_BYTES:  # It names more causes, but this is the event loop.
+                strictjson.loads(line)
         except InvalidInput as cause:
             refusal = cause
         ref = _REF.match(line)

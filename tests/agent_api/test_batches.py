@@ -31,7 +31,7 @@ def commit(key, *tools):
     operations = [asking(key, tool) for tool in tools]
     for operation in operations:
         operation.parse()
-    desk.commit(operations, pacing.Pacing())
+    batch.commit(operations, pacing.Pacing())
     return [operation.status for operation in operations]
 
 

@@ -3,37 +3,19 @@ import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.agent_api.conftest import Client
 from tests.support.instance import Instance, eventually
-
-
-def children(process):
-    return [
-        int(pid)
-        for file in Path(f"/proc/{process.pid}/task").glob("*/children")
-        for pid in file.read_text().split()
-    ]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
+from tests.support.processes import children, is_running, needs_proc
 
 
 @pytest.fixture
 def embedded(tmp_path):
     with Instance(tmp_path, postgres="") as running:
         yield running
-
-
-needs_proc = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds processes through /proc")
 
 
 @needs_proc
