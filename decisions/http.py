@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
@@ -64,16 +64,14 @@ async def perform(
     return await answered
 
 
-async def respond(
-    send: Send, status: int, answer: Any, headers: list[tuple[bytes, bytes]] | None = None
-) -> None:
+def json_reply(status: int, answer: Any) -> tuple[list[tuple[bytes, bytes]], bytes]:
     body = _encode(answer)
-    headers = [
-        *_HEADERS,
-        (b"content-length", b"%d" % len(body)),
-        *(headers or _EXTRA_HEADERS.get(status, [])),
-    ]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
+    return [*_HEADERS, (b"content-length", b"%d" % len(body)), *_EXTRA_HEADERS.get(status, ())], body
+
+
+async def respond(send: Send, status: int, answer: Any, more: Sequence[tuple[bytes, bytes]] = ()) -> None:
+    headers, body = json_reply(status, answer)
+    await send({"type": "http.response.start", "status": status, "headers": [*headers, *more]})
     await send({"type": "http.response.body", "body": body})
 
 

@@ -7,15 +7,20 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
 
-import msgspec
 from daphne.http_protocol import WebRequest
 from django.conf import settings
 
+from custos.errors import RequestFailed, ServerBusy
 from custos.wire import request_too_large
-from decisions.http import AGENT_PATHS
+from decisions.http import AGENT_PATHS, json_reply
+from decisions.operations import LARGE_BYTES
 
 logger = logging.getLogger("custos.serve")
 
+MAX_ARRIVING_BYTES = 128 * 2**20
+
+#: The large bodies that are on their way in, whose senders no key has vouched for yet.
+_arriving: dict[WebRequest, int] = {}
 _AGENT_PATHS = tuple(path.encode() for path in AGENT_PATHS)
 _STATUS_LINES = {code.value: f"HTTP/1.1 {code.value} {code.phrase}\r\n".encode() for code in HTTPStatus}
 
@@ -32,25 +37,36 @@ class BoundedRequest(WebRequest):
     def gotLength(self, length: int | None) -> None:
         self._parsePOSTFormSubmission = False  # Django parses forms.
         self.content = io.BytesIO()
-        self._limit(length or 0)
+        if (length or 0) > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
+            self._refuse(request_too_large())
 
     def handleContentChunk(self, data: bytes) -> None:
-        if not self.refused:
-            self.content.write(data)
-            self._limit(self.content.tell())
+        if self.refused:
+            return
+        self.content.write(data)
+        if (size := self.content.tell()) > LARGE_BYTES:
+            _arriving[self] = size
+            if size > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
+                self._refuse(request_too_large())
+            elif sum(_arriving.values()) > MAX_ARRIVING_BYTES:
+                self._refuse(ServerBusy("too many large requests are arriving at once"))
 
-    def _limit(self, size: int) -> None:
+    def _refuse(self, error: RequestFailed) -> None:
         """Answer at once and discard the rest. Closing now would hide the answer from a sending client."""
-        if size > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
-            self.refused, self.content = True, io.BytesIO()
-            body = msgspec.json.encode(request_too_large().body())
-            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-            self.channel.transport.write(_head(413, [*headers, (b"connection", b"close")]) + body)
-            self.requestHeaders.removeHeader(b"Expect")
-            asyncio.get_running_loop().call_later(10, self.channel.transport.abortConnection)
+        self.refused, self.content = True, io.BytesIO()
+        _arriving.pop(self, None)
+        headers, body = json_reply(error.status, error.body())
+        self.transport.write(_head(error.status, [*headers, (b"connection", b"close")]) + body)
+        self.requestHeaders.removeHeader(b"Expect")
+        asyncio.get_running_loop().call_later(10, self.transport.abortConnection)
 
-    def process(self) -> Any:
-        return self.channel.loseConnection() if self.refused else super().process()
+    def requestReceived(self, *request_line: bytes) -> None:
+        _arriving.pop(self, None)
+        return self.channel.loseConnection() if self.refused else super().requestReceived(*request_line)
+
+    def connectionLost(self, reason: Any) -> None:
+        _arriving.pop(self, None)
+        super().connectionLost(reason)
 
 
 class Request(BoundedRequest):
@@ -64,8 +80,7 @@ class Request(BoundedRequest):
 
     def process(self) -> Any:
         if (
-            self.refused
-            or not (self.path.startswith(_AGENT_PATHS) and self.uri.isascii() and self.channel.persistent)
+            not (self.path.startswith(_AGENT_PATHS) and self.uri.isascii() and self.channel.persistent)
             or self.method not in (b"POST", b"GET")
             or self.requestHeaders.hasHeader(b"Upgrade")
         ):

@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
-import faulthandler
-import signal
 import socket
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from daphne.server import Server  # isort: skip  (it must install Twisted's reactor first)
 
+from daphne import server, ws_protocol
 from django.conf import settings
 from twisted.internet import defer, reactor
 from twisted.internet.error import ReactorNotRunning
 
 from custos.errors import InvalidInput
+from custos_site.processes import stopping
 from custos_site.processes.requests import Request
+from custos_site.processes.sockets import PacedSocket
 from custos_site.processes.tuning import relax_garbage_collector
 from decisions.desk import desk
 
@@ -25,7 +28,6 @@ from decisions.desk import desk
 MAX_UNSENT_BYTES = 64 * 2**20
 STALLED_DOWNLOAD_SECONDS = 300
 DRAIN_SECONDS = 3
-STOP_SECONDS = 20
 
 
 class WebServer(Server):
@@ -54,12 +56,16 @@ class WebServer(Server):
             return channel
 
         self.http_factory.buildProtocol = build_bounded
+        self.ws_factory.protocol = PacedSocket
         self._port = reactor.adoptStreamPort(  # type: ignore[attr-defined]
             self._listener.fileno(), self._listener.family, self.http_factory
         )
         self._listener.close()
-        for step in (_bound_the_stop, self._ready):
-            reactor.callWhenRunning(step)  # type: ignore[attr-defined]
+        reactor.callWhenRunning(self._begin)  # type: ignore[attr-defined]
+
+    def _begin(self) -> None:
+        stopping.on_signal(partial(asyncio.get_event_loop().call_soon_threadsafe, _stop_reactor))
+        self._ready()
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
         if message["type"] == "websocket.send" and _unsent(protocol.transport) > MAX_UNSENT_BYTES:
@@ -88,20 +94,15 @@ class WebServer(Server):
             await asyncio.wait_for(asyncio.shield(asyncio.gather(*running, return_exceptions=True)), 1)
 
 
-def _bound_the_stop() -> None:
-    """If the orderly stop hangs, print where and exit 1. Every answer given is already on disk."""
-
-    def on_signal(number: int, frame: Any) -> None:
-        faulthandler.dump_traceback_later(STOP_SECONDS, exit=True)
-        reactor.callFromThread(_stop_reactor)  # type: ignore[attr-defined]
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
-
-
 def _stop_reactor() -> None:
     with contextlib.suppress(ReactorNotRunning):  # A second signal.
         reactor.stop()  # type: ignore[attr-defined,misc]
+
+
+def _keep_time_steadily() -> None:
+    """Twisted and daphne plan by the wall clock. Set back, it would put off pings, clean-up and the stop."""
+    reactor.seconds = time.monotonic  # type: ignore[attr-defined]
+    server.time = ws_protocol.time = SimpleNamespace(time=time.monotonic)
 
 
 async def _hang_up(**_: Any) -> None:
@@ -142,4 +143,5 @@ def run(listener: socket.socket, ready: Callable[[], None]) -> None:
     # The writer thread wants the interpreter back after every statement; the default wait is 5 ms.
     sys.setswitchinterval(0.001)
     relax_garbage_collector()
+    _keep_time_steadily()
     WebServer(application, listener, ready).run()

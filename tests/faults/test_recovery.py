@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import aiohttp
 import pytest
 from django.db import OperationalError, connection
 from django.utils import timezone
@@ -19,6 +20,8 @@ from decisions.pacing import Pacing
 from decisions.tasks import forget_old_hits
 from ledger.platform.postgres.base import DatabaseWrapper
 from policies.actions import publish
+from tests.conftest import lacks
+from tests.faults.installation import FAKETIME, Installation
 from tests.faults.relay import Relay
 from tests.support.instance import eventually
 
@@ -88,3 +91,15 @@ def test_a_database_outage_is_a_503_that_says_when_to_try_again(db, client, monk
     response = client.get("/api/v1/approvals")
     assert (response.status_code, response["Retry-After"]) == (503, "1")
     assert "database" in response.json()["error"]["message"]
+
+
+async def test_a_clock_set_back_does_not_stop_the_pings_that_keep_idle_sockets_open(tmp_path):
+    FAKETIME or lacks("libfaketime")
+    with Installation(tmp_path, "embedded", mount=False) as site:
+        headers = {"Authorization": f"Bearer {site.agent(POLICY)}"}
+        async with (
+            aiohttp.ClientSession(headers=headers) as session,
+            session.ws_connect(f"{site.url}/api/v1/stream", autoping=False) as socket,
+        ):
+            site.set_clock_back(86400)
+            assert (await socket.receive(60)).type == aiohttp.WSMsgType.PING

@@ -1,6 +1,4 @@
-import atexit
 import os
-import threading
 from argparse import ArgumentParser
 from contextlib import nullcontext
 from typing import Any
@@ -10,13 +8,12 @@ from django.db import connection
 
 from accounts.links import first_admin_link
 from custos.home import write_durably
-from custos_site.processes import web
+from custos_site.processes import stopping, web
 from custos_site.processes.children import EmbeddedWorker
 from custos_site.processes.presence import Presence
 from ledger.founding import require_ledger_key
 from ledger.platform.commands import ServerCommand
 
-LAST_SECONDS = 2
 ANY_ADDRESS = ("0.0.0.0", "::", "")
 
 
@@ -37,7 +34,7 @@ class Command(ServerCommand):
         connection.close()
         with nullcontext() if settings.CUSTOS_CLUSTER else EmbeddedWorker(), Presence():
             web.run(listener, lambda: self.ready(greeting))
-        _exit_even_if_a_thread_hangs()
+        stopping.exit_even_if_a_thread_hangs()
 
     def greeting(self) -> list[str]:
         lines = [f"Custos is running at {settings.CUSTOS_PUBLIC_URL} (Ctrl-C stops it)"]
@@ -51,18 +48,6 @@ class Command(ServerCommand):
 
     def ready(self, greeting: list[str]) -> None:
         print("\n".join(greeting), flush=True)
-
-
-def _exit_even_if_a_thread_hangs() -> None:
-    """All is recorded and stopped, but Python would wait without limit for a thread still inside a page."""
-
-    def leave() -> None:
-        atexit._run_exitfuncs()
-        os._exit(0)
-
-    timer = threading.Timer(LAST_SECONDS, leave)
-    timer.daemon = True
-    timer.start()
 
 
 def _adopt_address(host: str, port: int) -> None:
