@@ -5,7 +5,7 @@ from typing import Any, Literal
 from django.utils import timezone
 
 from accounts.models import User
-from approvals import edits, electorate, grants, limits, steps
+from approvals import cards, edits, electorate, grants, limits, steps
 from approvals.models import Approval, Sighting, State, Vote, seal_text
 from custos.canonical import canonical
 from custos.errors import Conflict, Forbidden, InvalidInput
@@ -33,12 +33,9 @@ def cast_vote(
     if vote == "deny" and remember:
         raise InvalidInput("only an approval can remember a call")
     asked = None
-    if (
-        vote == "approve"
-        and args is not None
-        and (early := electorate.access(by, approval_id)).status == State.PENDING
-    ):
-        asked = edits.ask(early, args)
+    if vote == "approve" and (early := electorate.access(by, approval_id)).status == State.PENDING:
+        cards.require_intact(early)
+        asked = None if args is None else edits.ask(early, args)
 
     with write():
         approval = electorate.access(by, approval_id, lock=True)

@@ -88,7 +88,7 @@ def pending(request: HttpRequest) -> dict[str, Any]:
         with write():
             Sighting.objects.bulk_create(seen, ignore_conflicts=True)
     return {
-        "items": [{**_summary(each), "args": payloads.open_held(each.pk, each.sealed).args} for each in page],
+        "items": [{**_summary(each), "args": payloads.open_args(each.pk, each.sealed)} for each in page],
         "next": f"{request.path}?after={ids[-1]}&limit={limit}" if len(sizes) > len(ids) else None,
     }
 

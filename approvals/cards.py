@@ -1,5 +1,6 @@
 """A held call as HTML. A card is the same for every reviewer, so it is rendered once for all of them."""
 
+import logging
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -7,8 +8,10 @@ from django.db.models import F
 from django.template.loader import render_to_string
 
 from approvals import electorate, layout, payloads
-from approvals.models import Approval, ApprovalQuerySet
+from approvals.models import Approval, ApprovalQuerySet, Payload
 from approvals.preview import Preview
+
+logger = logging.getLogger("custos.approvals")
 
 #: Cards that a page starts with, and that "Show more" adds.
 PAGE = 25
@@ -18,6 +21,7 @@ _GRANT_SECONDS = (15 * 60, 3600, 8 * 3600, 24 * 3600)
 class Card(NamedTuple):
     revision: int
     html: str
+    damaged: bool = False
 
 
 def render(ids: Collection[int], *, among: ApprovalQuerySet) -> dict[int, Card]:
@@ -26,19 +30,36 @@ def render(ids: Collection[int], *, among: ApprovalQuerySet) -> dict[int, Card]:
         return {}
     rows = among.filter(pk__in=ids).waiting().annotate(sealed=F("payload__preview"))
     return {
-        approval.pk: Card(
-            approval.revision, _html(approval, payloads.open_preview(approval.pk, approval.sealed))
-        )
+        approval.pk: _card(approval, approval.sealed)
         for approval in rows.select_related("agent").prefetch_related("votes").order_by("pk")
     }
 
 
-def _html(approval: Approval, preview: Preview) -> str:
+def require_intact(approval: Approval) -> None:
+    """Nobody approves a call that its card can't show, or whose arguments can't be read."""
+    for card in render([approval.pk], among=Approval.objects.all()).values():
+        if card.damaged:
+            raise payloads.Damaged
+    for sealed in Payload.objects.filter(pk=approval.pk).values_list("call", flat=True):
+        if payloads.open_args(approval.pk, sealed) is None:
+            raise payloads.Damaged
+
+
+def _card(approval: Approval, sealed: bytes | None) -> Card:
+    try:
+        return Card(approval.revision, _html(approval, payloads.open_preview(approval.pk, sealed)))
+    except Exception as error:  # One call must not take the queue down. The error's text may quote it.
+        logger.error("held call %d can't be shown: %s", approval.pk, type(error).__name__)
+        return Card(approval.revision, _html(approval, Preview([]), damaged=True), damaged=True)
+
+
+def _html(approval: Approval, preview: Preview, *, damaged: bool = False) -> str:
     rows = layout.rows_of(preview.fields, preview.unvouched)
     context = {
         "approval": approval,
         "preview": preview,
         "rows": rows,
+        "damaged": damaged,
         "incomplete": preview.more or any(row.cut for row in rows),
         "definition": layout.unified(preview.definition_diff) if preview.definition_diff else (),
         "votes": approval.standing_votes,

@@ -12,7 +12,7 @@ from approvals.preview import MAX_ARGUMENTS, fields_of
 from approvals.signals import needs_attention
 from custos.call import MAX_ARGS_BYTES, Call
 from custos.canonical import canonical
-from custos.errors import Forbidden, TooLarge
+from custos.errors import Conflict, Forbidden, TooLarge
 from custos.policy import ApprovalTerms
 from policies import store
 
@@ -28,7 +28,10 @@ def ask(approval: Approval, args: dict[str, Any]) -> judging.Asked | None:
     policy = store.current(approval.agent.policy)
     if policy is None or policy.engine == "native":
         return None
-    return judging.ask(approval, edited_call(approval, args), policy)
+    try:
+        return judging.ask(approval, edited_call(approval, args), policy)
+    except Conflict:  # It has just been settled or edited, which the vote finds out under its lock.
+        return None
 
 
 def apply(approval: Approval, args: dict[str, Any], asked: judging.Asked | None, *, by: User) -> None:

@@ -1,6 +1,7 @@
 """Narrowing the queue and the history."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from django.db.models import Q
 from msgspec import Struct
@@ -57,8 +58,9 @@ class Filters(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
             return list(rows.values_list("pk", flat=True))
         found = []
         for pk, sealed, *plain in rows.values_list("pk", "payload__preview", *_SEARCHED).iterator(500):
-            shown = (f"{field.name} {field.text}" for field in payloads.open_preview(pk, sealed).fields)
-            text = " ".join((*plain, *shown)).casefold()
+            with suppress(payloads.Damaged):
+                plain += [f"{field.name} {field.text}" for field in payloads.open_preview(pk, sealed).fields]
+            text = " ".join(plain).casefold()
             if all(word in text for word in words):
                 found.append(pk)
         return found

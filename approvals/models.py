@@ -201,4 +201,8 @@ def seal_text(approval_id: int, text: str) -> bytes | None:
 
 
 def open_text(approval_id: int, sealed: bytes | memoryview | None) -> str:
-    return vault.decrypt(sealed, context=f"approval {approval_id} text").decode() if sealed else ""
+    """Many calls' texts are read together, for lists and for waiting agents: one must not fail all."""
+    try:
+        return vault.decrypt(sealed, context=f"approval {approval_id} text").decode() if sealed else ""
+    except vault.Damaged:
+        return "(this text is damaged)"

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from approvals.models import Approval, Payload
+from approvals.models import OPEN, Approval, Payload
 from approvals.preview import Preview
 from custos.call import Call
 from custos.errors import Conflict
@@ -15,6 +15,13 @@ from custos.policy import Verdict
 from ledger.platform import vault
 
 T = TypeVar("T")
+
+
+class Damaged(Conflict):
+    code = "damaged"
+
+    def __init__(self) -> None:
+        super().__init__("what is stored of this call is damaged, so it can't be shown, approved or run")
 
 
 class Held(Struct):
@@ -33,15 +40,20 @@ def _seal(approval_id: int, part: str, value: Struct) -> bytes:
     return vault.encrypt(msgspec.json.encode(value), context=f"approval {approval_id} {part}")
 
 
-def _open(approval_id: int, part: str, sealed: bytes, kind: type[T]) -> T:
-    return msgspec.json.decode(vault.decrypt(sealed, context=f"approval {approval_id} {part}"), type=kind)
+def _open(approval_id: int, part: str, sealed: bytes | None, kind: type[T]) -> T:
+    try:
+        data = vault.decrypt(sealed or b"", context=f"approval {approval_id} {part}")
+        return msgspec.json.decode(data, type=kind)
+    except (vault.Damaged, msgspec.DecodeError):
+        raise Damaged from None
 
 
 def _read(approval: Approval, part: str, kind: type[T]) -> T:
     """The part as it is for `approval.args_hash`: an edit since that row was read makes this fail."""
-    rows = Payload.objects.filter(pk=approval.pk, approval__args_hash=approval.args_hash)
-    for sealed in rows.values_list(part, flat=True):
-        return _open(approval.pk, part, sealed, kind)
+    rows = Approval.objects.filter(pk=approval.pk, args_hash=approval.args_hash)
+    for status, sealed in rows.values_list("status", f"payload__{part}"):
+        if sealed is not None or status in OPEN:
+            return _open(approval.pk, part, sealed, kind)
     raise Conflict("this call has been settled or edited, and these arguments are erased", code="erased")
 
 
@@ -73,12 +85,16 @@ def preview(approval: Approval) -> Preview:
     return _read(approval, "preview", Preview)
 
 
-def open_preview(approval_id: int, sealed: bytes) -> Preview:
+def open_preview(approval_id: int, sealed: bytes | None) -> Preview:
     return _open(approval_id, "preview", sealed, Preview)
 
 
-def open_held(approval_id: int, sealed: bytes) -> Held:
-    return _open(approval_id, "call", sealed, Held)
+def open_args(approval_id: int, sealed: bytes | None) -> dict[str, Any] | None:
+    """None if they are damaged."""
+    try:
+        return _open(approval_id, "call", sealed, Held).args
+    except Damaged:
+        return None
 
 
 def erase(approval_ids: Iterable[int]) -> None:

@@ -98,9 +98,12 @@ def _claim(
         return (
             steps.too_late(approval) if repeat else _refuse(approval, "the key that made it has been revoked")
         )
-    held = payloads.held(approval)
     if repeat:
-        return _released(approval, held, payloads.verdict(approval))
+        return _released(approval, payloads.held(approval), payloads.verdict(approval))
+    try:
+        held = payloads.held(approval)
+    except payloads.Damaged:
+        return _refuse(approval, "its stored arguments are damaged; ask again")
 
     if rewinds.suspected():
         why = "the database may be from an older backup, so nothing is released until that is settled"

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
-from cryptography.exceptions import InvalidTag
 from django.db.models import QuerySet
 
 from custos.call import Call, Taint
@@ -98,7 +97,7 @@ class Lookup:
         data = sealed or LoggedInput.objects.filter(pk=pk).values_list("sealed", flat=True).first()
         try:
             return _decode(vault.decrypt(data, context=_context(agent_name, call_id))) if data else None
-        except InvalidTag:  # A damaged row proves nothing, so its call counts as not kept.
+        except vault.Damaged:  # A damaged row proves nothing, so its call counts as not kept.
             return None
 
 

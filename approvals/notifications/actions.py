@@ -36,22 +36,24 @@ def change_destination(pk: int, *, name: str, address: str, group: str | None, b
     """An empty `address` keeps the present one."""
     with write():
         destination = _locked(pk)
+        present = {
+            "name": destination.name,
+            "address": destination.readable_address,
+            "group": destination.group,
+        }
         wanted = {
             "name": clean_name(name, "A destination's name"),
-            "address": clean_address(destination.kind, address) if address else destination.address,
+            "address": clean_address(destination.kind, address) if address else present["address"],
             "group": group,
         }
-        former = destination.name
-        if not (
-            changed := [field for field, value in wanted.items() if getattr(destination, field) != value]
-        ):
+        if not (changed := [field for field in wanted if wanted[field] != present[field]]):
             return
         for field in changed:
             setattr(destination, field, wanted[field])
         _save(destination)
         if "group" in changed:
             outbox.withdraw(destination, "the destination's group was changed")
-        _record("change", destination, by, changed=changed, previous_name=former)
+        _record("change", destination, by, changed=changed, previous_name=present["name"])
 
 
 def switch_destination(pk: int, *, enabled: bool, by: str) -> None:

@@ -35,7 +35,7 @@ class DestinationForm(forms.Form):
             self.initial = {"name": present.name, "group": chosen}
             groups |= {present.group} if present.group else set()
             if kind == Kind.EMAIL:
-                self.initial["address"] = present.address
+                self.initial["address"] = present.readable_address
             else:
                 address.required = False
                 address.help_text = f"Leave it empty to keep the present one, at {present.hint}."

@@ -47,9 +47,19 @@ class Destination(models.Model):
         self.sealed_secret = vault.encrypt(key, context=f"destination {self.pk} secret")
 
     @property
+    def readable_address(self) -> str:
+        """Empty if it is damaged, so that an admin can still reach the destination and give a new one."""
+        try:
+            return self.address
+        except vault.Damaged:
+            return ""
+
+    @property
     def hint(self) -> str:
         """What admins see of the address. A webhook's path is often its password."""
-        return self.address if self.kind == Kind.EMAIL else f"{urlsplit(self.address).hostname}"
+        if not (address := self.readable_address):
+            return "an address that is damaged"
+        return address if self.kind == Kind.EMAIL else f"{urlsplit(address).hostname}"
 
 
 class State(models.TextChoices):

@@ -4,12 +4,17 @@ import hashlib
 import os
 from functools import cache
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.conf import settings
 
 from custos.canonical import derive_salt
 
 NONCE_BYTES = 12
+
+
+class Damaged(Exception):
+    """What is stored does not decrypt: it was changed, cut short, or copied from another row."""
 
 
 @cache
@@ -38,4 +43,7 @@ def encrypt(data: bytes, *, context: str) -> bytes:
 
 
 def decrypt(sealed: bytes | memoryview, *, context: str) -> bytes:
-    return _cipher().decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], context.encode())
+    try:
+        return _cipher().decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], context.encode())
+    except (InvalidTag, TypeError, ValueError):  # SQLite keeps text where an edit by hand left it.
+        raise Damaged from None
