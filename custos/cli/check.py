@@ -12,7 +12,8 @@ import msgspec
 from custos import strictjson
 from custos.call import TAINTS, Actor, Call
 from custos.errors import InvalidInput
-from custos.policy import Explanation, explain, load_policy_file
+from custos.policy import Explanation, load_policy_file
+from custos.policy.explaining import Explainer
 from custos.policy.tool_calls import read_calls
 from custos.text import one_line
 
@@ -39,12 +40,15 @@ def main(argv: list[str]) -> int:
 
     policy = load_policy_file(options.policy)
     calls = _read(options.tool_calls)
-    explained = [explain(policy, call, actor=Actor(options.actor), taint=options.taint) for call in calls]
-    entries = [_entry(call, explanation) for call, explanation in zip(calls, explained, strict=True)]
+    explainer, verdicts, entries = Explainer(policy), [], []
+    for call in calls:
+        explanation = explainer.explain(call, actor=Actor(options.actor), taint=options.taint)
+        verdicts.append(explanation.verdict)
+        entries.append(_entry(call, explanation, options.all))
     if policy.format == "cascade":
         from custos.selection import mark_selected
 
-        chosen = mark_selected(policy, calls, [explanation.verdict for explanation in explained])
+        chosen = mark_selected(policy, calls, verdicts)
         for entry, selected in zip(entries, chosen, strict=True):
             entry["selected"] = selected
     if options.json:
@@ -67,8 +71,12 @@ def _read(given: str) -> list[Call]:
         raise InvalidInput(one_line(f"--tool-calls: {error}{hint}")) from None
 
 
-def _entry(call: Call, explanation: Explanation) -> dict[str, Any]:
-    verdict = explanation.verdict
+def _entry(call: Call, explanation: Explanation, everything: bool) -> dict[str, Any]:
+    verdict, steps = explanation.verdict, explanation.steps
+    misses = [at for at, step in enumerate(steps) if step.outcome == "no_match"]
+    # Rules about other tools say the least, so they are the first to be left out.
+    misses.sort(key=lambda at: steps[at].detail.startswith("it needs that tool "))
+    hidden = set() if everything else set(misses[_SHOWN:])
     entry = {
         "id": call.id,
         "tool": verdict.tool,
@@ -79,7 +87,8 @@ def _entry(call: Call, explanation: Explanation) -> dict[str, Any]:
         "args": verdict.args if verdict.rewritten else None,
         "advised": verdict.advised,
         "approval": verdict.approval,
-        "steps": explanation.steps,
+        "steps": [step for at, step in enumerate(steps) if at not in hidden],
+        "steps_left_out": len(hidden) or None,
     }
     return msgspec.to_builtins({key: value for key, value in entry.items() if value is not None})
 
@@ -93,19 +102,15 @@ def _print_table(entries: list[dict[str, Any]], everything: bool) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row, entry in zip(rows, [{}, *entries], strict=True):
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-        _print_steps(entry.get("steps", []), everything)
+        _print_steps(entry, everything)
 
 
-def _print_steps(steps: list[dict[str, str]], everything: bool) -> None:
-    misses = [at for at, step in enumerate(steps) if step["outcome"] == "no_match"]
-    # Rules about other tools say the least, so they are the first to be left out.
-    misses.sort(key=lambda at: steps[at]["detail"].startswith("it needs that tool "))
-    hidden = set() if everything else set(misses[_SHOWN:])
-    for at, step in enumerate(steps):
-        if at not in hidden and step["outcome"] != "default":
+def _print_steps(entry: dict[str, Any], everything: bool) -> None:
+    for step in entry.get("steps", []):
+        if step["outcome"] != "default":
             line = one_line(
                 f"{step['rule'] or 'then'} ({step['outcome'].replace('_', ' ')}): {step['detail']}"
             )
             print("     " + (line if everything or len(line) <= _WIDTH else line[: _WIDTH - 3] + "..."))
-    if hidden:
-        print(f"     {len(hidden)} more did not match (--all lists them)")
+    if left_out := entry.get("steps_left_out"):
+        print(f"     {left_out} more did not match (--all lists them)")

@@ -1,6 +1,6 @@
 """Which rule decided a call, and why the earlier ones did not. No text here holds an argument's value."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -11,7 +11,6 @@ from custos.policy.conditions import Check, Condition, Not, conjuncts
 from custos.policy.deciding import decide, follow_rules
 from custos.policy.describing import describe, describe_condition
 from custos.policy.facts import Facts, getter
-from custos.policy.index import Candidate, Plan
 from custos.policy.judging import compile_condition
 from custos.policy.model import Rule, Ruling, Verdict
 from custos.policy.policy import Policy
@@ -38,53 +37,69 @@ class Explanation(Struct, frozen=True):
 
 def explain(policy: Policy, call: Call, *, actor: Actor, taint: Taint = "clean") -> Explanation:
     """`decide`, with its steps. Cedar or OPA is asked; rate limits are not counted."""
-    ruling = policy.ask(call, actor)
-    verdict = decide(policy, call, actor=actor, taint=taint, asked=ruling)
-    steps: list[Step] = []
-    if ruling is not None:
-        steps.append(Step(ruling.rule, "matched" if ruling.rule else "default", ruling.reason))
-    else:
-        ruling = _trace(policy, call, actor, steps)
-    if ruling is None or verdict.reason != ruling.reason:
-        steps.append(Step("", "tightened", verdict.reason))
-    if verdict.advised is not None:
-        steps.append(Step("", "shadow", f"in shadow mode the policy's {verdict.advised} is only recorded"))
-    return Explanation(verdict, steps)
+    return Explainer(policy).explain(call, actor=actor, taint=taint)
 
 
-def _trace(policy: Policy, call: Call, actor: Actor, steps: list[Step]) -> Ruling | None:
-    def noting(judge: Judge, rule: Rule) -> Judge:
+class Explainer:
+    """For many calls: what can be said of a rule is worked out once. Used by one thread."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._steps: list[Step] = []
+        wholes = (compiled.whole for compiled in policy.index.compiled)
+        self._rules = [(at, self._noting(judge, rule), rule, ruling) for at, judge, rule, ruling in wholes]
+
+    def explain(self, call: Call, *, actor: Actor, taint: Taint = "clean") -> Explanation:
+        ruling = self._policy.ask(call, actor)
+        verdict = decide(self._policy, call, actor=actor, taint=taint, asked=ruling)
+        steps = self._steps = []
+        if ruling is not None:
+            steps.append(Step(ruling.rule, "matched" if ruling.rule else "default", ruling.reason))
+        else:
+            ruling = self._trace(call, actor)
+        if ruling is None or verdict.reason != ruling.reason:
+            steps.append(Step("", "tightened", verdict.reason))
+        if verdict.advised is not None:
+            steps.append(
+                Step("", "shadow", f"in shadow mode the policy's {verdict.advised} is only recorded")
+            )
+        return Explanation(verdict, steps)
+
+    def _trace(self, call: Call, actor: Actor) -> Ruling | None:
+        steps = self._steps
+        with suppress(Exception):  # `decide` has denied the call for it
+            ruling = follow_rules(self._policy, call, actor, lambda plan, facts: iter(self._rules))[0]
+            if ruling is self._policy.fallback:
+                steps.append(Step("", "default", ruling.reason))
+            elif steps[-1].outcome == "rewritten":
+                steps[-1] = Step(ruling.rule, "unjudgeable", ruling.reason)
+            return ruling
+        return None
+
+    def _noting(self, judge: Judge, rule: Rule) -> Judge:
+        parts: list[tuple[Judge, Callable[[Facts], Step]]] = []
+
         def judge_and_note(facts: Facts) -> Truth:
-            truth = judge(facts)
-            steps.append(_step(rule, truth, facts))
+            if truth := judge(facts):
+                self._steps.append(_step(rule, truth))
+                return truth
+            if not parts:
+                permits = rule.decision == "allow"
+                parts.extend(
+                    (compile_condition(each, permits), _miss(rule, each)) for each in conjuncts(rule.when)
+                )
+            for part, miss in parts:
+                if part(facts) is False:
+                    self._steps.append(miss(facts))
+                    break
             return truth
 
         return judge_and_note
 
-    def every_rule(plan: Plan, facts: Facts) -> Iterator[Candidate]:
-        for compiled in policy.index.compiled:
-            position, judge, rule, ruling = compiled.whole
-            yield position, noting(judge, rule), rule, ruling
 
-    with suppress(Exception):  # `decide` has denied the call for it
-        ruling = follow_rules(policy, call, actor, every_rule)[0]
-        if ruling is policy.fallback:
-            steps.append(Step("", "default", ruling.reason))
-        elif steps[-1].outcome == "rewritten":
-            steps[-1] = Step(ruling.rule, "unjudgeable", ruling.reason)
-        return ruling
-    return None
-
-
-def _step(rule: Rule, truth: Truth, facts: Facts) -> Step:
-    permits = rule.decision == "allow"
+def _step(rule: Rule, truth: Truth) -> Step:
     if isinstance(truth, str):
-        return Step(rule.id, "skipped" if permits else "unjudgeable", truth)
-    if not truth:
-        failed = next(
-            part for part in conjuncts(rule.when) if compile_condition(part, permits)(facts) is False
-        )
-        return Step(rule.id, "no_match", _why_not(failed, facts, permits))
+        return Step(rule.id, "skipped" if rule.decision == "allow" else "unjudgeable", truth)
     changes = [f"calls {rule.to} instead"] if rule.to else []
     changes += [f"sets {'.'.join(path)}" for path, _ in rule.set]
     changes += [f"removes {'.'.join(path)}" for path in rule.unset]
@@ -95,14 +110,23 @@ def _step(rule: Rule, truth: Truth, facts: Facts) -> Step:
     )
 
 
-def _why_not(failed: Condition, facts: Facts, permits: bool) -> str:
+def _miss(rule: Rule, failed: Condition) -> Callable[[Facts], Step]:
+    """Says why a call does not meet this part of the rule."""
     if isinstance(failed, Not):
-        return describe_condition(failed.part)
-    if isinstance(failed, Check):
-        name, value = ".".join(failed.path), getter(failed.path)(facts)
-        if value is None:
-            return f"{name} is missing"
-        script = parse(value) if failed.op == "command" and permits else None
+        usual = Step(rule.id, "no_match", describe_condition(failed.part))
+    else:
+        usual = Step(rule.id, "no_match", f"it needs that {describe_condition(failed)}")
+    if not isinstance(failed, Check):
+        return lambda facts: usual
+    name, read = ".".join(failed.path), getter(failed.path)
+    permits_commands = failed.op == "command" and rule.decision == "allow"
+
+    def why(facts: Facts) -> Step:
+        if (value := read(facts)) is None:
+            return Step(rule.id, "no_match", f"{name} is missing")
+        script = parse(value) if permits_commands else None
         if isinstance(script, Script) and script.obstacle:
-            return f"{name} holds {script.obstacle}"
-    return f"it needs that {describe_condition(failed)}"
+            return Step(rule.id, "no_match", f"{name} holds {script.obstacle}")
+        return usual
+
+    return why

@@ -133,3 +133,21 @@ verdict = decide(policy, Call("ab"), actor=Actor("x"))
 print(verdict.decision, *{"yaml", "re2", "tree_sitter", "httpx", "django"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "allow\n"
+
+
+def test_check_lists_few_misses_unless_asked_and_explains_each_call_by_itself(custos, tmp_path):
+    rules = [{"id": f"r{n}", "when": {"tool": f"t{n}", "args.n": 1}, "decision": "allow"} for n in range(9)]
+    (tmp_path / "many.json").write_text(json.dumps({"id": "many", "rules": rules}))
+    calls = json.dumps([{"tool": "t8"}, {"tool": "t8", "args": {"n": 2}}])
+    words = ("check", "--policy", "many.json", "--tool-calls", calls)
+    entries = json.loads(custos(*words, "--json")[1])
+    assert [[step["rule"] for step in entry["steps"]] for entry in entries] == [
+        ["r0", "r1", "r2", "r3", "r8", ""]
+    ] * 2
+    assert [entry["steps_left_out"] for entry in entries] == [4, 4]
+    assert [entry["steps"][4]["detail"] for entry in entries] == [
+        "args.n is missing",
+        "it needs that args.n is 1",
+    ]
+    assert "4 more did not match" in custos(*words)[1]
+    assert [len(entry["steps"]) for entry in json.loads(custos(*words, "--json", "--all")[1])] == [10, 10]
