@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -56,6 +57,7 @@ def trusted_key(options: argparse.Namespace) -> bytes | None:
 def checks(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `verify` that the options ask for."""
     asked: dict[str, Any] = {"trusted_key": trusted_key(options), "every_signature": options.every_signature}
+    asked["threads"] = os.cpu_count() or 1
     if options.since is not None:
         try:
             asked["since"] = read_kept_checkpoint(options.since)

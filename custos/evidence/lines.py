@@ -13,6 +13,7 @@ from custos.evidence.signing import BadEvidence, fingerprint, is_signed_as_text
 
 MAX_LINE_BYTES = 4 * 2**20
 _READ_BYTES = 2**19
+_SIGNATURES_PER_THREAD = 64
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -100,6 +101,25 @@ def check_signature(record: dict[str, Any], digest: bytes, public: bytes) -> Non
     if not is_signed_as_text(public, record.get("sig"), digest):
         fault = f"its signature was not made over it by the key {fingerprint(public)}"
         raise BadRecord("bad_signature", fault, record["seq"])
+
+
+def count_signed(records: list[tuple[dict[str, Any], bytes]], public: bytes, threads: int) -> int:
+    """How many of these records, each with its digest, come before the first that `public` did not sign."""
+
+    def first_unsigned(start: int) -> int:
+        places = range(start, len(records), threads)
+        bad = (
+            at for at in places if not is_signed_as_text(public, records[at][0].get("sig"), records[at][1])
+        )
+        return next(bad, len(records))
+
+    threads = max(1, min(threads, len(records) // _SIGNATURES_PER_THREAD))
+    if threads == 1:
+        return first_unsigned(0)
+    from concurrent.futures import ThreadPoolExecutor  # Short commands start without it.
+
+    with ThreadPoolExecutor(threads) as pool:  # libsodium runs without the GIL.
+        return min(pool.map(first_unsigned, range(threads)))
 
 
 def follow(line: bytes, seq: int, last_hash: str) -> tuple[dict[str, Any], bytes]:

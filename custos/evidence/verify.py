@@ -1,7 +1,8 @@
 """The streaming verifier.
 
 A checkpoint's one signature covers every byte under it, so the first pass only hashes those lines. If
-anything is amiss, a second pass checks each record by itself, to name the first bad one.
+anything is amiss, a second pass checks each record by itself, to name the first bad one. It can skip no
+signature: the chain covers what a record says, but not its `sig`, so a later good one vouches for none.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from custos.evidence import merkle
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.keyring import Keyring, detail_of
-from custos.evidence.lines import BadRecord, TornLine, check_signature, follow, parse
+from custos.evidence.lines import BadRecord, TornLine, check_signature, count_signed, follow, parse
 from custos.evidence.report import Gap, Problem, Replayed, Report, Rotation, count, describe
 from custos.evidence.sealing import CREATE, GAP, NO_RECORD, ROTATE
 from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
@@ -23,6 +24,7 @@ from custos.evidence.snapshots import check_snapshots
 __all__ = ["Report", "describe", "verify"]
 
 Progress = Callable[[int], None]
+_NOTICED = (CREATE, ROTATE, GAP)
 
 
 class Replayer(Protocol):
@@ -51,19 +53,20 @@ def verify(
     every_signature: bool = False,
     replay: Replayer | None = None,
     progress: Progress | None = None,
+    threads: int = 1,
 ) -> Report:
     """Check a ledger. Bad evidence gives a report with a `problem`, not an exception.
 
     `trusted_key` is the auditor's copy of any key that the ledger has had. `progress` is told how many
-    records a pass has read.
+    records a pass has read. `threads` share the checking of signatures.
     """
     key = trusted_key or export.public
     if key is None:
         raise InvalidInput(f"{export.name} has no public key beside it; pass --pub")
-    walk = _Walk(export, key, since, every_signature)
+    walk = _Walk(export, key, since, every_signature, threads)
     walk.run(progress)
     if walk.in_doubt:
-        walk = _Walk(export, key, since, careful=True)
+        walk = _Walk(export, key, since, careful=True, threads=threads)
         walk.run(progress)
     report = walk.report
     report.key, report.key_source = fingerprint(key), "auditor" if trusted_key else "export"
@@ -77,7 +80,10 @@ def verify(
 class _Walk:
     """One pass over the lines. Unless `careful`, those under the checkpoint are only hashed."""
 
-    def __init__(self, export: Export, key: bytes, since: Checkpoint | None, careful: bool) -> None:
+    def __init__(
+        self, export: Export, key: bytes, since: Checkpoint | None, careful: bool, threads: int
+    ) -> None:
+        self.threads = threads
         self.export, self.key, self.since, self.careful = export, key, since, careful
         self.report = Report()
         self.keys = Keyring(key)
@@ -145,7 +151,7 @@ class _Walk:
                 if glance.policy is not None:
                     if glance.policy.hash not in policies:
                         policies[glance.policy.hash] = seq
-                elif glance.action and glance.action in (CREATE, ROTATE, GAP):
+                elif glance.action and glance.action in _NOTICED:
                     self._notice(parse(lines[seq - self.size]), lines[seq - self.size])
         except (ValueError, RecursionError):
             raise BadRecord("malformed", "a record can't be read") from None
@@ -153,15 +159,32 @@ class _Walk:
         self.last_hash = str(parse(lines[-1]).get("record_hash"))
 
     def _inspect(self, lines: list[bytes]) -> None:
-        for line in lines:
-            record, digest = follow(line, self.size, self.last_hash)
-            check_signature(record, digest, self.keys.current)
-            self.report.signatures_checked += 1
+        """Signatures are checked many at a time, but before a later fault counts or a record is believed."""
+        linked: list[tuple[dict[str, Any], bytes]] = []
+        for seq, line in enumerate(lines, self.size):
+            try:
+                record, digest = follow(line, seq, self.last_hash)
+            except BadRecord:
+                self._accept(linked)
+                raise
+            linked.append((record, digest))
+            self.last_hash = record["record_hash"]
             if isinstance(policy := record.get("policy"), dict):
-                self.policies.setdefault(str(policy.get("hash", "")), self.size)
-            else:
+                self.policies.setdefault(str(policy.get("hash", "")), seq)
+            elif record.get("action") in _NOTICED:
+                self._accept(linked)
+                linked, self.size = [], seq
                 self._notice(record, line)
-            self.size, self.last_hash = self.size + 1, record["record_hash"]
+                self.size += 1
+        self._accept(linked)
+
+    def _accept(self, linked: list[tuple[dict[str, Any], bytes]]) -> None:
+        """Count these records, up to the first whose signature fails."""
+        signed = count_signed(linked, self.keys.current, self.threads)
+        self.size += signed
+        self.report.signatures_checked += signed
+        if signed < len(linked):
+            check_signature(*linked[signed], self.keys.current)
 
     def _notice(self, record: dict[str, Any], line: bytes) -> None:
         if (created := detail_of(record, CREATE)) is not None:

@@ -8,6 +8,7 @@ from custos.errors import InvalidInput
 from custos.evidence import sealing
 from custos.evidence.checkpoints import parse_checkpoint
 from custos.evidence.exports import write_export
+from custos.evidence.records import admin_event
 from custos.evidence.verify import describe, verify
 from tests.evidence.samples import KEY, OTHER_KEY, POLICY, Ledger, busy_ledger, check, decision, fault, reads
 
@@ -169,3 +170,19 @@ def test_an_export_replaces_only_one_that_it_extends(ledger, folder):
             write_export(other, folder)
     assert check(folder).records == 24
     assert not list(folder.glob(".*"))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("first", [100, 101, 102])
+def test_threads_name_the_first_of_several_faults_and_believe_nothing_after_it(threads, first):
+    gap = admin_event(sealing.GAP, by="root", subject="ledger")
+    ledger = Ledger(*reads(150), gap, *reads(5, "late"))
+    assert verify(ledger.export(), every_signature=True, threads=threads).signatures_checked == len(
+        ledger.lines
+    )
+    lines = [
+        changed(line, sig=None) if seq in (first, 103, 200) else line for seq, line in enumerate(ledger.lines)
+    ]
+    for damaged in lines, lines[:250] + lines[251:]:
+        report = verify(ledger.export(damaged), threads=threads)
+        assert (fault(report), report.records, report.gaps) == (("bad_signature", first), first, [])
