@@ -70,7 +70,7 @@ class Facts(msgspec.Struct, gc=False):
         return "yes" if self.attestation.reason == "heartbeat" else "no"
 
     def match(self, wanted: Mapping[str, str]) -> bool:
-        return all(_READERS[field](self) == value for field, value in wanted.items())
+        return not wanted or all(_READERS[field](self) == value for field, value in wanted.items())
 
 
 _decode = msgspec.json.Decoder(Facts).decode

@@ -13,6 +13,7 @@ Moment = datetime | str
 
 _END_OF_TIME = "9999-99"
 _FIRST_READ = 64
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def find(*, limit: int = 50, **filters: Any) -> list[dict[str, Any]]:
@@ -23,9 +24,11 @@ def find(*, limit: int = 50, **filters: Any) -> list[dict[str, Any]]:
 def parse(seq: int, line: bytes) -> dict[str, Any]:
     """A stored line as a record. A damaged one must not take down the pages that report the damage."""
     try:
-        return msgspec.json.decode(line, type=dict) | {"seq": seq}
+        record = _decode(line)
     except (ValueError, RecursionError):
-        return {"seq": seq, "type": "unreadable"}
+        record = {"type": "unreadable"}
+    record["seq"] = seq
+    return record
 
 
 def scan(
@@ -53,6 +56,9 @@ def scan(
     needle = max(spelt, key=len, default=b"")
     for seqs in _candidates(wanted, first, last, start, stop, newest_first):
         for part in (seqs[:_FIRST_READ], seqs[_FIRST_READ:]):
+            if not (wanted or since or until):
+                yield from store.lines_at(part)
+                continue
             for seq, line in store.lines_at(part):
                 if needle in line and (facts := index.facts(line)).match(wanted) and first <= facts.ts < last:
                     yield seq, line

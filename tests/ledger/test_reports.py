@@ -7,7 +7,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from ledger import intake, reports, store
-from tests.ledger.events import all_records, decision, held_call, sealed
+from tests.ledger.events import all_records, decision, held_call, rewrite, sealed
 
 pytestmark = pytest.mark.usefixtures("ledger")
 
@@ -74,3 +74,27 @@ def test_the_command_takes_its_format_from_the_file_name(tmp_path):
             call_command("report", *words)
         assert refusal.value.returncode == 2
     assert [path.name for path in tmp_path.glob("*out*")] == ["out.CSV"]
+
+
+@pytest.mark.parametrize("text", ["plain", "a,b", 'say "hi"', "a; b", " a", "é", "a,=1", ""])
+def test_a_cell_holds_its_text(text):
+    sealed(decision(tool=text))
+    [row] = csv.DictReader(io.StringIO(report("csv", type="decision")))
+    assert (row["tool"], row["decision"], row["record_hash"]) == (
+        text,
+        "allow",
+        all_records()[-1]["record_hash"],
+    )
+
+
+def test_a_damaged_record_keeps_its_row():
+    sealed(decision(), decision(), decision())
+    last = store.size() - 1
+    rewrite(last - 2, b'"tool":"read_file"', b'"tool":-7')
+    rewrite(last - 1, b'{"actor"', b'"actor"')
+    rows = list(csv.DictReader(io.StringIO(report("csv"))))[-3:]
+    assert [(row["seq"], row["type"], row["tool"]) for row in rows] == [
+        (str(last - 2), "decision", "'-7"),
+        (str(last - 1), "unreadable", ""),
+        (str(last), "decision", "read_file"),
+    ]
