@@ -104,3 +104,36 @@ def test_errors_show_as_they_are_typed_and_no_draft_is_lost(instance, open_page)
     page.get_by_role("button", name="Publish").click()
     expect(page.get_by_text("Published. The next call")).to_be_visible()
     expect(page.locator("#rule-mine")).to_be_visible()
+
+
+def before_its_scripts(page, path):
+    """Open a page whose htmx, and so every later script, is held back. Returns what lets it go."""
+    held = []
+    page.route("**/htmx*.js", lambda route: held.append(route))
+    with page.expect_request("**/htmx*.js"):
+        page.goto(path, wait_until="commit")
+
+    def release():
+        eventually(lambda: page.evaluate("true") and held)
+        held.pop().continue_()
+
+    return release
+
+
+def test_nothing_done_before_the_scripts_have_loaded_is_lost(instance, open_page):
+    name, page = opened(instance, open_page)
+    release = before_its_scripts(page, f"/policies/edit/{name}/")
+    for button in "Preview", "Try", "Add to the text":
+        expect(page.get_by_role("button", name=button)).to_be_disabled()
+    page.get_by_label("Policy text").fill(f"id: {name}\nrulez: []\n")
+    release()
+    expect(page.locator("#findings")).to_contain_text("did you mean rules")
+    expect(page.get_by_role("button", name="Try")).to_be_enabled()
+    expect(page.locator("#save-state")).to_contain_text("Draft saved")
+
+    instance.publish(f"id: {name}\ndefault: deny\n")
+    release = before_its_scripts(page, f"/policies/history/{name}/")
+    page.get_by_text("Changes").first.click()
+    release()
+    expect(page.locator(".diff ins").first).to_contain_text("default: deny")
+    assert page.locator("details:not([open]) .diff").count() == 0

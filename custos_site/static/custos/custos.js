@@ -1,4 +1,5 @@
-// What every page can use: data-copy="ID" on a button, and data-confirm="Question?" on a form or button.
+// What every page can use: data-copy="ID" on a button, data-confirm="Question?" on a form or button, and
+// `disabled data-needs-script` on a button that does nothing, or the wrong thing, until htmx has started.
 "use strict";
 
 document.addEventListener("click", async (event) => {
@@ -30,5 +31,16 @@ document.addEventListener(
 );
 
 // A page that shows a new secret answers a POST. Reloading it must not make another secret.
-const address = document.querySelector("[data-address]")?.dataset.address;
-if (address) history.replaceState(null, "", address);
+document.addEventListener(
+  "readystatechange",
+  () => {
+    const address = document.querySelector("[data-address]")?.dataset.address;
+    if (address) history.replaceState(null, "", address);
+  },
+  { once: true },
+);
+
+// Every module has run by now, and htmx starts on this same event.
+document.addEventListener("DOMContentLoaded", () => {
+  for (const button of document.querySelectorAll("[data-needs-script]")) button.disabled = false;
+});

@@ -12,7 +12,7 @@ const box = new CodeBox(source);
 
 // The text that each result on the page was made from. A result fades once the text differs.
 const judged = new Map();
-let saved = source.value;
+let saved = source.defaultValue;
 let timer;
 let checking = null;
 let leaving = false;
@@ -110,3 +110,4 @@ function takeAddedRule() {
 }
 
 markProblems();
+if (source.value !== saved) source.dispatchEvent(new Event("input")); // It was typed before this had loaded.
