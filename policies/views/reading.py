@@ -11,6 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from accounts.access import role_required, signed_in
 from accounts.models import ROLES, Agent
+from accounts.views.forms import PAGE_SIZE
 from custos.errors import Conflict, InvalidInput, NotFound
 from policies import actions, diffs, drafts, findings, forms, store
 from policies.models import Draft, Publication, StoredPolicy
@@ -33,12 +34,12 @@ def _index(request: HttpRequest, form: forms.NewPolicyForm, status: int = 200) -
     )
     newest = Publication.objects.values("policy").annotate(last=Max("pk")).values("last")
     latest = Publication.objects.filter(pk__in=newest)
-    rows = [
-        {"policy": last.policy, "last": last, "agents": agents.get(last.policy.name, 0)}
-        for last in latest.select_related("policy").order_by("policy__name")
-    ]
-    unpublished = sorted(drafted - set(StoredPolicy.objects.values_list("name", flat=True)))
-    context = {"rows": rows, "drafted": drafted, "unpublished": unpublished, "form": form}
+    listed = latest.select_related("policy").order_by("policy__name")
+    page = Paginator(listed, PAGE_SIZE).get_page(request.GET.get("page"))
+    rows = [{"policy": last.policy, "last": last, "agents": agents.get(last.policy.name, 0)} for last in page]
+    published = StoredPolicy.objects.filter(name__in=drafted).values_list("name", flat=True)
+    unpublished = sorted(drafted.difference(published)) if page.number == 1 else []
+    context = {"page": page, "rows": rows, "drafted": drafted, "unpublished": unpublished, "form": form}
     return render(request, "policies/index.html", context, status=status)
 
 

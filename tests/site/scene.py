@@ -88,15 +88,17 @@ def build():
     }
 
 
-def _traffic(key):
-    def send(kind, body, id=None):
-        operation = Operation(kind, id, json.dumps(body).encode(), key=digest(key), deliver=print)
-        operation.parse()
-        settle([operation], Pacing())
-        assert operation.status == 200, operation.answer
+def send(key, kind, body, id=None):
+    """One operation of the agent API."""
+    operation = Operation(kind, id, json.dumps(body).encode(), key=digest(key), deliver=print)
+    operation.parse()
+    settle([operation], Pacing())
+    assert operation.status == 200, operation.answer
 
+
+def _traffic(key):
     for description in "Looks things up.", "Looks things up, and more.":
-        send("describe", {"tools": [{"name": "search", "description": description}]})
+        send(key, "describe", {"tools": [{"name": "search", "description": description}]})
     held = ["pending", "denied", "granted"]
     for id, tool in {
         "allowed": "fetch_page",
@@ -104,6 +106,6 @@ def _traffic(key):
         **dict.fromkeys(held, "send_email"),
     }.items():
         args = {"to": f"{id}@example.com", "body": f"{MARKER}\nline two", "old_text": "a", "new_text": "b"}
-        send("call", {"id": id, "tool": tool, "args": args, "session": "s"})
-    send("taint", {"level": "low", "source": "a web page"}, "s")
+        send(key, "call", {"id": id, "tool": tool, "args": args, "session": "s"})
+    send(key, "taint", {"level": "low", "source": "a web page"}, "s")
     return {id: Approval.objects.get(agent__name="scene-bot", call_id=id).pk for id in held}

@@ -1,0 +1,150 @@
+"""Every page, and the commands that no other topic times, at a usual size and at ten times that.
+
+The usual installation has about 50 users, agents, policies and grants, 100 versions of one policy, 1,000
+sessions and tool definitions, 2,000 settled approvals, 10 destinations and 12,000 records. The usual policy
+file has 100 rules and tests. A command's time includes starting Python, and Django if it needs that.
+"""
+
+import json
+import tempfile
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from benchmarks import editor, ledger, verify
+from benchmarks.harness import Row, best_seconds
+from custos.selection.store import Store
+from tests.site.routes import ROUTES
+from tests.support.instance import Instance, eventually
+
+USUAL = 50
+RECORDS_EACH, RULES_EACH = 200, 2
+IMPORTED = (
+    "import sys; sys.path.insert(0, root); from benchmarks.interfaces import {0} as f; result = f(*args)"
+)
+IDLE = "from ledger.models import Job; result = not any(job.is_open for job in Job.objects.defer('result'))"
+#: The pages of `ROUTES` that are asked for in another way too.
+VARIANTS = [
+    "/?period=month",
+    "/approvals/history/?q=nothing",
+    "/approvals/grants/?ended",
+    "/ledger/report.html",
+    "/healthz",
+    "/readyz",
+]
+
+Times = Iterator[tuple[str, float]]
+
+
+def build_scene() -> dict[str, Any]:
+    from policies.models import Simulation
+    from tests.site import scene
+
+    values = scene.build()
+    Simulation.objects.update(author="all")  # The user who asks for every page.
+    return values
+
+
+def grow(start: int, stop: int) -> None:
+    from ledger import intake, sealing
+    from ledger.platform.db import write
+    from tests.ledger.events import POLICY_FILES
+    from tests.site import crowd
+
+    crowd.grow(range(start, stop))
+    intake.keep_policy(POLICY_FILES)
+    for number in range(start, stop):
+        with write():
+            intake.record(*ledger.calls(number * RECORDS_EACH // 2, RECORDS_EACH // 2))
+        sealing.seal_waiting()
+
+
+def inside(instance: Instance, function: str, *args: int) -> Any:
+    """Run a function of this module in the installation's own process."""
+    return instance.python(IMPORTED.format(function), root=str(Path(__file__).parent.parent), args=args)
+
+
+def pages(instance: Instance, values: dict[str, Any]) -> Times:
+    headers = {"Authorization": f"Bearer {instance.token('all')}"}
+    with httpx.Client(base_url=instance.url, headers=headers, timeout=120, trust_env=False) as http:
+        http.get(instance.login_link("all"))
+        routes = [row.address for row in ROUTES if row.method == "GET" and row.answer is None]
+        for address in [*routes, *VARIANTS]:
+
+            def get(path: str = address.format(**values)) -> None:
+                assert http.get(path).status_code in (200, 302), path
+
+            yield f"`{address}`", best_seconds(get, 1 if "report" in address or ".gz" in address else 3)
+
+
+def write_files(folder: Path, size: int) -> None:
+    """What the commands that need no server read."""
+    rules = size * RULES_EACH
+    calls = [{"tool": f"tool_{n}", "args": {"amount": 1}} for n in range(rules)]
+    tests = "".join(f"  - {json.dumps({'call': call, 'expect': 'allow'})}\n" for call in calls)
+    (folder / "policy.yaml").write_text(f"{editor.policy('timed', rules)}tests:\n{tests}")
+    (folder / "calls.json").write_text(json.dumps(calls))
+    verify.make_export(folder / f"local-{size}", size * RECORDS_EACH)
+    scores = Store(folder / "scores")
+    for call in calls:
+        scores.learn(str(call["tool"]), 1, 0.1)
+    scores.close()
+
+
+def commands(instance: Instance, size: int) -> Times:
+    write_files(instance.folder, size)
+    named = {"NAME": f"new-{size}", "URL": instance.url, "FILE": f"local-{size}/ledger.jsonl"}
+    for command in (
+        "user add NAME --role reviewer",
+        "user token NAME",
+        "user link NAME",
+        "user list",
+        "agent add NAME --policy scene",
+        "agent key NAME",
+        "agent revoke NAME",
+        "agent pause --all",
+        "agent resume --all",
+        "agent list",
+        "policy publish policy.yaml",
+        "policy list",
+        "policy replay scene",
+        "policy lint policy.yaml",
+        "policy test policy.yaml",
+        "policy starter coding-agent",
+        "policy schema",
+        "check --policy policy.yaml --tool-calls @calls.json",
+        "scores --store scores",
+        "coverage",
+        "receipt granted receipt.json --agent scene-bot",
+        "verify-receipt receipt.json",
+        "report out.html",
+        "report out.json",
+        "witness URL --dir witness",
+        "audit verify --ledger FILE",
+        "doctor",
+        "rotate-key",
+    ):
+        words = [named.get(word, word) for word in command.split()]
+        # These two exit 1 on what they find: the fill has calls from before any gate was watching.
+        must_pass = words[0] not in ("coverage", "doctor")
+        yield f"`custos {command}`", best_seconds(partial(instance.run, *words, check=must_pass), 1)
+    instance.stop()
+    yield "`custos serve`, until it answers", best_seconds(instance.start, 1)
+
+
+def run(quick: bool) -> Iterable[Row]:
+    usual, filled, measured = USUAL // 5 if quick else USUAL, 0, []
+    with tempfile.TemporaryDirectory() as folder, Instance(folder) as instance:
+        instance.env["CUSTOS_PUBLIC_URL"] = instance.url
+        values = inside(instance, "build_scene")
+        for size in usual, 10 * usual:
+            inside(instance, "grow", filled, size)
+            filled = size
+            values["job"] = instance.python("from ledger import jobs; result = jobs.ask('bundle', by=BY).pk")
+            eventually(lambda: instance.python(IDLE), timeout=120, interval=0.2)
+            measured.append(dict([*pages(instance, values), *commands(instance, size)]))
+    for work, seconds in measured[1].items():
+        yield Row(work, seconds * 1000, "ms", measured[0][work] * 1000, "usual size", lower_is_better=True)
