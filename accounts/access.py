@@ -1,7 +1,6 @@
 """Who is asking, and whether they may: for pages, the API and sockets."""
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from django.conf import settings
@@ -12,6 +11,7 @@ from django.http import HttpRequest
 
 from accounts.credentials import digest
 from accounts.models import ROLES, User, UserToken
+from accounts.signin.stores import SessionStore
 from custos.errors import Unauthorized
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -50,9 +50,7 @@ def user_for_token(request: HttpRequest) -> User:
 def socket_user(scope: Mapping[str, Any]) -> User | None:
     """Who a socket's cookie signs in as of now: None after a logout, a new password or deactivation."""
     key = scope.get("cookies", {}).get(settings.SESSION_COOKIE_NAME)
-    if not key or not key.isalnum():
-        return None
     request = HttpRequest()
-    request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
+    request.session = SessionStore(key)
     user = get_user(request)
     return user if isinstance(user, User) else None

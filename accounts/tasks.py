@@ -4,13 +4,13 @@ import logging
 from datetime import timedelta
 
 from django.conf import settings
-from django.contrib.sessions.models import Session
 from django.core.mail import send_mail
 from django.template.loader import render_to_string
 from django.utils import timezone
 
 from accounts import links
 from accounts.models import CacheEntry, Link, User
+from accounts.signin.stores import SessionStore
 from ledger.platform.db import write
 from ledger.platform.sweeps import sweep
 
@@ -57,5 +57,5 @@ def delete_expired() -> None:
     now = timezone.now()
     with write():
         Link.objects.filter(expires_at__lt=now).delete()
-        Session.objects.filter(expire_date__lt=now).delete()
+        SessionStore.clear_expired()
         CacheEntry.objects.filter(expires__lt=now).delete()

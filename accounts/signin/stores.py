@@ -1,13 +1,20 @@
-"""Django's database cache and sessions, writing in turn with the agents' batches.
+"""The cache and browsers' sessions, in the database. They write in turn with the agents' batches.
 
 Left to SQLite's polling, each of a sign-in's dozen writes would have to find a gap between two batches.
 """
 
+import base64
+from contextlib import suppress
 from typing import Any
 
-from django.contrib.sessions.backends import db as sessions
+from cryptography.exceptions import InvalidTag
+from django.contrib.sessions.backends.base import SessionBase, UpdateError
+from django.contrib.sessions.models import Session
 from django.core.cache.backends import db as caches
+from django.utils import timezone
 
+from accounts.credentials import digest, draw
+from ledger.platform import vault
 from ledger.platform.db import write
 
 
@@ -25,11 +32,51 @@ class Cache(caches.DatabaseCache):
             return super().delete(*args, **kwargs)
 
 
-class SessionStore(sessions.SessionStore):
+def row_key(cookie: str) -> str:
+    """What the database holds in place of a session's id. The column has room for 160 bits."""
+    return digest(cookie)[:40]
+
+
+class SessionStore(SessionBase):
+    """A row gives its reader nothing. The data is encrypted, as it may hold a new second factor's secret."""
+
+    def load(self) -> dict[str, Any]:
+        key = row_key(self.session_key or "")
+        if row := Session.objects.filter(pk=key, expire_date__gt=timezone.now()).first():
+            with suppress(InvalidTag, ValueError):
+                data = vault.decrypt(base64.b64decode(row.session_data), context=f"browser {key}")
+                return self.serializer().loads(data)
+        self._session_key = None  # An id that we did not draw is never taken up.
+        return {}
+
+    def exists(self, session_key: str) -> bool:
+        return Session.objects.filter(pk=row_key(session_key)).exists()
+
+    def create(self) -> None:
+        self._session_key = draw()
+        self.save(must_create=True)
+        self.modified = True
+
     def save(self, must_create: bool = False) -> None:
+        data = self._get_session(no_load=must_create)  # type: ignore[attr-defined]
+        if self.session_key is None:
+            return self.create()
+        key = row_key(self.session_key)
+        sealed = vault.encrypt(self.serializer().dumps(data), context=f"browser {key}")
+        fields = {"session_data": base64.b64encode(sealed).decode(), "expire_date": self.get_expiry_date()}
         with write():
-            super().save(must_create)
+            if must_create:
+                Session.objects.create(pk=key, **fields)
+            elif not Session.objects.filter(pk=key).update(**fields):
+                raise UpdateError  # It was signed out while this request ran.
+        return None
 
     def delete(self, session_key: str | None = None) -> None:
+        if cookie := session_key or self.session_key:
+            with write():
+                Session.objects.filter(pk=row_key(cookie)).delete()
+
+    @classmethod
+    def clear_expired(cls) -> None:
         with write():
-            super().delete(session_key)
+            Session.objects.filter(expire_date__lt=timezone.now()).delete()

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from accounts.access import socket_user
 from accounts.models import User
+from accounts.signin.stores import row_key
 from approvals import cards, electorate
 from approvals.filters import Filters
 
@@ -35,7 +36,7 @@ class Page:
 
     @property
     def session_key(self) -> str:
-        return self.scope["cookies"][settings.SESSION_COOKIE_NAME]
+        return row_key(self.scope["cookies"][settings.SESSION_COOKIE_NAME])
 
 
 def reviewer(scope: Mapping[str, Any]) -> User | None:

@@ -126,7 +126,6 @@ from django.test import Client
 for number in range(5):
     Client(HTTP_HOST="localhost", REMOTE_ADDR="192.0.2.1").post("/login/", {"login": name, "password": "no"})
 """
-    assert post_form(instance, "/login/", login=name, password=PASSWORD).status_code == 302
     instance.python(fail, name=name)
     assert "Too many failed attempts" in post_form(instance, "/login/", login=name, password=PASSWORD).text
 

@@ -35,7 +35,7 @@ def test_only_reviewers_may_connect(team, instance):
 @pytest.mark.parametrize(
     "change",
     [
-        "from django.contrib.sessions.models import Session; Session.objects.filter(pk=cookie).delete()",
+        "from accounts.signin.stores import SessionStore; SessionStore(cookie).delete()",
         USER + "User.objects.filter(pk=user.pk).update(is_reviewer=False)",
         USER + "deactivate_user(user, by=BY)",
         USER + "set_password(user, 'another long password', by=BY)",
