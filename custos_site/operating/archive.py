@@ -1,16 +1,19 @@
 """The backup file: a zip of a manifest, the keys, the newest checkpoint and the database."""
 
 import os
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import IO, Annotated, Literal
 from zipfile import BadZipFile, ZipFile
 
 import msgspec
 
 from custos.errors import InvalidInput
+from custos_site.operating import encryption
 
 MANIFEST, CHECKPOINT, SQLITE = "manifest.json", "sealed.checkpoint", "custos.sqlite3"
 MAX_SMALL_MEMBER = 2**20
@@ -62,7 +65,7 @@ class Backup:
             key_member("secret.key"),
             *([SQLITE] if tables is None else map(table_member, tables)),
         ]:
-            archive.getinfo(member)
+            archive.open(member).close()  # Which reads its header.
 
     def _small(self, member: str) -> bytes:
         with self.zip.open(member) as file:
@@ -70,14 +73,28 @@ class Backup:
 
 
 @contextmanager
-def open_backup(path: Path) -> Iterator[Backup]:
-    """Each member's checksum is tested as its end is read, so damage may surface inside the block."""
+def open_backup(file: IO[bytes], name: str, passphrase: str | None, room: Path) -> Iterator[Backup]:
+    """Each member's checksum is tested as its end is read, so damage may surface inside the block.
+
+    A zip is read from its end, so one that is encrypted or piped is first put in a nameless file in `room`.
+    """
     try:
-        with ZipFile(path) as archive:
+        with ExitStack() as stack:
+            start = file.read(len(encryption.MAGIC))
+            if start == encryption.MAGIC or not file.seekable():
+                source, file = file, stack.enter_context(tempfile.TemporaryFile(dir=room))
+                if start == encryption.MAGIC:
+                    file.writelines(encryption.decrypted(source, passphrase))
+                else:
+                    file.write(start)
+                    shutil.copyfileobj(source, file)
+                file.flush()
             try:
-                backup = Backup(archive)
-            except (KeyError, msgspec.DecodeError, RuntimeError) as error:
+                backup = Backup(stack.enter_context(ZipFile(file)))
+            except (KeyError, ValueError, RuntimeError, OSError) as error:
                 raise BadZipFile(error) from None
+            if passphrase and start != encryption.MAGIC:  # Anyone could have put this one in its place.
+                raise InvalidInput(f"{name} is not encrypted. If that is right, give no passphrase")
             yield backup
     except (BadZipFile, zlib.error, EOFError) as error:
-        raise InvalidInput(f"{path} is not a Custos backup, or it is damaged ({error})") from None
+        raise InvalidInput(f"{name} is not a Custos backup, or it is damaged ({error})") from None

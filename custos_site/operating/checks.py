@@ -1,9 +1,7 @@
 """The doctor's checks of the stores, the keys, the ledger and the set-up."""
 
-import os
 import time
 
-import psycopg
 from django.conf import settings
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
@@ -26,7 +24,7 @@ MAX_CLOCK_SKEW_SECONDS = 5
 
 def redis() -> Findings:
     if settings.CUSTOS_CLUSTER:
-        with Redis.from_url(os.environ["REDIS_URL"], socket_timeout=3, socket_connect_timeout=3) as client:
+        with Redis.from_url(settings.CELERY_BROKER_URL, socket_timeout=3, socket_connect_timeout=3) as client:
             client.ping()
         yield fine("it answers")
 
@@ -34,13 +32,10 @@ def redis() -> Findings:
 def tracing() -> Findings:
     if settings.CUSTOS_OTLP_ENDPOINT:
         spans.make_provider().shutdown()
-        yield fine("spans are sent to CUSTOS_OTLP_ENDPOINT")
+        yield fine("the exporter is installed; the collector was not called")
 
 
 def database() -> Findings:
-    if settings.CUSTOS_CLUSTER:
-        # Through the pool, any failure would be a timeout without its cause.
-        psycopg.connect(**connection.get_connection_params()).close()
     snapshot.require_installation()
     faults = [*(_postgres() if settings.CUSTOS_CLUSTER else _sqlite())]
     yield from faults

@@ -1,6 +1,8 @@
 """`backup`, `restore` and `doctor`. Unlike other server commands, they must not set an installation up."""
 
 import os
+import signal
+import sqlite3
 import sys
 from importlib import import_module
 
@@ -12,14 +14,22 @@ from custos.home import home_path
 
 
 def run(command: str, argv: list[str]) -> int:
+    for ending in signal.SIGTERM, signal.SIGHUP:  # Unwind, so that no half-made copy stays on disk.
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         return import_module(f"custos_site.operating.{command}").main(argv)
-    except DatabaseError as error:
+    except (DatabaseError, sqlite3.Error) as error:
         print(f"custos: the database is not usable: {error}", file=sys.stderr)
         return 1
     except (CustosError, OSError) as error:  # Here too, for `manage.py`.
         print(f"custos: {error}", file=sys.stderr)
         return 2 if isinstance(error, (RequestFailed, OSError)) else 1
+
+
+def is_cluster() -> bool:
+    """For before the settings are loaded."""
+    return bool(os.environ.get("DATABASE_URL", "").strip())
 
 
 def start_django() -> None:

@@ -12,7 +12,7 @@ from custos.errors import CustosError
 from custos.evidence.report import count
 from custos.home import home_path
 from custos.text import one_line
-from custos_site.operating.commands import start_django
+from custos_site.operating.commands import is_cluster, start_django
 from custos_site.operating.findings import Check, Findings, broken, doubtful, fine
 from custos_site.operating.variables import VARIABLES
 
@@ -105,7 +105,7 @@ def _disk(folder: Path) -> Findings:
     if (free := shutil.disk_usage(folder).free) < LOW_DISK_BYTES:
         level = broken if free < FULL_DISK_BYTES else doubtful
         yield level(f"{free // 2**20} MiB are free in {folder}, and a full disk refuses every call")
-    if (mounts := Path("/proc/self/mounts")).exists() and not os.environ.get("DATABASE_URL"):
+    if (mounts := Path("/proc/self/mounts")).exists() and not is_cluster():
         kinds = {Path(place): kind for _, place, kind, *_ in map(str.split, mounts.read_text().splitlines())}
         real = folder.resolve()
         kind = next((kinds[place] for place in (real, *real.parents) if place in kinds), "")
@@ -117,4 +117,4 @@ def _disk(folder: Path) -> Findings:
 
 def settings() -> Findings:
     start_django()
-    yield fine("cluster profile" if os.environ.get("DATABASE_URL") else "embedded profile")
+    yield fine("cluster profile" if is_cluster() else "embedded profile")

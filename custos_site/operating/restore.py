@@ -4,7 +4,6 @@ import argparse
 import os
 import shutil
 import sys
-import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -15,8 +14,9 @@ from custos.evidence.checkpoints import Checkpoint, parse_checkpoint, read_kept_
 from custos.evidence.records import COMMAND_LINE
 from custos.evidence.report import count
 from custos.home import ensure_home, home_path, write_durably
+from custos_site.operating import encryption, occupancy
 from custos_site.operating.archive import CHECKPOINT, SQLITE, Backup, open_backup, sync
-from custos_site.operating.commands import start_django
+from custos_site.operating.commands import is_cluster, start_django
 
 
 def main(argv: list[str]) -> int:
@@ -26,7 +26,8 @@ def main(argv: list[str]) -> int:
         "It never overwrites an installation.",
     )
     add = parser.add_argument
-    add("file", nargs="?", type=Path, metavar="FILE", help="what `custos backup` wrote")
+    add("file", nargs="?", metavar="FILE", help="what `custos backup` wrote, or - for standard input")
+    encryption.add_option(parser, "decrypt")
     add("--checkpoint", type=Path, metavar="FILE", help="a newer checkpoint from elsewhere, as a witness's")
     add("--accept-gap", action="store_true", help="record that sealed records were lost, and go on")
     add("--external", action="store_true", help="no FILE: the database was restored with other tools")
@@ -38,29 +39,39 @@ def main(argv: list[str]) -> int:
     if options.checkpoint and not options.file:
         parser.error("--checkpoint needs a backup FILE")
     if options.file:
-        outside = [read_kept_checkpoint(options.checkpoint)] if options.checkpoint else []
-        with open_backup(options.file.expanduser()) as backup:
-            _restore(backup, outside)
+        outside = [read_kept_checkpoint(options.checkpoint.expanduser())] if options.checkpoint else []
+        _restore_file(options.file, encryption.read_passphrase(options.passphrase_file), outside)
     else:
         _adopt_database(external=options.external)
     return _go_on(accept_gap=options.accept_gap)
 
 
+def _restore_file(name: str, passphrase: str | None, outside: list[Checkpoint]) -> None:
+    if name == "-" and sys.stdin.isatty():
+        raise InvalidInput("pipe a backup in, or name a file")
+    with sys.stdin.buffer if name == "-" else open(Path(name).expanduser(), "rb") as file:
+        occupancy.require_owner(home := home_path())
+        with (
+            occupancy.alone(ensure_home(), f"Custos is running in {home}: stop each of its processes first"),
+            open_backup(file, "the input" if name == "-" else name, passphrase, home) as backup,
+        ):
+            _restore(backup, outside)
+
+
 def _restore(backup: Backup, outside: list[Checkpoint]) -> None:
     """Everything is made ready out of sight. The database appears last, whole, or not at all."""
-    home, cluster = home_path(), bool(os.environ.get("DATABASE_URL"))
+    home, cluster = home_path(), is_cluster()
     kept = [read_kept_checkpoint(home / CHECKPOINT)] if (home / CHECKPOINT).exists() else []
     checkpoints = [parse_checkpoint(backup.checkpoint), *outside, *kept]
     _require_room(home, backup, cluster)
     _require_origin(checkpoints, backup.manifest.origin)
-    with tempfile.TemporaryDirectory(prefix=".restore-", dir=ensure_home()) as folder:
-        stage = Path(folder)
+    with occupancy.scratch(home, ".restore-") as stage:
         _install_keys(stage, backup.keys)
         if backup.manifest.tables is None:
             with backup.zip.open(SQLITE) as member, open(stage / SQLITE, "wb") as file:
                 shutil.copyfileobj(member, file, 2**20)
             (stage / SQLITE).chmod(0o600)
-        os.environ["CUSTOS_HOME"] = folder
+        os.environ["CUSTOS_HOME"] = str(stage)
         start_django()
         with transaction.atomic() if cluster else nullcontext():
             expired = _load(backup, stage, checkpoints)
@@ -88,6 +99,7 @@ def _load(backup: Backup, stage: Path, checkpoints: list[Checkpoint]) -> int:
             f"this backup is from Custos {manifest.custos}, which has {unknown[0]}: upgrade first"
         )
     if connection.vendor == "postgresql":
+        tables.require_connection()
         if tables.own_tables():
             raise Conflict("the database in DATABASE_URL already holds Custos's tables: name an empty one")
         tables.load_postgres(manifest, backup.zip, stage / SQLITE)

@@ -1,9 +1,7 @@
 """Writing a backup. It migrates nothing, so it can precede an upgrade's first start."""
 
 import sqlite3
-import tempfile
 from contextlib import closing
-from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -14,7 +12,7 @@ from django.db import connection, transaction
 from custos import __version__
 from custos.errors import CustosError, NotFound
 from custos.evidence.records import timestamp
-from custos_site.operating import tables
+from custos_site.operating import occupancy, tables
 from custos_site.operating.archive import CHECKPOINT, MANIFEST, SQLITE, Manifest, key_member
 from ledger import anchor, founding
 from ledger.models import Head
@@ -28,14 +26,19 @@ def require_installation() -> None:
     """Connecting to SQLite would create the file, and checking the keys would found a ledger."""
     if not settings.CUSTOS_CLUSTER and not (settings.CUSTOS_HOME / SQLITE).exists():
         raise NotFound(f"{settings.CUSTOS_HOME / SQLITE} is missing, and DATABASE_URL is not set")
+    tables.require_connection()
     if Head._meta.db_table not in tables.own_tables() or not Head.objects.exists():
         raise NotFound("the database holds no Custos installation")
 
 
-def write_backup(out: IO[bytes]) -> Manifest:
+def require_whole_installation() -> None:
+    """A backup that lacked a key, or held a wrong one, would not restore."""
     require_installation()
     founding.found_or_check()
     founding.require_ledger_key()
+
+
+def write_backup(out: IO[bytes]) -> Manifest:
     # Both before the snapshot: a checkpoint read after it could vouch for records that it lacks.
     kept, keys = anchor.read(), _read_keys()
     with ZipFile(out, "w", ZIP_DEFLATED, compresslevel=1) as archive:
@@ -44,8 +47,11 @@ def write_backup(out: IO[bytes]) -> Manifest:
                 query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                 [head], migrations, columns = query(_HEAD), query(_MIGRATIONS), tables.dump_postgres(archive)
         else:
-            with tempfile.TemporaryDirectory(prefix=".backup-", dir=settings.CUSTOS_HOME) as scratch:
-                tables.copy_sqlite(copy := Path(scratch, SQLITE))
+            with (
+                occupancy.alone(settings.CUSTOS_HOME / "keys", "another backup is being taken"),
+                occupancy.scratch(settings.CUSTOS_HOME, ".backup-") as scratch,
+            ):
+                tables.copy_sqlite(copy := scratch / SQLITE)
                 with closing(sqlite3.connect(copy)) as snapshot:
                     [head], migrations = snapshot.execute(_HEAD), snapshot.execute(_MIGRATIONS).fetchall()
                 archive.write(copy, SQLITE)

@@ -1,16 +1,19 @@
 """Django settings. Everything that differs between installations comes from the environment."""
 
 import hashlib
-import os
 from pathlib import Path
 
-from custos.home import ensure_home, read_secret
+from custos.home import ensure_home, home_path, read_secret
+from custos_site.operating import occupancy
+from custos_site.settings.logs import *  # noqa: F403
 from custos_site.settings.network import *  # noqa: F403
 from custos_site.settings.signin import *  # noqa: F403
 from custos_site.settings.signin import SIGNIN_APPS, SIGNIN_CONTEXT_PROCESSORS, SIGNIN_MIDDLEWARE
 from custos_site.settings.stores import *  # noqa: F403
 
+occupancy.require_owner(home_path())
 CUSTOS_HOME = ensure_home()
+occupancy.move_in(CUSTOS_HOME)
 CUSTOS_SECRET = read_secret(CUSTOS_HOME / "keys" / "secret.key", create=True)
 SECRET_KEY = hashlib.blake2b(b"django", key=CUSTOS_SECRET).hexdigest()
 DEBUG = False
@@ -75,16 +78,3 @@ TEMPLATES = [
 ]
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True
-
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"json": {"()": "custos_site.logs.JsonFormatter"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {
-        "custos": {"level": os.environ.get("CUSTOS_LOG_LEVEL", "INFO").upper()},
-        # Its warnings repeat the address, and an invitation's address is a secret.
-        "django.request": {"level": "ERROR"},
-    },
-}

@@ -1,11 +1,11 @@
 """Hosts, origins and cookies, all from the one address that users open: CUSTOS_PUBLIC_URL."""
 
-import os
 import re
 from urllib.parse import urlsplit
 
 from custos.errors import InvalidInput
 from custos.home import home_path
+from custos_site.settings import values
 
 
 def _origin(text: str) -> tuple[str, str]:
@@ -24,7 +24,7 @@ def _origin(text: str) -> tuple[str, str]:
     return f"{url.scheme}://{host}" + ("" if port in (None, usual_port) else f":{port}"), host
 
 
-_given = os.environ.get("CUSTOS_PUBLIC_URL", "").strip()
+_given = values.text("CUSTOS_PUBLIC_URL")
 # `serve` leaves its address here, so that links printed by other commands lead to it.
 _served = home_path() / "url"
 
@@ -44,9 +44,7 @@ if CUSTOS_PUBLIC_URL.startswith("https:"):
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
-CUSTOS_OTLP_ENDPOINT = (
-    os.environ.get("CUSTOS_OTLP_ENDPOINT", "").strip().rstrip("/").removesuffix("/v1/traces")
-)
+CUSTOS_OTLP_ENDPOINT = values.text("CUSTOS_OTLP_ENDPOINT").rstrip("/").removesuffix("/v1/traces")
 if CUSTOS_OTLP_ENDPOINT and not CUSTOS_OTLP_ENDPOINT.startswith(("http://", "https://")):
     raise InvalidInput(
         "CUSTOS_OTLP_ENDPOINT must be a collector's HTTP address, such as http://127.0.0.1:4318"

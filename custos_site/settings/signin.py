@@ -1,28 +1,11 @@
 """Signing in: passwords, browser sessions, throttling, mail and OpenID Connect."""
 
 import os
-from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from custos.errors import InvalidInput
+from custos_site.settings import values
 from custos_site.settings.network import CUSTOS_PUBLIC_URL
-
-
-def _text(name: str, default: str = "") -> str:
-    return os.environ.get(name, "").strip() or default
-
-
-def _number(name: str, default: int) -> int:
-    if not (text := _text(name, str(default))).isdecimal():
-        raise InvalidInput(f"{name} must be a whole number")
-    return int(text)
-
-
-def _choice(name: str, default: str, choices: Collection[str]) -> str:
-    if (text := _text(name, default).lower()) not in choices:
-        raise InvalidInput(f"{name} must be one of: {', '.join(choices)}")
-    return text
-
 
 SIGNIN_APPS = [
     "allauth",
@@ -48,9 +31,7 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "/login/"
 LOGIN_REDIRECT_URL = "/"
 SESSION_ENGINE = "accounts.signin.stores"
-SESSION_COOKIE_AGE = _number("CUSTOS_SESSION_HOURS", 7 * 24) * 3600
-if not 0 < SESSION_COOKIE_AGE <= 366 * 24 * 3600:
-    raise InvalidInput("CUSTOS_SESSION_HOURS must be between 1 and 8784")
+SESSION_COOKIE_AGE = values.number("CUSTOS_SESSION_HOURS", 7 * 24, 1, 366 * 24) * 3600
 CSRF_FAILURE_VIEW = "accounts.views.errors.csrf_failure"
 
 ACCOUNT_ADAPTER = "accounts.signin.adapters.AccountAdapter"
@@ -80,27 +61,31 @@ ACCOUNT_RATE_LIMITS = {
     "reset_password": "10/m/ip,3/h/key",
 }
 # Custos does not speak TLS itself, so an https address means that a proxy stands in front of it.
-CUSTOS_TRUSTED_PROXIES = _number("CUSTOS_TRUSTED_PROXIES", int(CUSTOS_PUBLIC_URL.startswith("https:")))
+CUSTOS_TRUSTED_PROXIES = values.number(
+    "CUSTOS_TRUSTED_PROXIES", int(CUSTOS_PUBLIC_URL.startswith("https:")), 0, 99
+)
 
-EMAIL_HOST = _text("CUSTOS_SMTP_HOST")
+EMAIL_HOST = values.text("CUSTOS_SMTP_HOST")
 _ports = {"starttls": 587, "tls": 465, "none": 25}
-_security = _choice(
-    "CUSTOS_SMTP_SECURITY", "tls" if _text("CUSTOS_SMTP_PORT") == "465" else "starttls", _ports
+_security = values.choice(
+    "CUSTOS_SMTP_SECURITY", "tls" if values.text("CUSTOS_SMTP_PORT") == "465" else "starttls", _ports
 )
 EMAIL_USE_TLS, EMAIL_USE_SSL = _security == "starttls", _security == "tls"
-EMAIL_PORT = _number("CUSTOS_SMTP_PORT", _ports[_security])
-EMAIL_HOST_USER = _text("CUSTOS_SMTP_USER")
+EMAIL_PORT = values.number("CUSTOS_SMTP_PORT", _ports[_security], 1, 65535)
+EMAIL_HOST_USER = values.text("CUSTOS_SMTP_USER")
 EMAIL_HOST_PASSWORD = os.environ.get("CUSTOS_SMTP_PASSWORD", "")
 EMAIL_TIMEOUT = 10
-DEFAULT_FROM_EMAIL = _text("CUSTOS_MAIL_FROM", f"Custos <custos@{urlsplit(CUSTOS_PUBLIC_URL).hostname}>")
+DEFAULT_FROM_EMAIL = values.text(
+    "CUSTOS_MAIL_FROM", f"Custos <custos@{urlsplit(CUSTOS_PUBLIC_URL).hostname}>"
+)
 CUSTOS_MAIL = bool(EMAIL_HOST)
 
 CUSTOS_OIDC = {
-    "issuer": _text("CUSTOS_OIDC_ISSUER").removesuffix("/.well-known/openid-configuration").rstrip("/"),
-    "client_id": _text("CUSTOS_OIDC_CLIENT_ID"),
-    "secret": _text("CUSTOS_OIDC_CLIENT_SECRET"),
-    "name": _text("CUSTOS_OIDC_NAME", "single sign-on"),
-    "domains": _text("CUSTOS_OIDC_DOMAINS").lower(),
+    "issuer": values.text("CUSTOS_OIDC_ISSUER").removesuffix("/.well-known/openid-configuration").rstrip("/"),
+    "client_id": values.text("CUSTOS_OIDC_CLIENT_ID"),
+    "secret": values.text("CUSTOS_OIDC_CLIENT_SECRET"),
+    "name": values.text("CUSTOS_OIDC_NAME", "single sign-on"),
+    "domains": values.text("CUSTOS_OIDC_DOMAINS").lower(),
 }
 if bool(CUSTOS_OIDC["issuer"]) != bool(CUSTOS_OIDC["client_id"]):
     raise InvalidInput("set both CUSTOS_OIDC_ISSUER and CUSTOS_OIDC_CLIENT_ID, or neither")

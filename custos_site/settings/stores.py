@@ -1,14 +1,29 @@
 """The two profiles: embedded (SQLite, in-process messages) and cluster (PostgreSQL, Redis)."""
 
-import os
 from typing import Any
+from urllib.parse import urlsplit
 
 import dj_database_url
 
 from custos.errors import InvalidInput
 from custos.home import home_path
+from custos_site.settings import values
 
-_database, _redis = os.environ.get("DATABASE_URL"), os.environ.get("REDIS_URL")
+
+def _url(name: str, schemes: tuple[str, ...], example: str) -> str:
+    """The message repeats nothing of it, as it may hold a password."""
+    given = values.text(name)
+    try:
+        url = urlsplit(given)
+        if not given or (url.scheme in schemes and url.port != 0 and "@" not in url.path + url.fragment):
+            return given
+    except ValueError:
+        pass
+    raise InvalidInput(f"{name} must look like {example}, with any / ? # [ ] in a password percent-encoded")
+
+
+_database = _url("DATABASE_URL", ("postgres", "postgresql"), "postgres://USER:PASSWORD@HOST/NAME")
+_redis = _url("REDIS_URL", ("redis", "rediss"), "redis://HOST/0")
 if bool(_database) != bool(_redis):
     raise InvalidInput("set both DATABASE_URL and REDIS_URL for the cluster profile, or neither")
 
@@ -17,8 +32,6 @@ DATABASES: dict[str, Any]
 CHANNEL_LAYERS: dict[str, Any]
 
 if _database:
-    if not _database.startswith(("postgres://", "postgresql://")):
-        raise InvalidInput("DATABASE_URL must name a PostgreSQL database: postgres://USER@HOST/NAME")
     DATABASES = {"default": dj_database_url.parse(_database, engine="ledger.platform.postgres")}
     DATABASES["default"]["OPTIONS"] = {
         "connect_timeout": 5,

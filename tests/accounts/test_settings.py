@@ -45,6 +45,7 @@ def test_the_issuer_may_be_given_as_its_discovery_address(settings_from, tail):
     "given, named",
     [
         ({"SMTP_PORT": "smtp"}, "CUSTOS_SMTP_PORT"),
+        ({"SMTP_PORT": "99999"}, "1 to 65535"),
         ({"SMTP_SECURITY": "ssl"}, "starttls, tls, none"),
         ({"TRUSTED_PROXIES": "-1"}, "CUSTOS_TRUSTED_PROXIES"),
         ({"SESSION_HOURS": "0"}, "CUSTOS_SESSION_HOURS"),

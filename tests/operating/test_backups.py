@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import stat
 import subprocess
@@ -15,6 +16,7 @@ import pytest
 from tests.agent_api.conftest import Client
 from tests.support.instance import CUSTOS, Instance, eventually
 
+PASSPHRASE = "CUSTOS_BACKUP_PASSPHRASE"
 POLICY = """
 version: 1
 id: {id}
@@ -115,6 +117,7 @@ def check_goes_on(restored, past):
 
 
 def test_a_restored_installation_verifies_goes_on_and_releases_nothing_twice(past, vacant):
+    (vacant.home / ".restore-of-a-killed-run").mkdir(parents=True)
     assert "Expired 2 held calls" in vacant.run("restore", past.backup).stdout
     assert stat.S_IMODE(vacant.home.stat().st_mode) == 0o700
     assert {stat.S_IMODE(key.stat().st_mode) for key in vacant.home.glob("keys/*.key")} == {0o600}
@@ -148,16 +151,33 @@ def test_a_witness_s_checkpoint_shows_the_gap_on_a_new_machine(past, vacant):
     assert gap["detail"]["checkpoint"] == witnessed.read_text()
 
 
-def test_nothing_is_overwritten(past, instance):
-    keys, backup = files(past.source.home / "keys"), past.backup.read_bytes()
-    for target, command, cause in (
-        (past.source, "restore", "already holds" if instance.postgres else "never overwrites"),
-        (instance, "restore", "another installation" if instance.postgres else "never overwrites"),
-        (past.source, "backup", "exists"),
+def test_nothing_is_overwritten(past, vacant):
+    vacant.run("agent", "list")
+    keys, backup = files(vacant.home / "keys"), past.backup.read_bytes()
+    for command, cause in (
+        ("restore", "another installation" if vacant.postgres else "never overwrites"),
+        ("backup", "exists"),
     ):
-        done = target.run(command, past.backup, check=False)
+        done = vacant.run(command, past.backup, check=False)
         assert done.returncode == 2 and cause in done.stderr
-    assert files(past.source.home / "keys") == keys and past.backup.read_bytes() == backup
+    assert files(vacant.home / "keys") == keys and past.backup.read_bytes() == backup
+
+
+def test_a_restore_is_not_repeated_over_itself(past, vacant):
+    vacant.run("restore", past.backup)
+    done = vacant.run("restore", past.backup, check=False)
+    assert done.returncode == 2
+    assert ("already holds" if vacant.postgres else "never overwrites") in done.stderr
+
+
+def test_a_restore_is_refused_while_custos_runs_even_if_its_database_was_moved_away(past, vacant):
+    vacant.run("restore", past.backup)
+    vacant.start()
+    for file in vacant.home.glob("custos.sqlite3*"):
+        file.rename(vacant.folder / file.name)
+    done = vacant.run("restore", past.backup, check=False)
+    vacant.kill()
+    assert done.returncode == 2 and "Custos is running" in done.stderr
 
 
 @pytest.mark.parametrize("harm", ["cut", "flipped", "other zip", "empty"])
@@ -172,6 +192,66 @@ def test_a_damaged_backup_is_named_and_leaves_nothing(past, vacant, harm):
     done = vacant.run("restore", file, check=False)
     assert done.returncode == 2 and "damaged" in done.stderr and "Traceback" not in done.stderr
     assert is_untouched(vacant)
+
+
+def test_an_encrypted_backup_shows_nothing_and_opens_only_with_its_passphrase(past, vacant):
+    file, typed = vacant.folder / "sealed", vacant.folder / "passphrase"
+    typed.write_bytes("\ufeffcafe\u0301 au lait, twice\r\n".encode())
+    past.source.run("backup", file, "--passphrase-file", typed)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert not zipfile.is_zipfile(file) and b"secret.key" not in file.read_bytes()
+    for backup, environment, cause in (
+        (file, {}, "is encrypted"),
+        (file, {PASSPHRASE: "cafe au lait, twice"}, "passphrase is not this backup's"),
+        (past.backup, {PASSPHRASE: "cafe au lait, twice"}, "is not encrypted"),
+    ):
+        vacant.env.update(environment)
+        done = vacant.run("restore", backup, check=False)
+        assert done.returncode == 2 and cause in done.stderr and is_untouched(vacant)
+    vacant.env[PASSPHRASE] = "café au lait, twice"
+    vacant.run("restore", file)
+    vacant.run("verify", "--replay")
+
+
+def test_a_passphrase_that_failed_to_load_makes_no_backup(past, tmp_path, monkeypatch):
+    monkeypatch.setitem(past.source.env, PASSPHRASE, "")
+    done = past.source.run("backup", tmp_path / "out", check=False)
+    assert done.returncode == 2 and PASSPHRASE in done.stderr and os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("mode", ["wb", "ab"], ids=[">", ">>"])
+def test_a_file_that_the_shell_opened_is_private_and_whole(past, tmp_path, mode):
+    with open(file := tmp_path / "redirected", mode) as out:
+        file.chmod(0o644)
+        subprocess.run([*CUSTOS, "backup", "-"], env=past.source.env, stdout=out, check=True)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    with zipfile.ZipFile(file) as archive:
+        assert archive.testzip() is None
+
+
+@pytest.mark.parametrize(
+    "name, cause", [(".", "is a folder"), ("new/", "is a folder"), ("a/b", "not a folder")]
+)
+def test_a_place_that_can_t_take_a_backup_is_named(past, tmp_path, name, cause):
+    (tmp_path / "a").touch()
+    done = past.source.run("backup", f"{tmp_path}/{name}", check=False)
+    assert done.returncode == 2 and cause in done.stderr and os.listdir(tmp_path) == ["a"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_backup_that_is_stopped_leaves_no_copy_of_the_database_for_long(tmp_path, ending):
+    with unstarted(tmp_path, postgres="") as source:
+        source.run("agent", "list")
+        with closing(sqlite3.connect(source.home / "custos.sqlite3")) as database:
+            database.execute("CREATE TABLE more_than_a_pipe_holds AS SELECT randomblob(4000000)")
+        with subprocess.Popen([*CUSTOS, "backup", "-"], env=source.env, stdout=subprocess.PIPE) as stuck:
+            stuck.stdout.read(1)
+            assert "another backup" in source.run("backup", "second", check=False).stderr
+            stuck.send_signal(ending)
+            stuck.communicate()
+        if ending == signal.SIGKILL:
+            source.run("backup", "next")
+        assert stuck.returncode != 0 and not list(source.home.glob(".backup-*"))
 
 
 def test_without_an_installation_there_is_nothing_to_back_up(past, vacant):
@@ -198,8 +278,7 @@ def test_a_piped_backup_of_the_embedded_profile_restores_on_this_one(vacant, tmp
         source.vote("deny", {"comment": "no"}, call_id=agent.call("pay", id="held")["id"])
         before = source.records()
         piped = subprocess.run([*CUSTOS, "backup", "-"], env=source.env, capture_output=True, check=True)
-    (vacant.folder / "piped").write_bytes(piped.stdout)
-    vacant.run("restore", "piped")
+    subprocess.run([*CUSTOS, "restore", "-"], env=vacant.env, input=piped.stdout, check=True)
     vacant.start()
     agent.instance = vacant
     assert agent.call("read", id="first") == first

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket as sockets
 import ssl
 import subprocess
 import sys
@@ -77,7 +78,8 @@ def test_signing_in_needs_this_origin_and_sets_secure_cookies(site, web):
     for origin in site.url, site.nginx.url.replace("https", "http"):
         assert web.post("/login/", data=form, headers={"Origin": origin}).status_code == 403
     assert web.post("/login/", data=form, headers={"Origin": site.nginx.url}).status_code == 302
-    assert {"custos_session", "custos_csrf"} <= {cookie.name for cookie in web.cookies.jar if cookie.secure}
+    secure = {cookie.name for cookie in web.cookies.jar if cookie.secure}
+    assert {"custos_session", "custos_csrf", "custos_browser"} <= secure
     assert web.get("/users/").status_code == 200
 
 
@@ -91,6 +93,19 @@ def test_links_lead_to_the_proxy_and_stay_out_of_its_log(site, web):
     log = site.nginx.folder / "custos.log"
     eventually(lambda: "/healthz" in log.read_text())
     assert "/welcome/" in log.read_text() and link.split("/")[-2] not in log.read_text()
+
+
+def test_a_link_that_is_opened_while_custos_is_down_stays_out_of_the_error_log(certificate, tls):
+    with reserve_port() as closed, Nginx(closed.getsockname()[1], certificate) as nginx:
+        for path in "/welcome/secret1/", "/login/":
+            assert httpx.get(nginx.url + path, verify=tls, trust_env=False).status_code == 502
+        log = (nginx.folder / "log").read_text()
+    assert "/login/" in log and "secret1" not in log
+
+
+def reserve_port():
+    (unheard := sockets.socket()).bind(("127.0.0.1", 0))
+    return unheard
 
 
 def test_a_socket_from_another_origin_is_refused(site, tls, web):

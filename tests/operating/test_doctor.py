@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import runpy
 import shutil
 import sqlite3
 from contextlib import closing
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from custos.errors import Conflict
+from custos_site.operating import occupancy
 from custos_site.operating.variables import VARIABLES
 from tests.support.instance import Instance, free_port
 
@@ -89,12 +92,38 @@ def test_stores_that_don_t_answer_are_named_without_their_passwords(patient):
     assert len(re.findall(r"(redis|database) .*refused", report)) == 2 and "hunter2" not in report
 
 
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("CUSTOS_LOG_LEVEL", "verbose"),
+        ("DATABASE_URL", "postgres://ana:hunter2#@127.0.0.1/custos"),
+        ("DATABASE_URL", "postgres://ana:12/hunter2@127.0.0.1/custos"),
+        ("REDIS_URL", ":hunter2@127.0.0.1"),
+    ],
+)
+def test_a_malformed_setting_stops_any_command_and_is_named(patient, name, value):
+    patient.env[name] = value
+    done = patient.run("agent", "list", check=False)
+    assert done.returncode == 2 and f"{name} must" in done.stderr and "hunter2" not in done.stderr
+
+
+def test_root_is_kept_from_leaving_files_in_another_user_s_home(tmp_path, monkeypatch):
+    if os.geteuid() == 0:
+        occupancy.require_owner(tmp_path)
+        os.chown(tmp_path, 10001, 10001)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setenv("CUSTOS_HOME", str(tmp_path))
+    with pytest.raises(Conflict, match="not as root"):
+        runpy.run_path(ROOT / "custos_site/settings/__init__.py")
+    assert os.listdir(tmp_path) == []
+
+
 def test_the_doctor_and_the_manual_know_every_variable():
     sources = [file for package in ROOT.glob("*/__init__.py") for file in package.parent.rglob("*.py")]
     code = "".join(
         f.read_text()
         for f in sources
-        if not {"tests", "benchmarks", "operating"} & set(f.relative_to(ROOT).parts)
+        if not {"tests", "benchmarks", "variables.py"} & set(f.relative_to(ROOT).parts)
     )
     read = set(re.findall(r'"(CUSTOS_[A-Z_]*[A-Z]|DATABASE_URL|REDIS_URL)"', code)) - {"CUSTOS_THROWAWAY"}
     table = (ROOT / "docs/operating.md").read_text().partition("## Environment")[2].partition("\n## ")[0]
