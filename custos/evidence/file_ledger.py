@@ -1,11 +1,9 @@
 """The local gate's ledger. Threads that append together share one write and one flush."""
 
 import atexit
-import fcntl
 import os
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -13,17 +11,18 @@ from pathlib import Path
 
 from custos.canonical import sorted_json
 from custos.errors import InvalidInput, TooLarge, Unavailable
-from custos.evidence import attestations
 from custos.evidence.ledger_file import LedgerFile
-from custos.evidence.lines import MAX_LINE_BYTES
-from custos.evidence.records import Event, new_id
+from custos.evidence.lines import MAX_LINE_BYTES, parse
+from custos.evidence.records import Event
 from custos.evidence.signing import Signer
+from custos.evidence.watch import Watch
 from custos.home import ensure_home, home_path, write_durably
 
 #: How long a record may wait to be flushed and covered by a checkpoint.
 FLUSH_WITHIN_SECONDS = 0.2
 _MAX_WAITING = 1000
 _SEAL_BYTES = 512
+_SEARCH_BYTES = 2**16
 
 _ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
 
@@ -51,7 +50,7 @@ class FileLedger:
 
     def __init__(self, path: Path | str | None = None) -> None:
         self.path = home_path() / "ledger.jsonl" if path is None else Path(path).expanduser().resolve()
-        if self.path.is_dir() or self.path.suffix in (".key", ".pub", ".checkpoint", ".head"):
+        if self.path.is_dir() or self.path.suffix in (".key", ".pub", ".checkpoint", ".head", ".state"):
             raise InvalidInput(f"{self.path} can't be a ledger: name a file such as ledger.jsonl")
         try:
             _make_folder(self.path.parent)
@@ -71,7 +70,7 @@ class FileLedger:
         self._current, self._next = _Batch(), _Batch()
         self._committer: int | None = None
         self._flusher: threading.Timer | None = None
-        self._watch: _Watch | None = None
+        self._watch: Watch | None = None
 
     def append(self, events: Iterable[Event], *, flush: bool = True) -> None:
         """Seal and write `events`. With `flush` they are on disk on return, or `Unavailable` is raised.
@@ -108,10 +107,7 @@ class FileLedger:
                 raise Unavailable(f"{self.path} is closed")
             batch = self._next
             batch.events += events
-            if settle:
-                batch.settle = True
-            elif self._flusher is None:
-                self._settle_soon()
+            batch.settle |= settle
             if flush or len(batch.events) > _MAX_WAITING:
                 batch.flush = True
                 while self._committer is not None and not batch.done:
@@ -152,6 +148,9 @@ class FileLedger:
             self._committer = None
             self._current.wake()
             self._next.wake(1)
+            is_behind = self._next.events or not self._file.settled
+            if is_behind and self._flusher is None and not (self._current.settle and self._current.error):
+                self._settle_soon()
 
     def _settle_soon(self) -> None:
         timer = threading.Timer(FLUSH_WITHIN_SECONDS, self._settle)
@@ -166,6 +165,12 @@ class FileLedger:
             self._flusher = None
         with suppress(Unavailable):
             self._submit([], flush=True, settle=True)
+
+    def last_step(self, call_id: str) -> Event:
+        """A call's newest record, from `call_id` on in key order. Empty if it has none."""
+        self._submit([], flush=True, settle=False)  # What this process has queued is written first.
+        rest = _last_occurrence(self.path, b'"call_id":' + sorted_json(call_id))
+        return parse(b"{" + rest) if rest else {}
 
     def keep_policy(self, snapshot: Mapping[str, bytes]) -> None:
         """Store a policy's files for verifiers. Call it before recording a decision that names the policy."""
@@ -182,7 +187,7 @@ class FileLedger:
         with self._mutex:
             if self._watch is not None:
                 return
-            self._watch = watch = _Watch(self)
+            self._watch = watch = Watch(self)
         watch.start()
 
     def close(self) -> None:
@@ -209,43 +214,6 @@ class FileLedger:
         self.close()
 
 
-class _Watch:
-    def __init__(self, ledger: FileLedger) -> None:
-        self._ledger, self._instance, self._started = ledger, new_id(), time.monotonic()
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._beat, name="custos-heartbeat", daemon=True)
-        # Each gate that watches holds a shared lock on the ledger, which a crash lets go of.
-        self._presence = os.open(ledger.path, os.O_RDONLY)
-
-    def start(self) -> None:
-        self._thread.start()
-        try:
-            fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            alone = True
-        except BlockingIOError:
-            fcntl.flock(self._presence, fcntl.LOCK_SH)
-            alone = False
-        # Stamped under the lock, so a start that is alone is never later than that of a gate that joins it.
-        start = attestations.attestation("start", instance=self._instance, uptime_ms=0, alone=alone)
-        fcntl.flock(self._presence, fcntl.LOCK_SH)
-        self._ledger.append([start], flush=False)
-
-    def stop(self) -> list[Event]:
-        self._stopped.set()
-        self._thread.join()
-        os.close(self._presence)
-        return [attestations.attestation("stop", instance=self._instance, uptime_ms=self._uptime_ms())]
-
-    def _beat(self) -> None:
-        while not self._stopped.wait(attestations.HEARTBEAT_SECONDS):
-            beat = attestations.attestation("heartbeat", instance=self._instance, uptime_ms=self._uptime_ms())
-            with suppress(Unavailable):
-                self._ledger.append([beat])
-
-    def _uptime_ms(self) -> int:
-        return int((time.monotonic() - self._started) * 1000)
-
-
 def _refuse_unsealable(event: Event) -> None:
     """One caller's bad event must not fail the others in its batch."""
     try:
@@ -254,6 +222,17 @@ def _refuse_unsealable(event: Event) -> None:
         raise InvalidInput("a record holds something that is not JSON text") from None
     if size > MAX_LINE_BYTES - _SEAL_BYTES:
         raise TooLarge(f"a record is longer than {MAX_LINE_BYTES // 2**20} MiB")
+
+
+def _last_occurrence(path: Path, text: bytes) -> bytes:
+    """The last `text` in a file, with the rest of its line."""
+    with open(path, "rb") as file:
+        for end in range(file.seek(0, os.SEEK_END), 0, -_SEARCH_BYTES):
+            start = file.seek(max(0, end - _SEARCH_BYTES))
+            if (found := file.read(end - start + len(text)).rfind(text)) >= 0:
+                file.seek(start + found)
+                return file.readline().rstrip()
+    return b""
 
 
 def _make_folder(folder: Path) -> None:

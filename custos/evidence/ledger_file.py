@@ -68,6 +68,11 @@ class LedgerFile:
         """Another secret from the ledger's key, so that there is one file to back up."""
         return blake2b(purpose.encode(), key=self._seed, digest_size=32, person=b"custos").digest()
 
+    @property
+    def settled(self) -> bool:
+        """Whether a checkpoint covers every record that this process knows of."""
+        return self._at.head.size <= self._checkpointed
+
     def commit(self, events: list[Event], *, flush: bool, settle: bool = False) -> None:
         """Append `events`, all or none. With `settle`, a flush is always followed by a checkpoint."""
         try:

@@ -21,6 +21,8 @@ from custos.policy import Policy, Verdict, decide, load_policy_file
 
 #: The reviewer that the ledger names for the callback's votes.
 REVIEWER = "(on_approve)"
+#: Past this many unfinished calls, their outcomes are checked against the ledger, like another process's.
+RUNNING_KEPT = 4096
 
 
 @dataclass
@@ -49,6 +51,7 @@ class LocalLink(Link):
         self._actor = Actor(actor)
         self._held: dict[str, _Held] = {}
         self._approved: dict[str, _Held] = {}
+        self._running: dict[str, bool] = {}
 
     def ask(self, request: Request) -> Answer:
         try:
@@ -59,12 +62,15 @@ class LocalLink(Link):
     async def aask(self, request: Request) -> Answer:
         import asyncio
 
+        from custos.gate.threads import DECIDING, in_thread
+
         # A thread can't be stopped, so a cancelled caller waits for it and then withdraws what it held.
-        work = asyncio.ensure_future(super().aask(request))
+        work = in_thread(DECIDING, self.ask, request)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
-            await asyncio.gather(work, return_exceptions=True)
+            await asyncio.wait([work])
+            work.exception()
             raise
 
     def posted(self, request: Request) -> bool:
@@ -120,6 +126,9 @@ class LocalLink(Link):
         if verdict.taints and taint == "clean" and call.session:
             events += self._raise(call.session, wire.TaintReport("low", f"output of {verdict.tool}"))[1]
         self._ledger.append(events)
+        if len(self._running) >= RUNNING_KEPT:
+            self._running.clear()
+        self._running[decision["call_id"]] = True
         if not call.token or verdict.advised:
             return {}
         ids = {"trace_id": decision["trace_id"], "span_id": decision["span_id"]}
@@ -196,9 +205,11 @@ class LocalLink(Link):
         return {}
 
     def _outcome(self, request: Request) -> Answer:
-        call_id = request.id or ""
+        call_id, reported = request.id or "", wire.Outcome(**request.body)
+        if not self._running.pop(call_id, False) and self._is_repeat(call_id, reported):
+            return {}
         outcome = reporting.outcome_event(
-            wire.Outcome(**request.body),
+            reported,
             actor_id=self._actor.id,
             call_id=call_id,
             trace_id=request.trace_id,
@@ -207,6 +218,15 @@ class LocalLink(Link):
         # The tool has run, so nothing waits for this to be flushed. The next decision's flush takes it along.
         self._ledger.append([outcome], flush=False)
         return {}
+
+    def _is_repeat(self, call_id: str, reported: wire.Outcome) -> bool:
+        """As on a server, an outcome may be reported again: a second record would read as a second run."""
+        last = self._ledger.last_step(call_id)
+        if last.get("type") != "outcome":
+            return False
+        if reported.leg == last.get("leg", 0) and reported.status != last["status"]:
+            raise Conflict("another outcome is already recorded for this call")
+        return reported.leg <= last.get("leg", 0)
 
     def _raise(self, session: str, report: wire.TaintReport) -> tuple[Taint, list[Event]]:
         level, changed = self._state.report(session, report.level, report.suspicious)

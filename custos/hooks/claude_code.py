@@ -130,7 +130,7 @@ def _report_owed(gate: Gate, notes: Notes) -> None:
 def _report(gate: Gate, owed: dict[str, Any]) -> None:
     if owed["permit"]:
         permit = msgspec.convert(owed["permit"], Result)
-        # The outcome last: a hook that is stopped in the scan is repeated, and two outcomes read as two runs.
+        # This is always reported, so it raises while Custos is down, and the note keeps the outcome too.
         if permit.scan and owed["output"] is not None:
             gate.untrusted(owed["output"], source=f"output of {permit.tool}")
         gate.finish(msgspec.structs.replace(permit, scan=False), owed["output"], error=owed["failed"])

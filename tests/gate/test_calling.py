@@ -108,3 +108,18 @@ def test_a_coroutine_handed_back_to_a_plain_call_never_runs(gate):
     with pytest.raises(TypeError, match="acall"):
         gate.call("read", fn=lambda: later())
     assert gate.records()[-1]["status"] == "error"
+
+
+def test_an_outcome_that_is_reported_again_is_recorded_once(gate, caplog):
+    permit = gate.authorize("read")
+    gate.finish(permit, error=True)
+    for _ in range(120):  # More of a local ledger than is searched in one read.
+        gate.call("nothing")
+    gate.finish(permit, error=True)
+    assert "already recorded" not in caplog.text
+    gate.finish(permit)
+    for _ in range(2):
+        gate.finish(permit, error=True, leg=1)
+    outcomes = [record for record in gate.records() if record.get("type") == "outcome"]
+    assert [(record["status"], record.get("leg")) for record in outcomes] == [("error", None), ("error", 1)]
+    assert "already recorded" in caplog.text

@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -77,3 +79,19 @@ def test_a_tilde_in_the_ledgers_path_is_the_users_home(tmp_path, monkeypatch):
     with Gate.local(load_policy(POLICY.format(id="local")), "~/gate/ledger.jsonl") as gate:
         gate.taint("low")
     assert (tmp_path / "gate/ledger.jsonl").exists() and (tmp_path / "gate/ledger.state").exists()
+
+
+async def test_a_callback_that_waits_blocks_no_other_call(local):
+    loop, asked, answered = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+
+    def ask(call):
+        loop.call_soon_threadsafe(asked.set)
+        return answered.wait(30)
+
+    with local(on_approve=ask) as gate:
+        held = asyncio.create_task(gate.acall("pay"))
+        await asked.wait()
+        assert await gate.acall("read")
+        answered.set()
+        assert await held

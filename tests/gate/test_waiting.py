@@ -4,11 +4,13 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 
 import pytest
 
 from custos import Gate, Unavailable
 from custos.errors import Unauthorized
+from custos.gate.remote import LONGEST_POLL_SECONDS
 from tests.agent_api.conftest import Client
 from tests.gate.test_calling import never
 from tests.support.instance import eventually, free_port, unique
@@ -136,3 +138,16 @@ async def test_a_cancellation_that_overtakes_its_call_still_withdraws_the_card(i
             await task
     eventually(agent.records)
     assert instance.pending(agent=agent.name) == []
+
+
+@TRANSPORTS
+async def test_held_calls_do_not_use_up_the_loops_threads(instance, transport):
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    with Gate.connect(instance.url, Client(instance).key, transport=transport) as gate:
+        held = [await gate.aauthorize("pay", {"n": n}, wait=0) for n in range(40)]
+        waiting = [asyncio.create_task(gate.aresume(each)) for each in held]
+        await asyncio.sleep(0)
+        assert await asyncio.wait_for(gate.acall("read"), LONGEST_POLL_SECONDS - 5)
+        for each in held:
+            await gate.acancel(copy(each))
+        assert {result.status for result in await asyncio.gather(*waiting)} == {"cancelled"}

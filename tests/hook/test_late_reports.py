@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from custos import Gate
@@ -10,19 +12,26 @@ from custos.policy import load_policy
 POLICY = load_policy("{version: 1, id: open, default: allow, tools: {Read: {risk: low}}}")
 
 
-def test_a_hook_that_is_stopped_in_its_scan_leaves_one_outcome(tmp_path, monkeypatch):
+@pytest.mark.parametrize("step", ["custos.trust.scanner.scan", "custos.Gate.finish", "removing its note"])
+def test_a_hook_that_is_stopped_at_any_step_leaves_one_outcome(tmp_path, monkeypatch, step):
     monkeypatch.setenv("CUSTOS_HOME", str(tmp_path))
 
     def hook(name, use):
         event = Event(name, "session", "Read", tool_use_id=use, tool_response="text")
         handle(event, lambda session: Gate.local(POLICY, session=session, attest=False), 0)
 
-    def stopped(_):
+    def stopped(*_, **__):
         raise KeyboardInterrupt
+
+    def keeping_what_is_owed(path, unlink=Path.unlink, **options):
+        (stopped if path.name.startswith("owed") else unlink)(path, **options)
 
     hook("PreToolUse", "first")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("custos.trust.scanner.scan", stopped)
+        if step == "removing its note":
+            patch.setattr(Path, "unlink", keeping_what_is_owed)
+        else:
+            patch.setattr(step, stopped)
         hook("PostToolUse", "first")
     hook("PreToolUse", "second")
     assert verify(open_export(), replay=Replay()).problem is None
