@@ -1,7 +1,6 @@
 """`custos proxy`: stand in front of an MCP server."""
 
 import argparse
-import asyncio
 import hashlib
 import logging
 import os
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 from custos.gate import Gate
 from custos.home import ensure_home, read_secret
 from custos.mcp.holds import HOLD_SECONDS
+from custos.mcp.hosting import LoopLink, host
 from custos.mcp.session import Sessions
 
 _LAUNCHER = re.compile(
@@ -34,19 +34,20 @@ def main(argv: list[str]) -> int:
     logging.getLogger("custos").setLevel(logging.INFO)
 
     server = options.server_id or (server_id(command) if command else _host(options.upstream))
-    if options.policy:
-        gate = Gate.local(options.policy, options.ledger, actor=options.actor_id or "agent", server=server)
-    else:
-        gate = Gate.connect(server=server)
-    with gate:
+
+    async def serve(gate: Gate) -> int:
         if command:
             from custos.mcp import stdio
 
-            return asyncio.run(stdio.serve(gate, command, options.hold))
+            return await stdio.serve(gate, command, options.hold)
         from custos.mcp import http
 
         sessions = Sessions(gate, _session_secret(local=bool(options.policy)), options.hold)
-        return asyncio.run(http.serve(sessions, options.listen, options.upstream, options.allow_origin))
+        return await http.serve(sessions, options.listen, options.upstream, options.allow_origin)
+
+    actor = options.actor_id or "agent"
+    local = LoopLink(options.policy, options.ledger, None, actor, attest=True) if options.policy else None
+    return host(serve, local, server)
 
 
 def server_id(command: list[str]) -> str:

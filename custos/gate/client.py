@@ -26,6 +26,7 @@ Path = str | os.PathLike[str]
 
 #: Past this, the least recently used session forgets its vouching text. Its taint stays.
 SESSIONS_KEPT = 4096
+TIMEOUT_SECONDS = 15.0
 
 
 class Gate:
@@ -51,7 +52,7 @@ class Gate:
         *,
         session: str | None = None,
         server: str | None = None,
-        timeout: float = 15,
+        timeout: float = TIMEOUT_SECONDS,
         transport: Literal["websocket", "http"] = "websocket",
     ) -> Self:
         """A gate on a server. A request is retried for `timeout` seconds, then raises `Unavailable`."""
@@ -221,15 +222,22 @@ class Gate:
         return await self._link.arun(self._talk.cancel(held))
 
     def finish(
-        self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0
+        self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0, screen: bool = True
     ) -> Findings | None:
-        """Record the outcome, and report what the output does to the session. If it raises, hide that."""
-        return self._link.run(self._talk.finish(permit, output, error, leg))
+        """Record the outcome, and `screen` the output. If it raises, keep the output from the model."""
+        return self._link.run(self._talk.finish(permit, output, error, leg, screen))
 
     async def afinish(
-        self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0
+        self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0, screen: bool = True
     ) -> Findings | None:
-        return await self._link.arun(self._talk.finish(permit, output, error, leg))
+        return await self._link.arun(self._talk.finish(permit, output, error, leg, screen))
+
+    def screen(self, permit: Result, output: Any, *, error: bool = False) -> Findings | None:
+        """Scan a tool's output and report its taint, or vouch from it, as the policy says."""
+        return self._link.run(self._talk.screen(permit, output, error))
+
+    async def ascreen(self, permit: Result, output: Any, *, error: bool = False) -> Findings | None:
+        return await self._link.arun(self._talk.screen(permit, output, error))
 
     # Trust.
 

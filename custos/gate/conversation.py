@@ -128,7 +128,9 @@ class Conversation:
         held.status = "cancelled"
         return True
 
-    def finish(self, permit: Result, output: Any, error: bool, leg: int) -> Flow[Findings | None]:
+    def finish(
+        self, permit: Result, output: Any, error: bool, leg: int, screen: bool
+    ) -> Flow[Findings | None]:
         if not permit.released_at or not permit.id:
             raise InvalidInput("only a released call has an outcome")
         outcome = {
@@ -145,6 +147,9 @@ class Conversation:
                 yield request
         except CustosError as failure:
             warn_of_lost_outcome(failure)
+        return (yield from self.screen(permit, output, error)) if screen else None
+
+    def screen(self, permit: Result, output: Any, error: bool) -> Flow[Findings | None]:
         if permit.scan and output is not None:
             try:
                 return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections import defaultdict, deque
+from collections import deque
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cache
@@ -19,8 +19,9 @@ from websockets.exceptions import InvalidProxy, InvalidStatus, WebSocketExceptio
 
 from custos.call import MAX_REQUEST_BYTES
 from custos.errors import Unauthorized, Unavailable
-from custos.gate.link import Answer, Request, encode, error_from, warn_of_lost_outcome
+from custos.gate.link import Answer, Request, encode, error_from
 from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteLink
+from custos.gate.tickets import Ticket, call_on, wake
 from custos.wire import request_too_large
 
 FRAME_BYTES = 256 * 1024
@@ -36,43 +37,6 @@ class _Reply(msgspec.Struct):
 _decode_replies = msgspec.json.Decoder(_Reply).decode_lines
 
 
-class _Ticket:
-    """A request in flight. Its `signal` is a held lock for a thread, or a future for a task."""
-
-    __slots__ = ("answer", "deadline", "keep", "line", "ref", "signal")
-    answer: Answer | Exception
-
-    def __init__(self, ref: int, line: bytes, deadline: float, keep: bool, signal: Any) -> None:
-        self.ref, self.line, self.deadline, self.keep, self.signal = ref, line, deadline, keep, signal
-
-    def value(self) -> Answer:
-        if isinstance(self.answer, Exception):
-            raise self.answer
-        return self.answer
-
-
-def _signal(tickets: list[_Ticket]) -> None:
-    """Wake the callers, with one hop for all that share an event loop."""
-    futures = defaultdict(list)
-    for ticket in tickets:
-        signal, ticket.signal = ticket.signal, None
-        if isinstance(signal, asyncio.Future):
-            futures[signal.get_loop()].append(signal)
-        elif signal is not None:
-            signal.release()
-        elif isinstance(ticket.answer, Exception):
-            warn_of_lost_outcome(ticket.answer)
-    for loop, waiting in futures.items():
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(_resolve, waiting)
-
-
-def _resolve(futures: list[asyncio.Future[None]]) -> None:
-    for future in futures:
-        if not future.done():
-            future.set_result(None)
-
-
 @cache
 def _network_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
@@ -81,20 +45,20 @@ def _network_loop() -> asyncio.AbstractEventLoop:
 
 
 class _Connection:
-    """Runs on the network thread. After a reconnect it sends again what is unanswered, by the same ids."""
+    """Runs on `loop`. After a reconnect it sends again what is unanswered, by the same ids."""
 
-    def __init__(self, server: RemoteLink) -> None:
+    def __init__(self, server: RemoteLink, loop: asyncio.AbstractEventLoop) -> None:
         self.server = server
         self.pid = os.getpid()
-        self.loop = _network_loop()
-        self.tickets: dict[int, _Ticket] = {}
-        self.unsent: deque[_Ticket] = deque()
+        self.loop = loop
+        self.tickets: dict[int, Ticket] = {}
+        self.unsent: deque[Ticket] = deque()
         self.nudged = False
         self.work = asyncio.Event()
         self.trouble = "it is slow to reply"
         self.task = asyncio.run_coroutine_threadsafe(self._serve(), self.loop)
 
-    def submit(self, ticket: _Ticket) -> None:
+    def submit(self, ticket: Ticket) -> None:
         """Any thread."""
         self.tickets[ticket.ref] = ticket
         self.unsent.append(ticket)
@@ -102,7 +66,7 @@ class _Connection:
             self._fail([ticket], Unavailable("the gate is closed"))
         elif not self.nudged:
             self.nudged = True
-            self.loop.call_soon_threadsafe(self.work.set)
+            call_on(self.loop, self.work.set)
 
     def close(self) -> None:
         """Any thread. Outcomes that are still on their way get their time to arrive."""
@@ -199,9 +163,9 @@ class _Connection:
             del self.tickets[ticket.ref]
             ticket.answer = reply.body if reply.status == 200 else error_from(reply.status, reply.body)
             answered.append(ticket)
-        _signal(answered)
+        wake(answered)
 
-    def _resend(self, ticket: _Ticket) -> None:
+    def _resend(self, ticket: Ticket) -> None:
         self.unsent.append(ticket)
         self.work.set()
 
@@ -214,36 +178,42 @@ class _Connection:
                 ticket.answer = self.server.unavailable(self.trouble)
                 if not ticket.keep:
                     self.tickets.pop(ticket.ref, None)
-            _signal(late)
+            wake(late)
 
-    def _fail(self, tickets: list[_Ticket], error: Exception) -> None:
+    def _fail(self, tickets: list[Ticket], error: Exception) -> None:
         failed = [ticket for ticket in tickets if self.tickets.pop(ticket.ref, None)]
         for ticket in failed:
             ticket.answer = error
-        _signal(failed)
+        wake(failed)
 
 
 class StreamLink(RemoteLink):
-    def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
+    """Given a `loop`, it needs no thread of its own. That loop must then run until `close` has returned,
+    and make no call that blocks on this link.
+    """
+
+    def __init__(
+        self, url: str | None, key: str | None, timeout: float, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
         super().__init__(url, key, timeout)
         self._refs = itertools.count(1)
-        self._open()
+        self._open(loop or _network_loop())
         _links.add(self)
 
-    def _open(self) -> None:
+    def _open(self, loop: asyncio.AbstractEventLoop) -> None:
         # The connection gets a link of its own, so that a gate that nobody holds is collected and closed.
-        self._connection = _Connection(RemoteLink(self.url.geturl(), self.key, self.timeout))
+        self._connection = _Connection(RemoteLink(self.url.geturl(), self.key, self.timeout), loop)
         _connections.add(self._connection)
         weakref.finalize(self, self._connection.close).atexit = False
 
-    def _submit(self, request: Request, signal: Any) -> _Ticket:
+    def _submit(self, request: Request, signal: Any) -> Ticket:
         ref = next(self._refs)
         line = encode({"ref": ref, "op": request.op, "id": request.id, "body": request.body})
         if len(line) > MAX_REQUEST_BYTES:
             raise request_too_large()
         # These are still worth delivering after their caller has stopped waiting.
         keep = request.op in ("outcome", "taint", "cancel")
-        ticket = _Ticket(ref, line, time.monotonic() + self.patience(request), keep, signal)
+        ticket = Ticket(ref, line, time.monotonic() + self.patience(request), keep, signal)
         self._connection.submit(ticket)
         return ticket
 
@@ -277,7 +247,7 @@ def _after_fork() -> None:
     """A child has no network thread, and must not speak on its parent's socket."""
     _network_loop.cache_clear()
     for link in _links:
-        link._open()
+        link._open(_network_loop())
 
 
 def deliver_outcomes() -> None:

@@ -6,6 +6,7 @@ import os
 import signal
 import warnings
 from collections.abc import Collection
+from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
@@ -13,7 +14,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from custos.errors import InvalidInput
-from custos.gate.network import is_loopback
+from custos.gate.network import is_loopback, proxy_for
 from custos.mcp.exchange import JSON, Exchange, json_response
 from custos.mcp.headers import check_mirrors, from_a_stranger, passed_on
 from custos.mcp.messages import (
@@ -40,6 +41,7 @@ async def serve(sessions: Sessions, listen: str, upstream: str, origins: Collect
     """Relay until a signal comes. Returns the exit status."""
     address, target = _address(listen), _url(upstream, "--upstream")
     allowed = [_url(origin, "--allow-origin").origin() for origin in origins]
+    way = proxy_for(urlsplit(str(target.origin())))
     warnings.filterwarnings("ignore", "Sending a large body", ResourceWarning)
     logging.getLogger("aiohttp.server").addFilter(_without_exception_text)
     stop = asyncio.Event()
@@ -49,6 +51,7 @@ async def serve(sessions: Sessions, listen: str, upstream: str, origins: Collect
         # Idle connections go before the upstream drops them (Node: 5 s), since a POST can't be sent twice.
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+        proxy=way.geturl() if way else None,
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         max_field_size=MAX_HEADER_BYTES,
@@ -141,7 +144,9 @@ class _Proxy:
         except Rejected as rejection:
             return json_response(rejection.answer, 200 if "result" in rejection.answer else 400)
         except web.RequestPayloadError:
-            return _refuse(400, "the body is cut off, or is not in its Content-Encoding")
+            refusal = _refuse(400, "the body is cut off, or is not in its Content-Encoding")
+            refusal.force_close()  # The connection ends here, so the client must be told not to use it again.
+            return refusal
 
     async def _run(
         self,

@@ -42,6 +42,11 @@ class Open:
     progress_sent: int = 0
 
 
+def _is_reply(message: Message) -> bool:
+    """Some servers write every field, `"method": null` too, and some clients read that as a reply."""
+    return "method" not in message or message.get("result") is not None or message.get("error") is not None
+
+
 def _is_scanned(entry: Open) -> bool:
     return entry.run is not None and entry.run.permit.scan
 
@@ -121,7 +126,7 @@ class Relay:
 
     def must_wait(self, value: Any) -> bool:
         """Whether `received` may have to ask the gate first."""
-        entries = [self._find(message)[1] for message in members(value) if "method" not in message]
+        entries = [self._find(message)[1] for message in members(value) if _is_reply(message)]
         return any(e and (e.task_id or (e.run and e.run.bears_on_trust)) for e in entries)
 
     def _find(self, reply: Message) -> tuple[Id, Open | None]:
@@ -133,7 +138,7 @@ class Relay:
         return id, self.open.get(id) or self._abandoned.get(id)
 
     async def _review(self, message: Message) -> Message:
-        if "method" in message:
+        if not _is_reply(message):
             if message["method"] == "notifications/tools/list_changed":
                 self.session.catalog.changed()
             return self._advance(message) if message["method"] == "notifications/progress" else message

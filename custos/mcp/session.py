@@ -5,6 +5,7 @@ import hmac
 import logging
 import time
 from collections.abc import Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,24 +86,28 @@ class Session:
     async def finish(self, run: Run, output: Any, *, error: bool, wait: bool = False) -> bool:
         """Record the outcome. False if the model must not see `output`, because its taint is unreported.
 
-        Output that has no bearing on trust goes on at once, unless `wait` is set.
+        The output goes on ahead of its outcome's record, unless `wait` is set.
         """
-        finishing = self.later(self._finish(run, output, error))
-        return await asyncio.shield(finishing) if wait or run.bears_on_trust else True
-
-    async def _finish(self, run: Run, output: Any, error: bool) -> bool:
-        run.legs += 1
+        recording = self.later(self._record(run, output, error))
         try:
-            await self.gate.afinish(run.permit, output, error=error, leg=run.legs - 1)
+            if run.bears_on_trust:
+                # A report is on its way before this first waits, so no cancellation can lose it.
+                await self.gate.ascreen(run.permit, output, error=error)
         except Exception as problem:
             cause = problem if isinstance(problem, CustosError) else type(problem).__name__
             log.warning("the output of call %s is withheld: %s", run.permit.id, cause)
             return False
+        if wait:
+            await asyncio.shield(recording)
         return True
+
+    async def _record(self, run: Run, output: Any, error: bool) -> None:
+        run.legs += 1
+        await self.gate.afinish(run.permit, output, error=error, leg=run.legs - 1, screen=False)
 
     def abandon(self, run: Run) -> None:
         """Record that a released call will not be answered."""
-        self.later(self._finish(run, None, True))
+        self.later(self._record(run, None, True))
 
     def later(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Do `work` beside the traffic. `drain` waits for it."""
@@ -121,8 +126,10 @@ class Session:
                     task.cancel()
 
     async def drain(self, seconds: float) -> None:
-        if unfinished := self._chores | self._judging.keys():
-            await asyncio.wait(unfinished, timeout=seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while unfinished := self._chores | self._judging.keys():  # One chore may start another.
+                    await asyncio.wait(unfinished)
 
 
 class Sessions:

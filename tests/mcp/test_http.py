@@ -62,6 +62,16 @@ def messages(response):
     return [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")]
 
 
+@contextmanager
+def answering(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture(scope="module")
 def local(tmp_path_factory, python_server):
     setup = Setup(tmp_path_factory.mktemp("http"))
@@ -105,9 +115,10 @@ def test_no_other_kind_of_request_carries_a_call(local, ran):
         client.http.post(local.url, content=body.encode("utf-16"), headers=as_json).status_code,
         client.http.post(local.url, content=body, headers={"Content-Type": "text/plain"}).status_code,
         client.http.put(local.url, content=body, headers=as_json).status_code,
-        client.http.post(local.url, content=body, headers=as_json | {"Content-Encoding": "gzip"}).status_code,
     ]
-    assert statuses == [400, 400, 400, 415, 405, 400]
+    assert statuses == [400, 400, 400, 415, 405]
+    garbled = client.http.post(local.url, content=body, headers=as_json | {"Content-Encoding": "gzip"})
+    assert (garbled.status_code, garbled.headers["Connection"]) == (400, "close")
     assert client.http.post(local.url + "/x", content=body, headers=as_json).json()["result"]["isError"]
     assert ran() == []
 
@@ -233,15 +244,12 @@ def test_a_reply_fetched_by_resuming_a_stream_is_scanned_and_a_redirect_is_not_r
 
     setup = Setup(tmp_path, TRUST_POLICY)
     key = setup.env["CUSTOS_KEY"] = "a-key-of-a-usual-length"
-    with ThreadingHTTPServer(("127.0.0.1", 0), Upstream) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        with http_proxy(setup, f"http://127.0.0.1:{server.server_port}/mcp") as url:
-            client = Client(url, **{"Mcp-Session-Id": "s", "Authorization": f"Bearer {key}"})
-            assert client.post(tool_call(1, "fetch")).text == "id: 1\ndata: \n\n"
-            assert text_of(messages(client.http.get(url, headers={"Last-Event-ID": "1"}))[0]) == INJECTION
-            assert "denied" in text_of(client.call("fetch", id=2))
-            moved = client.post({"id": 3, "method": "moved"})
-        server.shutdown()
+    with answering(Upstream) as upstream, http_proxy(setup, f"{upstream}/mcp") as url:
+        client = Client(url, **{"Mcp-Session-Id": "s", "Authorization": f"Bearer {key}"})
+        assert client.post(tool_call(1, "fetch")).text == "id: 1\ndata: \n\n"
+        assert text_of(messages(client.http.get(url, headers={"Last-Event-ID": "1"}))[0]) == INJECTION
+        assert "denied" in text_of(client.call("fetch", id=2))
+        moved = client.post({"id": 3, "method": "moved"})
     assert (moved.status_code, moved.headers.get("Location")) == (502, None)
     assert heard and key not in str(heard)
 
@@ -263,3 +271,17 @@ async def test_events_read_the_same_however_the_stream_is_cut(size, end):
 
     events = [event async for event in read_events(chunks())]
     assert events == [((b": hi",), None), ((b"id: 7",), b"[1,\n2]")]
+
+
+def test_a_remote_upstream_is_reached_through_the_environments_proxy(tmp_path):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(self.path.encode())
+
+    setup = Setup(tmp_path)
+    setup.env = {name: value for name, value in setup.env.items() if not name.lower().endswith("_proxy")}
+    with answering(Proxy) as setup.env["HTTP_PROXY"], http_proxy(setup, "http://tools.invalid/mcp") as url:
+        assert Client(url).post({"id": 1, "method": "ping"}).text == "http://tools.invalid/mcp"

@@ -10,7 +10,7 @@ import pytest
 
 from custos.mcp.catalog import Catalog
 from custos.mcp.messages import ToolCall
-from tests.mcp.support import HERE, Setup, cancellation, text_of, tool_call
+from tests.mcp.support import HERE, TRUST_POLICY, Setup, cancellation, text_of, tool_call
 from tests.support.instance import eventually, free_port
 
 
@@ -125,3 +125,17 @@ def test_a_path_in_a_clients_settings_may_start_with_a_tilde(start, tmp_path):
     setup.env["HOME"] = str(tmp_path)
     assert text_of(start(setup=setup).call("echo")) == "echo"
     assert [record["tool"] for record in setup.records()] == ["echo"]
+
+
+@pytest.mark.parametrize("where", ["local", "server"])
+@pytest.mark.parametrize("ending", ["closed", "TERM"])
+def test_every_answered_call_has_its_outcome_after_an_orderly_exit(start, request, where, ending):
+    instance = request.getfixturevalue("instance") if where == "server" else None
+    wire = start(policy=TRUST_POLICY, instance=instance)
+    for id in range(30):
+        wire.send(tool_call(id, "fetch"))
+    assert [text_of(wire.read()) for _ in range(30)] == ["fetch"] * 30
+    if ending == "TERM":
+        wire.process.terminate()
+    assert wire.close() == 0
+    assert [record["status"] for record in wire.setup.records("outcome")] == ["ok"] * 30

@@ -67,6 +67,7 @@ def test_a_tasks_result_is_scanned_and_is_the_outcome(start, created, method):
     assert wire.setup.records("outcome") == []
     assert INJECTION in str(wire.request(method, taskId="t1"))
     assert "denied" in text_of(wire.call("fetch"))
+    wire.close()
     assert len(wire.setup.records("outcome")) == 1
 
 
@@ -105,3 +106,13 @@ def test_output_too_deep_to_read_is_withheld(start):
     line = f'{{"id":1,"result":{{"content":"{INJECTION}","a":{"[" * 50_000}{"]" * 50_000}}}}}'
     assert "withheld" in wire.ask({"method": "say", "params": {"line": line}})["error"]["message"]
     wire.process.terminate()
+
+
+@pytest.mark.parametrize("method", ["null", '""'])
+def test_a_reply_with_an_empty_method_is_scanned(start, method):
+    wire = start(policy=TRUST_POLICY)
+    wire.send(tool_call(1, "fetch", {"hang": True}))
+    eventually(lambda: wire.seen("tools/call"))
+    line = f'{{"id":1,"method":{method},"result":{{"content":"{INJECTION}"}}}}'
+    wire.ask({"method": "say", "params": {"line": line}})
+    assert "denied" in text_of(wire.ask(tool_call(2, "fetch")))

@@ -1,0 +1,52 @@
+"""Requests in flight on a WebSocket, and waking the threads and tasks that wait for them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from custos.gate.link import Answer, warn_of_lost_outcome
+
+
+class Ticket:
+    """A request in flight. Its `signal` is a held lock for a thread, or a future for a task."""
+
+    __slots__ = ("answer", "deadline", "keep", "line", "ref", "signal")
+    answer: Answer | Exception
+
+    def __init__(self, ref: int, line: bytes, deadline: float, keep: bool, signal: Any) -> None:
+        self.ref, self.line, self.deadline, self.keep, self.signal = ref, line, deadline, keep, signal
+
+    def value(self) -> Answer:
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return self.answer
+
+
+def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *args: Any) -> None:
+    if asyncio._get_running_loop() is loop:
+        function(*args)
+    else:
+        loop.call_soon_threadsafe(function, *args)
+
+
+def wake(tickets: list[Ticket]) -> None:
+    """Wake the callers, with one hop for all that share an event loop."""
+    futures = defaultdict(list)
+    for ticket in tickets:
+        signal, ticket.signal = ticket.signal, None
+        if isinstance(signal, asyncio.Future):
+            futures[signal.get_loop()].append(signal)
+        elif signal is not None:
+            signal.release()
+        elif isinstance(ticket.answer, Exception):
+            warn_of_lost_outcome(ticket.answer)
+    for loop, waiting in futures.items():
+        if not loop.is_closed():
+            call_on(loop, _resolve, waiting)
+
+
+def _resolve(futures: list[asyncio.Future[None]]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(None)

@@ -1,0 +1,51 @@
+"""The proxy's gate, which works on the proxy's own event loop: waking a thread costs more than a decision."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from custos.gate import Gate
+from custos.gate.client import TIMEOUT_SECONDS
+from custos.gate.link import Answer, Link, Request
+from custos.gate.local import LocalLink
+
+#: Decisions that take longer than this, as on a slow disk, go back to threads.
+QUICK_SECONDS = 0.005
+
+
+class LoopLink(LocalLink):
+    """Decides a lone call on the loop. Calls that come together go to threads, and so share a flush."""
+
+    _asking = 0
+    _is_quick = False
+
+    async def aask(self, request: Request) -> Answer:
+        if request.op != "call" or self._policy.oracle:
+            return await super().aask(request)
+        self._asking += 1
+        try:
+            await asyncio.sleep(0)  # Lets the others of a burst be counted.
+            start = time.monotonic()
+            is_alone = self._asking == 1
+            answer = self.ask(request) if is_alone and self._is_quick else await super().aask(request)
+            self._is_quick = time.monotonic() - start < QUICK_SECONDS
+            return answer
+        finally:
+            self._asking -= 1
+
+
+def host(serve: Callable[[Gate], Coroutine[Any, Any, int]], local: LoopLink | None, server: str) -> int:
+    """Run `serve` with a gate on `local`, or else on the Custos server that the environment names."""
+    with asyncio.Runner() as runner:
+        gate = Gate(local or _remote(runner.get_loop()), server=server)
+        try:
+            return runner.run(serve(gate))
+        finally:
+            runner.run(asyncio.to_thread(gate.close))  # The loop goes on delivering outcomes meanwhile.
+
+
+def _remote(loop: asyncio.AbstractEventLoop) -> Link:
+    from custos.gate.stream import StreamLink
+
+    return StreamLink(None, None, TIMEOUT_SECONDS, loop)

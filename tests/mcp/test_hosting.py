@@ -1,0 +1,27 @@
+"""Where the proxy's local gate decides."""
+
+import asyncio
+import threading
+
+import pytest
+
+from custos import Gate
+from custos.evidence import ledger_file
+from custos.mcp import hosting
+from custos.policy import load_policy
+from tests.mcp.support import POLICY
+
+
+@pytest.mark.parametrize(
+    ("quick_seconds", "together", "on_the_loop"), [(1000, 1, True), (1000, 8, False), (0, 1, False)]
+)
+async def test_only_a_lone_call_on_a_quick_disk_is_flushed_on_the_loop(
+    tmp_path, monkeypatch, quick_seconds, together, on_the_loop
+):
+    threads = []
+    monkeypatch.setattr(hosting, "QUICK_SECONDS", quick_seconds)
+    with Gate(hosting.LoopLink(load_policy(POLICY), tmp_path / "ledger.jsonl", None, "a", False)) as gate:
+        await gate.aauthorize("echo")
+        monkeypatch.setattr(ledger_file, "_flush_to_disk", lambda _: threads.append(threading.get_ident()))
+        assert all(await asyncio.gather(*(gate.aauthorize("echo") for _ in range(together))))
+        assert threads and (threading.get_ident() in threads) == on_the_loop
