@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -50,6 +51,16 @@ def peer_python(name: str, *requirements: str) -> Path:
             subprocess.run([*install, *requirements], check=True)
             stamp.write_text(" ".join(requirements))
     return python
+
+
+def program(name: str) -> str:
+    """A program from PATH, or else from conda-forge, in a cached environment of its own."""
+    if found := shutil.which(name) or shutil.which(name, path=CACHE / name / "bin"):
+        return found
+    if not shutil.which("micromamba"):
+        raise SystemExit(f"this benchmark needs `{name}` on PATH, or `micromamba` to install it")
+    subprocess.run(["micromamba", "create", "-qy", "-p", CACHE / name, "-c", "conda-forge", name], check=True)
+    return str(CACHE / name / "bin" / name)
 
 
 def custos_mcp() -> Path:

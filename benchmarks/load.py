@@ -1,7 +1,4 @@
-"""The server under load: pipelined decisions beside OPA, plain HTTP beside bare daphne, and noisy neighbours.
-
-Needs `wrk` and `opa` on PATH.
-"""
+"""Under load: pipelined decisions beside OPA, plain HTTP beside bare daphne, and noisy neighbours."""
 
 import json
 import multiprocessing
@@ -19,7 +16,7 @@ import httpx
 from websockets.sync.client import ClientConnection, connect
 
 from benchmarks import workload
-from benchmarks.harness import Row, medians, percentile
+from benchmarks.harness import Row, medians, percentile, program
 from benchmarks.server import Server
 from custos import Gate
 from tests.support.instance import eventually, free_port
@@ -88,7 +85,18 @@ def wrk(url: str, requests: list[dict[str, Any]], seconds: int, server: Server) 
     """How many requests 64 connections get answered."""
     (server.folder / "script.lua").write_text(WRK_SCRIPT)
     (server.folder / "bodies").write_text("\n".join(map(json.dumps, requests)))
-    command = ["wrk", "-t1", "-c64", f"-d{seconds}s", "-s", "script.lua", url, "--", "bodies", server.key]
+    command = [
+        program("wrk"),
+        "-t1",
+        "-c64",
+        f"-d{seconds}s",
+        "-s",
+        "script.lua",
+        url,
+        "--",
+        "bodies",
+        server.key,
+    ]
     report = subprocess.check_output(command, cwd=server.folder, text=True)
     assert "Non-2xx" not in report, report
     return int(re.findall(r"(\d+) requests in", report)[0])
@@ -137,7 +145,7 @@ def beside_opa(server: Server, requests: list[dict[str, Any]], seconds: int) -> 
     ]
     url, inputs = f"http://{address}/v1/data/gate/decision", [{"input": request} for request in requests]
     with (
-        serving(["opa", "run", "--server", *flags, "gate.rego"], url, server.folder),
+        serving([program("opa"), "run", "--server", *flags, "gate.rego"], url, server.folder),
         server.watching_backlog() as ages,
     ):
         ours, peer = medians(
@@ -187,8 +195,12 @@ def beside_a_neighbour(
 def neighbours(server: Server, requests: list[dict[str, Any]], seconds: int) -> Iterable[Row]:
     other = server.agent("benchmark")
     yield from beside_a_neighbour(server, "a flood", partial(pipeline, server, other, requests), seconds)
-    server.wait_until_sealed()
     rows = [{"id": n, "price": n / 4, "name": "row"} for n in range(380_000)]
+    stout = [{"tool": "tool_4", "args": {"rows": rows[:1500]}}] * 2 * FRAME
+    yield from beside_a_neighbour(
+        server, "a flood of 60 KB calls", partial(pipeline, server, other, stout), seconds
+    )
+    server.wait_until_sealed()
     for what, args in (("text", {"text": "x" * 16_000_000}), ("small objects", {"rows": rows})):
         body = json.dumps({"tool": "tool_4", "args": args}, separators=(",", ":")).encode()
 

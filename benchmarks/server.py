@@ -11,7 +11,7 @@ from typing import Self
 
 from benchmarks import workload
 from tests.support.instance import Instance, eventually
-from tests.support.processes import children
+from tests.support.processes import family
 
 
 class Server(Instance):
@@ -62,6 +62,6 @@ class Server(Instance):
             watcher.join()
 
     def megabytes(self) -> float:
-        """Resident memory of the web process and its worker."""
-        pids = [self.web.pid, *children(self.web)]
+        """Resident memory of the web process and its children."""
+        pids = family(self.web.pid)
         return sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids) * 4096 / 2**20

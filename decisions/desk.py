@@ -158,7 +158,7 @@ class Desk:
             share = size if now > self._shared_until else TURN_OPERATIONS
             for key in keys:
                 line = self._lines.pop(key)
-                batch += [line.popleft() for _ in range(min(len(line), share))]
+                batch += _turn(line, share)
                 if line:
                     self._lines[key] = line
                 if len(batch) >= size:
@@ -177,6 +177,14 @@ class Desk:
                 del batch
             else:
                 disconnect()
+
+
+def _turn(line: deque[Operation], share: int) -> list[Operation]:
+    taken = []
+    while line and share > 0:
+        taken.append(line.popleft())
+        share -= taken[-1].weight
+    return taken
 
 
 _desks: dict[asyncio.AbstractEventLoop, Desk] = {}

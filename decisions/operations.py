@@ -26,6 +26,11 @@ BODIES: dict[str, type[Any]] = {
 }
 
 
+def weight_of(data: bytes) -> int:
+    """How many small requests this one counts as, when agents take turns."""
+    return 1 + len(data) // 1024
+
+
 class Prejudged(NamedTuple):
     """A verdict reached outside the transaction. It stands if the policy and the taint are still these."""
 
@@ -38,7 +43,7 @@ class Prejudged(NamedTuple):
 class Operation:
     __slots__ = (
         *("answer", "args", "body", "content", "data", "deliver", "detour", "id", "key", "kind"),
-        *("found", "parked_on", "prejudged", "ref", "size", "status", "traceparent"),
+        *("found", "parked_on", "prejudged", "ref", "size", "status", "traceparent", "weight"),
     )
     body: Any
     args: bytes
@@ -56,6 +61,7 @@ class Operation:
         traceparent: str | None = None,
     ) -> None:
         self.kind, self.id, self.data, self.size = kind, id or "", data, len(data)
+        self.weight = weight_of(data)
         #: The digest of the agent's key. Each batch checks it anew.
         self.key = key
         self.deliver, self.ref, self.traceparent = deliver, ref, traceparent

@@ -10,10 +10,10 @@ from custos import strictjson
 from custos.errors import InvalidInput, RequestFailed, Unauthorized
 from decisions.desk import desk
 from decisions.http import Receive, Scope, Send, key_digest, perform
-from decisions.operations import LARGE_BYTES, Operation
+from decisions.operations import LARGE_BYTES, Operation, weight_of
 
 TRY_AGAIN_LATER = 4503
-#: Lines parsed before other connections get a turn.
+#: Small lines parsed before other connections get a turn.
 LINES_PER_TURN = 128
 
 
@@ -68,8 +68,8 @@ class _Stream:
             sending.cancel()
 
     async def _take(self, frame: bytes) -> None:
-        operations = []
-        for count, text in enumerate(io.BytesIO(frame), 1):
+        operations, weight = [], 0
+        for text in io.BytesIO(frame):
             try:
                 line = _decode(text)
                 data = bytes(line.body)
@@ -79,9 +79,9 @@ class _Stream:
             except (ValueError, RecursionError) as error:
                 if text != b"\n":
                     self._refuse(text, error)
-            if count % LINES_PER_TURN == 0:
+            if (weight := weight + weight_of(text)) >= LINES_PER_TURN:
                 desk().submit(operations)
-                operations = []
+                operations, weight = [], 0
                 await asyncio.sleep(0)
         desk().submit(operations)
 

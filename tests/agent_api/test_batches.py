@@ -23,8 +23,10 @@ def key():
     return digest(add_agent("agent", policy="open", by="admin")[1])
 
 
-def asking(key, tool, deliver=print):
-    return Operation("call", None, json.dumps({"tool": tool}).encode(), key=key, deliver=deliver)
+def asking(key, tool, deliver=print, **args):
+    return Operation(
+        "call", None, json.dumps({"tool": tool, "args": args}).encode(), key=key, deliver=deliver
+    )
 
 
 def commit(key, *tools):
@@ -76,14 +78,15 @@ def test_calls_are_refused_while_too_much_waits_to_be_sealed(key, monkeypatch):
     assert commit(key, "b") == [200]
 
 
-def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatch):
+@pytest.mark.parametrize(("size", "turn"), [(10, 32), (8000, 4)])
+def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatch, size, turn):
     other = digest(add_agent("other", policy="open", by="admin")[1])
     monkeypatch.setattr(desk, "MAX_WAITING_PER_KEY", 2000)
     monkeypatch.setattr(desk, "IDLE_SECONDS", 0.01)
 
     async def flood():
         answered = []
-        flooding = [asking(key, "flood", answered.append) for _ in range(2100)]
+        flooding = [asking(key, "flood", answered.append, text="x" * size) for _ in range(2100)]
         desk.Desk().submit([*flooding, asking(other, "quiet", answered.append)])
         while len(answered) < 2101:
             await asyncio.sleep(0.01)
@@ -92,4 +95,4 @@ def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatc
 
     answered = asyncio.run(flood())
     assert [operation.status for operation in answered] == [429] * 100 + [200] * 2001
-    assert [operation.key for operation in answered].index(other) == 100 + desk.TURN_OPERATIONS
+    assert [operation.key for operation in answered].index(other) == 100 + turn

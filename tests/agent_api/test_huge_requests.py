@@ -4,7 +4,6 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -19,7 +18,7 @@ HUGE = {"text": "é" * HUGE_BYTES, "whole": 2.0, "big": 2**70}
 
 
 def annex_of(instance):
-    [pid] = [pid for pid in children(instance.web) if b"annex" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    [pid] = children(instance.web.pid, "annex")
     return pid
 
 

@@ -5,19 +5,10 @@ import resource
 import shutil
 import subprocess
 from contextlib import contextmanager, suppress
-from pathlib import Path
+
+from tests.support.processes import family
 
 ROOMY = "size=2g"
-
-
-def family(pid):
-    """A process and all its descendants."""
-    found = [pid]
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):
-            for child in listing.read_text().split():
-                found += family(int(child))
-    return found
 
 
 class Disk:

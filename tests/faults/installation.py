@@ -11,11 +11,12 @@ from pathlib import Path
 import httpx
 import psycopg
 
-from tests.faults.disk import Disk, family
+from tests.faults.disk import Disk
 from tests.faults.history import SECRET_FORMS
 from tests.faults.relay import Relay
 from tests.support.cluster import Postgres, Redis
 from tests.support.instance import Instance, eventually, free_port
+from tests.support.processes import children, family
 
 FAKETIME = next(iter(glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")), None)
 START_SECONDS = 180
@@ -137,7 +138,7 @@ class Installation(Instance):
 
     def worker_pids(self):
         """In the embedded profile the worker is the child of `serve`."""
-        return [worker.pid for worker in self.workers] or family(self.webs[0].pid)[1:]
+        return [worker.pid for worker in self.workers] or children(self.webs[0].pid, "processes.worker")
 
     def signal(self, pid, number=signal.SIGKILL):
         assert any(pid in family(process.pid) for process in self.processes if process.alive)

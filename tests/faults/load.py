@@ -107,6 +107,8 @@ class Round:
     def attempt(self, gate, key, patient, tool, dice):
         trace = uuid.uuid4().hex
         args = {"note": f"{SECRET} {trace}", "amount": dice.randrange(1000)}
+        if tool == "read" and dice.random() < 0.02:  # Another process settles these.
+            args["padding"] = "x" * 2**20
         attempt = Attempt(trace, tool, args, patient, ENDS.get(tool), time.monotonic())
         self.history.attempts.append(attempt)
         try:

@@ -21,7 +21,7 @@ def embedded(tmp_path):
 @needs_proc
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_the_server_stops_its_worker(embedded, how):
-    [worker] = eventually(lambda: children(embedded.web))
+    [worker] = eventually(lambda: children(embedded.web.pid, "processes.worker"))
     embedded.web.send_signal(how)
     assert embedded.web.wait(30) == (-how if how == signal.SIGKILL else 0)
     eventually(lambda: not is_running(worker))
@@ -30,7 +30,7 @@ def test_stopping_the_server_stops_its_worker(embedded, how):
 
 @needs_proc
 def test_a_worker_that_dies_is_started_again(embedded):
-    [worker] = eventually(lambda: children(embedded.web))
+    [worker] = eventually(lambda: children(embedded.web.pid, "processes.worker"))
     os.kill(worker, signal.SIGKILL)
     Client(embedded).call("read")
     eventually(lambda: embedded.python("from ledger.health import health; result = health().waiting") == 0)
