@@ -127,13 +127,13 @@ def endings(grants: list[Grant]) -> dict[int, str]:
     if not grants:
         return {}
     approvals = [grant.approval for grant in grants]
-    hashes = {name: store.current_hash(name) for name in {each.agent.policy for each in approvals}}
+    hashes = store.current_hashes({each.agent.policy for each in approvals})
     levels = sessions.levels({(each.agent_id, each.session) for each in approvals if each.session})
     over = {}
     for grant, approval in zip(grants, approvals, strict=True):
         if grant.expires_at <= timezone.now():
             over[approval.pk] = "its time ran out"
-        elif hashes[approval.agent.policy] != approval.policy_hash:
+        elif hashes.get(approval.agent.policy) != approval.policy_hash:
             over[approval.pk] = "the policy changed"
         elif _above(levels.get((approval.agent_id, approval.session), "clean"), approval.taint):
             over[approval.pk] = "the session's taint rose"

@@ -7,6 +7,7 @@ file has 100 rules and tests. A command's time includes starting Python, and Dja
 
 import json
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,8 @@ IMPORTED = (
     "import sys; sys.path.insert(0, root); from benchmarks.interfaces import {0} as f; result = f(*args)"
 )
 IDLE = "from ledger.models import Job; result = not any(job.is_open for job in Job.objects.defer('result'))"
-#: The pages of `ROUTES` that are asked for in another way too.
+DEMO_GREETING = "The demo is running"
+#: Timed beside the addresses in `ROUTES`.
 VARIANTS = [
     "/?period=month",
     "/approvals/history/?q=nothing",
@@ -133,6 +135,18 @@ def commands(instance: Instance, size: int) -> Times:
         yield f"`custos {command}`", best_seconds(partial(instance.run, *words, check=must_pass), 1)
     instance.stop()
     yield "`custos serve`, until it answers", best_seconds(instance.start, 1)
+    yield "`custos demo`, until it answers", demo_seconds(instance)
+
+
+def demo_seconds(instance: Instance) -> float:
+    """It makes an installation of its own, on a free port."""
+    greetings, start = instance.log.read_text().count(DEMO_GREETING), time.perf_counter()
+    with instance.spawn("demo") as demo:
+        try:
+            eventually(lambda: instance.log.read_text().count(DEMO_GREETING) > greetings, timeout=120)
+            return time.perf_counter() - start
+        finally:
+            demo.terminate()
 
 
 def run(quick: bool) -> Iterable[Row]:

@@ -23,7 +23,6 @@ KEPT_OF_EACH_KIND = 100
 #: A running job that has not reported for this long has lost its worker.
 ABANDONED_AFTER = timedelta(seconds=60)
 REPORT_EVERY_SECONDS = 0.5
-LONGEST_WAIT_FOR_SEALER_SECONDS = 5
 #: Nobody is waiting for scheduled work, so it rests this many times as long as it runs.
 SCHEDULED_REST = 4
 
@@ -49,8 +48,7 @@ class Pace:
         self.job.done += done
         if not self.job.by:
             stopping.wait((time.thread_time() - self._resumed) * SCHEDULED_REST)
-        if sealing.turn.acquire(timeout=LONGEST_WAIT_FOR_SEALER_SECONDS):
-            sealing.turn.release()
+        sealing.give_way()
         if stopping.is_set():
             raise Interrupted
         if time.monotonic() - self._reported > REPORT_EVERY_SECONDS:

@@ -19,6 +19,7 @@ logger = logging.getLogger("custos.ledger")
 
 #: How long a process without the ledger's key waits for a worker.
 PATIENCE_SECONDS = 10.0
+LONGEST_GIVING_WAY_SECONDS = 5
 
 #: Held while this process seals. Long jobs wait for it, or they would take the interpreter from the sealer.
 turn = threading.RLock()
@@ -77,6 +78,12 @@ def drain() -> None:
                 Head.objects.update(refusal=str(error))
             logger.error("%s", str(error))  # It names keys and files, never a call's content.
             raise
+
+
+def give_way() -> None:
+    """Long work calls this often, to wait while this process seals."""
+    if turn.acquire(timeout=LONGEST_GIVING_WAY_SECONDS):
+        turn.release()
 
 
 def _wait_for_a_worker(last: int) -> None:

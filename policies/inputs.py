@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from custos.call import Call, Taint
 from ledger.platform import vault
@@ -104,7 +104,8 @@ class Lookup:
 def erase_expired() -> int:
     """Erase what is past its policy's retention, and all that a policy kept before its log was turned off."""
     erased = 0
-    for name in StoredPolicy.objects.values_list("name", flat=True):
+    with_inputs = StoredPolicy.objects.filter(Exists(LoggedInput.objects.filter(policy=OuterRef("name"))))
+    for name in with_inputs.values_list("name", flat=True):
         expired = LoggedInput.objects.filter(policy=name, at__lt=_oldest_kept(name))
         # Short transactions, since agents' calls wait behind each.
         while chunk := list(expired.values_list("pk", flat=True)[:ROWS_PER_ERASURE]):

@@ -111,9 +111,7 @@ def _pace(simulation: Simulation) -> Callable[[int, int], None]:
 
     def step(done: int, total: int) -> None:
         nonlocal reported
-        # Sealing shares this process, and goes first.
-        if sealing.turn.acquire(timeout=jobs.LONGEST_WAIT_FOR_SEALER_SECONDS):
-            sealing.turn.release()
+        sealing.give_way()
         if time.monotonic() - reported > REPORT_EVERY_SECONDS:
             reported = time.monotonic()
             if jobs.stopping.is_set() or not _update(simulation, done=done, total=total):

@@ -1,5 +1,6 @@
 """Reading stored policies. A hash names one text for ever, so compiled versions are cached."""
 
+from collections.abc import Collection
 from functools import lru_cache
 
 from custos.errors import NotFound
@@ -33,6 +34,11 @@ def by_hash(policy_hash: str) -> Policy:
 def current_hash(name: str) -> str:
     """Empty if there is no such policy."""
     return StoredPolicy.objects.filter(name=name).values_list("current_hash", flat=True).first() or ""
+
+
+def current_hashes(names: Collection[str]) -> dict[str, str]:
+    """Of those policies that exist."""
+    return dict(StoredPolicy.objects.filter(name__in=names).values_list("name", "current_hash"))
 
 
 def current(name: str) -> Policy | None:

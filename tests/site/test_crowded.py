@@ -7,8 +7,13 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from accounts.models import Agent
 from accounts.views.forms import PAGE_SIZE
+from approvals.models import Approval
+from approvals.tasks import end_grants
 from policies.actions import publish
+from policies.store import current_hash
+from policies.tasks import erase
 from tests.site import crowd
 from tests.site.routes import ROUTES, Row
 from tests.site.test_routes import Site, undone
@@ -27,6 +32,12 @@ def site(django_db_setup, django_db_blocker):
         yield built
 
 
+def repeated(queries):
+    assert len(queries)
+    shapes = Counter(re.sub(r"'[^']*'|\d+", "?", query["sql"]) for query in queries)
+    return {sql: times for sql, times in shapes.items() if times > MOST_ALIKE}
+
+
 @pytest.mark.django_db
 @pytest.mark.parametrize(
     "row",
@@ -37,8 +48,18 @@ def test_no_page_makes_a_query_for_each_row(site, row):
     with CaptureQueriesContext(connection) as queries:
         response = site.ask_as(min(row.who), row, "GET")
     assert response.status_code in (200, 302, row.answer)
-    shapes = Counter(re.sub(r"'[^']*'|\d+", "?", query["sql"]) for query in queries)
-    assert {sql: times for sql, times in shapes.items() if times > MOST_ALIKE} == {}
+    assert repeated(queries) == {}
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("sweep", [end_grants, erase])
+def test_no_frequent_sweep_makes_a_query_for_each_policy(site, sweep):
+    for agent in Agent.objects.filter(name__startswith="crowd-"):
+        Agent.objects.filter(pk=agent.pk).update(policy=agent.name)
+        Approval.objects.filter(agent=agent).update(policy_hash=current_hash(agent.name))
+    with CaptureQueriesContext(connection) as queries:
+        sweep()
+    assert repeated(queries) == {}
 
 
 @pytest.mark.django_db
