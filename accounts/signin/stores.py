@@ -7,7 +7,6 @@ import base64
 from contextlib import suppress
 from typing import Any
 
-from cryptography.exceptions import InvalidTag
 from django.contrib.sessions.backends.base import SessionBase, UpdateError
 from django.contrib.sessions.models import Session
 from django.core.cache.backends import db as caches
@@ -43,7 +42,7 @@ class SessionStore(SessionBase):
     def load(self) -> dict[str, Any]:
         key = row_key(self.session_key or "")
         if row := Session.objects.filter(pk=key, expire_date__gt=timezone.now()).first():
-            with suppress(InvalidTag, ValueError):
+            with suppress(vault.Damaged, ValueError):
                 data = vault.decrypt(base64.b64decode(row.session_data), context=f"browser {key}")
                 return self.serializer().loads(data)
         self._session_key = None  # An id that we did not draw is never taken up.
