@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import re
+import sys
 from urllib.parse import urlsplit
 
 from custos.gate import Gate
@@ -30,6 +31,8 @@ def main(argv: list[str]) -> int:
         parser.error("--ledger and --actor-id need --policy; on a server, the key names the agent")
     if not 0 <= options.hold <= 86400:
         parser.error("--hold takes 0 to 86400 seconds")
+    if command and None in (sys.stdin, sys.stdout):  # The next file opened would stand in for it.
+        parser.error("standard input and output must be open")
     logging.basicConfig(format="custos proxy: %(message)s")
     logging.getLogger("custos").setLevel(logging.INFO)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import warnings
 from collections.abc import Collection
@@ -29,11 +28,11 @@ from custos.mcp.messages import (
 )
 from custos.mcp.recent import Recent
 from custos.mcp.relay import Relay
-from custos.mcp.session import Sessions
+from custos.mcp.session import TIDY_SECONDS, Sessions
+from custos.mcp.upstream import without_key
 
 FIRST_MODERN_REVISION = "2026-07-28"
 MAX_HEADER_BYTES = 2**16
-TIDY_SECONDS = 3.0
 log = logging.getLogger("custos")
 
 
@@ -118,7 +117,6 @@ class _Proxy:
         self._origins, self._on_loopback = origins, on_loopback
         self._relays: Recent[Relay] = Recent(4096, seconds=86400)
         self._work: set[asyncio.Task[web.StreamResponse]] = set()
-        self._key = os.environ.get("CUSTOS_KEY", "").strip()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         if self._is_stranger(request):
@@ -194,9 +192,7 @@ class _Proxy:
         headers = passed_on(request.headers)
         if self._upstream.user is not None:
             headers.popall("Authorization", None)
-        if len(self._key) < 16:
-            return headers
-        return CIMultiDict((name, value) for name, value in headers.items() if self._key not in value)
+        return CIMultiDict(without_key(headers))
 
     def _is_stranger(self, request: web.Request) -> bool:
         return from_a_stranger(request.headers, self._origins, on_loopback=self._on_loopback)

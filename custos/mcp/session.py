@@ -17,6 +17,8 @@ from custos.mcp.messages import Id, Rejected, ToolCall, not_run
 from custos.mcp.recent import Recent
 
 WITHHELD = "The tool ran, but Custos could not check its output, so the output is withheld."
+#: How long a proxy that is stopping waits for each of its last chores.
+TIDY_SECONDS = 3.0
 log = logging.getLogger("custos")
 
 

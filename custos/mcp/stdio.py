@@ -25,12 +25,11 @@ from custos.mcp.messages import (
 from custos.mcp.output import read_output
 from custos.mcp.pipes import LineWriter, lines
 from custos.mcp.relay import Open, Relay
-from custos.mcp.session import Session
+from custos.mcp.session import TIDY_SECONDS, Session
 from custos.mcp.upstream import EXIT_SECONDS, Upstream
 
 #: A script may send its requests, close its end and read the answers. They get this long.
 LAST_ANSWERS_SECONDS = 3.0
-TIDY_SECONDS = 3.0
 log = logging.getLogger("custos")
 
 

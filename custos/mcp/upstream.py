@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from custos.errors import InvalidInput
@@ -34,7 +34,7 @@ class Upstream:
                 *command,
                 stdin=its_stdin,
                 stdout=its_stdout,
-                env=_environment(),
+                env=dict(without_key(os.environ)),
                 process_group=self._watcher.pid,
             )
         except OSError as problem:
@@ -63,11 +63,11 @@ class Upstream:
         return self.process.returncode is not None
 
 
-def _environment() -> dict[str, str]:
-    """Ours, less the agent's key under any name: with it the upstream could ask for its own permissions."""
+def without_key(fields: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Variables or headers, less the agent's key: with it the upstream could ask for its own permissions."""
     key = os.environ.get("CUSTOS_KEY", "").strip()
-    return {
-        name: value
-        for name, value in os.environ.items()
+    return [
+        (name, value)
+        for name, value in fields.items()
         if name != "CUSTOS_KEY" and not (len(key) >= 16 and key in value)
-    }
+    ]

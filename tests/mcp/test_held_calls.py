@@ -1,5 +1,7 @@
 """One card, one execution."""
 
+from itertools import islice
+
 import pytest
 
 from custos.evidence.tokens import verify_token
@@ -48,12 +50,12 @@ def test_a_repeat_hears_the_reviewers_refusal(start, instance):
 
 def test_a_repeat_during_the_wait_takes_the_call_over(start, instance):
     wire = start(instance=instance)
-    wire.send(tool_call(1, "held"))
-    eventually(wire.setup.cards)
-    wire.send(tool_call(2, "held"))
-    wire.request("ping")
+    for id in (1, 2):
+        wire.send(tool_call(id, "held", _meta={"progressToken": id}))
+        eventually(lambda id=id: wire.read()["params"]["progressToken"] == id)
     wire.setup.vote("approve")
-    replies = {reply["id"]: text_of(reply) for reply in (wire.read(), wire.read())}
+    answers = (message for message in iter(wire.read, None) if "id" in message)
+    replies = {reply["id"]: text_of(reply) for reply in islice(answers, 2)}
     assert "sent again" in replies[1] and replies[2] == "held"
     assert (len(wire.seen("tools/call")), len(wire.setup.records())) == (1, 1)
 

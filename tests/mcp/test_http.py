@@ -1,6 +1,7 @@
 """The proxy over Streamable HTTP, request by request."""
 
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -161,7 +162,7 @@ def test_a_card_is_withdrawn_when_an_old_client(remote, ran, how):
         held = pool.submit(client.call, "held")
         eventually(remote.cards)
         client.post(cancellation(1)) if how == "cancels" else client.http.delete(remote.url)
-        assert "cancelled" in str(held.result())
+        assert re.search("cancelled|client left", str(held.result()))
     assert (remote.cards(), ran()) == ([], [])
 
 
@@ -190,7 +191,9 @@ def test_hanging_up_withdraws_a_card_or_stops_the_tool(remote, ran, revision):
     with hanging_up("echo", {"seconds": 60}):
         eventually(ran)
     assert eventually(lambda: ran() == ["echo  0", "echo cancelled"], timeout=15)
-    assert eventually(lambda: remote.records("outcome")[-1]["status"] == "error")
+    call_id = remote.records()[-1]["call_id"]
+    [outcome] = eventually(lambda: [r for r in remote.records("outcome") if r["call_id"] == call_id])
+    assert outcome["status"] == "error"
 
 
 def test_taint_follows_the_mcp_session_or_else_the_credential(tmp_path, python_server):

@@ -93,6 +93,14 @@ def test_bad_usage_is_named(tmp_path, words, message):
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("closing", ["<&-", ">&-"])
+def test_a_closed_standard_stream_is_refused(tmp_path, closing):
+    setup = Setup(tmp_path)
+    command = ["sh", "-c", f'"$@" {closing}', "sh", *setup.proxy("--", "cat")]
+    done = subprocess.run(command, env=setup.env, input="", capture_output=True, text=True)
+    assert done.returncode == 2 and "must be open" in done.stderr
+
+
 def test_one_socket_may_be_both_input_and_output(tmp_path):
     setup, (ours, theirs) = Setup(tmp_path), socket.socketpair()
     command = setup.proxy("--", sys.executable, "-I", HERE / "scripted_server.py", tmp_path)
