@@ -40,7 +40,7 @@ def _seal(approval_id: int, part: str, value: Struct) -> bytes:
     return vault.encrypt(msgspec.json.encode(value), context=f"approval {approval_id} {part}")
 
 
-def _open(approval_id: int, part: str, sealed: bytes | None, kind: type[T]) -> T:
+def _open(approval_id: int, part: str, sealed: bytes | memoryview | None, kind: type[T]) -> T:
     try:
         data = vault.decrypt(sealed or b"", context=f"approval {approval_id} {part}")
         return msgspec.json.decode(data, type=kind)
@@ -85,11 +85,11 @@ def preview(approval: Approval) -> Preview:
     return _read(approval, "preview", Preview)
 
 
-def open_preview(approval_id: int, sealed: bytes | None) -> Preview:
+def open_preview(approval_id: int, sealed: bytes | memoryview | None) -> Preview:
     return _open(approval_id, "preview", sealed, Preview)
 
 
-def open_args(approval_id: int, sealed: bytes | None) -> dict[str, Any] | None:
+def open_args(approval_id: int, sealed: bytes | memoryview | None) -> dict[str, Any] | None:
     """None if they are damaged."""
     try:
         return _open(approval_id, "call", sealed, Held).args

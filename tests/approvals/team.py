@@ -23,7 +23,6 @@ rules:
     when: {{tool: restart}}
     decision: needs_approval
     approval: {{group: {group}, escalate: {{after: 2s, group: {leads}}}}}
-  - {{id: brief, when: {{tool: ping}}, decision: needs_approval, approval: {{group: {group}, timeout: 2s}}}}
   - id: mail
     when: {{tool: send_email}}
     decision: needs_approval

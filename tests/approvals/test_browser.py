@@ -8,6 +8,9 @@ from playwright.sync_api import expect
 from tests.approvals.team import Team
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+APPROVAL = """from django.db.models import F; from approvals.models import Approval, Payload
+held = Approval.objects.filter(call_id=call)
+"""
 expect.set_options(timeout=20_000)
 
 
@@ -128,12 +131,25 @@ def test_the_worker_escalates_and_expires(team, queue):
     ana, lee = queue(), queue(team.reviewer("lee", team.leads))
     own, brief, urgent = team.hold("pay", amount=5), team.hold("ping"), team.hold("restart")
     expect(card(ana, brief)).to_be_visible()
+    # Only now, because a short timeout could pass before a busy machine had drawn the card.
+    team.instance.python(f"{APPROVAL}held.update(expires_at=F('created_at'))", call=brief)
     expect(card(lee, urgent)).to_contain_text("escalated")
     expect(card(ana, brief)).to_have_count(0)
     expect(card(lee, own)).to_have_count(0)
     press(card(lee, urgent), "Approve")
     assert [team.status(call)["status"] for call in (urgent, brief)] == ["approved", "expired"]
     expect(card(ana, urgent)).to_have_count(0)
+
+
+def test_a_damaged_card_can_only_be_denied_and_the_queue_stays_live(team, queue):
+    damaged = team.hold("pay", amount=5)
+    team.instance.python(f"{APPROVAL}Payload.objects.filter(approval__in=held).delete()", call=damaged)
+    page = queue()
+    expect(card(page, team.hold("pay", amount=6))).to_be_visible()
+    expect(card(page, damaged)).to_contain_text("can’t be shown")
+    expect(card(page, damaged).get_by_role("button", name="Approve")).to_have_count(0)
+    press(card(page, damaged), "Deny")
+    assert team.status(damaged)["status"] == "rejected"
 
 
 def test_pages_notice_a_killed_server_and_catch_up(own_instance, queue):

@@ -59,8 +59,9 @@ def test_leaving_a_group_takes_its_cards_away(team, instance):
         assert call in card["html"]
         instance.python(USER + "user.review_groups.clear()", name=name)
         team.hold("after_the_change")
-        message = eventually(lambda: (each := json.loads(socket.recv(20))).keys() - {"now"} and each)
-    assert message["gone"] == [{"id": card["id"]}] and "after_the_change" not in str(message)
+        heard = []  # Other tests' calls may change the count first.
+        gone = eventually(lambda: heard.append(socket.recv(20)) or json.loads(heard[-1]).get("gone"))
+    assert gone == [{"id": card["id"]}] and "after_the_change" not in str(heard)
 
 
 def test_naming_another_groups_card_reveals_nothing(team, instance):
