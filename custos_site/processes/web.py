@@ -101,7 +101,7 @@ def _stop_reactor() -> None:
 
 def _keep_time_steadily() -> None:
     """Twisted and daphne plan by the wall clock. Set back, it would put off pings, clean-up and the stop."""
-    reactor.seconds = time.monotonic  # type: ignore[attr-defined]
+    reactor.seconds = time.monotonic  # type: ignore[method-assign,misc]
     server.time = ws_protocol.time = SimpleNamespace(time=time.monotonic)
 
 
