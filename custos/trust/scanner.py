@@ -1,5 +1,6 @@
 """A first filter for prompt injection. What it misses still taints the session: taint is the defence."""
 
+import re
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -28,6 +29,9 @@ class Findings(NamedTuple):
 
 
 _NOTHING = Findings()
+#: How `str` begins for a dict, a list, a tuple, a dataclass or a pydantic model.
+_PYTHON_VALUE = re.compile(r"[{\[(]|[A-Z]\w{0,80}\(|\w{1,80}=")
+_NO_ESCAPE = re.compile(r"""\\(?![nrt'"xuU])""")
 
 
 def scan(value: Any) -> Findings:
@@ -48,11 +52,16 @@ def _whole_text(value: Any) -> str:
 
 
 def _unescaped(text: str) -> str:
-    """Tools often return JSON as text, whose escapes a model reads through."""
-    if text[:1] in '{["' and "\\" in text:
+    """Tools often return JSON or a Python value as text, whose escapes a model reads through."""
+    if "\\" not in text:
+        return text
+    if text[0] in '{["':
         with suppress(ValueError, RecursionError):
             # The text itself is kept too, since decoding drops the first of two equal keys.
             return "\n".join([text, *texts(msgspec.json.decode(text))])
+    if _PYTHON_VALUE.match(text) and "\n" not in text:
+        escaped = _NO_ESCAPE.sub("", text.replace("\\\\", r"\x5c")).encode("latin-1", "backslashreplace")
+        return f"{text}\n{escaped.decode('unicode_escape', 'ignore')}"
     return text
 
 
