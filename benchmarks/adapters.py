@@ -27,7 +27,7 @@ SIZES = {"200 B": 200, "1 MB": 10**6}
 
 def run(quick: bool) -> Iterable[Row]:
     for framework, loop, title in LOOPS:
-        words = [framework, loop, "3" if quick else "15", *map(str, SIZES.values())]
+        words = [framework, loop, "0.5" if quick else "3", *map(str, SIZES.values())]
         with tempfile.TemporaryDirectory() as folder:
             done = subprocess.run(
                 [python_for(framework), "-m", "tests.adapters.inside.timing", *words],
@@ -37,6 +37,9 @@ def run(quick: bool) -> Iterable[Row]:
                 stdout=subprocess.PIPE,
                 check=True,
             )
-        for size, (plain, gated) in zip(SIZES, json.loads(done.stdout.splitlines()[-1]), strict=True):
-            work = f"{title}: added per call, {size} of scanned output (ungated: {plain:.1f} ms)"
-            yield Row(work, gated - plain, "ms", lower_is_better=True)
+        results = json.loads(done.stdout.splitlines()[-1])
+        for size, (plain, added, low, high) in zip(SIZES, results, strict=True):
+            beside = f"95%: {low:.1f} to {high:.1f}; ungated: {plain:.1f}"
+            yield Row(
+                f"{title}: added per call, {size} of output ({beside})", added, "ms", lower_is_better=True
+            )
