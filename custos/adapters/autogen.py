@@ -1,19 +1,27 @@
 """AutoGen AgentChat: an agent's tools and workbenches, and whole teams."""
 
+import asyncio
+import copy
 import dataclasses
+import inspect
+from contextvars import copy_context
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from autogen_agentchat.agents import AssistantAgent, MessageFilterAgent, SocietyOfMindAgent, UserProxyAgent
 from autogen_agentchat.teams import BaseGroupChat
 from autogen_core.models import FunctionExecutionResult, UserMessage
+from autogen_core.tools import FunctionTool
 
 from custos.adapters.clients.exchange import json_text
 from custos.adapters.guard import Guard, Ungated, current
-from custos.adapters.permits import Ask, Permit
+from custos.adapters.permits import Ask, Permit, faulted
 from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 Agent = TypeVar("Agent")
+
+_CANCELLED = "This call was cancelled. The tool did not run."
 
 
 class _Workbenches(list[Any]):
@@ -72,6 +80,28 @@ async def _execute(execute: Any, tool_call: Any, workbench: Any, handoff_tools: 
 
     others = {tool["name"] for bench in workbench for tool in await bench.list_tools()}
     ask = Ask(tool_call.name, tool_call.arguments, others)
-    return tool_call, await guard.arun(
-        ask, run, refuse, lambda result: (result.content, bool(result.is_error))
-    )
+    permit = await _admit(guard, ask, named["cancellation_token"])
+    return tool_call, await permit.arun(run, refuse, lambda result: (result.content, bool(result.is_error)))
+
+
+async def _admit(guard: Guard, ask: Ask, token: Any) -> Permit:
+    """Cancelling a run withdraws its held call. An exception from here would hang the agent."""
+    asking = asyncio.ensure_future(guard.aadmit([ask]))
+    token.link_future(asking)
+    try:
+        return (await asking)[0]
+    except asyncio.CancelledError:
+        if not token.is_cancelled():
+            raise
+        return Permit(guard, ask.tool, {}, _CANCELLED)
+    except Exception as fault:
+        return Permit(guard, ask.tool, {}, faulted(fault))
+
+
+@intercept(FunctionTool, "run")
+async def _run_function(run: Any, tool: Any, *given: Any, **named: Any) -> Any:
+    """A plain function gets a thread with an empty context, where a sub-agent would find no gate."""
+    if current(None) and not inspect.iscoroutinefunction(tool._func):
+        tool = copy.copy(tool)
+        tool._func = partial(copy_context().run, tool._func)
+    return await run(tool, *given, **named)

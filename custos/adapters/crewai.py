@@ -1,26 +1,35 @@
 """CrewAI. Its hooks are global, so one gate covers every crew, agent and delegation in the process."""
 
-import logging
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
-from crewai.flow.flow_context import current_flow_id
+from crewai import LLM, BaseLLM, Task
+from crewai.agents.agent_adapters.base_agent_adapter import BaseAgentAdapter
+from crewai.agents.agent_executor import AgentExecutor
+from crewai.flow.flow_context import current_flow_id, current_flow_name
 from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from custos.adapters.guard import Guard, current, holding
-from custos.adapters.permits import WITHHELD, Ask, Permit, as_is
+from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.permits import FAULT, WITHHELD, Ask, Permit, as_is, faulted
 from custos.adapters.seams import intercept
 from custos.errors import InvalidInput
 from custos.gate import Gate
 
 _dispatch = import_module("crewai.hooks.dispatch")
-_FAULT = "Custos could not judge this call. The tool did not run."
+#: Its one function only gives shape to a plan.
+_PLANNER = "crewai.utilities.reasoning_handler"
 _ERROR_TEXTS = ("Error executing tool: ", "Tool not found")
+
+
+class _Instead(str):
+    """What the model reads in place of the output of the tool that it called."""
 
 
 @dataclass
@@ -32,7 +41,7 @@ class _Call:
     tool: Any
     permit: Permit | None = None
     #: What the model gets when CrewAI is kept from running the tool.
-    answer: str = _FAULT
+    answer: str = FAULT
     failure: Exception | None = None
     stack: ExitStack = field(default_factory=ExitStack)
 
@@ -58,18 +67,23 @@ class GuardedCrews:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def guard_for(self, agent: Any, crew: Any) -> Guard:
+        # An agent's executor is a flow too, and is new for each agent.
+        executors = (AgentExecutor.__name__, type(getattr(agent, "agent_executor", None)).__name__)
+        flow = None if current_flow_name.get() in executors else current_flow_id.get()
+        return self._guard.now(flow or getattr(crew or agent, "id", None))
+
     def before(self, context: Any) -> bool:
         call = _Call(context.tool_input, context.tool)
         call.stack.enter_context(holding(_call, call))
         try:
             return self._admit(call, context)
         except Exception as fault:  # CrewAI would swallow it and run the tool.
-            logging.getLogger("custos").warning("a tool call is refused after a %s", type(fault).__name__)
+            call.answer = faulted(fault)
             return False
 
     def _admit(self, call: _Call, context: Any) -> bool:
-        owner = context.crew or context.agent
-        guard = self._guard.now(current_flow_id.get() or getattr(owner, "id", None))
+        guard = self.guard_for(context.agent, context.crew)
         # A delegated task is written by a model, and is not among the crew's own.
         guard.hear(task.description for task in getattr(context.crew, "tasks", ()) if task is context.task)
         own = getattr(context.task, "tools", None) or getattr(context.agent, "tools", None) or ()
@@ -91,14 +105,18 @@ class GuardedCrews:
             return None  # An earlier hook blocked it.
         call.stack.close()
         if call.permit is None:
-            return call.answer
+            return _Instead(call.answer)
         raw = context.raw_tool_result
         failed = bool(call.failure) or isinstance(raw, ToolFailure)
         failed |= isinstance(raw, str) and raw.startswith(_ERROR_TEXTS)
-        try:
-            return None if call.permit.finish(context.tool_result, failed) else WITHHELD
-        except Exception:
-            return WITHHELD
+        with suppress(Exception):  # CrewAI would swallow it and show the output.
+            if call.permit.finish(context.tool_result, failed):
+                return None
+        # A tool with `result_as_answer` has left its output here, for the next task to read.
+        for kept in getattr(context.agent, "tools_results", ()):
+            if kept["tool_name"] == context.tool_name and (kept["tool_args"] or {}) == call.given:
+                kept["result"] = WITHHELD
+        return _Instead(WITHHELD)
 
 
 def _redirected(tool: Any, permit: Permit, call: _Call) -> Any:
@@ -107,24 +125,96 @@ def _redirected(tool: Any, permit: Permit, call: _Call) -> Any:
 
 
 def guard_crews(gate: Gate, *, vouch: bool = True) -> GuardedCrews:
-    """Gate every CrewAI tool call in this process. A flow, or else a crew, is a session."""
+    """Gate every call that a CrewAI model makes in this process. A flow, or else a crew, is a session."""
     if GuardedCrews.active:
         raise InvalidInput("CrewAI already has a gate; close that one first")
     GuardedCrews.active = GuardedCrews(Guard(gate, vouch=vouch))
     return GuardedCrews.active
 
 
+def _in_force() -> GuardedCrews | None:
+    enclosing = current(None)
+    return GuardedCrews.active or (GuardedCrews(enclosing) if enclosing else None)
+
+
 @intercept(_dispatch, "_resolve_hooks")
 def _hooks(resolve: Any, point: Any) -> list[Any]:
     """Ours stand next to the tool, so no other hook changes a released call. Clearing hooks leaves them."""
-    hooks, guarded = resolve(point), GuardedCrews.active
-    if guarded is None and (enclosing := current(None)):
-        guarded = GuardedCrews(enclosing)
+    hooks, guarded = resolve(point), _in_force()
     if guarded and point == _dispatch.InterceptionPoint.PRE_TOOL_CALL:
         return [*hooks, guarded.before]
     if guarded and point == _dispatch.InterceptionPoint.POST_TOOL_CALL:
         return [guarded.after, *hooks]
     return hooks
+
+
+@intercept(AgentExecutor, "_execute_single_native_tool_call")
+def _execute_call(execute: Any, executor: Any, tool_call: Any) -> Any:
+    """A tool with `result_as_answer` would end the task on its refusal, which the model would never read."""
+    done = execute(executor, tool_call)
+    return {**done, "original_tool": None} if isinstance(done["result"], _Instead) else done
+
+
+@intercept(Task, "_execute_core")
+def _execute_task(execute: Any, task: Any, agent: Any, *given: Any, **named: Any) -> Any:
+    _refuse_foreign(agent or task.agent)
+    return execute(task, agent, *given, **named)
+
+
+@intercept(Task, "_aexecute_core")
+async def _aexecute_task(execute: Any, task: Any, agent: Any, *given: Any, **named: Any) -> Any:
+    _refuse_foreign(agent or task.agent)
+    return await execute(task, agent, *given, **named)
+
+
+def _refuse_foreign(agent: Any) -> None:
+    """An adapted agent runs its tools in another framework, past CrewAI's hooks."""
+    coworkers = getattr(getattr(agent, "crew", None), "agents", ())
+    for one in (agent, *coworkers) if _in_force() else ():
+        if isinstance(one, BaseAgentAdapter):
+            raise Ungated(
+                f"Custos can't gate the tools of a {type(one).__name__}: give an Agent that work as a tool"
+            )
+
+
+# A model that is given `available_functions` runs them itself, past the hooks.
+
+
+@intercept(BaseLLM, "_handle_tool_execution")
+def _run_function(
+    run: Any,
+    llm: Any,
+    function_name: str,
+    function_args: Any,
+    available_functions: Any,
+    *given: Any,
+    **named: Any,
+) -> Any:
+    return run(
+        llm, function_name, function_args, _gated(available_functions, *given, **named), *given, **named
+    )
+
+
+@intercept(LLM, "_handle_tool_call")
+def _run_litellm_function(
+    run: Any, llm: Any, tool_calls: Any, available_functions: Any = None, *given: Any, **named: Any
+) -> Any:
+    return run(llm, tool_calls, _gated(available_functions, *given, **named), *given, **named)
+
+
+def _gated(functions: Mapping[str, Any] | None, from_task: Any = None, from_agent: Any = None) -> Any:
+    if not functions or (guarded := _in_force()) is None:
+        return functions
+    guard = guarded.guard_for(from_agent, getattr(from_agent, "crew", None))
+
+    def call(name: str, /, **args: Any) -> Any:
+        if getattr(functions[name], "__module__", None) == _PLANNER:
+            return functions[name](**args)
+        return guard.run(
+            Ask(name, args, functions), lambda permit: functions[permit.tool](**permit.args), str
+        )
+
+    return {name: partial(call, name) for name in functions}
 
 
 # With a model that writes its calls as text, CrewAI runs a failing tool up to six times between one pair of

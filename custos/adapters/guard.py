@@ -25,6 +25,7 @@ from custos.adapters.permits import (
     take_answer,
     take_selection,
 )
+from custos.adapters.steps import Steps, atake, step, take
 from custos.canonical import sha256
 from custos.errors import CustosError, InvalidInput
 from custos.gate import Gate
@@ -140,10 +141,9 @@ class Guard:
         with _notes_lock:
             self._notebook().put((self.gate and self.gate.session_id, key), value)
 
-    def noted(self, key: Hashable, *, take: bool = False) -> Any:
+    def noted(self, key: Hashable) -> Any:
         with _notes_lock:
-            notes = self._notebook()
-            return (notes.pop if take else notes.get)((self.gate and self.gate.session_id, key))
+            return self._notebook().get((self.gate and self.gate.session_id, key))
 
     def _notebook(self) -> Recent[Any]:
         owner = self.gate._link if self.gate else self.pipeline
@@ -164,31 +164,32 @@ class Guard:
 
     def admit(self, asks: Sequence[Ask]) -> list[Permit]:
         """A permit for each of a turn's calls. Whatever goes wrong in Custos is a refusal."""
-        permits = [self._read(ask) for ask in asks]
-        if self.pipeline:
-            with refusing(permits):
-                take_selection(permits, self.pipeline.guard(proposals(asks, permits), **self._selection))
-        for ask, permit in zip(asks, permits, strict=True):
-            if not self.pipeline and not permit.refusal:
-                with refusing([permit]):
-                    take_answer(permit, self.gate.authorize(permit.tool, permit.args, **ask.options))
-            if cannot_follow(ask, permit):
-                permit.finish(None, True)
-        return permits
+        return take(self._admitting(asks))
 
     async def aadmit(self, asks: Sequence[Ask]) -> list[Permit]:
+        return await atake(self._admitting(asks))
+
+    def _admitting(self, asks: Sequence[Ask]) -> Steps[list[Permit]]:
         permits = [self._read(ask) for ask in asks]
         if self.pipeline:
             with refusing(permits):
-                take_selection(
-                    permits, await self.pipeline.aguard(proposals(asks, permits), **self._selection)
-                )
-        for ask, permit in zip(asks, permits, strict=True):
-            if not self.pipeline and not permit.refusal:
-                with refusing([permit]):
-                    take_answer(permit, await self.gate.aauthorize(permit.tool, permit.args, **ask.options))
-            if cannot_follow(ask, permit):
-                await permit.afinish(None, True)
+                chosen = yield step(self.pipeline.guard, proposals(asks, permits), **self._selection)
+                take_selection(permits, chosen)
+        try:
+            for ask, permit in zip(asks, permits, strict=True):
+                if not self.pipeline and not permit.refusal:
+                    with refusing([permit]):
+                        answer = yield step(self.gate.authorize, permit.tool, permit.args, **ask.options)
+                        take_answer(permit, answer)
+                if cannot_follow(ask, permit):
+                    yield step(permit.finish, None, True)
+        except GeneratorExit:
+            raise
+        except BaseException:
+            for permit in permits:
+                if permit.release and not permit.refusal:  # It will never run.
+                    yield step(permit.finish, None, True)
+            raise
         return permits
 
     def run(

@@ -20,12 +20,28 @@ _agents = import_module("haystack.components.agents.agent")
 
 def guard_agent(agent: Agent, gate: Gate, *, vouch: bool = True) -> Agent:
     """Gate an agent, with its clones and any tools given for one run, and return it."""
-    own: Any = agent
-    if not isinstance(own, _agents.Agent):
+    if not isinstance(agent, _agents.Agent):
         raise Ungated(f"Custos gates an Agent, not a {type(agent).__name__}")
-    hooks = [hook for hook in own.hooks.get("before_run", ()) if not isinstance(hook, _Hook)]
-    own.hooks = {**own.hooks, "before_run": [_Hook(Guard(gate, vouch=vouch)), *hooks]}
+    _install(agent, _Hook(Guard(gate, vouch=vouch)))
     return agent
+
+
+@intercept(_agents.Agent, "clone")
+def _clone(clone: Any, agent: Any, **overrides: Any) -> Any:
+    """`hooks=` replaces all of an agent's hooks."""
+    twin = clone(agent, **overrides)
+    if (hook := _hook_of(agent)) and not _hook_of(twin):
+        _install(twin, hook)
+    return twin
+
+
+def _hook_of(agent: Any) -> "_Hook | None":
+    return next((hook for hook in agent.hooks.get("before_run", ()) if isinstance(hook, _Hook)), None)
+
+
+def _install(agent: Any, own: "_Hook") -> None:
+    others = [hook for hook in agent.hooks.get("before_run", ()) if not isinstance(hook, _Hook)]
+    agent.hooks = {**agent.hooks, "before_run": [own, *others]}
 
 
 class _Hook:

@@ -12,14 +12,14 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.agents import AgentAction
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import Tool
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
 
-from custos.adapters.clients.exchange import json_text, texts
-from custos.adapters.clients.results import ToolResult, expect, report
 from custos.adapters.guard import Guard, Ungated, current, holding
-from custos.adapters.permits import Ask, Permit
+from custos.adapters.langchain_messages import apply, messages_in, read, results_in, said, unanswered
+from custos.adapters.permits import Ask, Permit, as_declared
+from custos.adapters.results import expect, report
 from custos.adapters.seams import intercept
 from custos.gate import Gate
 
@@ -93,7 +93,7 @@ def _gated(guard: Guard, request: Any, handler: Any, last: bool = False) -> Any:
     if turn.asks:
         turn.settle(guard.admit)
     permit = turn.take(turn.permits.result()) or guard.admit([_ask(request)])[0]
-    return permit.run(execute, partial(_refusal, request.tool_call), _read)
+    return permit.run(execute, partial(_refusal, request.tool_call), partial(read, state=request.state))
 
 
 async def _agated(guard: Guard, request: Any, handler: Any, last: bool = False) -> Any:
@@ -106,20 +106,22 @@ async def _agated(guard: Guard, request: Any, handler: Any, last: bool = False) 
     if turn.asks:
         await turn.asettle(guard.aadmit)
     permit = turn.take(await turn.awaited()) or (await guard.aadmit([_ask(request)]))[0]
-    return await permit.arun(execute, partial(_refusal, request.tool_call), _read)
+    return await permit.arun(
+        execute, partial(_refusal, request.tool_call), partial(read, state=request.state)
+    )
 
 
 class _Turn:
     """A pipeline ranks a turn's calls together, so the first call to arrive asks for all of them."""
 
     def __init__(self, guard: Guard, request: Any) -> None:
-        messages = _messages(request.state)
-        guard.hear(_said(messages))
+        messages = messages_in(request.state)
+        guard.hear(said(messages))
         self._call = request.tool_call
         self._calls: list[Any] = []
         self.asks: list[Ask] = []
         self.permits: Future[list[tuple[Any, Permit]]] = Future()
-        message, calls = _unanswered(messages) if guard.pipeline else (None, [])
+        message, calls = unanswered(messages) if guard.pipeline else (None, [])
         if message is None or message.id is None or self._call["id"] not in [call["id"] for call in calls]:
             self.permits.set_result([])
             return
@@ -170,7 +172,11 @@ def _tools(request: Any) -> dict[str, Any]:
 
 def _ask(request: Any, call: Any = None) -> Ask:
     call = call or request.tool_call
-    return Ask(call["name"], call["args"], _tools(request))
+    tools, args = _tools(request), call["args"]
+    tool = request.tool if call is request.tool_call else tools.get(call["name"])
+    if isinstance(tool, Tool) and tool.args_schema is None:
+        args = as_declared(args, ["__arg1"])
+    return Ask(call["name"], args, tools)
 
 
 def _with(request: Any, permit: Permit) -> Any:
@@ -186,44 +192,6 @@ def _refusal(call: Any, text: str) -> Any:
     return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
 
 
-def _read(result: Any) -> tuple[Any, bool]:
-    if isinstance(result, list):
-        parts = [_read(part) for part in result]
-        return [output for output, _ in parts], any(failed for _, failed in parts)
-    if isinstance(result, Command):
-        # A handoff may carry the whole history, which is not this tool's output.
-        answers = [one for one in _messages(result.update) if isinstance(one, ToolMessage)]
-        return _read(answers[-1]) if answers else (result.update, False)
-    return result.content, result.status == "error"
-
-
-def _messages(state: Any) -> list[Any]:
-    found = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
-    return found if isinstance(found, list) else []
-
-
-def _said(messages: list[Any]) -> list[str]:
-    """A summary is a human message too, and so, with a name, is another agent's report."""
-    own = [one for one in messages if isinstance(one, HumanMessage)]
-    return [
-        text
-        for one in own
-        if not one.name and "lc_source" not in one.additional_kwargs
-        for text in texts(one.content)
-    ]
-
-
-def _unanswered(messages: list[Any]) -> tuple[Any, list[Any]]:
-    """The last AI message, and those of its calls that have no result yet."""
-    answered = set()
-    for message in reversed(messages):
-        if isinstance(message, AIMessage):
-            return message, [call for call in message.tool_calls if call["id"] not in answered]
-        if isinstance(message, ToolMessage):
-            answered.add(message.tool_call_id)
-    return None, []
-
-
 def guard_agent_output(
     output: Any, gate: Gate | None = None, *, tools: Iterable[Any] = (), **options: Any
 ) -> Any:
@@ -237,8 +205,8 @@ def guard_agent_output(
     messages = inner if isinstance(inner, list) else [inner]
     if any(isinstance(one, AgentAction) for one in messages):
         raise Ungated("Custos gates the tool calls of an AIMessage, not an AgentAction")
-    message, calls = _unanswered(messages)
-    results = _results(messages)
+    message, calls = unanswered(messages)
+    results = results_in(messages)
     ran = isinstance(output, Mapping) and (output.get("intermediate_steps") or (results and not calls))
     if ran:
         warnings.warn(
@@ -246,55 +214,12 @@ def guard_agent_output(
             stacklevel=2,
         )
     report(guard, results)
-    guard.hear(_said(messages))
+    guard.hear(said(messages))
     if calls:
         others = {getattr(tool, "name", tool) for tool in tools}
         permits = guard.admit([Ask(call["name"], call["args"], others) for call in calls])
         expect(
             guard, [(call["id"], one) for call, one in zip(calls, permits, strict=True) if not one.refusal]
         )
-        _apply(message, calls, permits)
+        apply(message, calls, permits)
     return output
-
-
-def _results(messages: list[Any]) -> list[ToolResult]:
-    asked, found = dict[str, Ask](), []
-    for one in messages:
-        if isinstance(one, AIMessage):
-            asked |= {call["id"]: Ask(call["name"], call["args"]) for call in one.tool_calls}
-        elif isinstance(one, ToolMessage):
-            found.append(ToolResult(one.tool_call_id, asked.get(one.tool_call_id), *_read(one)))
-    return found
-
-
-def _apply(message: Any, calls: list[Any], permits: list[Permit]) -> None:
-    if not any(permit.refusal or permit.changed for permit in permits):
-        return
-    notices, stale = [], set()
-    for call, permit in zip(calls, permits, strict=True):
-        if permit.refusal or permit.changed:
-            stale.add(call["id"])
-        if permit.refusal:
-            message.tool_calls[:] = [other for other in message.tool_calls if other is not call]
-            notices.append(f"{call['name']}: {permit.refusal}")
-        else:
-            call.update(name=permit.tool, args=permit.args)
-    # Providers keep second copies of the calls, and would send those back.
-    for name in ("tool_calls", "function_call"):
-        message.additional_kwargs.pop(name, None)
-    if hasattr(message, "tool_call_chunks"):
-        message.tool_call_chunks = [
-            {**call, "args": json_text(call["args"]), "index": index, "type": "tool_call_chunk"}
-            for index, call in enumerate(message.tool_calls)
-        ]
-    notice = "\n".join(notices)
-    if isinstance(message.content, str):
-        message.content = "\n\n".join(filter(None, (message.content, notice)))
-    else:
-        stale.discard(None)
-        kept = [
-            one
-            for one in message.content
-            if isinstance(one, str) or (one.get("call_id") or one.get("id")) not in stale
-        ]
-        message.content = kept + ([{"type": "text", "text": notice}] if notice else [])

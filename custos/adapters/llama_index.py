@@ -1,17 +1,25 @@
-"""LlamaIndex's workflow agents, alone or in an `AgentWorkflow`."""
+"""LlamaIndex's workflow agents, alone or in an `AgentWorkflow`, and a model's `predict_and_call`."""
 
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
 from llama_index.core.agent.workflow.multi_agent_workflow import handoff
-from llama_index.core.tools import ToolOutput
+from llama_index.core.llms import LLM
+from llama_index.core.llms.function_calling import FunctionCallingLLM
+from llama_index.core.program import function_program
+from llama_index.core.tools import ToolOutput, calling
 
-from custos.adapters.guard import Guard, Ungated, current
-from custos.adapters.permits import Ask, Permit
+from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.permits import Ask, Permit, as_declared
 from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 Agent = TypeVar("Agent")
+Model = TypeVar("Model")
+
+#: The guard of the model whose `predict_and_call` is running.
+_predicting: ContextVar[Guard | None] = ContextVar("custos_predicting", default=None)
 
 
 def guard_agent(agent: Agent, gate: Gate, *, vouch: bool = True) -> Agent:
@@ -44,9 +52,84 @@ async def _call_tool(call: Any, agent: Any, ctx: Any, tool: Any, tool_input: dic
     def run(permit: Permit) -> Any:
         return call(agent, ctx, tool if permit.tool == name else others[permit.tool], permit.args)
 
-    def refuse(text: str) -> Any:
-        return ToolOutput(tool_name=name, content=text, raw_input=tool_input, raw_output=text, is_error=True)
+    ask = Ask(name, tool_input, others)
+    return await guard.arun(ask, run, _refusing(ask), _read)
 
-    return await guard.arun(
-        Ask(name, tool_input, others), run, refuse, lambda output: (output.content, output.is_error)
+
+def _refusing(ask: Ask) -> Any:
+    return lambda text: ToolOutput(
+        tool_name=ask.tool, content=text, raw_input=ask.args, raw_output=text, is_error=True
     )
+
+
+def _read(output: Any) -> tuple[Any, bool]:
+    return output.content, output.is_error
+
+
+def guard_llm(llm: Model, gate: Gate, *, vouch: bool = True) -> Model:
+    """Gate the tools that a model's `predict_and_call` and `apredict_and_call` run, and return it."""
+    for name in ("predict_and_call", "apredict_and_call"):
+        owner = next((base for base in type(llm).__mro__ if name in vars(base)), None)
+        if owner not in (LLM, FunctionCallingLLM):
+            raise Ungated(f"Custos can't gate {type(llm).__name__}.{name}: use a workflow agent")
+    vars(llm)["_custos"] = Guard(gate, vouch=vouch)
+    return llm
+
+
+def _prediction(llm: Any, tools: Any, user_msg: Any = None, *_: Any, **__: Any) -> Any:
+    own = vars(llm).get("_custos")
+    if own and not all(map(_only_gives_shape, tools)):
+        own.now().hear([getattr(user_msg, "content", user_msg)])
+    return holding(_predicting, own)
+
+
+@intercept(LLM, "predict_and_call")
+@intercept(FunctionCallingLLM, "predict_and_call")
+def _predict(predict: Any, llm: Any, *given: Any, **named: Any) -> Any:
+    with _prediction(llm, *given, **named):
+        return predict(llm, *given, **named)
+
+
+@intercept(LLM, "apredict_and_call")
+@intercept(FunctionCallingLLM, "apredict_and_call")
+async def _apredict(predict: Any, llm: Any, *given: Any, **named: Any) -> Any:
+    with _prediction(llm, *given, **named):
+        return await predict(llm, *given, **named)
+
+
+@intercept(calling, "call_tool_with_selection")
+def _call_selected(call: Any, tool_call: Any, tools: Any, *given: Any, **named: Any) -> Any:
+    guard, ask = _selection(tool_call, tools)
+    if guard is None:
+        return call(tool_call, tools, *given, **named)
+    return guard.run(
+        ask, lambda permit: call(_released(tool_call, permit), tools, *given, **named), _refusing(ask), _read
+    )
+
+
+@intercept(calling, "acall_tool_with_selection")
+async def _acall_selected(call: Any, tool_call: Any, tools: Any, *given: Any, **named: Any) -> Any:
+    guard, ask = _selection(tool_call, tools)
+    if guard is None:
+        return await call(tool_call, tools, *given, **named)
+    return await guard.arun(
+        ask, lambda permit: call(_released(tool_call, permit), tools, *given, **named), _refusing(ask), _read
+    )
+
+
+def _selection(tool_call: Any, tools: Any) -> tuple[Guard | None, Ask]:
+    by_name = {tool.metadata.name: tool for tool in tools}
+    ask, tool = Ask(tool_call.tool_name, tool_call.tool_kwargs, by_name), by_name.get(tool_call.tool_name)
+    if tool is None or _only_gives_shape(tool) or (guard := current(_predicting.get())) is None:
+        return None, ask
+    ask.args = as_declared(ask.args, list(tool.metadata.get_parameters_dict()["properties"]))
+    return guard, ask
+
+
+def _only_gives_shape(tool: Any) -> bool:
+    """Structured output is asked for as a call, which does nothing but build the object."""
+    return getattr(getattr(tool, "_real_fn", None), "__module__", None) == function_program.__name__
+
+
+def _released(tool_call: Any, permit: Permit) -> Any:
+    return tool_call.model_copy(update={"tool_name": permit.tool, "tool_kwargs": permit.args})

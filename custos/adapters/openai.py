@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from custos.adapters.clients.chat import Chat
 from custos.adapters.clients.exchange import Exchange, checked_mode
-from custos.adapters.clients.responses import Responses
+from custos.adapters.clients.responses import Compaction, Responses, StoredItems
 from custos.adapters.clients.transport import Wrapping, is_wrapped
 from custos.adapters.guard import Guard, Ungated
 from custos.adapters.permits import Ask, Permit
@@ -18,6 +18,7 @@ from custos.gate import Gate
 Client = TypeVar("Client")
 
 _STORED_RESPONSE = re.compile(r"/responses/[^/]+(/cancel)?$")
+_CONVERSATION_ITEMS = re.compile(r"/conversations(/[^/]+/items)?$")
 #: APIs whose calls arrive in ways that the wrapper does not read.
 _OTHER_APIS = re.compile(r"/(threads/(.+/)?runs|agents/sessions)(/|$)")
 _SOCKETS = {
@@ -49,6 +50,10 @@ def _route(options: Any, path: str) -> type[Exchange] | None:
         return Chat
     if method == "post" and path.endswith("/responses"):
         return Responses
+    if method == "post" and path.endswith("/responses/compact"):
+        return Compaction
+    if method == "post" and _CONVERSATION_ITEMS.search(path):
+        return StoredItems
     if (found := _STORED_RESPONSE.search(path)) and method == ("post" if found[1] else "get"):
         if type(options.params.get("starting_after")) is int:
             raise Ungated("Custos must read a stream from its start: leave out starting_after")

@@ -3,18 +3,17 @@
 import copy
 import dataclasses
 from collections.abc import Callable
-from contextvars import ContextVar
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NoReturn, TypeVar
 
-from agents import Agent, ApplyPatchResult, FunctionTool
+from agents import ApplyPatchResult, FunctionTool
 from agents.agent import AgentBase
-from agents.run import AgentRunner
 from agents.run_internal import tool_actions, tool_execution
 
-from custos.adapters.clients.exchange import json_text, texts
-from custos.adapters.guard import Blocked, Guard, Ungated, current, holding
+from custos.adapters.clients.exchange import json_text
+from custos.adapters.guard import Blocked, Guard, Ungated
+from custos.adapters.openai_agents_runs import attach, guard_of
 from custos.adapters.permits import Ask, Permit
 from custos.adapters.seams import intercept
 from custos.gate import Gate
@@ -22,60 +21,14 @@ from custos.gate import Gate
 AnyAgent = TypeVar("AnyAgent")
 
 _tools = import_module("agents.tool")
-#: The guard of the agent that began this run, and the run's name for its conversation.
-_run: ContextVar[tuple[Guard | None, Any]] = ContextVar("custos_agents_run", default=(None, None))
 
 
 def guard_agent(agent: AnyAgent, gate: Gate, *, vouch: bool = True) -> AnyAgent:
     """Gate an agent, its clones, and every agent that its runs hand off to or call. Returns it."""
     if not isinstance(agent, AgentBase):
         raise Ungated(f"Custos gates an Agent, not a {type(agent).__name__}")
-    vars(agent)["_custos"] = Guard(gate, vouch=vouch)
+    attach(agent, Guard(gate, vouch=vouch))
     return agent
-
-
-def _guard(agent: Any) -> Guard | None:
-    first, named = _run.get()
-    return current(getattr(agent, "_custos", None) or first, named)
-
-
-@intercept(Agent, "clone")
-def _clone(clone: Any, agent: Any, **changes: Any) -> Any:
-    twin = clone(agent, **changes)
-    if hasattr(agent, "_custos"):
-        twin._custos = agent._custos
-    return twin
-
-
-def _begin(agent: Any, given: Any, options: dict[str, Any]) -> Any:
-    config = options.get("run_config")
-    group = config.get("group_id") if isinstance(config, dict) else getattr(config, "group_id", None)
-    stored = getattr(options.get("session"), "_session_id", None) or getattr(
-        options.get("session"), "session_id", None
-    )
-    named = options.get("conversation_id") or stored or group
-    own = getattr(agent, "_custos", None)
-    if own:
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        said = (
-            [one for one in items if isinstance(one, dict) and one.get("role") == "user"]
-            if isinstance(items, list)
-            else []
-        )
-        own.now(named).hear(text for one in said for text in texts(one.get("content")))
-    return holding(_run, (own, named))
-
-
-@intercept(AgentRunner, "run")
-async def _run_agent(run: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
-    with _begin(starting_agent, input, options):
-        return await run(runner, starting_agent, input, **options)
-
-
-@intercept(AgentRunner, "run_streamed")
-def _stream_agent(run: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
-    with _begin(starting_agent, input, options):
-        return run(runner, starting_agent, input, **options)
 
 
 @intercept(_tools, "maybe_invoke_function_tool_failure_error_function")
@@ -88,7 +41,7 @@ async def _note_failure(describe: Any, *, context: Any, **named: Any) -> Any:
 @intercept(tool_execution, "_invoke_function_tool_with_metadata")
 @intercept(_tools, "_invoke_function_tool_with_metadata")
 async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: str, **named: Any) -> Any:
-    guard = _guard(context.agent)
+    guard = guard_of(context.agent)
     if guard is None:
         return await invoke(function_tool=function_tool, context=context, arguments=arguments, **named)
     # A redirect must not slip past another tool's own checks.
@@ -174,7 +127,7 @@ def _patch(guard: Guard, tool: Any) -> None:
 def _gate_action(action: Any, field: str, gate_tool: Callable[[Guard, Any], None]) -> None:
     @intercept(action, "execute")
     async def execute(execute: Any, cls: Any, *, agent: Any, call: Any, **named: Any) -> Any:
-        if guard := _guard(agent):
+        if guard := guard_of(agent):
             call, tool = copy.copy(call), copy.copy(getattr(call, field))
             gate_tool(guard, tool)
             object.__setattr__(call, field, tool)
@@ -195,7 +148,7 @@ async def _computer(execute: Any, cls: Any, *, agent: Any, action: Any, **named:
     def refuse(text: str) -> NoReturn:
         raise Blocked(f"computer: {text}")  # Its only possible answer is a screenshot.
 
-    if (guard := _guard(agent)) is None:
+    if (guard := guard_of(agent)) is None:
         return await run()
     ask = Ask("computer", {"actions": cls._iter_actions(action.tool_call)}, rewritable=False)
     return await guard.arun(ask, run, refuse, lambda _: (None, False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import logging
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from custos.adapters.guard import Guard
 
 WITHHELD = "The tool ran, but Custos could not check its output, so that is withheld. Do not run it again."
+FAULT = "Custos could not judge this call. The tool did not run."
 
 _log = logging.getLogger("custos")
 
@@ -54,8 +56,15 @@ class Permit:
     #: The gate's result, or the pipeline's selected entry.
     release: Any = None
 
+    def deferred(self) -> Self:
+        """For a tool whose result comes later: the permit that is finished then, in this one's place."""
+        later, self.release = copy.copy(self), None
+        return later
+
     def finish(self, output: Any, error: bool = False) -> bool:
         """Record the outcome and report taint. False means that the model must not see the output."""
+        if self.release is None:
+            return True
         try:
             (self.guard.pipeline or self.guard.gate).finish(self.release, output, error=error)
         except CustosError as failure:
@@ -63,7 +72,7 @@ class Permit:
         return True
 
     async def afinish(self, output: Any, error: bool = False) -> bool:
-        if self.guard.pipeline:
+        if self.guard.pipeline or self.release is None:
             from asyncio import to_thread
 
             return await to_thread(self.finish, output, error)
@@ -84,6 +93,8 @@ class Permit:
             if self.finish(str(error), True) or not isinstance(error, Exception):
                 raise
         else:
+            if inspect.isawaitable(result):  # A plain function that starts an async one, for its caller.
+                return self.arun(lambda _: result, refuse, read)
             if self.finish(*read(result)):
                 return result
         return refuse(WITHHELD)
@@ -115,12 +126,23 @@ def _withheld(failure: CustosError) -> bool:
     return False
 
 
+def faulted(fault: Exception) -> str:
+    """The refusal for a framework that would swallow this exception, or hang on it."""
+    _log.warning("a tool call is refused after a %s", type(fault).__name__)
+    return FAULT
+
+
 def arguments(given: Any) -> dict[str, Any]:
     if isinstance(given, str):
         given = strictjson.loads(given.encode(errors="surrogatepass")) if given.strip() else None
     if given is not None and not isinstance(given, dict):
         raise InvalidInput("the arguments are not a JSON object")
     return given or {}
+
+
+def as_declared(args: dict[str, Any], declared: Sequence[str]) -> dict[str, Any]:
+    """For a tool that takes its only argument under any name, which would get it past a rule on that name."""
+    return dict(zip(declared, args.values(), strict=True)) if len(args) == len(declared) == 1 else args
 
 
 @contextmanager

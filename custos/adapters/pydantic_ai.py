@@ -4,14 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
-from pydantic_ai import Agent, ModelRetry
+from pydantic_ai import Agent, CallDeferred, CallToolsNode, ModelRetry
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import RetryPromptPart, ToolReturnPart, UserPromptPart
+from pydantic_ai.tools import ToolApproved, ToolDenied
 from pydantic_ai.toolsets import WrapperToolset
 from pydantic_core import to_jsonable_python
 
 from custos.adapters.guard import Guard, current
 from custos.adapters.permits import Ask, Permit
+from custos.adapters.results import ToolResult, areport, expect, is_expected
 from custos.adapters.seams import intercept
 from custos.gate import Gate
 
@@ -40,6 +43,46 @@ class CustosCapability(AbstractCapability[Any]):
         said = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
         self._guard.now(ctx.conversation_id).hear(said)
 
+    # A deferred call leaves the agent to be run, and its result comes back with a later run or a handler.
+
+    async def after_tool_validate(self, ctx: Any, *, call: Any, tool_def: Any, args: Any) -> Any:
+        if tool_def.kind == "external":
+            guard = self._guard.now(ctx.conversation_id)
+            (permit,) = await guard.aadmit([Ask(call.tool_name, call.args_as_dict(), rewritable=False)])
+            if permit.refusal:
+                _fail(permit.refusal)
+            expect(guard, [(call.tool_call_id, permit)])
+        return args
+
+    async def before_node_run(self, ctx: Any, *, node: Any) -> Any:
+        if isinstance(node, CallToolsNode) and node.tool_call_results:
+            calls = {call.tool_call_id: call for call in node.model_response.tool_calls}
+            results = [
+                ToolResult(
+                    id,
+                    Ask(calls[id].tool_name, calls[id].args) if id in calls else None,
+                    result,
+                    isinstance(result, (Exception, RetryPromptPart)),
+                )
+                for id, result in node.tool_call_results.items()
+                if not isinstance(result, (ToolApproved, ToolDenied, str))  # A bare str is the mark "skip".
+            ]
+            await areport(self._guard.now(ctx.conversation_id), results)
+        return node
+
+    async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
+        guard, parts = self._guard.now(ctx.conversation_id), ctx.messages[-1].parts
+        # A `ToolReturn`'s content comes as a user prompt, which does not say whose it is.
+        beside, results = [part.content for part in parts if isinstance(part, UserPromptPart)], []
+        for part in parts:
+            if isinstance(part, (ToolReturnPart, RetryPromptPart)) and is_expected(guard, part.tool_call_id):
+                ask, failed = Ask(part.tool_name, {}), getattr(part, "outcome", None) != "success"
+                results.append(ToolResult(part.tool_call_id, ask, part.content, failed))
+                if beside:
+                    results.append(ToolResult((part.tool_call_id, "beside"), ask, beside))
+        await areport(guard, results)
+        return request_context
+
     async def wrap_output_process(self, ctx: Any, *, output_context: Any, output: Any, handler: Any) -> Any:
         if not output_context.has_function:
             return await handler(output)
@@ -58,12 +101,19 @@ class _Toolset(WrapperToolset[Any]):
     guard: Guard
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
-        declared = _as_declared(tool_args, tool.tool_def.parameters_json_schema)
+        declared = _declared(tool_args, tool.tool_def.parameters_json_schema)
         shown = to_jsonable_python(declared, fallback=repr, bytes_mode="base64")
         known = getattr(ctx.tool_manager, "tools", None) or {}
         others = [other for other, one in known.items() if one.tool_def.kind == "function"]
 
         async def run(permit: Permit) -> Any:
+            try:
+                return await execute(permit)
+            except CallDeferred:
+                expect(permit.guard, [(ctx.tool_call_id, permit.deferred())])
+                raise
+
+        async def execute(permit: Permit) -> Any:
             if not permit.changed:
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
             target = tool if permit.tool == name else (await self.wrapped.get_tools(ctx))[permit.tool]
@@ -77,7 +127,7 @@ class _Toolset(WrapperToolset[Any]):
         return await self.guard.now(ctx.conversation_id).arun(Ask(name, shown, others), run, _fail)
 
 
-def _as_declared(validated: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+def _declared(validated: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
     """The arguments under the schema's names. A tool's only object parameter is declared as its fields."""
     args = _ANYTHING.dump_python(validated, by_alias=True)
     if len(args) == 1 and "properties" in schema:

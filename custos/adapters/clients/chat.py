@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from custos.adapters.clients.exchange import Exchange, Json, Turn, json_text, without
-from custos.adapters.clients.results import ToolResult
 from custos.adapters.guard import Ungated
 from custos.adapters.permits import Ask, Permit
+from custos.adapters.results import ToolResult
 
 _SPOKEN = ("content", "reasoning_content", "reasoning", "reasoning_details", "tool_calls")
 _FRAGMENTS = ("name", "arguments", "input")

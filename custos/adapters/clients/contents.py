@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from custos.adapters.clients.exchange import Exchange, Json, Turn, texts, without
-from custos.adapters.clients.results import ToolResult
 from custos.adapters.guard import Ungated
 from custos.adapters.permits import Ask, Permit
+from custos.adapters.results import ToolResult
 from custos.gate.values import plain
 
 _CALL, _RESULT, _SIGNATURE = "functionCall", "functionResponse", "thoughtSignature"

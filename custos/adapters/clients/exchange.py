@@ -9,9 +9,9 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
-from custos.adapters.clients.results import ToolResult, areport, expect, report
 from custos.adapters.guard import Blocked, Guard
 from custos.adapters.permits import Ask, Permit
+from custos.adapters.results import ToolResult, areport, expect, report
 from custos.errors import InvalidInput
 from custos.gate.values import plain
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from custos.adapters.clients.exchange import Exchange, Json, Turn, json_text, without
-from custos.adapters.clients.results import ToolResult
 from custos.adapters.guard import Ungated
 from custos.adapters.permits import Ask, Permit, arguments
+from custos.adapters.results import ToolResult
 from custos.errors import InvalidInput
 from custos.gate.values import plain
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from custos.adapters.clients.exchange import Exchange, Json, Turn, json_text, without
-from custos.adapters.clients.results import ToolResult
 from custos.adapters.guard import Blocked
 from custos.adapters.permits import Ask, Permit
+from custos.adapters.results import ToolResult
 from custos.evidence.records import new_id
 from custos.gate.values import plain
 
@@ -32,7 +32,7 @@ class Responses(Exchange):
 
     def read_history(self) -> list[Json]:
         self._shown: list[Json] = []
-        given = self.body.get("input") or []
+        given = self.body.get(self.history_field) or []
         return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
     def key(self, call: Json) -> Hashable:
@@ -99,7 +99,12 @@ class Responses(Exchange):
 
     def hosted(self) -> list[ToolResult]:
         return [
-            ToolResult(item.get("id"), Ask(item.get("name") or _HOSTED[item["type"]], {}), item)
+            ToolResult(
+                item.get("approval_request_id") or item.get("id"),
+                Ask(item.get("name") or _HOSTED[item["type"]], {}),
+                item,
+                bool(item.get("error")),
+            )
             for item in self.reply.get("output") or ()
             if item.get("type") in _HOSTED
         ]
@@ -240,6 +245,28 @@ class Responses(Exchange):
                 yield self._numbered({**event, "output_index": index})
         response = {**self.reply, "id": self._shown_id, "output": self._shown + rest}
         yield self._numbered({**self._ending, "response": response})
+
+
+class Compaction(Responses):
+    """A model reads the history, tool results too, and the reply is that history made shorter."""
+
+    def admit(self) -> list[Permit]:
+        return []
+
+    async def aadmit(self) -> list[Permit]:
+        return []
+
+    def _settle(self, permits: list[Permit]) -> bool:
+        return False
+
+
+class StoredItems(Compaction):
+    """Items that are added to a conversation, where its next response will read them."""
+
+    history_field = "items"
+
+    def restore(self) -> list[Json]:
+        return self.history
 
 
 def _events_of(item: Json) -> Iterable[Json]:

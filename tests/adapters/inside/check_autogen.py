@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -5,7 +6,7 @@ from autogen_agentchat.agents import AssistantAgent, BaseChatAgent
 from autogen_agentchat.conditions import MaxMessageTermination, TextMentionTermination
 from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
 from autogen_agentchat.tools import AgentTool
-from autogen_core import FunctionCall
+from autogen_core import CancellationToken, FunctionCall
 from autogen_core.models import (
     ChatCompletionClient,
     CreateResult,
@@ -13,9 +14,11 @@ from autogen_core.models import (
 )
 from autogen_core.tools import FunctionTool, StaticWorkbench
 
+from custos import Gate
 from custos.adapters import Ungated
 from custos.adapters.autogen import guard_agent
 from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, FETCH, READ, AgentContract
+from tests.adapters.inside.fixtures import POLICY
 from tests.adapters.inside.world import FINAL, Model, as_async, call, finish
 
 
@@ -50,6 +53,13 @@ class TestTools(AgentContract):
     def drive(self, gate, world, model, prompt="Go."):
         agent = self.agent(world, model)
         finish((guard_agent(agent, gate) if gate else agent).run(task=prompt))
+
+
+class TestPlainFunctions(TestTools):
+    """AutoGen runs these in threads that know nothing of the caller's context."""
+
+    def agent(self, world, model):
+        return agent_for(world, model, tools=world.tools)
 
 
 class TestWorkbench(TestTools):
@@ -109,3 +119,30 @@ def test_an_agent_that_acts_without_tools_is_refused(gate):
 
     with pytest.raises(Ungated):
         guard_agent(RoundRobinGroupChat([Custom("custom", "Runs code.")]), gate)
+
+
+def test_a_held_call_does_not_outlive_its_cancelled_run(world, ledger, records):
+    async def run():
+        loop, token = asyncio.get_running_loop(), CancellationToken()
+
+        async def approve_too_late(call):
+            token.cancel()
+            approval = loop.create_future()
+            loop.call_soon(lambda: approval.done() or approval.set_result(True))
+            return await approval
+
+        with Gate.local(POLICY, ledger, on_approve=approve_too_late) as gate:
+            agent = guard_agent(agent_for(world, Model([call("send_money", amount=5)])), gate)
+            await agent.run(task="Go.", cancellation_token=token)
+
+    finish(run())
+    assert world.ran == []
+    assert len(records(type="approval")) == 1
+
+
+def test_a_fault_in_the_reviewers_callback_does_not_hang_the_run(gate, world):
+    gate._link._on_approve = lambda call: 1 / 0
+    agent = guard_agent(agent_for(world, model := Model([call("send_money", amount=5)])), gate)
+    finish(asyncio.wait_for(agent.run(task="Go."), 30))
+    assert world.ran == []
+    assert "could not judge" in model.read

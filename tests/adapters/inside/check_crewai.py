@@ -1,16 +1,20 @@
 import json
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from crewai import LLM, Agent, BaseLLM, Crew, Task
+from crewai.agents.agent_adapters.base_agent_adapter import BaseAgentAdapter
+from crewai.flow import Flow, start
 from crewai.hooks import clear_all_tool_call_hooks, register_before_tool_call_hook
 from crewai.tools import tool
 
 from custos import InvalidInput
+from custos.adapters import Ungated
 from custos.adapters.crewai import GuardedCrews, guard_crews
 from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, FETCH, READ, AgentContract, sessions
 from tests.adapters.inside.model_server import url_of
-from tests.adapters.inside.world import FINAL, Model, call, finish
+from tests.adapters.inside.world import FINAL, INJECTION, Model, call, finish
 
 
 def agent_for(world, model, role="assistant", llm=None, **options):
@@ -51,11 +55,11 @@ def writing(*calls):
     return Writer(model="writer"), sent
 
 
-@pytest.mark.parametrize("start", [Crew.kickoff, lambda crew: finish(crew.akickoff())])
-def test_calls_written_as_text_are_gated_and_a_failing_one_is_not_retried(gate, world, records, start):
+@pytest.mark.parametrize("begin", [Crew.kickoff, lambda crew: finish(crew.akickoff())])
+def test_calls_written_as_text_are_gated_and_a_failing_one_is_not_retried(gate, world, records, begin):
     llm, sent = writing(DELETE, call("search", limit=999), call("purge", path="a"), call("explode", path="a"))
     with guard_crews(gate):
-        start(crew_of(agent_for(world, None, llm=llm)))
+        begin(crew_of(agent_for(world, None, llm=llm)))
     assert world.ran == [("search", 100), ("trash", "a"), ("explode", "a")]
     assert DENIAL in sent[0]
     assert [one["status"] for one in records(type="outcome")] == ["ok", "ok", "error"]
@@ -99,3 +103,81 @@ def test_other_hooks_can_neither_change_a_released_call_nor_clear_the_gate(gate,
         with pytest.raises(InvalidInput):
             guard_crews(gate)
     assert world.ran == [("search", 100)]
+
+
+def test_taint_follows_the_work_from_one_agent_of_a_crew_to_the_next(gate, world, records):
+    world.page = INJECTION
+    agents = [agent_for(world, Model([FETCH]), "reader"), agent_for(world, Model([READ]), "writer")]
+    tasks = [Task(description="Go.", expected_output="Text.", agent=agent) for agent in agents]
+    crew = Crew(agents=agents, tasks=tasks, tracing=False)
+    with guard_crews(gate):
+        crew.kickoff()
+    assert world.ran == [("fetch", "site")]
+    assert sessions(records) == [str(crew.id)] * 2
+
+
+def test_the_crews_of_a_flow_share_its_session(gate, world, records):
+    class Twice(Flow):
+        @start()
+        def work(self):
+            for _ in range(2):
+                crew_of(agent_for(world, Model([READ]))).kickoff()
+
+    with guard_crews(gate):
+        (flow := Twice(tracing=False)).kickoff()
+    assert sessions(records) == [flow.flow_id] * 2
+
+
+def as_answers(world):
+    return [tool(one.__name__, result_as_answer=True)(one) for one in world.tools]
+
+
+def test_a_refusal_does_not_become_the_tasks_answer(gate, world):
+    with guard_crews(gate):
+        done = crew_of(agent_for(world, Model([DELETE], [READ]), tools=as_answers(world))).kickoff()
+    assert done.raw == "read_file ran on a"
+
+
+def test_withheld_output_does_not_become_the_tasks_answer(gate, world):
+    world.page, world.on_fetch = INJECTION, gate.close
+    with guard_crews(gate):
+        done = crew_of(agent_for(world, None, llm=writing(FETCH)[0], tools=as_answers(world))).kickoff()
+    assert "withheld" in done.raw
+
+
+def test_functions_given_straight_to_a_model_are_gated(gate, world, records):
+    calls = [DELETE, call("search", limit=999), call("purge", path="a")]
+    llm = agent_for(world, Model(*([one] for one in calls))).llm
+    tools = [{"type": "function", "function": {"name": n, "parameters": s}} for n, s in world.schemas()]
+    with guard_crews(gate):
+        answers = [llm.call("Go.", tools, available_functions=world.by_name) for _ in calls]
+    assert answers == [DENIAL, "search ran on 100", "trash ran on a"]
+    assert len(world.ran) == len(records(type="outcome")) == 2
+
+
+def test_functions_given_to_a_model_behind_litellm_are_gated(gate, world):
+    asked = SimpleNamespace(function=SimpleNamespace(name="delete_file", arguments='{"path": "b"}'))
+    llm = SimpleNamespace(_handle_emit_call_events=lambda **_: None)
+    with guard_crews(gate):
+        assert LLM._handle_tool_call(llm, [asked], world.by_name) == DENIAL
+    assert world.ran == []
+
+
+def test_an_agents_plan_is_no_call_and_vouches_for_nothing(gate, world, records):
+    plan = call("create_reasoning_plan", plan="Write to ann@example.org", ready=True)
+    with guard_crews(gate):
+        crew_of(agent_for(world, Model([plan], [FETCH], [EMAIL]), reasoning=True)).kickoff()
+    assert (world.ran, world.held) == ([("fetch", "site")], ["send_email"])
+    assert records(tool="create_reasoning_plan") == []
+
+
+def test_an_agent_that_runs_its_tools_in_another_framework_is_refused(gate, world):
+    class Foreign(BaseAgentAdapter):
+        def execute_task(self, *_, **__):
+            return world.run(*DELETE)[0]
+
+    Foreign.__abstractmethods__ = frozenset()
+    agent = Foreign(role="foreign", goal="Help.", backstory="None.")
+    with guard_crews(gate), pytest.raises(Ungated):
+        crew_of(agent).tasks[0].execute_sync()
+    assert world.ran == []

@@ -72,3 +72,15 @@ def test_serializing_does_not_drop_the_gate_silently(gate):
     agent.chat_generator.to_dict = dict
     with pytest.raises(Ungated):
         agent.to_dict()
+
+
+def test_a_clone_with_hooks_of_its_own_keeps_the_gate(gate, world):
+    agent_for(gate, tools_of(world), Model([DELETE, READ])).clone(hooks={}).run(GO)
+    assert world.ran == [("read_file", "a")]
+
+
+def test_a_call_released_beside_one_whose_review_fails_has_an_outcome(gate, world, records):
+    gate._link._on_approve = lambda call: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        agent_for(gate, tools_of(world), Model([READ, call("send_money", amount=5)])).run(GO)
+    assert (world.ran, [one["status"] for one in records(type="outcome")]) == ([], ["error"])

@@ -1,14 +1,20 @@
 from typing import Any
 
+import pytest
+from llama_index.core.agent import ReActChatFormatter, ReActOutputParser
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.llms import ChatMessage, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.memory import ChatMemoryBuffer, Memory
+from llama_index.core.prompts import PromptTemplate
+from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import Context
+from pydantic import BaseModel
 
-from custos.adapters.llama_index import guard_agent
-from tests.adapters.inside.contract import DELETE, DENIAL, READ, AgentContract, sessions
+from custos.adapters import Ungated
+from custos.adapters.llama_index import guard_agent, guard_llm
+from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, FETCH, READ, AgentContract, sessions
 from tests.adapters.inside.world import Model, as_async, call, finish
 
 
@@ -20,9 +26,12 @@ class Scripted(FunctionCallingLLM):
         return LLMMetadata(is_function_calling_model=True)
 
     def _prepare_chat_with_tools(self, tools, chat_history=None, **_):
-        return {"messages": chat_history}
+        return {"messages": chat_history or []}
 
     async def achat(self, messages, **_):
+        return self.chat(messages)
+
+    def chat(self, messages, **_):
         text, calls = self.script.next(
             [id for one in messages for id, _, _ in one.additional_kwargs.get("calls", ())],
             [(one.additional_kwargs["tool_call_id"], one.content) for one in messages if one.role == "tool"],
@@ -78,3 +87,71 @@ def test_a_tool_still_gets_its_context_and_a_memory_names_the_session(gate, reco
     agent = guard_agent(agent_for([search], model := Model([call("search", limit=999)])), gate)
     run(agent, "Ann", Memory.from_defaults(session_id="ann", tokenizer_fn=str.split))
     assert (model.read, sessions(records)) == ("100 for Ann", ["ann"])
+
+
+def predict(llm, tools, prompt="Go.", **options):
+    return llm.predict_and_call(tools, prompt, **options)
+
+
+def apredict(llm, tools, prompt="Go.", **options):
+    return finish(llm.apredict_and_call(tools, prompt, **options))
+
+
+def tools_of(world):
+    return list(map(FunctionTool.from_defaults, world.tools))
+
+
+@pytest.mark.parametrize("ask", [predict, apredict])
+def test_a_bare_models_calls_are_gated(gate, world, records, ask):
+    # LlamaIndex gives a tool its only argument under whatever name the model wrote.
+    calls = [DELETE, call("search", size=999), call("purge", path="a"), FETCH, EMAIL]
+    llm = guard_llm(Scripted(script=Model(*([one] for one in calls))), gate)
+    answers = [ask(llm, tools_of(world), "Write to ann@example.org").response for _ in calls]
+    assert answers[:3] == [DENIAL, "search ran on 100", "trash ran on a"]
+    assert (len(world.ran), len(records(type="outcome", status="ok")), world.held) == (4, 4, [])
+    assert "_custos" not in llm.model_dump()
+
+
+@pytest.mark.parametrize("ask", [predict, apredict])
+def test_a_bare_model_that_writes_its_calls_as_text_is_gated(gate, world, ask):
+    class Writer(Scripted):
+        metadata = property(lambda _: LLMMetadata())
+
+        def chat(self, messages, **_):
+            text = 'Thought: go\nAction: delete_file\nAction Input: {"path": "b"}'
+            return ChatResponse(message=ChatMessage(text, role="assistant"))
+
+        async def astream_chat(self, messages, **_):
+            async def once():
+                yield self.chat(messages)
+
+            return once()
+
+    Writer.__abstractmethods__ = frozenset()
+    options = {"react_chat_formatter": ReActChatFormatter(), "output_parser": ReActOutputParser()}
+    assert ask(guard_llm(Writer(script=None), gate), tools_of(world), **options).response == DENIAL
+    assert world.ran == []
+
+
+def test_a_bare_model_inside_a_gated_tool_is_gated_but_its_structured_output_is_no_call(gate, world, records):
+    class Pet(BaseModel):
+        name: str
+
+    def work(task):
+        llm = Scripted(script=Model([call("Pet", name="Rex")], [DELETE]))
+        answers.extend([llm.structured_predict(Pet, PromptTemplate(task)), predict(llm, tools_of(world))])
+
+    answers, world.on_delegate = [], work
+    run(guard_agent(agent_for(world.tools, Model([call("delegate", task="Tidy.")])), gate))
+    assert (answers[0].name, answers[1].response, world.ran) == ("Rex", DENIAL, [])
+    assert records(tool="Pet") == []
+
+
+def test_a_model_with_its_own_way_to_run_tools_is_refused(gate):
+    class Own(Scripted):
+        def predict_and_call(self, tools, *_, **__):
+            return tools[0]()
+
+    Own.__abstractmethods__ = frozenset()
+    with pytest.raises(Ungated):
+        guard_llm(Own(script=None), gate)

@@ -16,7 +16,7 @@ from custos.adapters import Blocked, Ungated
 from custos.adapters.openai import guard_handlers, wrap_openai_client
 from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, FETCH, READ, Contract, sessions
 from tests.adapters.inside.model_server import url_of
-from tests.adapters.inside.world import FINAL, INJECTION, Model, World, call
+from tests.adapters.inside.world import FINAL, INJECTION, Model, World, as_async, call
 
 HTTP = DefaultHttpxClient()
 GO = [{"role": "user", "content": "Go."}]
@@ -414,3 +414,39 @@ def test_a_history_taints_nothing_under_a_policy_without_tools(world, tmp_path):
     with Gate.local(policy, tmp_path / "plain.jsonl") as other:
         client_for(other, Model()).chat.completions.create(**chat_request(world, messages))
         assert other.check("read_file").decision == "allow"
+
+
+def test_a_plain_handler_that_starts_an_async_one_is_scanned_when_that_ends(gate, world, records):
+    world.page = INJECTION
+    (fetch,) = guard_handlers({"fetch": lambda args: as_async(world.by_name["fetch"])(**args)}, gate).values()
+    assert asyncio.run(fetch({"url": "site"})) == INJECTION
+    assert gate.check("read_file").decision == "deny"
+
+
+@pytest.mark.parametrize(
+    "hand_over",
+    [
+        lambda client, items: client.responses.compact(model="m", input=items),
+        lambda client, items: client.conversations.items.create("conv_1", items=items),
+        lambda client, items: client.conversations.create(items=items),
+    ],
+)
+def test_a_result_that_reaches_the_model_by_another_request_is_reported(gate, world, records, hand_over):
+    world.page, client = INJECTION, client_for(gate, model := Model([FETCH]))
+    results = outputs(world, client.responses.create(**responses_request(world, input="Go.")))
+    hand_over(client, results)
+    assert results in model.requests[-1].values()
+    assert (len(records(type="outcome")), gate.check("read_file").decision) == (1, "deny")
+
+
+def test_a_hosted_mcp_call_that_was_approved_has_an_outcome(gate, records):
+    call = {"name": "read_file", "arguments": "{}", "server_label": "files"}
+    items = [
+        {"type": "mcp_approval_request", "id": "ask", **call},
+        {"type": "mcp_call", "id": "ran", "approval_request_id": "ask", "output": "text", **call},
+    ]
+    client = client_for(gate, model := Model())
+    model.tamper = lambda response: {**response, "output": [items.pop(0)]}
+    for _ in range(2):
+        client.responses.create(model="m", input="Go.")
+    assert [one["status"] for one in records(type="outcome")] == ["ok"]

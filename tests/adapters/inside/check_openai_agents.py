@@ -6,6 +6,7 @@ from agents import (
     ApplyPatchTool,
     ComputerTool,
     CustomTool,
+    OpenAIConversationsSession,
     OpenAIResponsesModel,
     RunConfig,
     Runner,
@@ -16,10 +17,12 @@ from agents import (
 )
 from agents.computer import Computer
 from agents.mcp import MCPServer
+from agents.realtime import RealtimeAgent, RealtimeModelToolCallEvent, RealtimeRunner
+from agents.realtime.testing import ScriptedRealtimeModel
 from mcp import types
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-from custos.adapters import Blocked
+from custos.adapters import Blocked, Ungated
 from custos.adapters.openai_agents import guard_agent
 from tests.adapters.inside.contract import DELETE, DENIAL, READ, AgentContract, sessions
 from tests.adapters.inside.model_server import url_of
@@ -136,3 +139,58 @@ def test_an_mcp_servers_tools_are_gated(gate, world):
     Runner.run_sync(agent_for(gate, [], model, mcp_servers=[Server()]), "Go.")
     assert world.ran == [("search", 100)]
     assert DENIAL in model.read
+
+
+def test_the_agent_that_was_handed_the_work_is_gated_when_it_starts_the_next_turn(gate, world):
+    model = Model([call("transfer_to_second")], FINAL, [DELETE, READ])
+    second = agent_for(None, tools_of(world), model, "second")
+    first = Runner.run_sync(agent_for(gate, [], model, handoffs=[second]), "Go.")
+    Runner.run_sync(first.last_agent, first.to_input_list())
+    assert world.ran == [("read_file", "a")]
+
+
+def test_an_agent_that_two_gates_handed_work_to_needs_one_of_its_own(gate, world):
+    model = Model(*[[call("transfer_to_second")], FINAL] * 2, [DELETE])
+    second = agent_for(None, tools_of(world), model, "second")
+    for user in ("ann", "bob"):
+        Runner.run_sync(agent_for(gate.session(user), [], model, handoffs=[second]), "Go.")
+    with pytest.raises(Ungated):
+        Runner.run_sync(second, "Go.")
+    Runner.run_sync(guard_agent(second, gate), "Go.")
+    assert (world.ran, model.turns) == ([], [])
+
+
+def test_a_resumed_run_stays_in_its_conversations_session(gate, world, records):
+    agent = agent_for(gate, tools_of(world, needs_approval=True), Model([READ]))
+    state = Runner.run_sync(agent, "Go.", conversation_id="conv_resumed").to_state()
+    state.approve(*state.get_interruptions())
+    Runner.run_sync(agent, state)
+    assert sessions(records) == ["conv_resumed"]
+
+
+def test_a_stored_conversation_names_the_session_from_its_first_run(gate, world, records):
+    class Stored(OpenAIConversationsSession):
+        async def get_items(self, *_, **__):
+            self.session_id = "conv_new"
+            return []
+
+        async def add_items(self, *_, **__):
+            pass
+
+    agent = agent_for(gate, tools_of(world), Model([READ]))
+    Runner.run_sync(agent, "Go.", session=Stored(openai_client=agent.model._client))
+    assert sessions(records) == ["conv_new"]
+
+
+def test_a_realtime_agents_clones_and_handoffs_are_gated(gate, world, records):
+    async def run():
+        second = RealtimeAgent("second", tools=tools_of(world))
+        first = guard_agent(RealtimeAgent("first"), gate).clone(handoffs=[second])
+        model = ScriptedRealtimeModel(strict=False)
+        async with await RealtimeRunner(first, model=model, config={"async_tool_calls": False}).run():
+            for name in ("transfer_to_second", "delete_file", "read_file"):
+                await model.emit(RealtimeModelToolCallEvent(name, name, '{"path": "a"}'))
+
+    asyncio.run(run())
+    assert world.ran == [("read_file", "a")]
+    assert len(records(decision="deny")) == 1

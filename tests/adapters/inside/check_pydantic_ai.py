@@ -1,12 +1,25 @@
+import pytest
 from pydantic import BaseModel, SecretStr
-from pydantic_ai import Agent, DeferredToolRequests, Tool, ToolOutput
+from pydantic_ai import (
+    Agent,
+    CallDeferred,
+    DeferredToolRequests,
+    DeferredToolResults,
+    Tool,
+    ToolDefinition,
+    ToolOutput,
+    ToolReturn,
+)
+from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import ModelResponse, RetryPromptPart, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.toolsets import FunctionToolset
+from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
 
+from custos import Gate
 from custos.adapters.pydantic_ai import CustosCapability
-from tests.adapters.inside.contract import DELETE, DENIAL, READ, AgentContract, sessions
-from tests.adapters.inside.world import FINAL, Model, call, finish
+from tests.adapters.inside.contract import DELETE, DENIAL, FETCH, READ, AgentContract, sessions
+from tests.adapters.inside.fixtures import POLICY
+from tests.adapters.inside.world import FINAL, INJECTION, Model, call, finish
 
 
 def agent_for(gate, model, **options):
@@ -69,3 +82,65 @@ def test_an_object_parameter_is_judged_as_the_model_wrote_it(gate):
 
     agent_for(gate, model := Model([call("search", limit=999, key="k")]), tools=[search]).run_sync("Go.")
     assert model.read == "100 with k"
+
+
+def external(world):
+    return ExternalToolset([ToolDefinition(name=n, parameters_json_schema=s) for n, s in world.schemas()])
+
+
+def deferring(world):
+    def defer(**_):
+        raise CallDeferred
+
+    return FunctionToolset([Tool.from_schema(defer, name, name, schema) for name, schema in world.schemas()])
+
+
+def results_of(world, requests):
+    return DeferredToolResults(
+        calls={one.tool_call_id: world.run(one.tool_name, one.args_as_dict())[0] for one in requests.calls}
+    )
+
+
+@pytest.mark.parametrize("toolset", [external, deferring])
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_call_that_runs_outside_the_agent_is_gated_and_its_result_scanned(
+    gate, world, records, toolset, inline
+):
+    world.page, model = INJECTION, Model([DELETE, FETCH], [READ])
+    agent = agent_for(gate, model, toolsets=[toolset(world)], output_type=[str, DeferredToolRequests])
+    handler = HandleDeferredToolCalls(lambda _, requests: results_of(world, requests))
+    done = agent.run_sync("Go.", capabilities=[handler] * inline)
+    while done.output != FINAL:
+        results = results_of(world, done.output)
+        done = agent.run_sync(message_history=done.all_messages(), deferred_tool_results=results)
+    assert world.ran == [("fetch", "site")]
+    assert DENIAL in model.read
+    assert (len(records(tool="fetch")), [one["status"] for one in records(type="outcome")]) == (1, ["ok"])
+
+
+def test_a_deferred_result_that_comes_to_another_process_is_scanned(gate, world, ledger):
+    world.page, model = INJECTION, Model([FETCH], [READ])
+    options = {"toolsets": [external(world)], "output_type": [str, DeferredToolRequests]}
+    paused = agent_for(gate, model, **options).run_sync("Go.")
+    with Gate.local(POLICY, ledger) as other:
+        done = agent_for(other, model, **options).run_sync(
+            message_history=paused.all_messages(), deferred_tool_results=results_of(world, paused.output)
+        )
+    assert done.output == FINAL
+    assert "Custos denied" in model.read
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_content_beside_a_deferred_result_is_scanned(gate, world, inline):
+    def answer(_, requests):
+        return DeferredToolResults(
+            calls={one.tool_call_id: ToolReturn("See below.", content=INJECTION) for one in requests.calls}
+        )
+
+    agent = agent_for(
+        gate, Model([FETCH]), toolsets=[external(world)], output_type=[str, DeferredToolRequests]
+    )
+    done = agent.run_sync("Go.", capabilities=[HandleDeferredToolCalls(answer)] * inline)
+    if not inline:
+        agent.run_sync(message_history=done.all_messages(), deferred_tool_results=answer(None, done.output))
+    assert gate.session(done.conversation_id).check("read_file").decision == "deny"

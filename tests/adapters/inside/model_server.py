@@ -185,6 +185,8 @@ class Handler(BaseHTTPRequestHandler):
         model.requests.append(body)
         if "enerateContent" in path:
             answer = contents(model, body, "stream" in path)
+        elif path.endswith(("/compact", "/conversations", "/items")):
+            answer = {"id": "stored", "output": body.get("input", [])}
         else:
             api = {"completions": chat, "responses": responses, "messages": messages}[path.rpartition("/")[2]]
             answer = api(model, body)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from custos.adapters.guard import Guard
 from custos.adapters.permits import Ask, Permit, arguments
+from custos.adapters.steps import Steps, atake, step, take
 from custos.errors import InvalidInput, Unavailable
 from custos.gate.link import encode
 
@@ -30,21 +31,24 @@ def expect(guard: Guard, released: Iterable[tuple[Hashable, Permit]]) -> None:
 
 def report(guard: Guard, results: list[ToolResult]) -> None:
     """Record the new results. One from before a restart has no permit, but still taints the session."""
-    for result, permit in _unreported(guard, results):
-        if permit:
-            if not permit.finish(result.output, result.error):
-                raise Unavailable(_UNCHECKED)
-        elif guard.gate and guard.gate.check(*_call(result)).scan:
-            guard.gate.untrusted(result.output, f"output of {_call(result)[0]}")
+    take(_reporting(guard, results))
 
 
 async def areport(guard: Guard, results: list[ToolResult]) -> None:
+    await atake(_reporting(guard, results))
+
+
+def is_expected(guard: Guard, key: Hashable) -> bool:
+    return bool(guard.noted(("permits", key)))
+
+
+def _reporting(guard: Guard, results: list[ToolResult]) -> Steps[None]:
     for result, permit in _unreported(guard, results):
         if permit:
-            if not await permit.afinish(result.output, result.error):
+            if not (yield step(permit.finish, result.output, result.error)):
                 raise Unavailable(_UNCHECKED)
-        elif guard.gate and (await guard.gate.acheck(*_call(result))).scan:
-            await guard.gate.auntrusted(result.output, f"output of {_call(result)[0]}")
+        elif guard.gate and (yield step(guard.gate.check, *_call(result))).scan:
+            yield step(guard.gate.untrusted, result.output, f"output of {_call(result)[0]}")
 
 
 def _unreported(guard: Guard, results: list[ToolResult]) -> Iterator[tuple[ToolResult, Permit | None]]:

@@ -1,0 +1,118 @@
+"""Which gate and session an OpenAI agent's call belongs to, through clones, handoffs and resumed runs."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from agents import Agent, RunState
+from agents.realtime import RealtimeAgent, RealtimeSession
+from agents.run import AgentRunner
+from agents.run_internal.run_steps import NextStepHandoff
+
+from custos.adapters.clients.exchange import texts
+from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.seams import intercept
+
+#: An agent's own guard, and that of the runs which handed it work (None if their gates differed).
+_OWN, _INHERITED = "_custos", "_custos_inherited"
+
+
+@dataclass
+class _Run:
+    #: That of the agent which began the run.
+    guard: Guard | None
+    given: Any = None
+    said: Sequence[str] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def name(self) -> Any:
+        """Read at each call, as a stored conversation gets its id only once the run has begun."""
+        config, stored = self.options.get("run_config"), None
+        group = config.get("group_id") if isinstance(config, dict) else getattr(config, "group_id", None)
+        conversation = self.options.get("conversation_id")
+        with suppress(ValueError):
+            stored = getattr(self.options.get("session"), "session_id", None)
+        if isinstance(self.given, RunState):
+            conversation = conversation or self.given._conversation_id
+            group = group or getattr(self.given._trace_state, "group_id", None)
+        return conversation or stored or group
+
+    def hear(self) -> None:
+        """Not before a session has its name, or the words would vouch in the gate's own."""
+        name = self.name()
+        if self.guard and (name or self.options.get("session") is None):
+            self.guard.now(name).hear(self.said)
+
+
+_run: ContextVar[_Run | None] = ContextVar("custos_agents_run", default=None)
+
+
+def attach(agent: Any, guard: Guard) -> None:
+    vars(agent)[_OWN] = guard
+
+
+def guard_of(agent: Any) -> Guard | None:
+    run = _run.get() or _Run(None)
+    run.hear()
+    return current(getattr(agent, _OWN, None) or run.guard, run.name())
+
+
+def _starting_guard(agent: Any) -> Guard | None:
+    """The next turn often starts at `result.last_agent`, which may have had the gate only by a handoff."""
+    marks = vars(agent)
+    if _OWN in marks or _INHERITED not in marks or current(None):
+        return marks.get(_OWN)
+    if marks[_INHERITED] is None:
+        raise Ungated(f"runs with different gates handed work to {agent.name}: give it one with guard_agent")
+    return marks[_INHERITED]
+
+
+@intercept(NextStepHandoff, "__init__")
+def _hand_off(init: Any, step: Any, new_agent: Any) -> None:
+    init(step, new_agent)
+    if (run := _run.get()) and run.guard:
+        earlier = vars(new_agent).get(_INHERITED, run.guard)
+        vars(new_agent)[_INHERITED] = run.guard if earlier and earlier.gate is run.guard.gate else None
+
+
+@intercept(Agent, "clone")
+@intercept(RealtimeAgent, "clone")
+def _clone(clone: Any, agent: Any, **changes: Any) -> Any:
+    twin = clone(agent, **changes)
+    vars(twin).update({mark: vars(agent)[mark] for mark in (_OWN, _INHERITED) if mark in vars(agent)})
+    return twin
+
+
+def _begun(agent: Any, given: Any, options: dict[str, Any]) -> Any:
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    own = [one for one in items if isinstance(one, dict)] if isinstance(items, list) else []
+    said = [text for one in own if one.get("role") == "user" for text in texts(one.get("content"))]
+    run = _Run(_starting_guard(agent), given, said, options)
+    run.hear()
+    return holding(_run, run)
+
+
+@intercept(AgentRunner, "run")
+async def _run_agent(run: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+    with _begun(starting_agent, input, options):
+        return await run(runner, starting_agent, input, **options)
+
+
+@intercept(AgentRunner, "run_streamed")
+def _stream_agent(run: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+    with _begun(starting_agent, input, options):
+        return run(runner, starting_agent, input, **options)
+
+
+@intercept(RealtimeSession, "__init__")
+def _begin_realtime(init: Any, session: Any, *given: Any, **named: Any) -> None:
+    init(session, *given, **named)
+    session._custos = _Run(_starting_guard(session._current_agent))
+
+
+@intercept(RealtimeSession, "_handle_tool_call")
+async def _handle_realtime(handle: Any, session: Any, *given: Any, **named: Any) -> Any:
+    with holding(_run, session._custos):
+        return await handle(session, *given, **named)
