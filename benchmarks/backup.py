@@ -5,12 +5,11 @@ It runs on SQLite, or on PostgreSQL where CUSTOS_TEST_POSTGRES and CUSTOS_TEST_R
 
 import os
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from benchmarks.harness import Row
-from benchmarks.ledger import fill
+from benchmarks.ledger import fill, timed
 from tests.support.instance import Instance
 
 
@@ -22,14 +21,6 @@ def unstarted() -> Iterator[Instance]:
             yield instance
         finally:
             instance.__exit__()
-
-
-def timed(instance: Instance, label: str, *words: object) -> Iterator[Row]:
-    start = time.perf_counter()
-    _, status, usage = os.wait4(instance.spawn(*words).pid, 0)
-    assert status == 0, instance.log.read_text()
-    yield Row(label, time.perf_counter() - start, "s")
-    yield Row(f"{label}: peak memory", usage.ru_maxrss / 1024, "MB", target="flat")
 
 
 def measure(source: Instance, label: str) -> Iterator[Row]:

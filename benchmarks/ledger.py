@@ -122,13 +122,18 @@ def pages(instance: Instance, label: str) -> Iterator[Row]:
         yield Row(f"{label}: page, {name}", seconds * 1000, "ms", target="200 ms", lower_is_better=True)
 
 
+def timed(instance: Instance, label: str, *words: object) -> Iterator[Row]:
+    """One `custos` command, from its start."""
+    start = time.perf_counter()
+    _, status, usage = os.wait4(instance.spawn(*words).pid, 0)
+    assert status == 0, instance.log.read_text()
+    yield Row(label, time.perf_counter() - start, "s")
+    yield Row(f"{label}, peak memory", usage.ru_maxrss / 1024, "MB", target="150 MB")
+
+
 def commands(instance: Instance, label: str) -> Iterator[Row]:
     for words in (["export", "out"], ["verify"], ["bundle", "out.tar.gz"], ["report", "out.csv"]):
-        start = time.perf_counter()
-        _, status, usage = os.wait4(instance.spawn(*words).pid, 0)
-        assert status == 0, instance.log.read_text()
-        yield Row(f"{label}: custos {' '.join(words)}", time.perf_counter() - start, "s")
-        yield Row(f"{label}: its peak memory", usage.ru_maxrss / 1024, "MB", target="150 MB")
+        yield from timed(instance, f"{label}: custos {' '.join(words)}", *words)
 
 
 def measure(instance: Instance, database: str, size: int, peer: float) -> Iterator[Row]:

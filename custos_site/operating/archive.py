@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Annotated, Literal
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import msgspec
 
@@ -57,6 +57,8 @@ class Backup:
 
     def __init__(self, archive: ZipFile) -> None:
         self.zip = archive
+        if {member.compress_type for member in archive.infolist()} - {ZIP_DEFLATED, ZIP_STORED}:
+            raise BadZipFile("it is compressed in another way")
         self.manifest = msgspec.json.decode(self._small(MANIFEST), type=Manifest)
         self.keys = {name: self._small(key_member(name)) for name in self.manifest.keys}
         self.checkpoint = self._small(CHECKPOINT).decode(errors="replace")

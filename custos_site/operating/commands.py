@@ -8,6 +8,7 @@ from importlib import import_module
 
 import django
 from django.db import Error as DatabaseError
+from django.db import connection
 
 from custos.errors import CustosError, NotFound, RequestFailed
 from custos.home import home_path
@@ -38,3 +39,12 @@ def start_django() -> None:
         raise NotFound(f"no installation in {home_path()} ({secret.name} is missing); set CUSTOS_HOME")
     os.environ["DJANGO_SETTINGS_MODULE"] = "custos_site.settings"
     django.setup()
+
+
+def require_connection() -> None:
+    """Through PostgreSQL's pool, any failure would be a timeout without its cause."""
+    if connection.vendor == "postgresql":
+        import psycopg
+
+        with connection.wrap_database_errors:
+            psycopg.connect(**connection.get_connection_params()).close()

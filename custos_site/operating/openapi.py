@@ -69,7 +69,7 @@ def description() -> Json:
 
 def _operation(kind: str, role: str, method: str, path: str, named: dict[Any, Json]) -> Json:
     summary, answer = ANSWERS[kind]
-    never = ("403",) if role == "agent" else ("429", "503")
+    never = "403" if role == "agent" else "429"
     operation = {
         "operationId": kind,
         "summary": summary,
@@ -78,7 +78,7 @@ def _operation(kind: str, role: str, method: str, path: str, named: dict[Any, Js
         "parameters": _parameters(kind, role, path),
         "responses": {
             "200": {"description": answer.__name__, **_content(named[answer])},
-            **{code: {"$ref": f"#/components/responses/{code}"} for code in ERRORS if code not in never},
+            **{code: {"$ref": f"#/components/responses/{code}"} for code in ERRORS if code != never},
         },
     }
     if method == "POST":

@@ -13,10 +13,11 @@ from custos.errors import Conflict, InvalidInput
 from custos.evidence.checkpoints import Checkpoint, parse_checkpoint, read_kept_checkpoint
 from custos.evidence.records import COMMAND_LINE
 from custos.evidence.report import count
+from custos.evidence.signing import BadEvidence
 from custos.home import ensure_home, home_path, write_durably
 from custos_site.operating import encryption, occupancy
 from custos_site.operating.archive import CHECKPOINT, SQLITE, Backup, open_backup, sync
-from custos_site.operating.commands import is_cluster, start_django
+from custos_site.operating.commands import is_cluster, require_connection, start_django
 
 
 def main(argv: list[str]) -> int:
@@ -39,11 +40,18 @@ def main(argv: list[str]) -> int:
     if options.checkpoint and not options.file:
         parser.error("--checkpoint needs a backup FILE")
     if options.file:
-        outside = [read_kept_checkpoint(options.checkpoint.expanduser())] if options.checkpoint else []
+        outside = [_given_checkpoint(options.checkpoint)] if options.checkpoint else []
         _restore_file(options.file, encryption.read_passphrase(options.passphrase_file), outside)
     else:
         _adopt_database(external=options.external)
     return _go_on(accept_gap=options.accept_gap)
+
+
+def _given_checkpoint(path: Path) -> Checkpoint:
+    try:
+        return read_kept_checkpoint(path.expanduser())
+    except BadEvidence as error:
+        raise InvalidInput(str(error)) from None
 
 
 def _restore_file(name: str, passphrase: str | None, outside: list[Checkpoint]) -> None:
@@ -73,6 +81,7 @@ def _restore(backup: Backup, outside: list[Checkpoint]) -> None:
             (stage / SQLITE).chmod(0o600)
         os.environ["CUSTOS_HOME"] = str(stage)
         start_django()
+        require_connection()
         with transaction.atomic() if cluster else nullcontext():
             expired = _load(backup, stage, checkpoints)
             _install_keys(home, backup.keys)
@@ -99,7 +108,6 @@ def _load(backup: Backup, stage: Path, checkpoints: list[Checkpoint]) -> int:
             f"this backup is from Custos {manifest.custos}, which has {unknown[0]}: upgrade first"
         )
     if connection.vendor == "postgresql":
-        tables.require_connection()
         if tables.own_tables():
             raise Conflict("the database in DATABASE_URL already holds Custos's tables: name an empty one")
         tables.load_postgres(manifest, backup.zip, stage / SQLITE)

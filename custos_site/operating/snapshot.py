@@ -14,6 +14,7 @@ from custos.errors import CustosError, NotFound
 from custos.evidence.records import timestamp
 from custos_site.operating import occupancy, tables
 from custos_site.operating.archive import CHECKPOINT, MANIFEST, SQLITE, Manifest, key_member
+from custos_site.operating.commands import require_connection
 from ledger import anchor, founding
 from ledger.models import Head
 from ledger.platform.db import query
@@ -26,7 +27,7 @@ def require_installation() -> None:
     """Connecting to SQLite would create the file, and checking the keys would found a ledger."""
     if not settings.CUSTOS_CLUSTER and not (settings.CUSTOS_HOME / SQLITE).exists():
         raise NotFound(f"{settings.CUSTOS_HOME / SQLITE} is missing, and DATABASE_URL is not set")
-    tables.require_connection()
+    require_connection()
     if Head._meta.db_table not in tables.own_tables() or not Head.objects.exists():
         raise NotFound("the database holds no Custos installation")
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-import psycopg
 from django.apps import apps
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
@@ -22,13 +21,6 @@ LEFT_OUT = Payload._meta.db_table
 CHUNK_BYTES = 2**20
 
 _quoted = connection.ops.quote_name
-
-
-def require_connection() -> None:
-    """Through PostgreSQL's pool, any failure would be a timeout without its cause."""
-    if connection.vendor == "postgresql":
-        with connection.wrap_database_errors:
-            psycopg.connect(**connection.get_connection_params()).close()
 
 
 def own_tables() -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import sqlite3
 import stat
 import subprocess
@@ -180,13 +181,16 @@ def test_a_restore_is_refused_while_custos_runs_even_if_its_database_was_moved_a
     assert done.returncode == 2 and "Custos is running" in done.stderr
 
 
-@pytest.mark.parametrize("harm", ["cut", "flipped", "other zip", "empty"])
+@pytest.mark.parametrize("harm", ["cut", "flipped", "method", "other zip", "empty"])
 def test_a_damaged_backup_is_named_and_leaves_nothing(past, vacant, harm):
     data, file = bytearray(past.backup.read_bytes()), vacant.folder / "damaged.zip"
     with zipfile.ZipFile(past.backup) as archive:
         largest = max(archive.infolist(), key=lambda member: member.compress_size)
-    data[largest.header_offset + largest.compress_size // 2] ^= 0xFF
-    file.write_bytes({"cut": data[:-100], "flipped": data}.get(harm, b""))
+    if harm == "method":  # In the directory, deflate becomes bzip2.
+        data[data.rindex(largest.filename.encode()) - 36] ^= 4
+    else:
+        data[largest.header_offset + largest.compress_size // 2] ^= 0xFF
+    file.write_bytes({"cut": data[:-100], "flipped": data, "method": data}.get(harm, b""))
     if harm == "other zip":
         zipfile.ZipFile(file, "w").close()
     done = vacant.run("restore", file, check=False)
@@ -252,6 +256,21 @@ def test_a_backup_that_is_stopped_leaves_no_copy_of_the_database_for_long(tmp_pa
         if ending == signal.SIGKILL:
             source.run("backup", "next")
         assert stuck.returncode != 0 and not list(source.home.glob(".backup-*"))
+
+
+def test_a_database_that_does_not_answer_is_named_at_once(past, tmp_path):
+    with unstarted(tmp_path, postgres="") as target, socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        closed = f"127.0.0.1:{unheard.getsockname()[1]}"
+        target.env.update(DATABASE_URL=f"postgres://{closed}/custos", REDIS_URL=f"redis://{closed}/0")
+        done = target.run("restore", past.backup, check=False)
+    assert done.stderr.startswith("custos: the database is not usable") and "refused" in done.stderr
+    assert is_untouched(target)
+
+
+def test_a_file_that_is_no_checkpoint_is_bad_input(past, vacant):
+    done = vacant.run("restore", past.backup, "--checkpoint", past.backup, check=False)
+    assert done.returncode == 2 and "can't be read" in done.stderr and is_untouched(vacant)
 
 
 def test_without_an_installation_there_is_nothing_to_back_up(past, vacant):

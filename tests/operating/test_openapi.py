@@ -44,6 +44,10 @@ def test_every_route_of_django_s_under_the_api_is_described(description):
     assert spelt - description["paths"].keys() == {"/api/v1/openapi.json"}
 
 
+def test_every_operation_admits_that_the_database_may_be_away(description):
+    assert all("503" in operation["responses"] for operation in operations(description).values())
+
+
 def test_each_operation_s_real_answer_is_the_described_one(server, description):
     agent, seen = Client(server), set()
     shadowed = Client(server, "version: 1\nid: {id}\nmode: shadow\nrules: []\n")
