@@ -10,8 +10,8 @@ from custos.gate.client import TIMEOUT_SECONDS
 from custos.gate.link import Answer, Link, Request
 from custos.gate.local import LocalLink
 
-#: Decisions that take longer than this, as on a slow disk, go back to threads.
-QUICK_SECONDS = 0.005
+#: After a decision that takes longer, as on a struggling disk, the next goes to a thread.
+QUICK_SECONDS = 0.05
 
 
 class LoopLink(LocalLink):
