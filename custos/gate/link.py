@@ -74,9 +74,9 @@ class Link:
         raise NotImplementedError
 
     async def aask(self, request: Request) -> Answer:
-        import asyncio
+        from custos.gate.threads import DECIDING, WAITING, in_thread
 
-        return await asyncio.to_thread(self.ask, request)
+        return await in_thread(WAITING if request.body.get("wait") else DECIDING, self.ask, request)
 
     def posted(self, request: Request) -> bool:
         """Take a request whose answer nobody needs, if this link can deliver it without its caller."""
@@ -145,8 +145,8 @@ def _call_back(step: Callback) -> Any:
 
 
 async def _acall_back(step: Callback) -> Any:
-    import asyncio
+    from custos.gate.threads import WAITING, in_thread
 
     # A plain callback may wait on a person, which must not stop the loop.
-    value = await asyncio.to_thread(step.function, step.argument)
+    value = await in_thread(WAITING, step.function, step.argument)
     return await value if inspect.isawaitable(value) else value

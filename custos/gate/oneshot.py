@@ -36,11 +36,6 @@ class HttpLink(RemoteLink):
                 raise self.unavailable(trouble)
             time.sleep(RETRY_SECONDS)
 
-    async def aask(self, request: Request) -> Answer:
-        from custos.gate.threads import DECIDING, WAITING, in_thread
-
-        return await in_thread(WAITING if request.body.get("wait") else DECIDING, self.ask, request)
-
     def _exchange(self, request: Request, timeout: float) -> tuple[int, bytes]:
         method, route = ROUTES[request.op]
         path = self.url.path + route.format(id=quote(request.id or "", safe=""))

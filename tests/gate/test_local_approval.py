@@ -82,16 +82,17 @@ def test_a_tilde_in_the_ledgers_path_is_the_users_home(tmp_path, monkeypatch):
 
 
 async def test_a_callback_that_waits_blocks_no_other_call(local):
-    loop, asked, answered = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+    loop, asked, answered = asyncio.get_running_loop(), asyncio.Semaphore(0), threading.Event()
     loop.set_default_executor(ThreadPoolExecutor(1))
 
     def ask(call):
-        loop.call_soon_threadsafe(asked.set)
+        loop.call_soon_threadsafe(asked.release)
         return answered.wait(30)
 
     with local(on_approve=ask) as gate:
-        held = asyncio.create_task(gate.acall("pay"))
-        await asked.wait()
+        held = asyncio.gather(gate.acall("pay"), gate.acall("pay"))
+        for _ in range(2):
+            await asked.acquire()
         assert await gate.acall("read")
         answered.set()
-        assert await held
+        assert all(await held)
