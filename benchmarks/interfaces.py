@@ -1,8 +1,8 @@
 """Every page, and the commands that no other topic times, at a usual size and at ten times that.
 
-The usual installation has about 50 users, agents, policies and grants, 100 versions of one policy, 1,000
-sessions and tool definitions, 2,000 settled approvals, 10 destinations and 12,000 records. The usual policy
-file has 100 rules and tests. A command's time includes starting Python, and Django if it needs that.
+The usual installation has about 25 users, agents, policies, versions of one policy and grants, 50 keys,
+500 sessions and tool definitions, 1,000 settled approvals, 5 destinations and 11,000 records. The usual
+policy file has 100 rules and tests. A command's time includes starting Python, and Django if it needs that.
 """
 
 import json
@@ -21,8 +21,8 @@ from custos.selection.store import Store
 from tests.site.routes import ROUTES
 from tests.support.instance import Instance, eventually
 
-USUAL = 50
-RECORDS_EACH, RULES_EACH = 200, 2
+USUAL = 25
+RECORDS_EACH, RULES_EACH = 400, 4
 IMPORTED = (
     "import sys; sys.path.insert(0, root); from benchmarks.interfaces import {0} as f; result = f(*args)"
 )

@@ -40,7 +40,8 @@ def main(argv: list[str]) -> int:
 
     policy = load_policy_file(options.policy)
     calls = _read(options.tool_calls)
-    explainer, verdicts, entries = Explainer(policy), [], []
+    explainer = Explainer(policy, most_others=None if options.all else _SHOWN)
+    verdicts, entries = [], []
     for call in calls:
         explanation = explainer.explain(call, actor=Actor(options.actor), taint=options.taint)
         verdicts.append(explanation.verdict)
@@ -88,7 +89,7 @@ def _entry(call: Call, explanation: Explanation, everything: bool) -> dict[str, 
         "advised": verdict.advised,
         "approval": verdict.approval,
         "steps": [step for at, step in enumerate(steps) if at not in hidden],
-        "steps_left_out": len(hidden) or None,
+        "steps_left_out": len(hidden) + explanation.passed_over or None,
     }
     return msgspec.to_builtins({key: value for key, value in entry.items() if value is not None})
 

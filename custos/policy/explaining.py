@@ -1,7 +1,8 @@
 """Which rule decided a call, and why the earlier ones did not. No text here holds an argument's value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from custos.policy.conditions import Check, Condition, Not, conjuncts
 from custos.policy.deciding import decide, follow_rules
 from custos.policy.describing import describe, describe_condition
 from custos.policy.facts import Facts, getter
+from custos.policy.index import Candidate, Plan
 from custos.policy.judging import compile_condition
 from custos.policy.model import Rule, Ruling, Verdict
 from custos.policy.policy import Policy
@@ -33,6 +35,8 @@ class Step(Struct, frozen=True):
 class Explanation(Struct, frozen=True):
     verdict: Verdict
     steps: list[Step]
+    #: Earlier rules about other tools that have no step.
+    passed_over: int = 0
 
 
 def explain(policy: Policy, call: Call, *, actor: Actor, taint: Taint = "clean") -> Explanation:
@@ -41,10 +45,14 @@ def explain(policy: Policy, call: Call, *, actor: Actor, taint: Taint = "clean")
 
 
 class Explainer:
-    """For many calls: what can be said of a rule is worked out once. Used by one thread."""
+    """For many calls: what can be said of a rule is worked out once. Used by one thread.
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    Only the first `most_others` rules about other tools get a step, so a long policy need not cost more.
+    """
+
+    def __init__(self, policy: Policy, *, most_others: int | None = None) -> None:
+        self._policy, self._most_others = policy, most_others
+        self._passed_over = 0
         self._steps: list[Step] = []
         wholes = (compiled.whole for compiled in policy.index.compiled)
         self._rules = [(at, self._noting(judge, rule), rule, ruling) for at, judge, rule, ruling in wholes]
@@ -53,6 +61,7 @@ class Explainer:
         ruling = self._policy.ask(call, actor)
         verdict = decide(self._policy, call, actor=actor, taint=taint, asked=ruling)
         steps = self._steps = []
+        self._passed_over = 0
         if ruling is not None:
             steps.append(Step(ruling.rule, "matched" if ruling.rule else "default", ruling.reason))
         else:
@@ -63,18 +72,28 @@ class Explainer:
             steps.append(
                 Step("", "shadow", f"in shadow mode the policy's {verdict.advised} is only recorded")
             )
-        return Explanation(verdict, steps)
+        return Explanation(verdict, steps, self._passed_over)
 
     def _trace(self, call: Call, actor: Actor) -> Ruling | None:
         steps = self._steps
         with suppress(Exception):  # `decide` has denied the call for it
-            ruling = follow_rules(self._policy, call, actor, lambda plan, facts: iter(self._rules))[0]
+            ruling = follow_rules(self._policy, call, actor, self._candidates)[0]
             if ruling is self._policy.fallback:
                 steps.append(Step("", "default", ruling.reason))
             elif steps[-1].outcome == "rewritten":
                 steps[-1] = Step(ruling.rule, "unjudgeable", ruling.reason)
             return ruling
         return None
+
+    def _candidates(self, plan: Plan, facts: Facts) -> Iterator[Candidate]:
+        relevant = {*plan.own, *self._policy.index.general}
+        others = islice((at for at in range(len(self._rules)) if at not in relevant), self._most_others)
+        following = 0
+        for at in sorted((*relevant, *others)):
+            self._passed_over += at - following
+            following = at + 1
+            yield self._rules[at]
+        self._passed_over += len(self._rules) - following
 
     def _noting(self, judge: Judge, rule: Rule) -> Judge:
         parts: list[tuple[Judge, Callable[[Facts], Step]]] = []

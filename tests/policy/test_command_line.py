@@ -150,4 +150,7 @@ def test_check_lists_few_misses_unless_asked_and_explains_each_call_by_itself(cu
         "it needs that args.n is 1",
     ]
     assert "4 more did not match" in custos(*words)[1]
+    others = json.dumps([{"tool": "t7", "args": {"n": 1}}, {"tool": "unknown"}])
+    entries = json.loads(custos(*words[:-1], others, "--json")[1])
+    assert [(entry["rule"], entry["steps_left_out"]) for entry in entries] == [("r7", 2), ("", 4)]
     assert [len(entry["steps"]) for entry in json.loads(custos(*words, "--json", "--all")[1])] == [10, 10]
