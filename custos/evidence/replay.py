@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from msgspec import Struct, json, msgpack
+from msgspec import Struct, json
 
 from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
 from custos.errors import InvalidInput
@@ -77,7 +77,7 @@ class _Wrong(Exception):
 
 
 _read_decision = json.Decoder(_Decision).decode
-_pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder(Step).decode
+_pack, _unpack = json.Encoder().encode, json.Decoder(Step).decode
 
 
 class Replay:

@@ -1,6 +1,7 @@
 """Each target, without atheris: on its seeds, and on a few seeded changes to them."""
 
 import random
+import re
 
 import pytest
 
@@ -21,3 +22,13 @@ def test_a_target_holds_on_its_seeds_and_near_them(name):
         run(seed)
         for _ in range(15):
             run(change_json(seed, dice, change_bytes) or mend_tar(change_bytes(seed)))
+
+
+@pytest.mark.parametrize("name", ["signed_records", "call_bodies", "stream_lines", "receipt_files"])
+@pytest.mark.parametrize("number", [10**400, 2**64, 2**62, -(2**64)], ids=["1e400", "2^64", "2^62", "-2^64"])
+def test_any_number_in_a_seed_may_be_huge(name, number):
+    run = targets()[name]
+    places = [(seed, found) for seed in run.seeds for found in re.finditer(rb'(?<=":) ?\d+(?=[,}])', seed)]
+    assert places
+    for seed, found in places:
+        run(b"%s%d%s" % (seed[: found.start()], number, seed[found.end() :]))
