@@ -27,7 +27,7 @@ SIZES = {"200 B": 200, "1 MB": 10**6}
 
 def run(quick: bool) -> Iterable[Row]:
     for framework, loop, title in LOOPS:
-        words = [framework, loop, "0.5" if quick else "3", *map(str, SIZES.values())]
+        words = [framework, loop, "0.5" if quick else "2.5", *map(str, SIZES.values())]
         with tempfile.TemporaryDirectory() as folder:
             done = subprocess.run(
                 [python_for(framework), "-m", "tests.adapters.inside.timing", *words],

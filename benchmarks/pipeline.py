@@ -5,18 +5,19 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Row, peer_python, run_peer
+from benchmarks.harness import Row, medians, peer_python, run_peer
 from custos import AuditTrail, DecisionPipeline, Store
 
 PEER = "agent-armour 0.8.0"
 ROUNDS = 45
 
 
-def median_ms(pipeline: Any, rounds: int, clock: Any = time.perf_counter) -> float:
-    """The guard of cascade's quick start. It runs in the peer's environment too."""
+def median_ms(pipeline: Any, rounds: int) -> list[float]:
+    """The guard of cascade's quick start, in wall and in CPU time. It runs in the peer's environment too."""
     calls = [
         {"id": "1", "name": "search", "confidence": 0.92},
         {"id": "2", "name": "delete", "confidence": 0.15},
@@ -27,11 +28,11 @@ def median_ms(pipeline: Any, rounds: int, clock: Any = time.perf_counter) -> flo
     ]
     times = []
     for _ in range(rounds):
-        start = clock()
+        wall, cpu = time.perf_counter(), time.process_time()
         result = pipeline.guard(calls, rules, "softmax", 1)
-        times.append(clock() - start)
+        times.append((time.perf_counter() - wall, time.process_time() - cpu))
         assert [call["name"] for call in result["selected"]] == ["search"]
-    return statistics.median(times) * 1000
+    return [statistics.median(kind) * 1000 for kind in zip(*times, strict=True)]
 
 
 PEER_RUN = f"""
@@ -42,7 +43,7 @@ from cascade import AuditTrail, DecisionPipeline, Store
 folder, entries = json.load(sys.stdin)
 pipeline = DecisionPipeline(Store(folder), AuditTrail(folder + "/audit.jsonl"))
 median_ms(pipeline, entries)
-print([median_ms(pipeline, {ROUNDS}), median_ms(pipeline, {ROUNDS}, time.process_time)])
+print(median_ms(pipeline, {ROUNDS}))
 """
 
 
@@ -53,27 +54,24 @@ def filled(folder: Path, entries: int) -> DecisionPipeline:
     return pipeline
 
 
+def beside_peer(python: Path, entries: int) -> list[float]:
+    """Our wall and CPU time, then the peer's, each on a ledger that has just reached this size."""
+    with tempfile.TemporaryDirectory() as scratch, closing(filled(Path(scratch, "ours"), entries)) as ours:
+        return median_ms(ours, ROUNDS) + run_peer(python, PEER_RUN, [f"{scratch}/peer", entries])
+
+
 def run(quick: bool) -> Iterable[Row]:
     python = peer_python("agent-armour", "agent-armour==0.8.0", "pyyaml")
+    for entries, turns, target in ((100, 9, ""), (3000, 1 if quick else 3, "2x")):
+        times = [beside_peer(python, entries) for _ in range(turns)]
+        wall, cpu, their_wall, their_cpu = map(statistics.median, zip(*times, strict=True))
+        yield Row(f"guard at {entries:,} entries", wall, "ms", their_wall, PEER, target, True)
+        yield Row("the same, without waiting for the disk (CPU time)", cpu, "ms", their_cpu, PEER, "", True)
     largest = 10_000 if quick else 100_000
-    with tempfile.TemporaryDirectory() as scratch:
-        pipelines = {
-            entries: filled(Path(scratch, str(entries)), entries) for entries in (100, 3000, largest)
-        }
-        # In turns, so that a slow moment of the disk falls on each size alike.
-        turns = [
-            {entries: median_ms(one, ROUNDS // 5) for entries, one in pipelines.items()} for _ in range(5)
-        ]
-        ours = {entries: statistics.median(turn[entries] for turn in turns) for entries in pipelines}
-        for entries, target in ((100, ""), (3000, "2x")):
-            theirs, their_cpu = run_peer(python, PEER_RUN, [f"{scratch}/peer-{entries}", entries])
-            yield Row(f"guard at {entries:,} entries", ours[entries], "ms", theirs, PEER, target, True)
-            cpu = median_ms(pipelines[entries], ROUNDS, time.process_time)
-            yield Row(
-                "the same, without waiting for the disk (CPU time)", cpu, "ms", their_cpu, PEER, "", True
-            )
-        yield Row(
-            f"guard at {largest:,} entries", ours[largest], "ms", ours[100], "Custos at 100", "1x", True
-        )
-        for pipeline in pipelines.values():
-            pipeline.close()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(filled(Path(scratch, "large"), largest)) as large,
+        closing(filled(Path(scratch, "small"), 100)) as small,
+    ):
+        full, new = medians(lambda: median_ms(large, 9)[0], lambda: median_ms(small, 9)[0], 9)
+    yield Row(f"guard at {largest:,} entries", full, "ms", new, "Custos at 100", "1x", True)
