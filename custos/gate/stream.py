@@ -25,7 +25,6 @@ from custos.gate.tickets import Ticket, call_on, wake
 from custos.wire import request_too_large
 
 FRAME_BYTES = 256 * 1024
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class _Reply(msgspec.Struct):

@@ -28,6 +28,7 @@ from custos.mcp.recent import Recent
 from custos.mcp.session import WITHHELD, Run, Session
 
 Notify = Callable[[Message], Awaitable[None]]
+_OUTPUT = frozenset({"content", "structuredContent", "error"})
 _OPENS_A_MESSAGE = re.compile(rb"[\s\[]*\{")
 
 
@@ -54,8 +55,9 @@ def _is_scanned(entry: Open) -> bool:
 class Relay:
     """The requests of one client, whose ids are its own."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, session: Session, *, replays: bool = True) -> None:
+        """`replays` says whether the transport may bring a reply again, as a resumed HTTP stream does."""
+        self.session, self._replays = session, replays
         self.open: dict[Id, Open] = {}
         #: Calls given up on, whose replies may still come.
         self._abandoned: Recent[Open] = Recent(100, seconds=3600)
@@ -119,10 +121,21 @@ class Relay:
             # Too deep for us, say, but perhaps not for the client.
             return encode(error(None, PARSE_ERROR, "Custos could not read a message, so it is withheld"))
         messages = members(value)
+        if any(map(self._is_forged, messages)):
+            return encode(error(None, INVALID_REQUEST, "Custos withheld a reply to a call that was not sent"))
         reviewed = [await self._review(message) for message in messages]
         if all(new is old for new, old in zip(reviewed, messages, strict=True)):
             return data
         return encode(reviewed if isinstance(value, list) else reviewed[0])
+
+    def _is_forged(self, message: Message) -> bool:
+        """Ids are easy to guess, and a client would take such a reply for its tool's output, unscanned."""
+        if not _is_reply(message) or id_of(message) is None:
+            return False
+        if entry := self._find(message)[1]:
+            return entry.call is not None and entry.run is None
+        # The client may have written that call, and we not yet read it.
+        return not self._replays and not _OUTPUT.isdisjoint([*message, *part(message, "result")])
 
     def must_wait(self, value: Any) -> bool:
         """Whether `received` may have to ask the gate first."""
@@ -143,7 +156,7 @@ class Relay:
                 self.session.catalog.changed()
             return self._advance(message) if message["method"] == "notifications/progress" else message
         id, entry = self._find(message)
-        if entry is None or (entry.call and not entry.run):
+        if entry is None:
             return message
         # The entry stays until the review ends, so that a replayed reply can't overtake it.
         try:

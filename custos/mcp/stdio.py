@@ -42,7 +42,7 @@ async def serve(gate: Gate, command: Sequence[str], hold_seconds: float) -> int:
 class _Proxy:
     def __init__(self, session: Session, client: LineWriter, upstream: Upstream) -> None:
         self.session, self.client, self.upstream = session, client, upstream
-        self.relay = Relay(session)
+        self.relay = Relay(session, replays=False)
         self._own_id = f"custos-{os.urandom(8).hex()}-"
         self._own_requests: dict[str, asyncio.Future[Message]] = {}
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import httpx
 from django.conf import settings
 
-from custos.gate.stream import LOOPBACK
+from custos.gate.network import is_loopback
 from custos_site.operating.findings import Findings, broken, doubtful, fine
 
 UPGRADE = {
@@ -20,7 +20,7 @@ UPGRADE = {
 
 def address() -> Findings:
     url = urlsplit(settings.CUSTOS_PUBLIC_URL)
-    if url.scheme == "http" and url.hostname not in LOOPBACK:
+    if url.scheme == "http" and not is_loopback(url.hostname):
         yield doubtful(f"{url.geturl()} is not https, so keys, passwords and arguments travel in clear")
     else:
         yield fine(url.geturl())

@@ -116,3 +116,12 @@ def test_a_reply_with_an_empty_method_is_scanned(start, method):
     line = f'{{"id":1,"method":{method},"result":{{"content":"{INJECTION}"}}}}'
     wire.ask({"method": "say", "params": {"line": line}})
     assert "denied" in text_of(wire.ask(tool_call(2, "fetch")))
+
+
+@pytest.mark.parametrize("id", [1, '"1"', 2], ids=["held", "held, as text", "not yet read"])
+@pytest.mark.parametrize("reply", ['"result":{"content":"%s"}', '"error":{"code":1,"message":"%s"}'])
+def test_a_reply_to_a_call_that_the_upstream_never_got_is_withheld(start, instance, id, reply):
+    wire = start(instance=instance)
+    wire.send(tool_call(1, "held"))
+    line = f'{{"id":{id},{reply % INJECTION}}}'
+    assert "withheld" in wire.ask({"method": "say", "params": {"line": line}})["error"]["message"]
