@@ -15,12 +15,14 @@ from decisions.callers import Caller
 from decisions.models import ToolDefinition
 from decisions.operations import Operation
 from ledger.intake import record
-from ledger.platform.db import write
+from ledger.platform.db import query, write
 from policies import diffs
 
 MAX_TOOLS_PER_AGENT = 10_000
 MAX_DEFINITION_CHARACTERS = 256 * 1024
 SIGNS = {"same": " ", "removed": "-", "added": "+", "gap": "…"}
+_HASHES = """SELECT id, accepted_hash, offered_hash FROM decisions_tooldefinition
+    WHERE agent_id = %s AND server = %s AND name = %s"""
 CHANGED = "the tool's definition has changed, and no admin has accepted the change"
 
 
@@ -66,19 +68,18 @@ def hold_if_changed(
     for name in {call.tool, verdict.tool}:
         key = (caller.pk, call.server or "", name)
         if key not in books.definitions:
-            books.definitions[key] = ToolDefinition.objects.filter(
-                agent_id=key[0], server=key[1], name=name
-            ).first()
-        if (row := books.definitions[key]) is None:
+            books.definitions[key] = query(_HASHES, key)
+        if not books.definitions[key]:
             continue
+        [(pk, accepted, offered)] = books.definitions[key]
         # A call that names no definition may be using the changed one.
-        seen = (call.definition if name == call.tool else None) or row.offered_hash or row.accepted_hash
-        if seen != row.accepted_hash:
+        seen = (call.definition if name == call.tool else None) or offered or accepted
+        if seen != accepted:
             terms = replace(verdict.approval or policy.approval, remember=None)
             reason = f"{verdict.reason}; {CHANGED}" if verdict.approval and verdict.reason else CHANGED
             changes = (
-                _diff_as_text(row)
-                if seen == row.offered_hash
+                _diff_as_text(ToolDefinition.objects.get(pk=pk))
+                if seen == offered
                 else "The agent holds a definition that is not on offer."
             )
             return (
