@@ -121,7 +121,9 @@ class Approval(Struct):
 
 
 class PendingApproval(Approval):
-    args: Args
+    """`args` is null if what is stored is damaged. Such a call can only be denied."""
+
+    args: Args | None
 
 
 class Approvals(Struct):

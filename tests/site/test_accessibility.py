@@ -43,6 +43,8 @@ def with_every_role(site, values):
 
 def faults(page):
     page.wait_for_load_state()
+    # The queue's script is imported after the page has loaded, and its buttons are faded until then.
+    page.wait_for_selector("#queue:not([data-ready])", state="detached")
     page.evaluate(Axe().axe_script)
     found = []
     for scheme, size in LOOKS:
