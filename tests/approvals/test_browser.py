@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.approvals.team import Team
+from tests.support.instance import eventually
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 APPROVAL = """from django.db.models import F; from approvals.models import Approval, Payload
@@ -73,8 +74,8 @@ def test_a_card_offers_its_buttons_only_once_they_work(team, open_page):
     call, late = team.hold("pay", amount=5), []
     page = open_page(team.instance, team.reviewer(), "/approvals/history/")
     page.route("**/queue*.js", lambda route: late.append(route))
-    with page.expect_request("**/queue*.js"):
-        page.goto(f"/approvals/?agent={team.name}", wait_until="commit")
+    page.goto(f"/approvals/?agent={team.name}", wait_until="commit")
+    eventually(lambda: page.wait_for_timeout(1) or late)  # Playwright runs handlers only while it waits.
     expect(card(page, call).get_by_role("button", name="Approve")).to_have_css("pointer-events", "none")
     late[0].continue_()
     press(card(page, call), "Approve")
