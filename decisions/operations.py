@@ -28,7 +28,7 @@ BODIES: dict[str, type[Any]] = {
 
 def weight_of(data: bytes) -> int:
     """How many small requests this one counts as, when agents take turns."""
-    return 1 + len(data) // 1024
+    return 1 + len(data) // 512
 
 
 class Prejudged(NamedTuple):

@@ -15,6 +15,8 @@ from decisions.operations import LARGE_BYTES, Operation, weight_of
 TRY_AGAIN_LATER = 4503
 #: Small lines parsed before other connections get a turn.
 LINES_PER_TURN = 128
+#: Passes of the event loop that take another connection's request in, or its answer out.
+PASSES_BETWEEN_TURNS = 4
 
 
 class _Line(msgspec.Struct, forbid_unknown_fields=True):
@@ -82,7 +84,8 @@ class _Stream:
             if (weight := weight + weight_of(text)) >= LINES_PER_TURN:
                 desk().submit(operations)
                 operations, weight = [], 0
-                await asyncio.sleep(0)
+                for _ in range(PASSES_BETWEEN_TURNS):
+                    await asyncio.sleep(0)
         desk().submit(operations)
 
     def _refuse(self, line: bytes, error: Exception) -> None:

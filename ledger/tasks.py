@@ -4,7 +4,8 @@ from ledger import checks, jobs, sealing
 from ledger.platform.sweeps import sweep
 
 
-@sweep(every=0.25)
+# Each seal holds up a call or two, so it is no more frequent than sealing within a second needs.
+@sweep(every=0.4)
 def seal() -> None:
     sealing.drain()
 

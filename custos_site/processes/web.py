@@ -21,6 +21,7 @@ from custos.errors import InvalidInput
 from custos_site.processes import stopping
 from custos_site.processes.requests import Request
 from custos_site.processes.sockets import PacedSocket
+from custos_site.processes.transport import Transport
 from custos_site.processes.tuning import relax_garbage_collector
 from decisions.desk import desk
 
@@ -60,6 +61,7 @@ class WebServer(Server):
         self._port = reactor.adoptStreamPort(  # type: ignore[attr-defined]
             self._listener.fileno(), self._listener.family, self.http_factory
         )
+        self._port.transport = Transport
         self._listener.close()
         reactor.callWhenRunning(self._begin)  # type: ignore[attr-defined]
 
@@ -68,7 +70,7 @@ class WebServer(Server):
         self._ready()
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
-        if message["type"] == "websocket.send" and _unsent(protocol.transport) > MAX_UNSENT_BYTES:
+        if message["type"] == "websocket.send" and protocol.transport.unsent > MAX_UNSENT_BYTES:
             protocol.transport.abortConnection()
         else:
             await super().handle_reply(protocol, message)
@@ -112,15 +114,11 @@ async def _hang_up(**_: Any) -> None:
 async def _let_client_catch_up(request: Any) -> None:
     """Daphne takes whatever it is given, so a long download to a slow client would pile up in memory."""
     deadline = time.monotonic() + STALLED_DOWNLOAD_SECONDS
-    while request.channel and _unsent(request.channel.transport) > 2**20:
+    while request.channel and request.channel.transport.unsent > 2**20:
         if time.monotonic() > deadline:
             return request.channel.transport.abortConnection()
         await asyncio.sleep(0.02)
     return None
-
-
-def _unsent(transport: Any) -> int:
-    return len(transport.dataBuffer) - transport.offset + transport._tempDataLen
 
 
 def listen(host: str, port: int) -> socket.socket:

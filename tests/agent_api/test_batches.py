@@ -78,7 +78,7 @@ def test_calls_are_refused_while_too_much_waits_to_be_sealed(key, monkeypatch):
     assert commit(key, "b") == [200]
 
 
-@pytest.mark.parametrize(("size", "turn"), [(10, 32), (8000, 4)])
+@pytest.mark.parametrize(("size", "turn"), [(10, 32), (4000, 4)])
 def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatch, size, turn):
     other = digest(add_agent("other", policy="open", by="admin")[1])
     monkeypatch.setattr(desk, "MAX_WAITING_PER_KEY", 2000)
