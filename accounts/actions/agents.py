@@ -80,8 +80,7 @@ def pause_agent(agent: Agent, paused: bool, *, by: str) -> None:
 def pause_all(paused: bool, *, by: str) -> None:
     """Covers agents added later too. Lifting it leaves each agent's own pause as it was."""
     with write():
-        # Wait for the batches in flight, so that nothing is allowed once this has returned.
-        list(Agent.objects.select_for_update(no_key=True).order_by("pk").values_list("pk"))
+        lock_all_agents()  # So that nothing is allowed once this has returned.
         if Switch.objects.filter(pk=1, all_paused=not paused).update(all_paused=paused):
             record(admin_event("agents.pause" if paused else "agents.resume", by=by, subject="all agents"))
 
@@ -100,6 +99,11 @@ def reset_session(agent: Agent, key: str, *, seen: str | None = None, by: str) -
         session.delete()
         event = admin_event("session.reset", by=by, subject=agent.name, before=session.level)
         record({**event, "actor": {"id": agent.name}, "session": key})
+
+
+def lock_all_agents() -> None:
+    """Wait for the batches in flight, and hold off new ones until the transaction ends."""
+    list(Agent.objects.select_for_update(no_key=True).order_by("pk").values_list("pk"))
 
 
 def _lock(agent: Agent) -> None:

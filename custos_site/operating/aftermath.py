@@ -3,6 +3,7 @@
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
+from accounts.actions.agents import lock_all_agents
 from accounts.models import Link
 from approvals import grants, steps
 from approvals.models import OPEN, Approval, State
@@ -23,6 +24,7 @@ def admit_restore(*, by: str, backup_created: str | None = None) -> int:
 def end_single_uses(*, by: str) -> int:
     """Returns how many held calls expired. A pending one, too, may since have been approved and run."""
     with write():
+        lock_all_agents()  # A batch locks its held calls in any order, and would deadlock with us.
         held = list(Approval.objects.locked().filter(status__in=OPEN).order_by("pk"))
         for approval in held:
             steps.end(approval, State.EXPIRED, WHY, "expire")

@@ -251,8 +251,13 @@ def duplicate_tasks(site, dice, history):
 @fault()
 def set_clock_back(site, dice, history):
     seconds = dice.choice([2, 90, 3600, 86400])
+    start = time.monotonic()
     site.set_clock_back(seconds)
     time.sleep(2)  # libfaketime reads its file once a second.
+    # Meanwhile the processes' clocks differed, so one may have expired a call that another had just held.
+    for attempt in list(history.attempts):
+        if attempt.tool == "withdrawn" and attempt.ended > start:
+            attempt.expected = None
     before, theirs, after = time.time(), site.python("import time; result = time.time()"), time.time()
     assert before - 0.5 < theirs - site.clock_offset < after + 0.5, "libfaketime is not at work"
     return f"{seconds} s"

@@ -11,13 +11,16 @@ from django.utils import timezone
 
 from accounts.actions import add_agent
 from accounts.credentials import digest
-from approvals import api
+from approvals import api, release
 from custos import Gate
+from custos_site.operating.aftermath import end_single_uses
 from decisions.batch import settle
+from decisions.callers import find_callers
 from decisions.models import RateHit
 from decisions.operations import Operation
 from decisions.pacing import Pacing
 from decisions.tasks import forget_old_hits
+from ledger.platform.db import query, write
 from ledger.platform.postgres.base import DatabaseWrapper
 from policies.actions import publish
 from tests.conftest import lacks
@@ -81,6 +84,31 @@ def test_an_expiry_is_recorded_before_it_is_told_so_a_clock_set_back_can_not_rev
 
     assert ask("call", b'{"id":"c","tool":"pay"}', 0)["decision"] == "needs_approval"
     assert [ask("status", b"", hours)["status"] for hours in (0, 1, 0)] == ["pending", "expired", "expired"]
+
+
+def test_accepting_a_gap_does_not_deadlock_with_a_batch(transactional_db):
+    if connection.vendor != "postgresql":
+        pytest.skip("SQLite has one lock")
+    publish(POLICY, by="ann")
+    agent, key = add_agent("busy", policy="recovery", by="ann")
+    calls = [Operation("call", None, b'{"tool":"pay"}', key=digest(key), deliver=None) for _ in range(2)]
+    for call in calls:
+        call.parse()
+    settle(calls, Pacing())
+
+    def end_all():
+        try:
+            return end_single_uses(by="ann")
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(1) as pool, write():
+        find_callers([digest(key)])
+        release.cancel(agent, calls[1].id)
+        ending = pool.submit(end_all)
+        eventually(lambda: query("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        release.cancel(agent, calls[0].id)
+    assert ending.result() == 0
 
 
 def test_a_database_outage_is_a_503_that_says_when_to_try_again(db, client, monkeypatch):
