@@ -33,7 +33,7 @@ def by_hash(policy_hash: str) -> Policy:
 
 def current_hash(name: str) -> str:
     """Empty if there is no such policy."""
-    return StoredPolicy.objects.filter(name=name).values_list("current_hash", flat=True).first() or ""
+    return current_hashes([name]).get(name, "")
 
 
 def current_hashes(names: Collection[str]) -> dict[str, str]:
