@@ -22,15 +22,21 @@ def run() -> None:
     # Celery's advice against running as root names an option that this command does not have.
     warnings.filterwarnings("ignore", category=SecurityWarning)
     signals.setup_logging.connect(_keep_our_logging)
-    threading.Thread(target=_beat_forever, name="custos-beat", daemon=True).start()
-    threading.Thread(target=_stand_in_forever, name="custos-stand-in", daemon=True).start()
+    signals.worker_ready.connect(_start_beat)
+    # No thread may be at work yet: Celery sets environment variables here, which crashes one that reads any.
     worker = app.Worker(quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True)
+    threading.Thread(target=_stand_in_forever, name="custos-stand-in", daemon=True).start()
     relax_garbage_collector()
     worker.start()
 
 
 def _keep_our_logging(**_: object) -> None:
     """Celery leaves logging alone when this signal has a receiver."""
+
+
+def _start_beat(**_: object) -> None:
+    """Only once the worker is up: Celery's imports are lazy, and deadlock when two threads make them."""
+    threading.Thread(target=_beat_forever, name="custos-beat", daemon=True).start()
 
 
 def _beat_forever() -> None:
@@ -68,5 +74,5 @@ def _stop_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=_stop_with_parent, name="custos-parent", daemon=True).start()
     run()

@@ -46,7 +46,7 @@ class Process:
         eventually(self._is_up, timeout=START_SECONDS)
 
     def _is_up(self):
-        assert self.alive, f"{self} did not start"
+        assert self.alive, f"{self} ended with {self.popen.returncode}:\n{self.instance.log_tail()}"
         if not self.port:
             return (self.instance.controls / f"took-{self.pid}").exists()
         with suppress(httpx.TransportError):

@@ -106,11 +106,14 @@ class Instance:
             self.worker = self.spawn("worker")
 
     def _is_up(self):
-        assert self.web.poll() is None, self.log.read_text()
+        assert self.web.poll() is None, self.log_tail()
         try:
             return self.http.get("/healthz").status_code == 200
         except httpx.TransportError:
             return False
+
+    def log_tail(self):
+        return self.log.read_text(errors="replace")[-8000:]
 
     def kill(self):
         """`kill -9` the web process."""

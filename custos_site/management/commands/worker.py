@@ -13,5 +13,7 @@ class Command(ServerCommand):
     def run(self, **options: Any) -> None:
         require_ledger_key()
         connection.close()
+        if connection.vendor == "postgresql":  # The pool has threads, and the worker must start without any.
+            connection.close_pool()  # type: ignore[attr-defined]
         print("The Custos worker is running (Ctrl-C stops it)", flush=True)
         worker.run()
