@@ -46,22 +46,23 @@ class Annex:
         return loop.run_in_executor(self._thread, self._ask, operation)
 
     def _ask(self, operation: Operation) -> None:
-        started, data, operation.data = time.perf_counter(), operation.data, b""
+        data, operation.data = operation.data, b""
         try:
             if self._child is None or self._child.poll() is not None:
                 self._hire()
             asked = (operation.kind, operation.id, data, operation.key, operation.traceparent)
             pickle.dump(asked, self._child.stdin)
             self._child.stdin.flush()
-            for name, value in pickle.load(self._child.stdout).items():
-                setattr(operation, name, value)
+            settled, seconds, database_failed = pickle.load(self._child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             logger.exception("the process for large requests ended")
             self._dismiss()
             return operation.fail(ServerBusy("the server could not take this large request now"))
-        if meter.trace and isinstance(operation.body, Call):
-            meter.trace([operation], time.perf_counter() - started)
-        return None
+        for name, value in settled.items():
+            setattr(operation, name, value)
+        if database_failed:
+            meter.database_failed()
+        return meter.committed([operation] if isinstance(operation.body, Call) else [], seconds)
 
     def _hire(self) -> None:
         self._dismiss()
@@ -84,8 +85,14 @@ def serve() -> None:
     pacing, answers, sys.stdout = Pacing(), sys.stdout.buffer, sys.stderr
     with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         while True:
-            answers.write(pickle.dumps(_settled(pacing, *pickle.load(sys.stdin.buffer))))
+            answers.write(pickle.dumps(_metered(pacing, *pickle.load(sys.stdin.buffer))))
             answers.flush()
+
+
+def _metered(pacing: Pacing, *asked: Any) -> tuple[dict[str, Any], float, bool]:
+    """Only the web process's meter is scraped, so it is told the seconds and whether the database failed."""
+    started, errors = time.perf_counter(), meter.database_errors
+    return _settled(pacing, *asked), time.perf_counter() - started, meter.database_errors > errors
 
 
 def _settled(

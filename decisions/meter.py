@@ -1,5 +1,6 @@
 """What this process has answered, in plain counts that cost next to nothing until they are scraped."""
 
+import threading
 import time
 from bisect import bisect_left
 from collections import Counter
@@ -15,10 +16,11 @@ class Meter:
     def __init__(self) -> None:
         #: By operation, status and decision. Only the event loop writes it.
         self.answers: Counter[tuple[str, int, str]] = Counter()
-        #: A count for each of `BATCH_SECONDS`, then one of the slower. The writer thread writes these.
+        #: A count for each of `BATCH_SECONDS`, then one of the slower.
         self.batches = [0] * (len(BATCH_SECONDS) + 1)
         self.batch_seconds = 0.0
         self.database_errors = 0
+        self._counting = threading.Lock()
         self.database_failed_at = float("-inf")
         #: Given each batch and the seconds it took, when tracing is on.
         self.trace: Callable[[list[Operation], float], None] | None = None
@@ -38,13 +40,15 @@ class Meter:
         )
 
     def committed(self, batch: list[Operation], seconds: float) -> None:
-        self.batches[bisect_left(BATCH_SECONDS, seconds)] += 1
-        self.batch_seconds += seconds
+        with self._counting:
+            self.batches[bisect_left(BATCH_SECONDS, seconds)] += 1
+            self.batch_seconds += seconds
         if self.trace:
             self.trace(batch, seconds)
 
     def database_failed(self) -> None:
-        self.database_errors += 1
+        with self._counting:
+            self.database_errors += 1
         self.database_failed_at = time.monotonic()
 
 

@@ -2,11 +2,13 @@
 
 import json
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
+from decisions.annex import HUGE_BYTES
 from tests.agent_api.conftest import Client
-from tests.support.instance import eventually, unique
+from tests.support.instance import Instance, eventually, unique
 
 
 def bearer(secret):
@@ -91,3 +93,22 @@ def test_readiness_follows_sealing_and_the_database(own_instance):
     assert server.http.get("/metrics", headers=bearer(token)).status_code == 503
     sql("ALTER TABLE ledger_gone RENAME TO ledger_waiting")
     becomes(status="ready")
+
+
+@pytest.mark.parametrize(("size", "batches"), [(1, 1), (HUGE_BYTES, 2)], ids=["small", "huge"])
+def test_a_call_that_the_database_refuses_is_counted_and_ends_readiness(tmp_path, size, batches):
+    """A huge call's key is checked in a batch of its own."""
+    with Instance(tmp_path, postgres="") as instance:
+        token, agent = instance.token(instance.user("auditor")), Client(instance)
+        instance.python("from ledger.platform.db import query; query('DROP TABLE decisions_call')")
+
+        def refused_and_unready():
+            refusals.append(agent.post("calls", {"tool": "read", "args": {"text": "x" * size}}).status_code)
+            return instance.http.get("/readyz").json()["database"] is False
+
+        refusals = []
+        eventually(refused_and_unready)
+        counts = scrape(instance, token)
+    assert set(refusals) == {503}
+    assert counts["custos_database_errors_total",] == len(refusals)
+    assert counts["custos_batch_seconds_count",] == batches * len(refusals)
