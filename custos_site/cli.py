@@ -91,10 +91,7 @@ def manage(argv: list[str]) -> int:
     return 0
 
 
-def main() -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be in any script, whatever the locale.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    command, *rest = sys.argv[1:] or ["--help"]
+def run(command: str, rest: list[str]) -> int:
     if command in ("-h", "--help", "help", "--version"):
         print(f"custos {__version__}" if command == "--version" else USAGE)
         return 0
@@ -102,15 +99,30 @@ def main() -> int:
         print(f"custos: unknown command {command!r}\n\n{USAGE}", file=sys.stderr)
         return 2
     module = command.replace("-", "_")
+    if needs_server(command, rest):
+        return manage(["custos", module, *rest])
+    return import_module(f"custos.cli.{module}").main(rest)
+
+
+def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be in any script, whatever the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    command, *rest = sys.argv[1:] or ["--help"]
+    status = 0
     try:
-        if needs_server(command, rest):
-            return manage(["custos", module, *rest])
-        return import_module(f"custos.cli.{module}").main(rest)
+        try:
+            status = run(command, rest)
+        finally:
+            print(end="", flush=True)
+    except BrokenPipeError:  # The reader, such as `head`, has left. Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return status or 141
     except (CustosError, OSError) as error:
         print(f"custos: {error}", file=sys.stderr)
-        return 2 if isinstance(error, (RequestFailed, OSError)) else 1
+        return status or (2 if isinstance(error, (RequestFailed, OSError)) else 1)
     except KeyboardInterrupt:
         return 130
+    return status
 
 
 if __name__ == "__main__":

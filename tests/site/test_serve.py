@@ -1,6 +1,7 @@
 import os
 import signal
 import stat
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ import httpx
 import pytest
 
 from tests.agent_api.conftest import Client
-from tests.support.instance import Instance, eventually
+from tests.support.instance import CUSTOS, Instance, eventually, free_port, unique
 from tests.support.processes import children, is_running, needs_proc
 
 
@@ -53,6 +54,30 @@ def test_a_port_in_use_is_named(instance):
 def test_in_the_wrong_folder_a_reading_command_fails_and_creates_nothing(tmp_path, words):
     assert Instance(tmp_path, postgres="").run(*words, check=False).returncode == 2
     assert list(tmp_path.iterdir()) == []
+
+
+def test_links_lead_to_the_first_of_two_servers_on_a_home_until_it_ends(embedded):
+    def link():
+        return embedded.run("user", "add", unique("user"), "--role", "auditor").stdout
+
+    with embedded.spawn("serve", "--port", port := free_port()) as second:
+        try:
+            eventually(lambda: f":{port} (Ctrl-C" in embedded.log.read_text(), timeout=120)
+            assert link().startswith(f"{embedded.url}/")
+            embedded.kill()
+            eventually(lambda: link().startswith(f"http://127.0.0.1:{port}/"))
+        finally:
+            second.terminate()
+
+
+@pytest.mark.parametrize("words", [["--help"], ["check", "--help"], ["verify"]])
+def test_a_reader_that_leaves_early_gets_no_complaint(instance, words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    env = instance.env | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run([*CUSTOS, *words], env=env, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_half_a_cluster_profile_is_refused(tmp_path):
