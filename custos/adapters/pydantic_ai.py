@@ -147,13 +147,22 @@ def _retry(text: str) -> NoReturn:
     raise ModelRetry(text)
 
 
+def _gates_in(*capabilities: Any) -> list[CustosCapability]:
+    present: list[Any] = []
+    for capability in capabilities:
+        if isinstance(capability, AbstractCapability):
+            capability.apply(present.append)
+    return [one for one in present if isinstance(one, CustosCapability)]
+
+
 @intercept(Agent, "iter")
-def _iter(begin: Any, agent: Any, *given: Any, **named: Any) -> Any:
-    """An agent that a gated tool delegates to inherits the gate, unless it has one."""
-    if guard := current(None):
-        extra = list(named.get("capabilities") or ())
-        present = list(extra)
-        agent.root_capability.apply(present.append)
-        if not any(isinstance(one, CustosCapability) for one in present):
+@intercept(Agent, "_resolve_realtime_session")
+def _begin(begin: Any, agent: Any, *given: Any, **named: Any) -> Any:
+    """A run with no gate gets the one that an `override` displaced, or that of the tool that delegates."""
+    extra = list(named.get("capabilities") or ())
+    if not _gates_in(agent.effective_root_capability, *extra):
+        if own := _gates_in(agent.root_capability):
+            named["capabilities"] = [*extra, *own]
+        elif guard := current(None):
             named["capabilities"] = [*extra, CustosCapability(guard)]
     return begin(agent, *given, **named)

@@ -1,3 +1,7 @@
+import asyncio
+import json
+from contextlib import asynccontextmanager, nullcontext
+
 import pytest
 from pydantic import BaseModel, SecretStr
 from pydantic_ai import (
@@ -13,6 +17,8 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import ModelResponse, RetryPromptPart, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.realtime import RealtimeModel, codec
+from pydantic_ai.realtime.lifecycle import InferredLifecycle
 from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
 
 from custos import Gate
@@ -63,6 +69,19 @@ def test_a_run_that_is_resumed_after_the_frameworks_own_approval_is_gated(gate, 
     agent.run_sync(message_history=paused.all_messages(), deferred_tool_results=results)
     assert world.ran == [("read_file", "a")]
     assert DENIAL in model.read
+
+
+@pytest.mark.parametrize("kind", ["none", "spec", "all"])
+def test_overriding_the_capabilities_keeps_the_gate_once(gate, world, records, kind):
+    agent = agent_for(gate, Model([DELETE, READ]), tools=world.tools)
+    override = {
+        "none": {"capabilities": []},
+        "spec": {"spec": {"capabilities": ["Thinking"]}},
+        "all": {"capabilities": agent.root_capability.capabilities},
+    }
+    with agent.override(**override[kind]):
+        agent.run_sync("Go.")
+    assert (world.ran, len(records(tool="read_file"))) == ([("read_file", "a")], 1)
 
 
 def test_an_output_function_is_gated(gate, world):
@@ -144,3 +163,43 @@ def test_content_beside_a_deferred_result_is_scanned(gate, world, inline):
     if not inline:
         agent.run_sync(message_history=done.all_messages(), deferred_tool_results=answer(None, done.output))
     assert gate.session(done.conversation_id).check("read_file").decision == "deny"
+
+
+class Voice(RealtimeModel, codec.RealtimeConnection):
+    """A realtime model that makes its calls, and hangs up once it has their results."""
+
+    model_name = system = "voice"
+
+    def __init__(self, *calls):
+        self.calls, self.results, self.lifecycle = calls, asyncio.Queue(), InferredLifecycle()
+
+    @asynccontextmanager
+    async def connect(self, **_):
+        yield self
+
+    async def send(self, content):
+        if isinstance(content, codec.ToolResult):
+            self.results.put_nowait(content)
+
+    def frames(self):
+        return self.lifecycle.frames(self.events())
+
+    async def events(self):
+        for number, (name, args) in enumerate(self.calls):
+            yield codec.ToolCall(str(number), tool_name=name, args=json.dumps(args))
+        yield codec.ResponseDone()
+        self.read = str([await self.results.get() for _ in self.calls])
+
+
+@pytest.mark.parametrize("overridden", [False, True])
+def test_a_realtime_session_is_gated(gate, world, overridden):
+    async def talk():
+        with agent.override(capabilities=[]) if overridden else nullcontext():
+            async with asyncio.timeout(60), agent.realtime(voice).session() as session:
+                async for _ in session:
+                    pass
+
+    agent, voice = agent_for(gate, Model(), tools=world.tools), Voice(DELETE, READ)
+    finish(talk())
+    assert world.ran == [("read_file", "a")]
+    assert DENIAL in voice.read
