@@ -86,7 +86,7 @@ def through_server(steps: list[Step]) -> Iterable[Row]:
             yield Row("… oldest unsealed event, 99%", percentile(delays, 0.99) * 1000, "ms", target="1,000")
 
         times = []
-        for name, args in steps[:2000]:
+        for name, args in steps[:10_000]:
             start = time.perf_counter()
             gate.call(name, args, fn=tool)
             times.append((time.perf_counter() - start) * 1000)
