@@ -3,7 +3,7 @@
 
 import sys
 
-from custos_site.cli import manage
+from custos_site.cli import exit_status, manage
 
 if __name__ == "__main__":
-    sys.exit(manage(sys.argv))
+    sys.exit(exit_status(lambda: manage(sys.argv)))

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 from custos import __version__
@@ -108,10 +109,15 @@ def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be in any script, whatever the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     command, *rest = sys.argv[1:] or ["--help"]
+    return exit_status(lambda: run(command, rest))
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command, and turn its failure into a message and a status."""
     status = 0
     try:
         try:
-            status = run(command, rest)
+            status = command()
         finally:
             print(end="", flush=True)
     except BrokenPipeError:  # The reader, such as `head`, has left. Python would flush again as it exits.

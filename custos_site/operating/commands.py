@@ -10,7 +10,7 @@ import django
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from custos.errors import CustosError, NotFound, RequestFailed
+from custos.errors import NotFound
 from custos.home import home_path
 
 
@@ -23,9 +23,6 @@ def run(command: str, argv: list[str]) -> int:
     except (DatabaseError, sqlite3.Error) as error:
         print(f"custos: the database is not usable: {error}", file=sys.stderr)
         return 1
-    except (CustosError, OSError) as error:  # Here too, for `manage.py`.
-        print(f"custos: {error}", file=sys.stderr)
-        return 2 if isinstance(error, (RequestFailed, OSError)) else 1
 
 
 def is_cluster() -> bool:

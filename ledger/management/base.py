@@ -30,6 +30,8 @@ class ReadingCommand(ServerCommand):
             unsealed = error
         try:
             failed = self.read(**options)
+        except BrokenPipeError:  # Not bad input: the output's reader has left.
+            raise
         except OSError as error:
             raise CommandError(str(error), returncode=2) from None
         if unsealed:

@@ -2,8 +2,10 @@ import os
 import signal
 import stat
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -70,12 +72,22 @@ def test_links_lead_to_the_first_of_two_servers_on_a_home_until_it_ends(embedded
             second.terminate()
 
 
-@pytest.mark.parametrize("words", [["--help"], ["check", "--help"], ["verify"]])
-def test_a_reader_that_leaves_early_gets_no_complaint(instance, words):
+@pytest.mark.parametrize(
+    ("command", "unbuffered"),
+    [
+        ([*CUSTOS, "--help"], ""),
+        ([*CUSTOS, "check", "--help"], ""),
+        ([*CUSTOS, "verify"], ""),
+        ([*CUSTOS, "verify"], "1"),
+        ([*CUSTOS, "doctor", "--offline"], ""),
+        ([sys.executable, Path(__file__).parents[2] / "manage.py", "verify"], ""),
+    ],
+)
+def test_a_reader_that_leaves_early_gets_no_complaint(instance, command, unbuffered):
     reader, writer = os.pipe()
     os.close(reader)
-    env = instance.env | {"PYTHONUNBUFFERED": ""}
-    done = subprocess.run([*CUSTOS, *words], env=env, stdout=writer, stderr=subprocess.PIPE)
+    env = instance.env | {"PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run(command, env=env, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
 
