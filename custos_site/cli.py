@@ -41,7 +41,7 @@ Operate
   doctor          look for common misconfiguration
   backup          write the database and keys to one file
   restore         restore such a file, or go on past a gap (--accept-gap)
-  rotate-key      replace the ledger's signing key
+  rotate-key      replace the key that signs the ledger, or tokens
 """
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -10,7 +11,9 @@ import msgspec
 from accounts import sessions
 from custos.call import RATE_WINDOW_SECONDS, Taint
 from custos.evidence.records import Event
+from custos.evidence.signing import Signer
 from decisions.callers import Caller
+from ledger import token_key
 from ledger.intake import record
 from ledger.platform.db import insert, marks, query
 from policies import inputs
@@ -64,6 +67,11 @@ class Books:
         self._finished: dict[int, str] = {}
         self._recent: dict[tuple[int, str], int] = {}
         self._hits: list[tuple[int, str, float]] = []
+
+    @cached_property
+    def token_signer(self) -> Signer:
+        """Take it before releasing anything: after a rotation, this process may lack the key."""
+        return token_key.signer()
 
     def taint(self, caller: Caller, session: str | None) -> Taint:
         if session is None:

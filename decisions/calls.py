@@ -7,13 +7,13 @@ from approvals import intake
 from custos import reporting
 from custos.call import Call, Taint
 from custos.errors import Conflict
+from custos.evidence.signing import Signer
 from custos.policy import Policy, Verdict, decide
 from custos.reporting import Answer
 from decisions import definitions
 from decisions.books import Books, Decided, Kept
 from decisions.callers import Caller
 from decisions.operations import LARGE_BYTES, Operation, Prejudged
-from ledger.keys import token_signer
 from ledger.platform import vault
 from policies import store
 from policies.inputs import KeptInput
@@ -30,10 +30,11 @@ def check_call(books: Books, caller: Caller, operation: Operation) -> Answer:
 def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
     call: Call = operation.body
     salt = vault.salt_for(caller.name, operation.id)
+    signer = books.token_signer if call.token else None
     if earlier := books.calls.get((caller.pk, operation.id)):
         if earlier.content != operation.content:
             raise Conflict("this id was already used for a different call", code="id_reused")
-        return _answer(caller, call, earlier.kept, salt, None)
+        return _answer(caller, call, earlier.kept, salt, signer, None)
 
     taint = books.taint(caller, call.session)
     if _sent_aside(caller, operation, taint):
@@ -96,7 +97,7 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
         )
     if caller.keeps_inputs:
         books.inputs.append(KeptInput(caller.policy_name, caller.name, call, taint))
-    return _answer(caller, call, kept, salt, verdict)
+    return _answer(caller, call, kept, salt, signer, verdict)
 
 
 def _sent_aside(caller: Caller, operation: Operation, taint: Taint) -> bool:
@@ -151,7 +152,9 @@ def _context(caller: Caller, call: Call) -> str:
     return f"answer\0{caller.name}\0{call.id}"
 
 
-def _answer(caller: Caller, call: Call, kept: Kept, salt: bytes, verdict: Verdict | None) -> Answer:
+def _answer(
+    caller: Caller, call: Call, kept: Kept, salt: bytes, signer: Signer | None, verdict: Verdict | None
+) -> Answer:
     """The same for the first request, which has its `verdict`, and for every repeat."""
     answer = {"id": call.id, **kept.answer, "trace_id": kept.trace_id, "salt": salt.hex()}
     if kept.comment:
@@ -165,8 +168,8 @@ def _answer(caller: Caller, call: Call, kept: Kept, salt: bytes, verdict: Verdic
             store.by_hash(answer["policy_hash"]), call, actor=caller.actor, taint=kept.taint
         )
         tool, args = answer["tool"], answer["args"] = verdict.tool, verdict.args
-    if call.token and "advised" not in answer:
+    if signer and "advised" not in answer:
         answer["token"] = reporting.release_token(
-            token_signer(), tool=tool, args=args, trace_id=kept.trace_id, span_id=kept.span_id, at=kept.at
+            signer, tool=tool, args=args, trace_id=kept.trace_id, span_id=kept.span_id, at=kept.at
         )
     return answer

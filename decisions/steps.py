@@ -13,7 +13,6 @@ from decisions.books import Books, Decided
 from decisions.callers import Caller
 from decisions.operations import Operation
 from ledger import receipts
-from ledger.keys import token_signer
 from ledger.platform import vault
 
 
@@ -56,7 +55,7 @@ def status(books: Books, caller: Caller, operation: Operation) -> Answer:
 
 
 def claim(books: Books, caller: Caller, operation: Operation) -> Answer:
-    kept = _held_call(books, caller, operation).kept
+    kept, signer = _held_call(books, caller, operation).kept, books.token_signer
     if caller.policy and caller.policy.engine != "native" and operation.found is None:
         return operation.look_up(lambda: [release.ask(caller.agent, operation.id)])
     asked = operation.found[0] if operation.found else None
@@ -76,7 +75,7 @@ def claim(books: Books, caller: Caller, operation: Operation) -> Answer:
         "edited": released.edited,
         "reason": released.comment,
         "token": reporting.release_token(
-            token_signer(), tool=tool, args=args, trace_id=kept.trace_id, span_id=kept.span_id, at=released.at
+            signer, tool=tool, args=args, trace_id=kept.trace_id, span_id=kept.span_id, at=released.at
         ),
         **reporting.output_handling(released.verdict),
     }

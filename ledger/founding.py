@@ -2,7 +2,7 @@
 
 from custos.evidence import sealing
 from custos.evidence.signing import BadEvidence
-from ledger import chain, keys
+from ledger import chain, keys, token_key
 from ledger.models import Fingerprint, Head, LedgerKey
 from ledger.platform import vault
 from ledger.platform.db import write
@@ -10,12 +10,12 @@ from ledger.platform.db import write
 
 def found_or_check(**_: object) -> None:
     current = head()
-    expected = dict(Fingerprint.objects.values_list("name", "value"))
-    _check(keys.SECRET, expected, _secret_fingerprint())
-    _check(
-        keys.TOKEN, expected, keys.load(keys.TOKEN).fingerprint if keys.path(keys.TOKEN).exists() else None
-    )
-    keys.publish("token.pub", keys.token_signer().public_b64)
+    if not Fingerprint.objects.filter(name=keys.SECRET, value=_secret_fingerprint()).exists():
+        raise keys.WrongKey(
+            f"{keys.path(keys.SECRET)} is not the key that this database was set up with: "
+            "copy it from the first server, or from a backup"
+        )
+    token_key.check()
     for first in LedgerKey.objects.filter(seq=0):
         keys.publish("ledger.pub", first.public)
     if keys.has_ledger_key():
@@ -49,9 +49,3 @@ def _found() -> Head:
 
 def _secret_fingerprint() -> str:
     return vault.subkey("fingerprint").hex()
-
-
-def _check(name: str, expected: dict[str, str], actual: str | None) -> None:
-    if actual != expected.get(name):
-        state = "is missing" if actual is None else "is not the key that this database was set up with"
-        raise keys.WrongKey(f"{keys.path(name)} {state}: copy it from the first server, or from a backup")

@@ -135,9 +135,9 @@ def rotate_key(*, by: str) -> tuple[str, str]:
     old = keys.ledger_signer(anchor.checked_head().public)
     seal_waiting()
     # The new key is on disk before any record names it. Whoever next finds it named makes it the current one.
-    new = keys.load(keys.NEXT, create=True)
+    new = keys.load(coming := keys.NEXT[keys.LEDGER], create=True)
     if LedgerKey.objects.filter(public=new.public_b64).exists():
-        raise Conflict(f"{keys.path(keys.NEXT)} has signed this ledger before: remove it to draw a new key")
+        raise Conflict(f"{keys.path(coming)} has signed this ledger before: remove it to draw a new key")
 
     @_insisting
     def hand_over() -> None:

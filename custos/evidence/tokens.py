@@ -39,8 +39,8 @@ class Token(msgspec.Struct, frozen=True):
 
     @property
     def id(self) -> str:
-        """The same for every token of one release."""
-        return f"{self.kid}:{self.trace_id}:{self.span_id}"
+        """The same for every token of one release, whichever key signed it."""
+        return f"{self.trace_id}:{self.span_id}"
 
     @property
     def expires_at(self) -> float:

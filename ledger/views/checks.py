@@ -11,7 +11,7 @@ from custos.errors import InvalidInput, TooLarge
 from custos.evidence.coverage import Coverage, duration
 from custos.evidence.report import Report
 from custos.evidence.signing import b64, parse_public_key
-from ledger import checks, founding, health, jobs, keys
+from ledger import checks, founding, health, jobs, token_key
 from ledger.models import Job, LedgerKey
 from ledger.views.base import for_auditors
 
@@ -45,7 +45,7 @@ def verify(request: HttpRequest) -> HttpResponse:
         "next_at": checks.next_verification(),
         "head": founding.head(),
         "keys": LedgerKey.objects.all(),
-        "token_key": keys.token_signer().public_b64,
+        "token_key": token_key.signer().public_b64,
         **_findings(health.last_verdict()),
     }
     return render(request, "ledger/verify.html", context)

@@ -61,6 +61,13 @@ def test_of_many_uses_at_once_one_passes():
     assert refusal(token(span_id="another"), first_use=used) is None
 
 
+def test_a_release_that_was_signed_again_after_a_rotation_counts_as_used():
+    used = UsedTokens()
+    assert refusal(token(), first_use=used) is None
+    with pytest.raises(BadToken, match="used before"):
+        verify_token(token(OTHER_KEY), OTHER_KEY.public, tool="read", args=ARGS, first_use=used)
+
+
 def test_used_tokens_are_forgotten_once_they_have_expired(monkeypatch):
     used, later = UsedTokens(), time.time() + 1000
     assert refusal(token(), first_use=used) is None

@@ -14,9 +14,7 @@ def home(settings, tmp_path):
     (tmp_path / "home" / "keys").mkdir(parents=True)
     shutil.copy(keys.path(keys.SECRET), tmp_path / "home" / "keys")
     settings.CUSTOS_HOME = tmp_path / "home"
-    keys.token_signer.cache_clear()
-    yield settings.CUSTOS_HOME
-    keys.token_signer.cache_clear()
+    return settings.CUSTOS_HOME
 
 
 @pytest.fixture

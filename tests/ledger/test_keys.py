@@ -6,7 +6,7 @@ from custos.errors import Conflict
 from custos.evidence.exports import open_export
 from custos.evidence.verify import verify
 from custos.home import read_secret
-from ledger import anchor, chain, founding, health, intake, keys, sealing
+from ledger import anchor, chain, founding, health, intake, keys, sealing, token_key
 from ledger.models import Waiting
 from ledger.platform import vault
 from ledger.platform.commands import prepare
@@ -30,7 +30,7 @@ def test_keys_are_private_and_a_second_start_changes_nothing(home):
 
 
 def test_the_public_keys_are_written_beside_the_private_ones():
-    assert keys.path("token.pub").read_text() == keys.token_signer().public_b64
+    assert keys.path("token.pub").read_text() == keys.load(keys.TOKEN).public_b64
     assert keys.path("ledger.pub").read_text() == keys.load(keys.LEDGER).public_b64
 
 
@@ -102,11 +102,11 @@ def test_the_first_key_verifies_everything_after_two_rotations(home):
 
 
 def test_a_worker_that_was_given_the_next_key_takes_it_up():
-    old, coming = keys.path(keys.LEDGER).read_bytes(), keys.load(keys.NEXT, create=True)
-    given = keys.path(keys.NEXT).read_bytes()
+    old, coming = keys.path(keys.LEDGER).read_bytes(), keys.load(keys.NEXT[keys.LEDGER], create=True)
+    given = keys.path(keys.NEXT[keys.LEDGER]).read_bytes()
     assert sealing.rotate_key(by="olga")[1] == coming.fingerprint
     keys.path(keys.LEDGER).write_bytes(old)
-    keys.path(keys.NEXT).write_bytes(given)
+    keys.path(keys.NEXT[keys.LEDGER]).write_bytes(given)
     sealed(decision())
     assert keys.path(keys.LEDGER).read_bytes() == given
     assert verified().ok
@@ -115,7 +115,7 @@ def test_a_worker_that_was_given_the_next_key_takes_it_up():
 def test_a_retired_key_is_not_rotated_back_in():
     old = keys.path(keys.LEDGER).read_bytes()
     sealing.rotate_key(by="olga")
-    keys.path(keys.NEXT).write_bytes(old)
+    keys.path(keys.NEXT[keys.LEDGER]).write_bytes(old)
     with pytest.raises(Conflict, match="before"):
         sealing.rotate_key(by="olga")
 
@@ -136,3 +136,41 @@ def test_a_rotation_that_crashes_before_or_after_its_commit_leaves_a_working_key
     sealed(decision())
     report = verified()
     assert (report.ok, len(report.rotations)) == (True, rotations)
+
+
+def test_a_token_key_rotation_is_recorded_and_published(home):
+    first = keys.path(keys.TOKEN).read_bytes()
+    old, new = token_key.rotate(by="olga")
+    assert token_key.signer().public == keys.load(keys.TOKEN).public == new.public != old.public
+    assert keys.path("token.pub").read_text() == new.public_b64
+    assert first in key_files(home).values()
+    sealing.drain()
+    record = all_records()[-1]
+    assert (record["action"], record["by"]) == ("token_key.rotate", "olga")
+    assert record["detail"] == {"previous": old.public_b64, "pubkey": new.public_b64}
+    prepare()
+
+
+def test_a_token_key_that_has_been_in_use_is_not_rotated_in():
+    first, coming = keys.path(keys.TOKEN).read_bytes(), keys.path(keys.NEXT[keys.TOKEN])
+    coming.write_bytes(first)
+    token_key.rotate(by="olga")
+    assert keys.path(keys.TOKEN).read_bytes() != first
+    coming.write_bytes(first)
+    with pytest.raises(Conflict, match="before"):
+        token_key.rotate(by="olga")
+
+
+@pytest.mark.parametrize("step, rotated", [((intake, "record"), False), ((keys, "_promote"), True)])
+def test_a_token_key_rotation_that_crashes_leaves_the_published_key_in_use(step, rotated, monkeypatch):
+    first = token_key.signer().public
+
+    def crash(*_):
+        raise OperationalError("injected")
+
+    with monkeypatch.context() as patch, pytest.raises(OperationalError):
+        patch.setattr(*step, crash)
+        token_key.rotate(by="olga")
+    prepare()
+    assert (token_key.signer().public != first) == rotated
+    assert keys.path("token.pub").read_text() == token_key.signer().public_b64
