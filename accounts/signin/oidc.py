@@ -12,6 +12,7 @@ from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest
 from django.shortcuts import redirect
+from requests import RequestException
 
 from accounts import actions
 from accounts.models import User
@@ -73,7 +74,11 @@ class Adapter(DefaultSocialAccountAdapter):
         except RequestFailed as error:
             raise _refusal(request, str(error)) from None
 
-    def on_authentication_error(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+    def on_authentication_error(
+        self, request: HttpRequest, *args: Any, exception: Exception | None = None, **kwargs: Any
+    ) -> None:
+        if isinstance(exception, RequestException):
+            raise exception  # An outage is not the user's failure: the view logs it, and says so.
         raise _refusal(request, f"Signing in with {provider_name()} was cancelled or did not succeed.")
 
 

@@ -159,6 +159,15 @@ def test_a_provider_that_is_down_gets_a_page_that_says_so(sso, settings, client)
     assert response.status_code == 502 and "not answering" in response.text
 
 
+def test_so_does_one_that_goes_down_while_the_user_is_there(sso, settings, client, caplog):
+    authorize = client.post("/login/sso/")["Refresh"].partition("url=")[2]
+    back = httpx.post(authorize, data={"sub": "12"}, trust_env=False).headers["Location"]
+    settings.CUSTOS_OIDC["issuer"] = f"http://127.0.0.1:{free_port()}"
+    response = client.get(back)
+    assert response.status_code == 502 and "not answering" in response.text
+    assert "provider did not answer" in caplog.text and not is_signed_in(client)
+
+
 def test_without_a_provider_there_is_no_button(client, db):
     assert "Continue with" not in client.get("/login/").text
     assert client.post("/login/sso/").status_code == 404
