@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
@@ -21,6 +20,8 @@ from custos.home import ensure_home, home_path, write_durably
 #: How long a record may wait to be flushed and covered by a checkpoint.
 FLUSH_WITHIN_SECONDS = 0.2
 _MAX_WAITING = 1000
+#: In case the thread that should wake the next is interrupted first.
+_LOOK_AGAIN_SECONDS = 1
 _SEAL_BYTES = 512
 _SEARCH_BYTES = 2**16
 
@@ -40,9 +41,10 @@ class _Batch:
         #: Made by the first thread that waits for this batch, so that a commit wakes only its own.
         self.turn: threading.Condition | None = None
 
-    def wake(self, threads: int = sys.maxsize) -> None:
+    def wake(self) -> None:
+        """One thread, which wakes the next. All at once, they would only fight over the interpreter."""
         if self.turn:
-            self.turn.notify(threads)
+            self.turn.notify()
 
 
 class FileLedger:
@@ -112,7 +114,9 @@ class FileLedger:
                 batch.flush = True
                 while self._committer is not None and not batch.done:
                     batch.turn = batch.turn or threading.Condition(self._mutex)
-                    batch.turn.wait(1)  # In case the thread that was woken to lead is interrupted.
+                    batch.turn.wait(_LOOK_AGAIN_SECONDS)
+                if batch.done:
+                    batch.wake()
             else:
                 batch.unflushed += events
             leading = self._committer is None and not batch.done
@@ -147,7 +151,7 @@ class FileLedger:
                 self._current.error, self._current.done = Unavailable("recording was interrupted"), True
             self._committer = None
             self._current.wake()
-            self._next.wake(1)
+            self._next.wake()
             is_behind = self._next.events or not self._file.settled
             if is_behind and self._flusher is None and not (self._current.settle and self._current.error):
                 self._settle_soon()

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from custos.errors import InvalidInput, Unavailable
-from custos.evidence import attestations, ledger_file, sealing
+from custos.evidence import attestations, file_ledger, ledger_file, sealing
 from custos.evidence.coverage import coverage
 from custos.evidence.exports import open_export
 from custos.evidence.file_ledger import FileLedger
@@ -90,6 +90,7 @@ def test_threads_share_flushes_and_each_returns_only_after_its_own(path, monkeyp
 
     with FileLedger(path) as ledger, ThreadPoolExecutor(16) as pool:
         monkeypatch.setattr(ledger_file, "_flush_to_disk", slow_flush)
+        monkeypatch.setattr(file_ledger, "_LOOK_AGAIN_SECONDS", None)  # A thread that nobody wakes hangs.
         list(pool.map(call, range(320)))
         eventually(lambda: check(path).records == 641)
     assert len(flushed) < 160
