@@ -107,6 +107,8 @@ class Conversation:
         try:
             answer = yield Request("claim", held.id, {"claimant": os.urandom(16).hex()})
         except Conflict as refusal:
+            if refusal.code in ("expired", "cancelled"):  # It ended between the approval and this claim.
+                return {"status": refusal.code, "reason": str(refusal)}
             yield from self._withdraw(held.id)
             return {"status": "denied", "reason": str(refusal)}
         _release(held, answer)

@@ -43,6 +43,33 @@ def test_two_waiters_on_one_call_get_one_release(instance):
         assert sorted(waiter.result(30).allowed for waiter in waiters) == [False, True]
 
 
+EXPIRE = """
+from django.utils import timezone
+from approvals.models import Approval
+Approval.objects.filter(call_id=call_id).update(expires_at=timezone.now())
+"""
+
+
+@pytest.mark.parametrize("ending", ["expired", "cancelled"])
+def test_a_call_that_ends_just_before_its_claim_has_the_status_that_the_ledger_shows(
+    instance, ending, monkeypatch
+):
+    agent = Client(instance)
+    with Gate.connect(instance.url, agent.key) as gate:
+        held, ask = gate.authorize("pay", wait=0), gate._link.ask
+
+        def ask_too_late(request):
+            if request.op == "claim" and ending == "expired":
+                instance.python(EXPIRE, call_id=held.id)
+            elif request.op == "claim":
+                agent.post(f"calls/{held.id}/cancel").raise_for_status()
+            return ask(request)
+
+        monkeypatch.setattr(gate._link, "ask", ask_too_late)
+        instance.vote("approve", call_id=held.id)
+        assert gate.resume(held).status == agent.records()[-1]["status"] == ending
+
+
 @TRANSPORTS
 async def test_a_cancelled_task_withdraws_its_card(instance, transport):
     tool = unique("pay")
