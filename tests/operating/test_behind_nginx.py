@@ -31,7 +31,10 @@ def certificate(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tls(certificate):
-    return ssl.create_default_context(cafile=certificate)
+    context = ssl.create_default_context(cafile=certificate)
+    # The threaded WebSocket client reads 1.3's session tickets while it writes, and may lose its request.
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    return context
 
 
 @pytest.fixture(scope="module")
