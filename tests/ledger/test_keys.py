@@ -19,6 +19,15 @@ def key_files(home):
     return {path.name: path.read_bytes() for path in (home / "keys").glob("*.key")}
 
 
+def crash_while_rotating(rotate, step):
+    def crash(*_):
+        raise OperationalError("injected")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OperationalError):
+        patch.setattr(*step, crash)
+        rotate(by="olga")
+
+
 def test_keys_are_private_and_a_second_start_changes_nothing(home):
     before = key_files(home)
     prepare()
@@ -121,17 +130,9 @@ def test_a_retired_key_is_not_rotated_back_in():
 
 
 @pytest.mark.parametrize("step, rotations", [((chain, "_add_key"), 0), ((anchor, "keep"), 1)])
-def test_a_rotation_that_crashes_before_or_after_its_commit_leaves_a_working_key(
-    step, rotations, monkeypatch
-):
+def test_a_rotation_that_crashes_before_or_after_its_commit_leaves_a_working_key(step, rotations):
     sealing.drain()
-
-    def crash(*_):
-        raise OperationalError("injected")
-
-    with monkeypatch.context() as patch, pytest.raises(OperationalError):
-        patch.setattr(*step, crash)
-        sealing.rotate_key(by="olga")
+    crash_while_rotating(sealing.rotate_key, step)
     prepare()
     sealed(decision())
     report = verified()
@@ -162,15 +163,9 @@ def test_a_token_key_that_has_been_in_use_is_not_rotated_in():
 
 
 @pytest.mark.parametrize("step, rotated", [((intake, "record"), False), ((keys, "_promote"), True)])
-def test_a_token_key_rotation_that_crashes_leaves_the_published_key_in_use(step, rotated, monkeypatch):
+def test_a_token_key_rotation_that_crashes_leaves_the_published_key_in_use(step, rotated):
     first = token_key.signer().public
-
-    def crash(*_):
-        raise OperationalError("injected")
-
-    with monkeypatch.context() as patch, pytest.raises(OperationalError):
-        patch.setattr(*step, crash)
-        token_key.rotate(by="olga")
+    crash_while_rotating(token_key.rotate, step)
     prepare()
     assert (token_key.signer().public != first) == rotated
     assert keys.path("token.pub").read_text() == token_key.signer().public_b64

@@ -31,10 +31,7 @@ def certificate(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tls(certificate):
-    context = ssl.create_default_context(cafile=certificate)
-    # The threaded WebSocket client reads 1.3's session tickets while it writes, and may lose its request.
-    context.maximum_version = ssl.TLSVersion.TLSv1_2
-    return context
+    return ssl.create_default_context(cafile=certificate)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +51,10 @@ def web(site, tls):
         yield client
 
 
-def socket(nginx, tls, path, headers, **options):
+def socket(nginx, certificate, path, headers, **options):
+    tls = ssl.create_default_context(cafile=certificate)
+    # This threaded client reads 1.3's session tickets while it writes, and may lose its request.
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
     url = f"wss://127.0.0.1:{nginx.port}{path}"
     return connect(url, ssl=tls, additional_headers=headers, proxy=None, ping_interval=None, **options)
 
@@ -67,8 +67,8 @@ def idle(site, certificate, tls):
         cookie = httpx.get(link, verify=tls, trust_env=False).cookies["custos_session"]
         key, cookies = {"Authorization": f"Bearer {Client(site).key}"}, {"Cookie": f"custos_session={cookie}"}
         with (
-            socket(nginx, tls, "/api/v1/stream", key) as agent,
-            socket(nginx, tls, "/approvals/live", cookies, origin=site.nginx.url) as queue,
+            socket(nginx, certificate, "/api/v1/stream", key) as agent,
+            socket(nginx, certificate, "/approvals/live", cookies, origin=site.nginx.url) as queue,
         ):
             yield time.monotonic(), agent, queue
 
@@ -111,10 +111,13 @@ def reserve_port():
     return unheard
 
 
-def test_a_socket_from_another_origin_is_refused(site, tls, web):
+def test_a_socket_from_another_origin_is_refused(site, certificate, web):
     web.get(site.login_link(site.user("reviewer")))
     cookie = {"Cookie": f"custos_session={web.cookies['custos_session']}"}
-    with pytest.raises(InvalidStatus), socket(site.nginx, tls, "/approvals/live", cookie, origin=site.url):
+    with (
+        pytest.raises(InvalidStatus),
+        socket(site.nginx, certificate, "/approvals/live", cookie, origin=site.url),
+    ):
         pass
 
 
