@@ -3,7 +3,8 @@
 
 import sys
 
-from custos_site.cli import exit_status, manage
+from custos.cli.main import exit_status
+from custos_site.cli import manage
 
 if __name__ == "__main__":
     sys.exit(exit_status(lambda: manage(sys.argv)))

@@ -10,8 +10,8 @@ from accounts.credentials import digest, draw
 from accounts.models import Link, User
 from custos.errors import Conflict, NotFound
 from custos.evidence.records import COMMAND_LINE, admin_event
-from ledger.intake import record
-from ledger.platform.db import write
+from custos_base.db import write
+from ledger.recording import record
 
 HANDED_OVER = timedelta(days=3)
 MAILED = timedelta(hours=1)

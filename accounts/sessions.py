@@ -13,11 +13,11 @@ from django.utils import timezone
 
 from accounts.models import Agent, AgentSession
 from custos.call import Taint, raised_taint
-from custos.canonical import salted
 from custos.evidence.records import event
-from ledger.intake import record
-from ledger.platform import vault
-from ledger.platform.db import ROWS_PER_STATEMENT, query, write
+from custos.protocol.canonical import salted
+from custos_base import encryption
+from custos_base.db import ROWS_PER_STATEMENT, query, write
+from ledger.recording import record
 
 MAX_SOURCES = 20
 MAX_SOURCE_LENGTH = 500
@@ -78,26 +78,26 @@ def _report(
     lock = " FOR UPDATE" if connection.features.has_select_for_update else ""
     while True:
         rows = query(_SELECT + lock, [agent.pk, key])
-        before, seen, counted, sealed = rows[0] if rows else ("clean", 0, "", b"")
+        before, seen, counted, encrypted = rows[0] if rows else ("clean", 0, "", b"")
         if level == "clean" and suspicious <= 0:
             return before
         if report_id and suspicious > 0:
-            if (mark := vault.blind(report_id.encode())[:16]) in counted.split():
+            if (mark := encryption.blind(report_id.encode())[:16]) in counted.split():
                 return before
             counted = " ".join([mark, *counted.split()][:REPORTS_KEPT])
         count = min(seen + max(suspicious, 0), MAX_SUSPICIOUS)
         after = raised_taint(before, level, count)
-        known = _opened(agent, key, sealed)
+        known = _opened(agent, key, encrypted)
         listed = _with_source(known, source, raised=after != before)
         if (after, count, listed) == (before, seen, known):
             return after
-        sealed = vault.encrypt(msgspec.json.encode(listed), context=_context(agent, key))
+        encrypted = encryption.encrypt(msgspec.json.encode(listed), context=_context(agent, key))
         now = connection.ops.adapt_datetimefield_value(timezone.now())
         # The INSERT loses when another process has just tainted the same new session: read again.
-        if query(_UPDATE if rows else _INSERT, [after, count, counted, sealed, now, agent.pk, key]):
+        if query(_UPDATE if rows else _INSERT, [after, count, counted, encrypted, now, agent.pk, key]):
             break
     if after != before:
-        source_hash = salted(vault.salt_for(agent.name, f"\0session\0{key}"), source.encode())
+        source_hash = salted(encryption.salt_for(agent.name, f"\0session\0{key}"), source.encode())
         actor = {"id": agent.name}
         record(
             event("taint", trace_id=trace_id, actor=actor, session=key, level=after, source_hash=source_hash)
@@ -107,8 +107,8 @@ def _report(
 
 def sources(agent: Agent, key: str) -> list[str]:
     """What tainted a session, oldest first."""
-    sealed = AgentSession.objects.filter(agent_id=agent.pk, key=key).values_list("sources", flat=True)
-    return _opened(agent, key, sealed.first() or b"")
+    encrypted = AgentSession.objects.filter(agent_id=agent.pk, key=key).values_list("sources", flat=True)
+    return _opened(agent, key, encrypted.first() or b"")
 
 
 def _with_source(known: list[str], source: str, *, raised: bool) -> list[str]:
@@ -120,8 +120,10 @@ def _with_source(known: list[str], source: str, *, raised: bool) -> list[str]:
     return [*known, source]
 
 
-def _opened(agent: Agent, key: str, sealed: bytes | memoryview) -> list[str]:
-    return msgspec.json.decode(vault.decrypt(sealed, context=_context(agent, key))) if sealed else []
+def _opened(agent: Agent, key: str, encrypted: bytes | memoryview) -> list[str]:
+    return (
+        msgspec.json.decode(encryption.decrypt(encrypted, context=_context(agent, key))) if encrypted else []
+    )
 
 
 def _context(agent: Agent, key: str) -> str:

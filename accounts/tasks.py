@@ -11,8 +11,8 @@ from django.utils import timezone
 from accounts import links
 from accounts.models import CacheEntry, Link, User
 from accounts.signin.stores import SessionStore
-from ledger.platform.db import write
-from ledger.platform.sweeps import sweep
+from custos_base.db import write
+from custos_base.sweeps import sweep
 
 logger = logging.getLogger("custos.accounts")
 

@@ -5,13 +5,13 @@ from typing import Any, Literal
 from django.utils import timezone
 
 from accounts.models import User
-from approvals import cards, edits, electorate, grants, limits, steps
-from approvals.models import Approval, Sighting, State, Vote, seal_text
-from custos.canonical import canonical
+from approvals import bounds, cards, edits, grants, transitions, voters
+from approvals.models import Approval, ArgsViewed, State, Vote, encrypt_text
 from custos.errors import Conflict, Forbidden, InvalidInput
 from custos.evidence.records import admin_event
-from ledger.intake import record
-from ledger.platform.db import write
+from custos.protocol.canonical import canonical
+from custos_base.db import write
+from ledger.recording import record
 
 Choice = Literal["approve", "deny"]
 
@@ -24,22 +24,22 @@ def cast_vote(
     comment: str = "",
     args_hash: str | None = None,
     args: dict[str, Any] | None = None,
-    remember: grants.Wish | None = None,
+    remember: grants.GrantRequest | None = None,
 ) -> Approval:
     """Approve or deny. `args_hash` names the arguments that the reviewer saw; `args` replaces them."""
     comment = comment.strip()
-    if len(comment) > limits.MAX_COMMENT or "\0" in comment:
-        raise InvalidInput(f"a comment is text of at most {limits.MAX_COMMENT:,} characters")
+    if len(comment) > bounds.MAX_COMMENT or "\0" in comment:
+        raise InvalidInput(f"a comment is text of at most {bounds.MAX_COMMENT:,} characters")
     if vote == "deny" and remember:
         raise InvalidInput("only an approval can remember a call")
     asked = None
-    if vote == "approve" and (early := electorate.access(by, approval_id)).status == State.PENDING:
+    if vote == "approve" and (early := voters.access(by, approval_id)).status == State.PENDING:
         cards.require_intact(early)
         asked = None if args is None else edits.ask(early, args)
 
     with write():
-        approval = electorate.access(by, approval_id, lock=True)
-        steps.expire_if_due(approval)
+        approval = voters.access(by, approval_id, lock=True)
+        transitions.expire_if_due(approval)
         if approval.status == State.PENDING:
             require_unchanged(approval, args_hash)
             if vote == "deny":
@@ -47,12 +47,12 @@ def cast_vote(
                     raise InvalidInput("only an approval can edit a call, and these are not its arguments")
                 _deny(approval, by, comment)
                 return approval
-            if by.pk == electorate.barred_owner(approval):
+            if by.pk == voters.barred_owner(approval):
                 raise Forbidden("you own this agent, so someone else must approve its call", code="owner")
             if args is not None:
                 edits.apply(approval, args, asked, by=by)
             elif args_hash is None:
-                _require_sighting(approval, by)
+                _require_viewed(approval, by)
             _approve(approval, by, comment)
             if remember:
                 grants.give(approval, remember, by=by)
@@ -69,15 +69,15 @@ def require_unchanged(approval: Approval, args_hash: str | None) -> None:
         raise Conflict("the arguments have been edited since you saw them: look again", code="edited")
 
 
-def _require_sighting(approval: Approval, by: User) -> None:
-    sightings = Sighting.objects.filter(approval=approval, reviewer=by, args_hash=approval.args_hash)
-    if approval.edited and not sightings.exists():
+def _require_viewed(approval: Approval, by: User) -> None:
+    viewed = ArgsViewed.objects.filter(approval=approval, reviewer=by, args_hash=approval.args_hash)
+    if approval.edited and not viewed.exists():
         raise Conflict("the arguments have been edited: list the call again before approving", code="edited")
 
 
 def _deny(approval: Approval, by: User, comment: str) -> None:
-    steps.decide(approval, State.REJECTED, "deny", "denied by a reviewer", comment)
-    approval.denial_stands = bool(approval.likeness)
+    transitions.decide(approval, State.REJECTED, "deny", "denied by a reviewer", comment)
+    approval.denial_stands = bool(approval.call_fingerprint)
     _record_vote(approval, _vote(approval, "deny", by, comment))
 
 
@@ -86,26 +86,26 @@ def _approve(approval: Approval, by: User, comment: str) -> None:
     standing = approval.votes.filter(void=False)
     if standing.filter(reviewer=by).count() > 1:
         raise Conflict("you have already approved this call; it waits for someone else", code="already_voted")
-    counted = electorate.counted(approval, electorate.audience_of(approval), not_owner=approval.not_owner)
+    counted = voters.counted(approval, voters.audience_of(approval), not_owner=approval.not_owner)
     # An edit may have moved the call beyond its editor, and an earlier voter may have left the group.
     standing.exclude(pk__in=[each.pk for each in counted]).update(void=True)
     if len(counted) >= approval.quorum:
         ending = "approved with edited arguments" if approval.edited else "approved by a reviewer"
         comments = "\n".join(filter(None, (each.comment for each in counted)))
-        steps.decide(approval, State.APPROVED, "approve", ending, comments)
-        approval.expires_at = timezone.now() + limits.CLAIM_WINDOW
+        transitions.decide(approval, State.APPROVED, "approve", ending, comments)
+        approval.expires_at = timezone.now() + bounds.CLAIM_WINDOW
     if vote in counted:
         _record_vote(approval, vote)
 
 
 def _vote(approval: Approval, choice: Choice, by: User, comment: str) -> Vote:
-    sealed = seal_text(approval.pk, comment)
-    return approval.votes.create(reviewer=by, name=by.username, choice=choice, sealed_comment=sealed)
+    encrypted = encrypt_text(approval.pk, comment)
+    return approval.votes.create(reviewer=by, name=by.username, choice=choice, encrypted_comment=encrypted)
 
 
 def _record_vote(approval: Approval, vote: Vote) -> None:
-    comment_hash = approval.hash_of(vote.comment.encode()) if vote.sealed_comment else None
-    steps.take(
+    comment_hash = approval.hash_of(vote.comment.encode()) if vote.encrypted_comment else None
+    transitions.take(
         approval,
         "vote",
         reviewer=vote.name,
@@ -129,8 +129,8 @@ def outcome_of(approval: Approval) -> str:
 def lift_denial(approval_id: int, *, by: User) -> None:
     """Let the session ask for this call again."""
     with write():
-        approval = electorate.access(by, approval_id)
-        twins = Approval.objects.filter(likeness=approval.likeness, denial_stands=True)
+        approval = voters.access(by, approval_id)
+        twins = Approval.objects.filter(call_fingerprint=approval.call_fingerprint, denial_stands=True)
         if not twins.update(denial_stands=False):
             raise Conflict("this denial is not being remembered")
         about = {"agent": approval.agent.name, "call_id": approval.call_id, "tool": approval.tool}

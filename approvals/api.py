@@ -12,13 +12,13 @@ from django.views.decorators.csrf import csrf_exempt
 
 from accounts.access import user_for_token
 from accounts.models import User
-from approvals import actions, electorate, payloads
-from approvals.grants import Wish
-from approvals.models import Approval, Sighting
-from custos import strictjson
+from approvals import actions, payloads, voters
+from approvals.grants import GrantRequest
+from approvals.models import Approval, ArgsViewed
 from custos.call import MAX_ARGS_BYTES
 from custos.errors import InvalidInput, RequestFailed, TooLarge
-from ledger.platform.db import write
+from custos.protocol import strictjson
+from custos_base.db import write
 
 PAGE, MAX_PAGE = 100, 1000
 
@@ -28,7 +28,7 @@ class Ballot(msgspec.Struct, forbid_unknown_fields=True):
     comment: str | None = None
     args: dict[str, Any] | None = None
     args_hash: str | None = None
-    remember: Wish | None = None
+    remember: GrantRequest | None = None
 
 
 def json_response(value: Any, status: int = 200) -> HttpResponse:
@@ -70,9 +70,9 @@ def _user(request: HttpRequest, method: str) -> User:
 def pending(request: HttpRequest) -> dict[str, Any]:
     """Oldest first. A page also ends once it holds 16 MiB of arguments."""
     user = _user(request, "GET")
-    waiting = electorate.visible_to(electorate.groups_of(user)).waiting().order_by("pk")
+    waiting = voters.visible_to(voters.groups_of(user)).waiting().order_by("pk")
     limit = whole_number(request, "limit", PAGE, least=1, most=MAX_PAGE)
-    after = whole_number(request, "after", 0, most=electorate.MAX_ID)
+    after = whole_number(request, "after", 0, most=voters.MAX_ID)
     sizes = list(waiting.filter(pk__gt=after).values_list("pk", "size")[: limit + 1])
     ids: list[int] = []
     total = 0
@@ -80,15 +80,15 @@ def pending(request: HttpRequest) -> dict[str, Any]:
         if total < MAX_ARGS_BYTES:
             ids.append(pk)
             total += size
-    rows = waiting.filter(pk__in=ids).annotate(sealed=F("payload__call"))
+    rows = waiting.filter(pk__in=ids).annotate(encrypted=F("payload__call"))
     page = list(rows.select_related("agent").prefetch_related("votes"))
     if seen := [
-        Sighting(approval=each, reviewer=user, args_hash=each.args_hash) for each in page if each.edited
+        ArgsViewed(approval=each, reviewer=user, args_hash=each.args_hash) for each in page if each.edited
     ]:
         with write():
-            Sighting.objects.bulk_create(seen, ignore_conflicts=True)
+            ArgsViewed.objects.bulk_create(seen, ignore_conflicts=True)
     return {
-        "items": [{**_summary(each), "args": payloads.open_args(each.pk, each.sealed)} for each in page],
+        "items": [{**_summary(each), "args": payloads.open_args(each.pk, each.encrypted)} for each in page],
         "next": f"{request.path}?after={ids[-1]}&limit={limit}" if len(sizes) > len(ids) else None,
     }
 
@@ -97,7 +97,7 @@ def pending(request: HttpRequest) -> dict[str, Any]:
 @json_errors
 def votes(request: HttpRequest, approval_id: int) -> dict[str, Any]:
     user = _user(request, "POST")
-    electorate.groups_of(user)
+    voters.groups_of(user)
     try:
         ballot = msgspec.convert(strictjson.loads(request.body, max_depth=strictjson.MAX_DEPTH + 1), Ballot)
     except msgspec.ValidationError as error:

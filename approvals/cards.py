@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models import F
 from django.template.loader import render_to_string
 
-from approvals import electorate, layout, payloads
+from approvals import layout, payloads, voters
 from approvals.models import Approval, ApprovalQuerySet, Payload
 from approvals.preview import Preview
 
@@ -28,9 +28,9 @@ def render(ids: Collection[int], *, among: ApprovalQuerySet) -> dict[int, Card]:
     """The cards of those calls that are still pending, oldest first, in two queries."""
     if not ids:
         return {}
-    rows = among.filter(pk__in=ids).waiting().annotate(sealed=F("payload__preview"))
+    rows = among.filter(pk__in=ids).waiting().annotate(encrypted=F("payload__preview"))
     return {
-        approval.pk: _card(approval, approval.sealed)
+        approval.pk: _card(approval, approval.encrypted)
         for approval in rows.select_related("agent").prefetch_related("votes").order_by("pk")
     }
 
@@ -40,14 +40,14 @@ def require_intact(approval: Approval) -> None:
     for card in render([approval.pk], among=Approval.objects.all()).values():
         if card.damaged:
             raise payloads.Damaged
-    for sealed in Payload.objects.filter(pk=approval.pk).values_list("call", flat=True):
-        if payloads.open_args(approval.pk, sealed) is None:
+    for encrypted in Payload.objects.filter(pk=approval.pk).values_list("call", flat=True):
+        if payloads.open_args(approval.pk, encrypted) is None:
             raise payloads.Damaged
 
 
-def _card(approval: Approval, sealed: bytes | None) -> Card:
+def _card(approval: Approval, encrypted: bytes | None) -> Card:
     try:
-        return Card(approval.revision, _html(approval, payloads.open_preview(approval.pk, sealed)))
+        return Card(approval.revision, _html(approval, payloads.open_preview(approval.pk, encrypted)))
     except Exception as error:  # One call must not take the queue down. The error's text may quote it.
         logger.error("held call %d can't be shown: %s", approval.pk, type(error).__name__)
         return Card(approval.revision, _html(approval, Preview([]), damaged=True), damaged=True)
@@ -63,7 +63,7 @@ def _html(approval: Approval, preview: Preview, *, damaged: bool = False) -> str
         "incomplete": preview.more or any(row.cut for row in rows),
         "definition": layout.unified(preview.definition_diff) if preview.definition_diff else (),
         "votes": approval.standing_votes,
-        "barred": electorate.barred_owner(approval),
+        "barred": voters.barred_owner(approval),
         "grant_times": [*(s for s in _GRANT_SECONDS if s < preview.grant_seconds), preview.grant_seconds],
     }
     return render_to_string("approvals/_card.html", context).strip()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from accounts.models import Agent, User
-from approvals import electorate
+from approvals import voters
 from custos.policy import ApprovalTerms, Policy
 
 
@@ -22,7 +22,7 @@ def unreachable_quorums(policy: Policy, **_: Any) -> list[str]:
 
 def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
     escalates = terms.escalate_after is not None
-    groups = electorate.audience(terms.group or "", terms.escalate_group or "", escalates)
+    groups = voters.audience(terms.group or "", terms.escalate_group or "", escalates)
     reviewers = _reviewers(groups)
     needs = f"its quorum of {terms.quorum} can't be reached"
     if len(reviewers) < terms.quorum:
@@ -37,7 +37,7 @@ def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
     return ""
 
 
-def _reviewers(groups: electorate.Audience) -> set[int]:
+def _reviewers(groups: voters.Audience) -> set[int]:
     users = User.objects.filter(is_active=True, is_reviewer=True)
     if "" not in groups:
         users = users.filter(review_groups__name__in=groups)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from approvals.preview import as_json
-from custos import strictjson
 from custos.errors import InvalidInput
+from custos.protocol import strictjson
 from custos.text import one_line, visible
 
 MAX_EDITABLE_BYTES = 512 * 1024

@@ -6,14 +6,14 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from accounts.models import User
-from approvals import judging, payloads, steps
+from approvals import judging, payloads, transitions
 from approvals.models import Approval
 from approvals.preview import MAX_ARGUMENTS, fields_of
 from approvals.signals import needs_attention
 from custos.call import MAX_ARGS_BYTES, Call
-from custos.canonical import canonical
 from custos.errors import Conflict, Forbidden, TooLarge
 from custos.policy import ApprovalTerms
+from custos.protocol.canonical import canonical
 from policies import store
 
 
@@ -70,7 +70,9 @@ def apply(approval: Approval, args: dict[str, Any], asked: judging.Asked | None,
     approval.args_hash, approval.size, approval.edited = args_hash, len(data), True
     approval.votes.update(void=True)
     payloads.store(approval, payloads.Held(call), verdict, preview, new=False)
-    steps.take(approval, "edit", reviewer=by.username, previous_args_hash=previous, quorum=approval.quorum)
+    transitions.take(
+        approval, "edit", reviewer=by.username, previous_args_hash=previous, quorum=approval.quorum
+    )
     if approval.group != group:
         needs_attention.send(Approval, approval=approval, reason="held")
 

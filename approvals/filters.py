@@ -6,7 +6,7 @@ from contextlib import suppress
 from django.db.models import Q
 from msgspec import Struct
 
-from approvals import electorate, payloads
+from approvals import payloads, voters
 from approvals.models import ApprovalQuerySet
 from custos.call import RISKS
 from custos.errors import InvalidInput
@@ -27,7 +27,7 @@ class Filters(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
             raise InvalidInput(f"a filter is text of at most {MAX_TEXT} characters")
         if self.risk not in ("", *RISKS):
             raise InvalidInput(f"risk is one of {', '.join(RISKS)}")
-        if not 0 <= self.only <= electorate.MAX_ID:
+        if not 0 <= self.only <= voters.MAX_ID:
             raise InvalidInput("no held call has this id")
 
     @classmethod
@@ -57,9 +57,11 @@ class Filters(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         if not words:
             return list(rows.values_list("pk", flat=True))
         found = []
-        for pk, sealed, *plain in rows.values_list("pk", "payload__preview", *_SEARCHED).iterator(500):
+        for pk, encrypted, *plain in rows.values_list("pk", "payload__preview", *_SEARCHED).iterator(500):
             with suppress(payloads.Damaged):
-                plain += [f"{field.name} {field.text}" for field in payloads.open_preview(pk, sealed).fields]
+                plain += [
+                    f"{field.name} {field.text}" for field in payloads.open_preview(pk, encrypted).fields
+                ]
             text = " ".join(plain).casefold()
             if all(word in text for word in words):
                 found.append(pk)

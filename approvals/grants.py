@@ -9,25 +9,25 @@ from msgspec import Meta, Struct
 
 from accounts import sessions
 from accounts.models import Agent, User
-from approvals import electorate, payloads, rewinds
-from approvals.models import Approval, Grant, State, seal_text
+from approvals import payloads, rollback_check, voters
+from approvals.models import Approval, Grant, State, encrypt_text
 from approvals.preview import as_json
 from custos.call import TAINTS, Call, Taint
-from custos.canonical import canonical
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos.evidence.records import admin_event, timestamp
 from custos.policy import Policy, Verdict
 from custos.policy.tightening import has_value
-from ledger.intake import record
-from ledger.platform import vault
-from ledger.platform.db import write
+from custos.protocol.canonical import canonical
+from custos_base import encryption
+from custos_base.db import write
+from ledger.recording import record
 from policies import store
 
 MAX_SUMMARY = 2000
 SYSTEM = "(custos)"
 
 
-class Wish(Struct, forbid_unknown_fields=True):
+class GrantRequest(Struct, forbid_unknown_fields=True):
     """The grant that a reviewer asks for. A limit left out is the rule's own."""
 
     scope: Literal["arguments", "targets"] = "arguments"
@@ -41,8 +41,10 @@ def _covered(verdict: Verdict, args: dict[str, Any]) -> dict[str, dict[str, Any]
     return {"arguments": args, "targets": targets} if targets else {"arguments": args}
 
 
-def _likeness(agent_id: int, call: Call, verdict: Verdict, scope: str, values: dict[str, Any]) -> str:
-    return vault.blind(canonical(["grant", agent_id, call.server, verdict.tool, verdict.rule, scope, values]))
+def _fingerprint(agent_id: int, call: Call, verdict: Verdict, scope: str, values: dict[str, Any]) -> str:
+    return encryption.blind(
+        canonical(["grant", agent_id, call.server, verdict.tool, verdict.rule, scope, values])
+    )
 
 
 def _permitted(verdict: Verdict) -> bool:
@@ -56,25 +58,27 @@ def scopes_offered(call: Call, verdict: Verdict, taint: Taint) -> tuple[str, ...
     return tuple(_covered(verdict, verdict.args))
 
 
-def give(approval: Approval, wish: Wish, *, by: User) -> Grant:
+def give(approval: Approval, wanted: GrantRequest, *, by: User) -> Grant:
     """Part of the vote that approves the call, and in its transaction."""
     offer = payloads.preview(approval)
-    if wish.scope not in offer.grant_scopes:
-        raise InvalidInput(f"this call can't be remembered by its {wish.scope}", code="grant_not_permitted")
-    seconds, uses = wish.seconds or offer.grant_seconds, wish.uses or offer.grant_uses
+    if wanted.scope not in offer.grant_scopes:
+        raise InvalidInput(f"this call can't be remembered by its {wanted.scope}", code="grant_not_permitted")
+    seconds, uses = wanted.seconds or offer.grant_seconds, wanted.uses or offer.grant_uses
     if seconds > offer.grant_seconds or (offer.grant_uses and uses and uses > offer.grant_uses):
         most = f"{offer.grant_seconds:g} seconds" + (
             f" and {offer.grant_uses} uses" if offer.grant_uses else ""
         )
         raise InvalidInput(f"the rule permits a grant of at most {most}", code="grant_not_permitted")
     held, verdict = payloads.held(approval), payloads.verdict(approval)
-    values = _covered(verdict, held.args)[wish.scope]
+    values = _covered(verdict, held.args)[wanted.scope]
     summary = as_json(values, indent=0)
     grant = Grant(
         approval=approval,
-        scope=wish.scope,
-        likeness=_likeness(approval.agent_id, held.call, verdict, wish.scope, values),
-        sealed_summary=seal_text(approval.pk, summary[:MAX_SUMMARY] + "…" * (len(summary) > MAX_SUMMARY)),
+        scope=wanted.scope,
+        call_fingerprint=_fingerprint(approval.agent_id, held.call, verdict, wanted.scope, values),
+        encrypted_summary=encrypt_text(
+            approval.pk, summary[:MAX_SUMMARY] + "…" * (len(summary) > MAX_SUMMARY)
+        ),
         given_by=by.username,
         expires_at=timezone.now() + timedelta(seconds=seconds),
         max_uses=uses,
@@ -103,11 +107,13 @@ def use(agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Ta
     """Spend one use of a grant that covers the call, and return its id."""
     if not _permitted(verdict):
         return None
-    likenesses = [
-        _likeness(agent.pk, call, verdict, *each) for each in _covered(verdict, verdict.args).items()
+    fingerprints = [
+        _fingerprint(agent.pk, call, verdict, *each) for each in _covered(verdict, verdict.args).items()
     ]
-    found = list(live().filter(likeness__in=likenesses).order_by("pk").select_for_update(of=["self"]))
-    if not found or rewinds.suspected():
+    found = list(
+        live().filter(call_fingerprint__in=fingerprints).order_by("pk").select_for_update(of=["self"])
+    )
+    if not found or rollback_check.suspected():
         return None
     over = endings(found)
     for grant in found:
@@ -144,7 +150,7 @@ def endings(grants: list[Grant]) -> dict[int, str]:
 
 def end(grant: Grant, ending: str, *, action: str = "grant.end", by: str = SYSTEM) -> bool:
     """False if a revocation, a use or another worker's sweep ended it first."""
-    changes = {"ended_at": timezone.now(), "ending": ending, "sealed_summary": None}
+    changes = {"ended_at": timezone.now(), "ending": ending, "encrypted_summary": None}
     if not Grant.objects.filter(pk=grant.pk, ended_at=None).update(**changes):
         return False
     _record(grant, action, by, reason=ending)
@@ -154,14 +160,12 @@ def end(grant: Grant, ending: str, *, action: str = "grant.end", by: str = SYSTE
 def visible_to(user: User) -> QuerySet[Grant]:
     """Admins see every grant, so that they can revoke it; only its reviewers see what it covers."""
     rows = Grant.objects.select_related("approval__agent")
-    return (
-        rows if user.is_admin else rows.filter(electorate.shown_to(electorate.groups_of(user), "approval__"))
-    )
+    return rows if user.is_admin else rows.filter(voters.shown_to(voters.groups_of(user), "approval__"))
 
 
 def revoke(grant_id: int, *, by: User) -> None:
     with write():
-        grant = visible_to(by).filter(pk=min(grant_id, electorate.MAX_ID)).first()
+        grant = visible_to(by).filter(pk=min(grant_id, voters.MAX_ID)).first()
         if grant is None:
             raise NotFound("there is no such grant")
         if not end(grant, f"{by.username} revoked it", action="grant.revoke", by=by.username):

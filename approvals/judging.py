@@ -6,8 +6,8 @@ from typing import Any
 from accounts import sessions
 from approvals.models import Approval
 from custos.call import Actor, Call, Taint
-from custos.canonical import canonical
 from custos.policy import Policy, Verdict, decide
+from custos.protocol.canonical import canonical
 from policies import store
 
 

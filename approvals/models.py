@@ -8,8 +8,8 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from custos.canonical import salted
-from ledger.platform import vault
+from custos.protocol.canonical import salted
+from custos_base import encryption
 
 if TYPE_CHECKING:
     from custos.policy import ApprovalTerms
@@ -25,6 +25,8 @@ class State(models.TextChoices):
     CANCELLED = "cancelled"
 
 
+#: The assignee of a call whose client asks its user itself. No account can have this name, so none sees it.
+ASKED_IN_CLIENT = "(client)"
 #: The states that have a deadline.
 OPEN = (State.PENDING, State.APPROVED)
 
@@ -48,6 +50,7 @@ class Approval(models.Model):
     trace_id = models.TextField()
     key_id = models.BigIntegerField(null=True)
     session = models.TextField(default="")
+    user = models.TextField(default="")  # the id of the person that the call is made for
     server = models.TextField(default="")
     tool = models.TextField()
     args_hash = models.TextField()  # salted, of the arguments now on the card
@@ -61,6 +64,8 @@ class Approval(models.Model):
     risk = models.TextField()
     taint = models.TextField()
 
+    # Under `by: user`, the one account that sees and decides the call, or ASKED_IN_CLIENT.
+    assignee = models.TextField(default="")
     group = models.TextField(default="")  # empty: every reviewer
     quorum = models.PositiveIntegerField(default=1)
     not_owner = models.BooleanField(default=False)
@@ -75,9 +80,9 @@ class Approval(models.Model):
     decided_at = models.DateTimeField(null=True)
     decision = models.TextField(default="")  # the reviewers': "approve" or "deny"
     ending = models.TextField(default="")  # what the agent is told when there is no comment
-    sealed_comment = models.BinaryField(null=True)
+    encrypted_comment = models.BinaryField(null=True)
     claimant = models.TextField(default="")  # blinded
-    likeness = models.TextField(default="")  # blinded: equal for the same call in the same session
+    call_fingerprint = models.TextField(default="")  # blinded: equal for the same call in the same session
     denial_stands = models.BooleanField(default=False)
 
     objects = ApprovalQuerySet.as_manager()
@@ -90,7 +95,7 @@ class Approval(models.Model):
             models.Index(fields=["status", "escalate_at"], name="approval_escalations"),
             models.Index(fields=["id"], condition=models.Q(denial_stands=True), name="approval_denial_list"),
             models.Index(
-                fields=["likeness"], condition=models.Q(denial_stands=True), name="approval_denials"
+                fields=["call_fingerprint"], condition=models.Q(denial_stands=True), name="approval_denials"
             ),
         ]
 
@@ -117,15 +122,15 @@ class Approval(models.Model):
 
     @property
     def comment(self) -> str:
-        return open_text(self.pk, self.sealed_comment)
+        return decrypt_text(self.pk, self.encrypted_comment)
 
     @comment.setter
     def comment(self, text: str) -> None:
-        self.sealed_comment = seal_text(self.pk, text)
+        self.encrypted_comment = encrypt_text(self.pk, text)
 
     def hash_of(self, data: bytes) -> str:
         """`data` as the ledger holds it for this call."""
-        return salted(vault.salt_for(self.agent.name, self.call_id), data)
+        return salted(encryption.salt_for(self.agent.name, self.call_id), data)
 
     def escalate_by(self, terms: "ApprovalTerms", start: datetime) -> None:
         after = terms.escalate_after
@@ -149,7 +154,7 @@ class Vote(models.Model):
     reviewer = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     name = models.TextField()
     choice = models.TextField()
-    sealed_comment = models.BinaryField(null=True)
+    encrypted_comment = models.BinaryField(null=True)
     void = models.BooleanField(default=False)
     cast_at = models.DateTimeField(default=timezone.now)
 
@@ -158,10 +163,10 @@ class Vote(models.Model):
 
     @property
     def comment(self) -> str:
-        return open_text(self.approval_id, self.sealed_comment)
+        return decrypt_text(self.approval_id, self.encrypted_comment)
 
 
-class Sighting(models.Model):
+class ArgsViewed(models.Model):
     """The API has shown these edited arguments to this reviewer."""
 
     approval = models.ForeignKey(Approval, models.CASCADE, db_index=False)
@@ -170,17 +175,17 @@ class Sighting(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["approval", "reviewer", "args_hash"], name="one_sighting")
+            models.UniqueConstraint(fields=["approval", "reviewer", "args_hash"], name="one_view_of_args")
         ]
 
 
 class Grant(models.Model):
-    """Leave to repeat an approved call. Its agent, tool, rule, policy and taint are the approval's."""
+    """Lets an agent repeat an approved call. Its tool, rule, policy and taint are the approval's."""
 
     approval = models.OneToOneField(Approval, models.CASCADE)
     scope = models.TextField()  # "arguments" or "targets"
-    likeness = models.TextField()  # blinded: equal for the calls that it covers
-    sealed_summary = models.BinaryField(null=True)  # erased when it ends
+    call_fingerprint = models.TextField()  # blinded: equal for the calls that it covers
+    encrypted_summary = models.BinaryField(null=True)  # erased when it ends
     given_by = models.TextField()
     expires_at = models.DateTimeField()
     max_uses = models.PositiveIntegerField(null=True)
@@ -189,20 +194,26 @@ class Grant(models.Model):
     ending = models.TextField(default="")
 
     class Meta:
-        indexes = [models.Index(fields=["likeness"], condition=models.Q(ended_at=None), name="grant_live")]
+        indexes = [
+            models.Index(fields=["call_fingerprint"], condition=models.Q(ended_at=None), name="grant_live")
+        ]
 
     @property
     def summary(self) -> str:
-        return open_text(self.approval_id, self.sealed_summary)
+        return decrypt_text(self.approval_id, self.encrypted_summary)
 
 
-def seal_text(approval_id: int, text: str) -> bytes | None:
-    return vault.encrypt(text.encode(), context=f"approval {approval_id} text") if text else None
+def encrypt_text(approval_id: int, text: str) -> bytes | None:
+    return encryption.encrypt(text.encode(), context=f"approval {approval_id} text") if text else None
 
 
-def open_text(approval_id: int, sealed: bytes | memoryview | None) -> str:
+def decrypt_text(approval_id: int, encrypted: bytes | memoryview | None) -> str:
     """Many calls' texts are read together, for lists and for waiting agents: one must not fail all."""
     try:
-        return vault.decrypt(sealed, context=f"approval {approval_id} text").decode() if sealed else ""
-    except vault.Damaged:
+        return (
+            encryption.decrypt(encrypted, context=f"approval {approval_id} text").decode()
+            if encrypted
+            else ""
+        )
+    except encryption.Damaged:
         return "(this text is damaged)"

@@ -12,7 +12,7 @@ from approvals.preview import Preview
 from custos.call import Call
 from custos.errors import Conflict
 from custos.policy import Verdict
-from ledger.platform import vault
+from custos_base import encryption
 
 T = TypeVar("T")
 
@@ -36,40 +36,40 @@ class Held(Struct):
         return self.call.args if self.rewritten_args is None else self.rewritten_args
 
 
-def _seal(approval_id: int, part: str, value: Struct) -> bytes:
-    return vault.encrypt(msgspec.json.encode(value), context=f"approval {approval_id} {part}")
+def _encrypt(approval_id: int, part: str, value: Struct) -> bytes:
+    return encryption.encrypt(msgspec.json.encode(value), context=f"approval {approval_id} {part}")
 
 
-def _open(approval_id: int, part: str, sealed: bytes | memoryview | None, kind: type[T]) -> T:
+def _decrypt(approval_id: int, part: str, encrypted: bytes | memoryview | None, kind: type[T]) -> T:
     try:
-        data = vault.decrypt(sealed or b"", context=f"approval {approval_id} {part}")
+        data = encryption.decrypt(encrypted or b"", context=f"approval {approval_id} {part}")
         return msgspec.json.decode(data, type=kind)
-    except (vault.Damaged, msgspec.DecodeError):
+    except (encryption.Damaged, msgspec.DecodeError):
         raise Damaged from None
 
 
 def _read(approval: Approval, part: str, kind: type[T]) -> T:
     """The part as it is for `approval.args_hash`: an edit since that row was read makes this fail."""
     rows = Approval.objects.filter(pk=approval.pk, args_hash=approval.args_hash)
-    for status, sealed in rows.values_list("status", f"payload__{part}"):
-        if sealed is not None or status in OPEN:
-            return _open(approval.pk, part, sealed, kind)
+    for status, encrypted in rows.values_list("status", f"payload__{part}"):
+        if encrypted is not None or status in OPEN:
+            return _decrypt(approval.pk, part, encrypted, kind)
     raise Conflict("this call has been settled or edited, and these arguments are erased", code="erased")
 
 
 def store(approval: Approval, held: Held, verdict: Verdict, preview: Preview, *, new: bool) -> None:
     Payload(
         pk=approval.pk,
-        preview=_seal(approval.pk, "preview", preview),
-        verdict=_seal(approval.pk, "verdict", replace(verdict, args={})),
-        call=_seal(approval.pk, "call", held),
+        preview=_encrypt(approval.pk, "preview", preview),
+        verdict=_encrypt(approval.pk, "verdict", replace(verdict, args={})),
+        call=_encrypt(approval.pk, "call", held),
     ).save(force_insert=new)
 
 
 def keep_for_repeats(approval: Approval, verdict: Verdict) -> None:
     """Keep a claim's answer until `approval.expires_at`."""
-    sealed = _seal(approval.pk, "verdict", replace(verdict, args={}))
-    Payload.objects.filter(pk=approval.pk).update(verdict=sealed, erase_at=approval.expires_at)
+    encrypted = _encrypt(approval.pk, "verdict", replace(verdict, args={}))
+    Payload.objects.filter(pk=approval.pk).update(verdict=encrypted, erase_at=approval.expires_at)
 
 
 def held(approval: Approval) -> Held:
@@ -85,14 +85,14 @@ def preview(approval: Approval) -> Preview:
     return _read(approval, "preview", Preview)
 
 
-def open_preview(approval_id: int, sealed: bytes | memoryview | None) -> Preview:
-    return _open(approval_id, "preview", sealed, Preview)
+def open_preview(approval_id: int, encrypted: bytes | memoryview | None) -> Preview:
+    return _decrypt(approval_id, "preview", encrypted, Preview)
 
 
-def open_args(approval_id: int, sealed: bytes | memoryview | None) -> dict[str, Any] | None:
+def open_args(approval_id: int, encrypted: bytes | memoryview | None) -> dict[str, Any] | None:
     """None if they are damaged."""
     try:
-        return _open(approval_id, "call", sealed, Held).args
+        return _decrypt(approval_id, "call", encrypted, Held).args
     except Damaged:
         return None
 

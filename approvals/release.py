@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from accounts import sessions
 from accounts.lookups import all_paused
 from accounts.models import Agent, AgentKey
-from approvals import electorate, judging, limits, payloads, rewinds, steps
+from approvals import bounds, judging, payloads, rollback_check, transitions, voters
 from approvals.models import OPEN, Approval, State
 from custos.call import Call
 from custos.errors import Conflict
 from custos.policy import Verdict
-from ledger.platform import vault
-from ledger.platform.db import write
+from custos_base import encryption
+from custos_base.db import write
 from policies import store
 
 #: Whether the definition of a call's tool, or of the tool that would run, has changed since it was held.
@@ -56,7 +56,7 @@ def claim(
     redefined: Redefined | None = None,
 ) -> Released:
     """Release an approved call, once. The same claimant may repeat."""
-    blinded = vault.blind(claimant.encode()) if claimant else ""
+    blinded = encryption.blind(claimant.encode()) if claimant else ""
     with write():
         outcome = _claim(_locked(agent, call_id), blinded, asked, redefined)
     if isinstance(outcome, Conflict):
@@ -68,9 +68,9 @@ def cancel(agent: Agent, call_id: str) -> None:
     with write():
         approval = _locked(agent, call_id)
         if approval.status in OPEN:
-            steps.end(approval, State.CANCELLED, "cancelled by the agent", "cancel")
+            transitions.end(approval, State.CANCELLED, "cancelled by the agent", "cancel")
             return
-    raise steps.too_late(approval)
+    raise transitions.too_late(approval)
 
 
 def record_expiry(agent: Agent, call_id: str) -> None:
@@ -81,7 +81,7 @@ def record_expiry(agent: Agent, call_id: str) -> None:
 
 def _locked(agent: Agent, call_id: str) -> Approval:
     for approval in Approval.objects.locked().filter(agent_id=agent.pk, call_id=call_id):
-        steps.expire_if_due(approval)
+        transitions.expire_if_due(approval)
         return approval
     raise Conflict("the call was not held for review", code="not_held")
 
@@ -91,12 +91,14 @@ def _claim(
 ) -> Released | Conflict:
     repeat = approval.status == State.CLAIMED and claimant and claimant == approval.claimant
     if approval.status != State.APPROVED and not (repeat and approval.expires_at > timezone.now()):
-        return steps.too_late(approval)
+        return transitions.too_late(approval)
     if approval.agent.paused or all_paused():
         return Conflict("the agent is paused, so nothing is released", code="paused")
     if approval.key_id and AgentKey.objects.filter(pk=approval.key_id, revoked_at__isnull=False).exists():
         return (
-            steps.too_late(approval) if repeat else _refuse(approval, "the key that made it has been revoked")
+            transitions.too_late(approval)
+            if repeat
+            else _refuse(approval, "the key that made it has been revoked")
         )
     if repeat:
         return _released(approval, payloads.held(approval), payloads.verdict(approval))
@@ -105,7 +107,7 @@ def _claim(
     except payloads.Damaged:
         return _refuse(approval, "its stored arguments are damaged; ask again")
 
-    if rewinds.suspected():
+    if rollback_check.suspected():
         why = "the database may be from an older backup, so nothing is released until that is settled"
         return Conflict(why, code="restored")
     if redefined and redefined(held.call, approval.tool):
@@ -116,8 +118,8 @@ def _claim(
     if objection := _objection(approval, held, judgement):
         return _refuse(approval, objection)
     approval.status, approval.claimant = State.CLAIMED, claimant
-    approval.expires_at = timezone.now() + limits.REPEAT_WINDOW
-    steps.take(approval, "claim")
+    approval.expires_at = timezone.now() + bounds.REPEAT_WINDOW
+    transitions.take(approval, "claim")
     payloads.keep_for_repeats(approval, judgement.verdict)
     if judgement.verdict.taints and approval.session:
         source = f"output of {approval.tool}"
@@ -135,20 +137,20 @@ def _objection(approval: Approval, held: payloads.Held, judgement: judging.Judge
         return "the policy now rewrites it to something that no reviewer saw"
     if verdict.decision == "needs_approval" and (terms := verdict.approval):
         escalated = approval.escalated and terms.escalate_after is not None
-        groups = electorate.audience(terms.group or "", terms.escalate_group or "", escalated)
-        if len(electorate.counted(approval, groups, not_owner=terms.not_owner)) < terms.quorum:
+        groups = voters.audience(terms.group or "", terms.escalate_group or "", escalated)
+        if len(voters.counted(approval, groups, not_owner=terms.not_owner)) < terms.quorum:
             return f"it now needs a stricter approval than it got, under {judging.by_rule(verdict)}"
     return ""
 
 
 def _refuse(approval: Approval, why: str) -> Conflict:
-    steps.end(approval, State.DENIED, why, "claim")
-    return steps.too_late(approval)
+    transitions.end(approval, State.DENIED, why, "claim")
+    return transitions.too_late(approval)
 
 
 def _released(approval: Approval, held: payloads.Held, verdict: Verdict) -> Released:
     verdict = replace(verdict, tool=approval.tool, args=held.args)
-    at = (approval.expires_at - limits.REPEAT_WINDOW).timestamp()
+    at = (approval.expires_at - bounds.REPEAT_WINDOW).timestamp()
     return Released(
         approval.tool, held.args, approval.edited, approval.comment, verdict, held.call, approval.trace_id, at
     )

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from django.db import connection
 from django.utils import timezone
 
-from approvals.models import State, open_text
-from approvals.steps import EXPIRY
-from ledger.platform.db import query
+from approvals.models import State, decrypt_text
+from approvals.transitions import EXPIRY
+from custos_base.db import query
 
-_SELECT = "SELECT id, status, expires_at <= %s, reason, ending, sealed_comment FROM approvals_approval"
+_SELECT = "SELECT id, status, expires_at <= %s, reason, ending, encrypted_comment FROM approvals_approval"
 
 
 class Status(NamedTuple):
@@ -27,6 +27,6 @@ def of(ids: Iterable[int]) -> dict[int, Status]:
     return {
         pk: Status(State.EXPIRED.value, EXPIRY[status])
         if late and status in EXPIRY
-        else Status(status, open_text(pk, comment) or ending or reason)
+        else Status(status, decrypt_text(pk, comment) or ending or reason)
         for pk, status, late, reason, ending, comment in query(f"{_SELECT} WHERE id IN ({listed})", [now])
     }

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from django.utils import timezone
 
-from approvals import grants, steps
+from approvals import grants, transitions
 from approvals.models import OPEN, Approval, ApprovalQuerySet, Payload, State
 from approvals.signals import needs_attention
-from ledger.platform.db import write
-from ledger.platform.sweeps import sweep
+from custos_base.db import write
+from custos_base.sweeps import sweep
 
 #: Rows to a transaction. Agents' calls wait for it on SQLite.
 BATCH = 25
@@ -17,7 +17,7 @@ BATCH = 25
 @sweep(every=1)
 def keep_deadlines() -> None:
     now = timezone.now()
-    _each(Approval.objects.filter(status__in=OPEN, expires_at__lte=now), steps.expire_if_due)
+    _each(Approval.objects.filter(status__in=OPEN, expires_at__lte=now), transitions.expire_if_due)
     _each(Approval.objects.filter(status=State.PENDING, escalate_at__lte=now), _escalate)
 
 
@@ -53,5 +53,5 @@ def _each(due: ApprovalQuerySet, change: Callable[[Approval], None]) -> None:
 
 def _escalate(approval: Approval) -> None:
     approval.escalated, approval.escalate_at = True, None
-    steps.take(approval, "escalate", group=approval.escalate_group)
+    transitions.take(approval, "escalate", group=approval.escalate_group)
     needs_attention.send(Approval, approval=approval, reason="escalated")

@@ -51,16 +51,16 @@ def build_scene() -> dict[str, Any]:
 
 
 def grow(start: int, stop: int) -> None:
-    from ledger import intake, sealing
-    from ledger.platform.db import write
+    from custos_base.db import write
+    from ledger import recording, sealing
     from tests.ledger.events import POLICY_FILES
     from tests.site import crowd
 
     crowd.grow(range(start, stop))
-    intake.keep_policy(POLICY_FILES)
+    recording.keep_policy(POLICY_FILES)
     for number in range(start, stop):
         with write():
-            intake.record(*ledger.calls(number * RECORDS_EACH // 2, RECORDS_EACH // 2))
+            recording.record(*ledger.calls(number * RECORDS_EACH // 2, RECORDS_EACH // 2))
         sealing.seal_waiting()
 
 

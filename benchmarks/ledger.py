@@ -50,13 +50,13 @@ def calls(first: int, count: int) -> Iterator[dict[str, Any]]:
 
 def seal_more(records: int) -> dict[str, float]:
     """In the installation's own process: record as the agent API does, and time only the sweeps."""
-    from ledger import intake, sealing, store
-    from ledger.platform.commands import prepare
-    from ledger.platform.db import write
+    from custos_base.commands import prepare
+    from custos_base.db import write
+    from ledger import recording, sealing, store
     from tests.ledger.events import POLICY_FILES
 
     prepare()
-    intake.keep_policy(POLICY_FILES)
+    recording.keep_policy(POLICY_FILES)
     before, wall, cpu, held = store.size(), 0.0, 0.0, []
 
     @contextmanager
@@ -70,7 +70,7 @@ def seal_more(records: int) -> dict[str, float]:
     while store.size() < before + records:
         for _ in range(COMMITS_PER_SWEEP):
             with write():
-                intake.record(*calls(number, CALLS_PER_COMMIT))
+                recording.record(*calls(number, CALLS_PER_COMMIT))
             number += CALLS_PER_COMMIT
         with patch.object(sealing, "write", timed_write):
             wall, cpu = wall - time.perf_counter(), cpu - time.process_time()

@@ -15,7 +15,7 @@ from datetime import timedelta
 from django.utils import timezone
 from approvals.models import Approval
 from ledger.models import Tally
-from ledger.platform.db import insert, write
+from custos_base.db import insert, write
 
 draw, now, version = random.Random(1), timezone.now(), publish(text, by=BY)[0]
 with write():

@@ -11,16 +11,16 @@ from pathlib import Path
 from benchmarks.harness import Row, best_seconds, custos_mcp, run_peer
 from custos import reporting
 from custos.call import Actor, Call
-from custos.canonical import canonical
 from custos.evidence import sealing
 from custos.evidence.bundles import bundle_chunks, sign_manifest
 from custos.evidence.exports import Export, open_export, write_export
-from custos.evidence.file_ledger import FileLedger
+from custos.evidence.local_ledger import FileLedger
 from custos.evidence.records import Event, new_id
 from custos.evidence.signing import Signer
 from custos.evidence.verify import verify
 from custos.policy import decide, load_policy
-from custos.wire import Outcome
+from custos.protocol.canonical import canonical
+from custos.protocol.requests import Outcome
 
 POLICY = load_policy(
     "version: 1\nid: bench\nrules:\n  - {id: reads, when: {tool: 'read_*'}, decision: allow}\n"
@@ -42,7 +42,7 @@ import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
-CUSTOS = [sys.executable, "-m", "custos_site.cli"]
+CUSTOS = [sys.executable, "-m", "custos"]
 
 
 def events(number: int) -> Iterator[Event]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from custos.errors import CallRefused, CustosError, InvalidInput, RequestFailed, Unavailable
 
 if TYPE_CHECKING:
-    from custos._audit import AuditTrail
     from custos.gate import Gate, Result
+    from custos.selection.audit_trail import AuditTrail
     from custos.selection.learning import FeedbackLoop, Linkage, Outcome, SelectionPressure
     from custos.selection.pipeline import DecisionPipeline
     from custos.selection.proposals import ToolCall
@@ -27,7 +27,7 @@ _LAZY = {
     "GuardResult": "custos.trust.boundary",
     "Risk": "custos.trust.permissions",
     "TrustBoundary": "custos.trust.boundary",
-    "AuditTrail": "custos._audit",
+    "AuditTrail": "custos.selection.audit_trail",
     "Candidate": "custos.selection.strategies",
     "ConditionVerifier": "custos.selection.rulebook",
     "DecisionPipeline": "custos.selection.pipeline",

@@ -1,5 +1,7 @@
 """`python -m custos` is the `custos` command."""
 
-import runpy
+import sys
 
-runpy.run_module("custos_site.cli", run_name="__main__")
+from custos.cli.main import main
+
+sys.exit(main())

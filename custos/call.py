@@ -31,6 +31,13 @@ class Actor(Struct, frozen=True):
     meta: dict[str, str] = {}
 
 
+class User(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The person that a call is made for, in the client's word."""
+
+    id: Name
+    groups: Annotated[tuple[Name, ...], Meta(max_length=256)] = ()
+
+
 class Restrict(Struct, frozen=True, forbid_unknown_fields=True):
     """What the caller's own rules said. It can only tighten a decision."""
 
@@ -55,6 +62,9 @@ class Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
     token: bool = False
     definition: Digest | None = None
     traceparent: Name | None = None
+    user: User | None = None
+    #: The client can put a `by: user` hold to its user, and report the answer.
+    can_ask: bool = False
 
 
 def raised_taint(current: Taint, reported: Taint, suspicious_items: int) -> Taint:

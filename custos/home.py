@@ -12,6 +12,10 @@ def home_path() -> Path:
     return Path(os.environ.get("CUSTOS_HOME") or ".custos").expanduser().absolute()
 
 
+def has_server_state() -> bool:
+    return (home_path() / "keys" / "secret.key").exists()
+
+
 def ensure_home() -> Path:
     """Where state lives, created on first use: private, and ignored by git."""
     home = home_path()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from custos.call import Actor, Call, Taint
-from custos.canonical import canonical, salted, sha256
 from custos.evidence.records import Event, call_event, new_id, span_id, timestamp
 from custos.evidence.tokens import issue_token
-from custos.wire import Outcome
+from custos.protocol.canonical import canonical, salted, sha256
+from custos.protocol.requests import Outcome
 
 if TYPE_CHECKING:
     from custos.evidence.signing import Signer

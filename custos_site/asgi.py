@@ -17,11 +17,11 @@ from django.http.request import split_domain_port, validate_host  # noqa: E402
 from django.urls import Resolver404, re_path, resolve  # noqa: E402
 
 from approvals.routing import websocket_urlpatterns  # noqa: E402
-from custos_site.operating import spans  # noqa: E402
-from custos_site.operating.probes import PROBES  # noqa: E402
+from custos_base import wakeups  # noqa: E402
+from custos_site.operations import spans  # noqa: E402
+from custos_site.operations.probes import PROBES  # noqa: E402
 from decisions.http import AGENT_PATHS, Receive, Scope, Send, agent_api, respond  # noqa: E402
 from decisions.stream import agent_stream  # noqa: E402
-from ledger.platform import live  # noqa: E402
 
 spans.start_exporting()
 
@@ -59,7 +59,7 @@ def is_page(path: str) -> bool:
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if (loop := asyncio.get_running_loop()) not in _relays:
-        _relays[loop] = loop.create_task(live.relay())
+        _relays[loop] = loop.create_task(wakeups.relay())
     path = scope.get("path", "")
     if scope["type"] == "websocket":
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}

@@ -12,8 +12,8 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "custos_site.settings")
 django.setup()
 autodiscover_modules("tasks")
 
-from ledger.platform.live import namespace  # noqa: E402
-from ledger.platform.sweeps import SCHEDULE  # noqa: E402
+from custos_base.sweeps import SCHEDULE  # noqa: E402
+from custos_base.wakeups import namespace  # noqa: E402
 
 # Installations that share a Redis must not take each other's tasks.
 PREFIX = f"{namespace()}:"

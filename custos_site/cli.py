@@ -1,66 +1,15 @@
-"""The `custos` command. Only server commands import Django."""
+"""The commands that act on a server's installation. They run as Django's management commands."""
 
-import io
 import os
 import sys
-from collections.abc import Callable
 from importlib import import_module
 
-from custos import __version__
-from custos.errors import CustosError, RequestFailed
-from custos.home import home_path
+from custos.home import has_server_state, home_path
 
-USAGE = """\
-usage: custos COMMAND [options]        (custos COMMAND --help for more)
-
-Run
-  demo            try Custos on a throwaway instance
-  serve           start the dashboard and the agent API
-  worker          start a worker (cluster profile)
-Set up
-  user            add users, print their tokens
-  agent           add agents, manage their keys
-  policy          publish, lint and test policies
-  check           judge calls against a policy file
-Gate an agent
-  proxy           stand in front of an MCP server
-  hook            gate Claude Code's tools
-  scores          report or reset a pipeline's learned scores
-Audit
-  export          write the ledger to a folder
-  verify          verify a ledger
-  coverage        show when the gate was watching
-  bundle          write a signed archive of the ledger
-  verify-bundle   verify such an archive
-  receipt         write the evidence for one call
-  verify-receipt  verify such a receipt
-  report          write records as HTML, JSON or CSV
-  witness         keep a server's checkpoints and detect a fork
-  audit           verify the local ledger
-Operate
-  doctor          look for common misconfiguration
-  backup          write the database and keys to one file
-  restore         restore such a file, or go on past a gap (--accept-gap)
-  rotate-key      replace the key that signs the ledger, or tokens
-"""
-COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
-LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}
 # In the wrong folder these must fail, not report on a new and empty installation.
 READERS = {"export", "verify", "coverage", "bundle", "receipt", "report", "rotate_key"}
 # These start Django themselves, once they know that doing so will not set an installation up.
 OPERATING = {"backup", "restore", "doctor"}
-
-
-def has_server_state() -> bool:
-    return (home_path() / "keys" / "secret.key").exists()
-
-
-def needs_server(command: str, rest: list[str]) -> bool:
-    if command == "policy":
-        return rest[:1] in (["publish"], ["list"], ["replay"])
-    if command in ("verify", "coverage"):
-        return has_server_state() and not any(word.partition("=")[0] == "--ledger" for word in rest)
-    return command not in LIBRARY
 
 
 def use_throwaway_home() -> None:
@@ -79,7 +28,7 @@ def use_throwaway_home() -> None:
 def manage(argv: list[str]) -> int:
     """Run a Django management command."""
     if argv[1:2] and argv[1] in OPERATING:
-        return import_module("custos_site.operating.commands").run(argv[1], argv[2:])
+        return import_module("custos_site.operations.commands").run(argv[1], argv[2:])
     if argv[1:2] and argv[1] in READERS and not has_server_state() and not {"-h", "--help"} & set(argv):
         print(f"custos: no installation in {home_path()}; change folder or set CUSTOS_HOME", file=sys.stderr)
         return 2
@@ -90,46 +39,3 @@ def manage(argv: list[str]) -> int:
 
     execute_from_command_line(argv)
     return 0
-
-
-def run(command: str, rest: list[str]) -> int:
-    if command in ("-h", "--help", "help", "--version"):
-        print(f"custos {__version__}" if command == "--version" else USAGE)
-        return 0
-    if command not in COMMANDS:
-        print(f"custos: unknown command {command!r}\n\n{USAGE}", file=sys.stderr)
-        return 2
-    module = command.replace("-", "_")
-    if needs_server(command, rest):
-        return manage(["custos", module, *rest])
-    return import_module(f"custos.cli.{module}").main(rest)
-
-
-def main() -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be in any script, whatever the locale.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    command, *rest = sys.argv[1:] or ["--help"]
-    return exit_status(lambda: run(command, rest))
-
-
-def exit_status(command: Callable[[], int]) -> int:
-    """Run a command, and turn its failure into a message and a status."""
-    status = 0
-    try:
-        try:
-            status = command()
-        finally:
-            print(end="", flush=True)
-    except BrokenPipeError:  # The reader, such as `head`, has left. Python would flush again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return status or 141
-    except (CustosError, OSError) as error:
-        print(f"custos: {error}", file=sys.stderr)
-        return status or (2 if isinstance(error, (RequestFailed, OSError)) else 1)
-    except KeyboardInterrupt:
-        return 130
-    return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from custos_site.operating import openapi
+from custos_site.operations import openapi
 
 urlpatterns = [
     path("", include("custos_site.overview.urls")),

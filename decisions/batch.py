@@ -9,13 +9,13 @@ from django.db import InterfaceError, OperationalError, connection
 from custos.errors import RequestFailed, ServerBusy, Unauthorized
 from custos.evidence.records import new_id
 from custos.reporting import Answer
+from custos_base.db import write
 from decisions import calls, definitions, steps
-from decisions.books import Books
+from decisions.back_pressure import Pacing
+from decisions.batch_state import Books
 from decisions.callers import Caller, find_callers
 from decisions.meter import meter
 from decisions.operations import Operation
-from decisions.pacing import Pacing
-from ledger.platform.db import write
 
 logger = logging.getLogger("custos.decisions")
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from accounts.models import Agent
 from custos.call import Actor
 from custos.policy import Policy
-from ledger.platform.db import marks, query
+from custos_base.db import marks, query
 from policies import store
 
 _LOCK = """SELECT id FROM accounts_agent

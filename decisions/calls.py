@@ -3,18 +3,18 @@
 import time
 from functools import partial
 
-from approvals import intake
+from approvals import holding
 from custos import reporting
 from custos.call import Call, Taint
 from custos.errors import Conflict
 from custos.evidence.signing import Signer
 from custos.policy import Policy, Verdict, decide
 from custos.reporting import Answer
+from custos_base import encryption
 from decisions import definitions
-from decisions.books import Books, Decided, Kept
+from decisions.batch_state import Books, Decided, Kept
 from decisions.callers import Caller
 from decisions.operations import LARGE_BYTES, Operation, Prejudged
-from ledger.platform import vault
 from policies import store
 from policies.inputs import KeptInput
 
@@ -29,7 +29,7 @@ def check_call(books: Books, caller: Caller, operation: Operation) -> Answer:
 
 def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
     call: Call = operation.body
-    salt = vault.salt_for(caller.name, operation.id)
+    salt = encryption.salt_for(caller.name, operation.id)
     signer = books.token_signer if call.token else None
     if earlier := books.calls.get((caller.pk, operation.id)):
         if earlier.content != operation.content:
@@ -43,7 +43,7 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
     verdict, overruled, changes = _judge(books, caller, operation, taint)
     grant, comment = None, b""
     if policy and verdict.decision == "needs_approval":
-        screened = intake.screen(
+        screened = holding.screen(
             caller.agent,
             call,
             verdict,
@@ -54,7 +54,7 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
         )
         verdict, overruled, grant = screened.verdict, screened.overruled or overruled, screened.grant
         if screened.comment:
-            comment = vault.encrypt(screened.comment.encode(), context=_context(caller, call))
+            comment = encryption.encrypt(screened.comment.encode(), context=_context(caller, call))
 
     event = reporting.decision_event(
         call,
@@ -78,7 +78,7 @@ def decide_call(books: Books, caller: Caller, operation: Operation) -> Answer:
 
     if policy and verdict.decision == "needs_approval":
         kept.offers = definitions.offers(caller, call, verdict.tool)
-        decided.approval_id = intake.hold(
+        decided.approval_id = holding.hold(
             caller.agent,
             call,
             verdict,
@@ -158,7 +158,7 @@ def _answer(
     """The same for the first request, which has its `verdict`, and for every repeat."""
     answer = {"id": call.id, **kept.answer, "trace_id": kept.trace_id, "salt": salt.hex()}
     if kept.comment:
-        answer["reason"] += f": {vault.decrypt(kept.comment, context=_context(caller, call)).decode()}"
+        answer["reason"] += f": {encryption.decrypt(kept.comment, context=_context(caller, call)).decode()}"
     if answer["decision"] != "allow":
         return answer
     tool, args = call.tool, call.args

@@ -4,18 +4,18 @@ import json
 
 from msgspec.structs import replace
 
-from custos import wire
 from custos.call import Call
 from custos.errors import Conflict, TooLarge
 from custos.evidence.records import admin_event
 from custos.policy import Policy, Verdict
+from custos.protocol import requests
 from custos.reporting import Answer
-from decisions.books import Books
+from custos_base.db import query, write
+from decisions.batch_state import Books
 from decisions.callers import Caller
 from decisions.models import ToolDefinition
 from decisions.operations import Operation
-from ledger.intake import record
-from ledger.platform.db import query, write
+from ledger.recording import record
 from policies import diffs
 
 MAX_TOOLS_PER_AGENT = 10_000
@@ -32,9 +32,9 @@ def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
     known = {row.name: row for row in own.filter(server=server).defer("accepted", "offered")}
     offers = []
     for tool in operation.body.tools:
-        row, fingerprint = known.get(tool["name"]), wire.fingerprint(tool)
+        row, fingerprint = known.get(tool["name"]), requests.fingerprint(tool)
         if row is None or fingerprint != (row.offered_hash or row.accepted_hash):
-            text = json.dumps(wire.defining_part(tool), indent=2, sort_keys=True, ensure_ascii=False)
+            text = json.dumps(requests.defining_part(tool), indent=2, sort_keys=True, ensure_ascii=False)
             offers.append((tool["name"], fingerprint, text))
     if any(len(text) > MAX_DEFINITION_CHARACTERS for *_, text in offers):
         raise TooLarge(f"a tool's definition may take {MAX_DEFINITION_CHARACTERS:,} characters")

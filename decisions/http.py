@@ -9,10 +9,10 @@ from urllib.parse import parse_qs, unquote
 import msgspec
 
 from accounts.credentials import digest
-from custos import wire
 from custos.call import MAX_REQUEST_BYTES
 from custos.errors import InvalidInput, NotFound, RequestFailed, Unauthorized
-from decisions.desk import desk
+from custos.protocol import requests
+from decisions.batch_queue import desk
 from decisions.operations import LARGE_BYTES, Operation
 
 Scope = dict[str, Any]
@@ -24,7 +24,7 @@ AGENT_PATHS = ("/api/v1/calls", "/api/v1/check", "/api/v1/sessions/")
 
 _ROUTES = [
     (re.compile(path.format(id="([^/]+)") + "/?"), method, kind)
-    for kind, (method, path) in wire.ROUTES.items()
+    for kind, (method, path) in requests.ROUTES.items()
 ]
 _HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
 _EXTRA_HEADERS = {
@@ -111,7 +111,7 @@ async def _body(receive: Receive) -> bytes | None:
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
         if size > MAX_REQUEST_BYTES:
-            raise wire.request_too_large()
+            raise requests.request_too_large()
         if not message.get("more_body"):
             return b"".join(chunks)
     return None
@@ -124,4 +124,4 @@ def _wait(scope: Scope) -> bytes:
             raise ValueError
     except ValueError:
         raise InvalidInput("`wait` must be a number of seconds, 0 or more") from None
-    return _encode({"wait": min(seconds, wire.MAX_WAIT_SECONDS)})
+    return _encode({"wait": min(seconds, requests.MAX_WAIT_SECONDS)})

@@ -3,26 +3,26 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from custos import wire
 from custos.call import Call, Taint
-from custos.canonical import sorted_json
 from custos.errors import InvalidInput, RequestFailed
 from custos.policy import Verdict
+from custos.protocol import requests
+from custos.protocol.canonical import sorted_json
 from custos.tracing import parse_traceparent
-from ledger.platform.vault import blind
+from custos_base.encryption import blind
 
 #: Past this a request is parsed and judged off the event loop and outside the write transaction.
 LARGE_BYTES = 64 * 1024
 
 BODIES: dict[str, type[Any]] = {
-    "status": wire.Wait,
-    "claim": wire.Claim,
-    "cancel": wire.Nothing,
-    "outcome": wire.Outcome,
-    "receipt": wire.Nothing,
-    "taint": wire.TaintReport,
-    "describe": wire.Definitions,
-    "whoami": wire.Nothing,
+    "status": requests.Wait,
+    "claim": requests.Claim,
+    "cancel": requests.Nothing,
+    "outcome": requests.Outcome,
+    "receipt": requests.Nothing,
+    "taint": requests.TaintReport,
+    "describe": requests.Definitions,
+    "whoami": requests.Nothing,
 }
 
 
@@ -77,17 +77,17 @@ class Operation:
 
     def parse(self) -> None:
         data, self.data = self.data, b""
-        if self.kind not in wire.ROUTES:
-            raise InvalidInput(f"unknown operation; expected one of {', '.join(wire.ROUTES)}")
-        if "{id}" not in wire.ROUTES[self.kind][1]:
+        if self.kind not in requests.ROUTES:
+            raise InvalidInput(f"unknown operation; expected one of {', '.join(requests.ROUTES)}")
+        if "{id}" not in requests.ROUTES[self.kind][1]:
             if self.id:
                 raise InvalidInput(f"the operation {self.kind} takes no `id` beside its body")
         elif not 0 < len(self.id) <= 256 or "\0" in self.id:
             raise InvalidInput("an id has 1 to 256 characters, and no NUL")
         if self.kind in BODIES:
-            self.body = wire.parse(data, BODIES[self.kind])
+            self.body = requests.parse(data, BODIES[self.kind])
         else:
-            self.body, self.args = wire.parse_call(data)
+            self.body, self.args = requests.parse_call(data)
             self.content = _content(self.body, self.args)
             # After the content is fixed: a retry may come from another span.
             self.traceparent = given = self.body.traceparent or self.traceparent

@@ -8,12 +8,12 @@ from custos import reporting
 from custos.errors import Conflict, NotFound
 from custos.evidence.records import new_id
 from custos.reporting import Answer
+from custos_base import encryption
 from decisions import definitions
-from decisions.books import Books, Decided
+from decisions.batch_state import Books, Decided
 from decisions.callers import Caller
 from decisions.operations import Operation
 from ledger import receipts
-from ledger.platform import vault
 
 
 def _own_call(books: Books, caller: Caller, operation: Operation) -> Decided:
@@ -96,7 +96,7 @@ def outcome(books: Books, caller: Caller, operation: Operation) -> Answer:
     if reported.leg == last_leg and mark != call.outcome:
         raise Conflict("another outcome is already recorded for this call")
     if reported.leg > last_leg:
-        salt = vault.salt_for(caller.name, operation.id)
+        salt = encryption.salt_for(caller.name, operation.id)
         books.events.append(
             reporting.outcome_event(
                 reported, actor_id=caller.name, call_id=operation.id, trace_id=call.kept.trace_id, salt=salt

@@ -6,9 +6,9 @@ import re
 
 import msgspec
 
-from custos import strictjson
 from custos.errors import InvalidInput, RequestFailed, Unauthorized
-from decisions.desk import desk
+from custos.protocol import strictjson
+from decisions.batch_queue import desk
 from decisions.http import Receive, Scope, Send, key_digest, perform
 from decisions.operations import LARGE_BYTES, Operation, weight_of
 

@@ -1,9 +1,9 @@
 import time
 
 from custos.call import RATE_WINDOW_SECONDS
+from custos_base.db import write
+from custos_base.sweeps import sweep
 from decisions.models import RateHit
-from ledger.platform.db import write
-from ledger.platform.sweeps import sweep
 
 
 @sweep(every=10)

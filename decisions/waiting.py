@@ -8,8 +8,8 @@ from itertools import islice
 from channels.db import database_sync_to_async
 
 from approvals import status
+from custos_base.wakeups import SWEEP_SECONDS, Listener
 from decisions.operations import Operation
-from ledger.platform.live import SWEEP_SECONDS, Listener
 
 logger = logging.getLogger("custos.decisions")
 

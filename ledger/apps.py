@@ -5,7 +5,7 @@ class LedgerConfig(AppConfig):
     name = "ledger"
 
     def ready(self) -> None:
-        from ledger.founding import found_or_check
-        from ledger.platform.commands import preparing
+        from custos_base.commands import preparing
+        from ledger.bootstrap import found_or_check
 
         preparing.connect(found_or_check)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from custos.evidence.bundles import Manifest, bundle_chunks, sign_manifest
-from ledger import founding, keys
+from ledger import bootstrap, keys
 from ledger.snapshot import Snapshot, StoredPolicies
 
 
@@ -16,7 +16,7 @@ class SignedBundle(Struct, frozen=True):
 
     @classmethod
     def make(cls) -> "SignedBundle":
-        head = founding.head()
+        head = bootstrap.head()
         snapshot = Snapshot.take(head)
         policies = StoredPolicies(snapshot.policy_names)
         signed = sign_manifest(keys.ledger_signer(head.public), records=head.size, policies=policies)

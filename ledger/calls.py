@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from custos.canonical import sha256
 from custos.evidence.snapshots import files_of
+from custos.protocol.canonical import sha256
 from ledger import index, queries
 from ledger.entries import Entry
 from ledger.snapshot import StoredPolicies

@@ -8,9 +8,9 @@ from django.utils import timezone
 from custos.errors import Conflict
 from custos.evidence.sealing import Sealed
 from custos.evidence.signing import Signer
+from custos_base.db import insert, query
 from ledger import store
 from ledger.models import Head, LedgerKey
-from ledger.platform.db import insert, query
 
 
 class Overtaken(Conflict):

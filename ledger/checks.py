@@ -16,7 +16,7 @@ from custos.evidence.coverage import coverage
 from custos.evidence.report import Problem, Report
 from custos.evidence.signing import unb64
 from custos.evidence.verify import verify
-from ledger import anchor, index, jobs, snapshot, store
+from ledger import checkpoint_file, index, jobs, snapshot, store
 from ledger.bundles import SignedBundle
 from ledger.jobs import Outcome, Pace
 from ledger.models import Job, Upload
@@ -53,7 +53,10 @@ def serve_bundles() -> None:
 
 def verify_ledger(job: Job, pace: Pace) -> Outcome:
     """Verify the lines against the checkpoint outside the database, then their index, then find coverage."""
-    kept, indexed = anchor.read(), index.indexed_size()  # Before the head, which can then only be ahead.
+    kept, indexed = (
+        checkpoint_file.read(),
+        index.indexed_size(),
+    )  # Before the head, which can then only be ahead.
     taken = snapshot.Snapshot.take()
     job.total = 4 * taken.size  # One pass for each check, and two for coverage.
 

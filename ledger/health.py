@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from ledger.anchor import Behind
+from custos_base.db import query
+from ledger.checkpoint_file import Behind
 from ledger.models import Head, Job, LostCheckpoint
-from ledger.platform.db import query
 
 STALLED_AFTER_SECONDS = 30
 

@@ -12,8 +12,8 @@ from zlib import crc32
 
 import msgspec
 
+from custos_base.db import insert, marks, query, write
 from ledger import store
-from ledger.platform.db import insert, marks, query, write
 from ledger.store import SEGMENT
 
 _COLUMN = struct.Struct(f"<{SEGMENT}I")

@@ -12,9 +12,9 @@ from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from custos.errors import CustosError, RequestFailed
+from custos_base.db import write
 from ledger import sealing
 from ledger.models import Job, Upload
-from ledger.platform.db import write
 
 logger = logging.getLogger("custos.ledger")
 

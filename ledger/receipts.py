@@ -7,9 +7,9 @@ import msgspec
 from custos.errors import Conflict, NotFound
 from custos.evidence.receipts import make_receipt
 from custos.evidence.signing import unb64
-from ledger import calls, founding, snapshot, store, waiting
+from custos_base.encryption import salt_for
+from ledger import bootstrap, calls, snapshot, store, waiting
 from ledger.entries import Entry
-from ledger.platform.vault import salt_for
 
 
 def for_call(agent_name: str, call_id: str) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def as_file(agent_name: str, call_id: str) -> bytes:
     # The queue before the head: an event that has left the first by now is under the second.
     if waiting.holds_call(agent_name, call_id):
         raise Conflict("the call is not sealed yet; ask again in a second", code="not_sealed")
-    head = founding.head()
+    head = bootstrap.head()
     if not (records := calls.records_of(agent_name, call_id, before=head.size)):
         raise NotFound("the ledger has no such call")
     return make_receipt(

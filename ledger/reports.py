@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from custos.canonical import sorted_json
-from ledger import filters, founding, health, queries, spreadsheet, store
+from custos.protocol.canonical import sorted_json
+from ledger import bootstrap, filters, health, queries, spreadsheet, store
 from ledger.entries import Entry
 from ledger.models import Head, LedgerKey
 
@@ -31,7 +31,7 @@ def _batches(wanted: Filters, head: Head) -> Iterator[list[store.Stored]]:
 def as_json(wanted: Filters) -> Iterator[bytes]:
     """A list of whole records."""
     separator = b"[\n"
-    for batch in _batches(wanted, founding.head()):
+    for batch in _batches(wanted, bootstrap.head()):
         yield separator + b",\n".join(sorted_json(queries.parse(*stored)) for stored in batch)
         separator = b",\n"
     yield b"\n]\n" if separator == b",\n" else b"[]\n"
@@ -39,12 +39,12 @@ def as_json(wanted: Filters) -> Iterator[bytes]:
 
 def as_csv(wanted: Filters) -> Iterator[bytes]:
     yield spreadsheet.HEADER
-    yield from map(spreadsheet.rows, _batches(wanted, founding.head()))
+    yield from map(spreadsheet.rows, _batches(wanted, bootstrap.head()))
 
 
 def as_html(wanted: Filters) -> Iterator[bytes]:
     """One file that needs no server, script or network."""
-    head = founding.head()
+    head = bootstrap.head()
     listed: list[Entry] = []
     totals: dict[str, Counter[str]] = {name: Counter() for name in ("Events", "Agents", "Tools", "Rules")}
     for lines in _batches(wanted, head):

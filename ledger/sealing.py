@@ -11,9 +11,9 @@ from django.conf import settings
 
 from custos.errors import Conflict, CustosError
 from custos.evidence import sealing
-from ledger import anchor, chain, index, keys, tally, waiting
+from custos_base.db import write
+from ledger import chain, checkpoint_file, decision_counts, index, keys, waiting
 from ledger.models import Head, LedgerKey, LostCheckpoint
-from ledger.platform.db import write
 
 logger = logging.getLogger("custos.ledger")
 
@@ -32,22 +32,22 @@ def seal_batch() -> int:
     """Seal the oldest waiting events, and return how many. Raises `Overtaken` if another process did."""
     with turn:
         # The head before the events: had these been sealed since, the head would have moved.
-        head = anchor.checked_head()
+        head = checkpoint_file.checked_head()
         ids, events = waiting.next_batch()
         if not ids:
             index.catch_up(head.size)
             return 0
         signer = keys.ledger_signer(head.public)
         sealed = sealing.seal(events, head.position(), signer)
-        counts = tally.count(events)
+        counts = decision_counts.count(events)
         # A crash up to here leaves the events waiting. The signatures never left this process.
         with write():
             chain.extend(head, sealed, signer)
             waiting.remove(ids)
-            tally.add(counts)
+            decision_counts.add(counts)
         # A crash from here on leaves them sealed, and the next sweep does the two steps that follow.
         # So it is harmless for a commit to succeed and report failure.
-        anchor.keep(sealed.checkpoint)
+        checkpoint_file.keep(sealed.checkpoint)
         index.catch_up(sealed.head.size)
         return len(events)
 
@@ -116,7 +116,7 @@ def accept_gap(*, by: str) -> int:
 
     Returns how many there were: none if sealing was not halted.
     """
-    head, lost = anchor.compare()
+    head, lost = checkpoint_file.compare()
     if not lost:
         return 0
     signer = keys.ledger_signer(head.public)
@@ -126,13 +126,13 @@ def accept_gap(*, by: str) -> int:
         for seq, checkpoint in enumerate(lost, head.size):
             LostCheckpoint.objects.filter(pk=checkpoint.pk).update(gap_seq=seq)
         chain.extend(head, sealed, signer)
-    anchor.compare()
+    checkpoint_file.compare()
     return len(lost)
 
 
 def rotate_key(*, by: str) -> tuple[str, str]:
     """Hand the ledger to `ledger.next.key`, which is drawn if it is absent. Returns both fingerprints."""
-    old = keys.ledger_signer(anchor.checked_head().public)
+    old = keys.ledger_signer(checkpoint_file.checked_head().public)
     seal_waiting()
     # The new key is on disk before any record names it. Whoever next finds it named makes it the current one.
     new = keys.load(coming := keys.NEXT[keys.LEDGER], create=True)
@@ -141,13 +141,13 @@ def rotate_key(*, by: str) -> tuple[str, str]:
 
     @_insisting
     def hand_over() -> None:
-        head = anchor.checked_head()
+        head = checkpoint_file.checked_head()
         if head.public != old.public_b64:
             raise Conflict("another process has just rotated the key")
         sealed = sealing.rotate(head.position(), old, new, by=by)
         with write():
             chain.extend(head, sealed, new)
-        anchor.keep(sealed.checkpoint)
+        checkpoint_file.keep(sealed.checkpoint)
 
     hand_over()
     keys.ledger_signer(new.public_b64)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from custos.evidence.exports import Export
 from custos.evidence.signing import unb64
-from ledger import founding, store
+from ledger import bootstrap, store
 from ledger.models import Head, LedgerKey, PolicyFile
 
 
@@ -20,7 +20,7 @@ class Snapshot(Struct, frozen=True):
     @classmethod
     def take(cls, head: Head | None = None) -> "Snapshot":
         # The head before the policies: a policy is kept before any decision names it.
-        head = head or founding.head()
+        head = head or bootstrap.head()
         return cls(head.size, head.checkpoint, first_public(), list(StoredPolicies.all()))
 
     def export(self) -> Export:

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import connection
 
 from custos.evidence.merkle import StoredTree
-from ledger.platform.db import insert, marks, query
+from custos_base.db import insert, marks, query
 
 #: Records are indexed, and read in bulk, this many at a time.
 SEGMENT = 1024

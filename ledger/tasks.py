@@ -1,7 +1,7 @@
 from celery.signals import worker_shutting_down
 
+from custos_base.sweeps import sweep
 from ledger import checks, jobs, sealing
-from ledger.platform.sweeps import sweep
 
 
 # Each seal holds up a call or two, so it is no more frequent than sealing within a second needs.

@@ -6,10 +6,10 @@ from functools import lru_cache
 from custos.errors import Conflict, CustosError, ServerBusy
 from custos.evidence.records import admin_event
 from custos.evidence.signing import Signer
-from ledger import intake, keys
+from custos_base.db import query, write
+from ledger import keys, recording
 from ledger.files import locked
 from ledger.models import Fingerprint
-from ledger.platform.db import query, write
 
 
 def signer() -> Signer:
@@ -38,7 +38,7 @@ def rotate(*, by: str) -> tuple[Signer, Signer]:
         ):
             raise Conflict("another process has just rotated the key")
         detail = {"previous": old.public_b64, "pubkey": new.public_b64}
-        intake.record(admin_event("token_key.rotate", by=by, subject=new.fingerprint, **detail))
+        recording.record(admin_event("token_key.rotate", by=by, subject=new.fingerprint, **detail))
     return old, check()
 
 

@@ -4,11 +4,11 @@ from itertools import accumulate
 
 import msgspec
 
-from custos.canonical import sha256, sorted_json
 from custos.evidence.records import Event, admin_event
 from custos.evidence.sealing import CUSTOS
+from custos.protocol.canonical import sha256, sorted_json
+from custos_base.db import marks, query
 from ledger import store
-from ledger.platform.db import marks, query
 
 #: Large enough to share one commit among many, small enough to write in a few milliseconds.
 BATCH = 500

@@ -7,8 +7,8 @@ import msgspec
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
 from custos.policy import Policy
-from ledger.intake import keep_policy, record
-from ledger.platform.db import write
+from custos_base.db import write
+from ledger.recording import keep_policy, record
 from policies import checks, store
 from policies.imports import StoredImports, as_referenced, references
 from policies.models import PolicyVersion, Publication, StoredPolicy

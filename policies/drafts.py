@@ -7,7 +7,7 @@ from custos.errors import Conflict, InvalidInput, TooLarge
 from custos.policy import MAX_POLICY_BYTES, Policy, PolicyError, starters
 from custos.policy.document import Document
 from custos.policy.problems import Fault
-from ledger.platform.db import write
+from custos_base.db import write
 from policies import actions, checks, splicing, store
 from policies.imports import StoredImports
 from policies.models import Draft, PolicyVersion

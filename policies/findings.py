@@ -12,8 +12,8 @@ from custos.policy.conditions import conjuncts
 from custos.policy.describing import describe_condition
 from custos.policy.document import Document
 from custos.policy.problems import Fault
+from ledger.decision_counts import LONGEST_NAME
 from ledger.models import Tally
-from ledger.tally import LONGEST_NAME
 from policies import checks
 from policies.drafts import Edit
 

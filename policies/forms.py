@@ -8,11 +8,11 @@ import msgspec
 from django import forms
 from django.http import QueryDict
 
-from custos import strictjson
 from custos.call import TAINTS, Call
 from custos.errors import InvalidInput
 from custos.policy import starters
 from custos.policy.operators import OPERATORS
+from custos.protocol import strictjson
 from policies.actions import MAX_KEEP_DAYS
 from policies.models import MAX_NAME
 

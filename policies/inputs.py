@@ -9,8 +9,8 @@ import msgspec
 from django.db.models import Exists, OuterRef, QuerySet
 
 from custos.call import Call, Taint
-from ledger.platform import vault
-from ledger.platform.db import insert, marks, query, write
+from custos_base import encryption
+from custos_base.db import insert, marks, query, write
 from policies.models import LoggedInput, StoredPolicy
 
 DAY = 86400
@@ -43,14 +43,14 @@ def keep(rows: Sequence[KeptInput]) -> None:
     now = int(time.time())
     insert(
         _TABLE,
-        ("policy", "agent", "call_id", "at", "sealed"),
+        ("policy", "agent", "call_id", "at", "encrypted"),
         [
             (
                 name,
                 agent,
                 call.id,
                 now,
-                vault.encrypt(_encode(call), context=_context(agent, call.id)),
+                encryption.encrypt(_encode(call), context=_context(agent, call.id)),
             )
             for name, agent, call, _ in rows
         ],
@@ -76,13 +76,13 @@ class Lookup:
             return
         oldest = _oldest_kept(policy_name)
         # Only the ids are in the WHERE clause, so that no planner prefers the index by age.
-        for pk, policy, agent, call_id, at, sealed in query(
-            "SELECT id, policy, agent, call_id, at, CASE WHEN length(sealed) <= %s THEN sealed END"
+        for pk, policy, agent, call_id, at, encrypted in query(
+            "SELECT id, policy, agent, call_id, at, CASE WHEN length(encrypted) <= %s THEN encrypted END"
             f" FROM {_TABLE} WHERE call_id IN ({marks(len(call_ids))})",
             [SMALL_BYTES, *call_ids],
         ):
             if policy == policy_name and at >= oldest:
-                self._rows[agent, call_id].append((at, pk, sealed))
+                self._rows[agent, call_id].append((at, pk, encrypted))
 
     def has(self, agent_name: str, call_id: str) -> bool:
         return (agent_name, call_id) in self._rows
@@ -91,13 +91,13 @@ class Lookup:
         rows = self._rows.get((agent_name, call_id))
         if not rows:
             return None
-        at, pk, sealed = min(rows, key=lambda row: abs(row[0] - decided_at))
+        at, pk, encrypted = min(rows, key=lambda row: abs(row[0] - decided_at))
         if abs(at - decided_at) > SAME_MOMENT_SECONDS:
             return None
-        data = sealed or LoggedInput.objects.filter(pk=pk).values_list("sealed", flat=True).first()
+        data = encrypted or LoggedInput.objects.filter(pk=pk).values_list("encrypted", flat=True).first()
         try:
-            return _decode(vault.decrypt(data, context=_context(agent_name, call_id))) if data else None
-        except vault.Damaged:  # A damaged row proves nothing, so its call counts as not kept.
+            return _decode(encryption.decrypt(data, context=_context(agent_name, call_id))) if data else None
+        except encryption.Damaged:  # A damaged row proves nothing, so its call counts as not kept.
             return None
 
 

@@ -74,7 +74,7 @@ class LoggedInput(models.Model):
     agent = models.CharField(max_length=MAX_NAME)
     call_id = models.CharField(max_length=MAX_NAME)
     at = models.BigIntegerField()
-    sealed = models.BinaryField()
+    encrypted = models.BinaryField()
 
     class Meta:
         indexes = [

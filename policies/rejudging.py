@@ -5,10 +5,10 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from custos.call import DECISIONS, RATE_WINDOW_SECONDS, RISKS, Actor, Call, Decision, RiskName, Taint
-from custos.canonical import sha256
 from custos.errors import InvalidInput
 from custos.policy import Policy, Verdict, decide, decide_without_args, describe
 from custos.policy.tightening import risk_of
+from custos.protocol.canonical import sha256
 from policies import store
 from policies.inputs import Lookup
 from policies.traffic import Decided

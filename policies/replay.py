@@ -7,12 +7,12 @@ from typing import Any
 from django.db.models import Min
 
 from custos.call import Call
-from custos.canonical import canonical, salted
 from custos.evidence.exports import Export
 from custos.evidence.replay import LISTED, Replay
 from custos.evidence.report import Problem, Replayed
+from custos.protocol.canonical import canonical, salted
+from custos_base import encryption
 from ledger import queries
-from ledger.platform import vault
 from ledger.snapshot import StoredPolicies
 from policies import inputs, store, traffic
 
@@ -41,7 +41,7 @@ def exact(name: str, step: Callable[[int, int], None] = lambda done, total: None
                 step(done := done + 1, len(seqs))
                 if (call := decided.input(kept)) is None:
                     continue
-                salt, args = vault.salt_for(decided.actor.id, decided.call_id), canonical(call.args)
+                salt, args = encryption.salt_for(decided.actor.id, decided.call_id), canonical(call.args)
                 if (call.tool, salted(salt, args)) != (decided.tool, decided.args_hash):
                     message = f"record {decided.seq}: its kept input is not the call that it records"
                     mismatches.append(Problem("input_mismatch", message, decided.seq))

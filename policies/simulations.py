@@ -13,8 +13,8 @@ from django.db.models import Q
 from django.utils import timezone
 
 from custos.policy import Policy, load_snapshot
+from custos_base.db import write
 from ledger import jobs, sealing
-from ledger.platform.db import write
 from policies import preview, replay, traffic
 from policies.models import Simulation
 

@@ -1,6 +1,6 @@
 """The worker's part: long simulations, and the input log's retention."""
 
-from ledger.platform.sweeps import sweep
+from custos_base.sweeps import sweep
 from policies import inputs, simulations
 
 

@@ -11,8 +11,8 @@ from accounts.names import clean_name
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event, timestamp
 from custos.text import one_line
-from ledger.intake import record
-from ledger.platform.db import write
+from custos_base.db import write
+from ledger.recording import record
 
 MAX_POLICY_ID = 256
 

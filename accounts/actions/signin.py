@@ -9,7 +9,7 @@ from accounts.actions.users import in_turn, require_active
 from accounts.models import User
 from custos.errors import Conflict
 from custos.evidence.records import admin_event
-from ledger.intake import record
+from ledger.recording import record
 
 
 def queue_password_mail(user: User, *, by: str) -> None:

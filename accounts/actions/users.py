@@ -15,8 +15,8 @@ from accounts.names import clean_name, folded
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos.evidence.records import admin_event, timestamp
 from custos.text import one_line
-from ledger.intake import record
-from ledger.platform.db import write
+from custos_base.db import write
+from ledger.recording import record
 
 MAX_EMAIL = 254
 

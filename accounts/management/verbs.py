@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from custos.text import one_line
-from ledger.platform.commands import ServerCommand
+from custos_base.commands import ServerCommand
 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 

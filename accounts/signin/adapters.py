@@ -14,7 +14,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from accounts import actions
 from accounts.models import User
 from accounts.signin import familiar
-from ledger.platform import vault
+from custos_base import encryption
 
 
 class AccountAdapter(DefaultAccountAdapter):
@@ -81,7 +81,7 @@ class MfaAdapter(DefaultMFAAdapter):
         return user.username
 
     def encrypt(self, text: str) -> str:
-        return base64.b64encode(vault.encrypt(text.encode(), context="second factor")).decode()
+        return base64.b64encode(encryption.encrypt(text.encode(), context="second factor")).decode()
 
     def decrypt(self, encrypted_text: str) -> str:
-        return vault.decrypt(base64.b64decode(encrypted_text), context="second factor").decode()
+        return encryption.decrypt(base64.b64decode(encrypted_text), context="second factor").decode()

@@ -14,8 +14,8 @@ from django.http import HttpRequest, HttpResponse
 
 from accounts.models import User
 from accounts.names import folded
-from ledger.platform import vault
-from ledger.platform.db import write
+from custos_base import encryption
+from custos_base.db import write
 
 COOKIE = "custos_browser"
 LIFETIME = int(timedelta(days=365).total_seconds())
@@ -62,4 +62,4 @@ def _places(name: str, browser: str, address: str) -> list[tuple[str, str]]:
 
 
 def _blind(text: str) -> str:
-    return vault.blind(text.encode(errors="surrogatepass"))
+    return encryption.blind(text.encode(errors="surrogatepass"))

@@ -18,7 +18,7 @@ from accounts import actions
 from accounts.models import User
 from accounts.names import clean_name, folded
 from custos.errors import Conflict, Forbidden, InvalidInput, RequestFailed
-from ledger.platform.db import write
+from custos_base.db import write
 
 PROVIDER_ID = "sso"
 

@@ -10,7 +10,7 @@ from django.db.models.signals import post_delete, post_save
 from django.dispatch import receiver
 
 from custos.evidence.records import admin_event
-from ledger.intake import record
+from ledger.recording import record
 
 
 @receiver(post_save, sender=Authenticator)

@@ -13,8 +13,8 @@ from django.core.cache.backends import db as caches
 from django.utils import timezone
 
 from accounts.credentials import digest, draw
-from ledger.platform import vault
-from ledger.platform.db import write
+from custos_base import encryption
+from custos_base.db import write
 
 
 class Cache(caches.DatabaseCache):
@@ -42,8 +42,8 @@ class SessionStore(SessionBase):
     def load(self) -> dict[str, Any]:
         key = row_key(self.session_key or "")
         if row := Session.objects.filter(pk=key, expire_date__gt=timezone.now()).first():
-            with suppress(vault.Damaged, ValueError):
-                data = vault.decrypt(base64.b64decode(row.session_data), context=f"browser {key}")
+            with suppress(encryption.Damaged, ValueError):
+                data = encryption.decrypt(base64.b64decode(row.session_data), context=f"browser {key}")
                 return self.serializer().loads(data)
         self._session_key = None  # An id that we did not draw is never taken up.
         return {}
@@ -61,8 +61,8 @@ class SessionStore(SessionBase):
         if self.session_key is None:
             return self.create()
         key = row_key(self.session_key)
-        sealed = vault.encrypt(self.serializer().dumps(data), context=f"browser {key}")
-        fields = {"session_data": base64.b64encode(sealed).decode(), "expire_date": self.get_expiry_date()}
+        encrypted = encryption.encrypt(self.serializer().dumps(data), context=f"browser {key}")
+        fields = {"session_data": base64.b64encode(encrypted).decode(), "expire_date": self.get_expiry_date()}
         with write():
             if must_create:
                 Session.objects.create(pk=key, **fields)

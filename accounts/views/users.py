@@ -17,7 +17,7 @@ from accounts.models import ReviewGroup, User
 from accounts.names import folded
 from accounts.signin.oidc import identity_of
 from accounts.views.forms import PAGE_SIZE, posted, refusals_on, reported
-from ledger.platform.db import write
+from custos_base.db import write
 
 #: The buttons on a user's page that take no input: the action, and what is said afterwards.
 CHANGES = {

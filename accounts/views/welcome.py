@@ -13,7 +13,7 @@ from accounts.models import Link, User
 from accounts.views.errors import error_page
 from accounts.views.forms import posted, refusals_on
 from custos.errors import NotFound
-from ledger.platform.db import write
+from custos_base.db import write
 
 
 @require_http_methods(["GET", "POST"])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import Count, Sum
 
-from approvals import actions, cards, electorate
+from approvals import actions, cards, voters
 from approvals.filters import Filters
 from approvals.live.pages import Page, check_access
 from approvals.models import Approval
@@ -24,7 +24,7 @@ Message = dict[str, Any]
 
 class Entry(NamedTuple):
     revision: int
-    audience: electorate.Audience
+    audience: voters.Audience
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Board:
 
     def __init__(self) -> None:
         self._entries: dict[int, Entry] = {}
-        self._views: dict[tuple[electorate.Audience, Filters], View] = {}
+        self._views: dict[tuple[voters.Audience, Filters], View] = {}
         self._followed: dict[Page, View] = {}
 
     def refresh(
@@ -103,7 +103,7 @@ class Board:
             self._entries.pop(pk, None)
         for pk, revision, group, second_group, escalated in sorted(found.values()):
             if pk not in self._entries or self._entries[pk].revision != revision:
-                self._entries[pk] = Entry(revision, electorate.audience(group, second_group, escalated))
+                self._entries[pk] = Entry(revision, voters.audience(group, second_group, escalated))
                 changed.append(pk)
         return changed
 
@@ -116,7 +116,7 @@ class Board:
         self._views = views
         return {page: views[key] for page, key in keys.items()}
 
-    def _update(self, view: View, groups: electorate.Audience, filters: Filters, ids: list[int]) -> None:
+    def _update(self, view: View, groups: voters.Audience, filters: Filters, ids: list[int]) -> None:
         seen = {pk: None for pk in ids if pk in self._entries and self._entries[pk].audience & groups}
         view.arrived = [pk for pk in seen if pk not in view.visible]
         matching = seen
@@ -153,7 +153,7 @@ class Board:
         page: Page,
         plan: Plan,
         rendered: dict[int, cards.Card],
-        notes: dict[int, tuple[electorate.Audience, Message]],
+        notes: dict[int, tuple[voters.Audience, Message]],
         onlookers: Mapping[int, set[str]],
     ) -> Message:
         message: Message = {}
@@ -179,12 +179,12 @@ class Board:
         return message
 
 
-def _notes(ids: set[int]) -> dict[int, tuple[electorate.Audience, Message]]:
+def _notes(ids: set[int]) -> dict[int, tuple[voters.Audience, Message]]:
     """What became of calls that have left a page, and who may know."""
     rows = Approval.objects.filter(pk__in=ids).prefetch_related("votes") if ids else []
     return {
         each.pk: (
-            electorate.audience_of(each),
+            voters.audience_of(each),
             {"status": str(each.current_status), "note": actions.outcome_of(each)},
         )
         for each in rows

@@ -12,7 +12,7 @@ from django.utils import timezone
 from accounts.access import socket_user
 from accounts.models import User
 from accounts.signin.stores import row_key
-from approvals import cards, electorate
+from approvals import cards, voters
 from approvals.filters import Filters
 
 
@@ -29,7 +29,7 @@ class Page:
     looking_at: int | None = None
 
     #: Empty once the user may no longer review.
-    groups: electorate.Audience = frozenset()
+    groups: voters.Audience = frozenset()
     standing: object = None
     told: dict[str, Any] = field(default_factory=dict)
     told_at: float = 0
@@ -60,5 +60,5 @@ def check_access(pages: Collection[Page]) -> None:
         standing = (sessions.get(page.session_key), accounts[page.user_id])
         if standing != page.standing:
             user = reviewer(page.scope)
-            page.groups = electorate.groups_of(user) if user and user.pk == page.user_id else frozenset()
+            page.groups = voters.groups_of(user) if user and user.pk == page.user_id else frozenset()
             page.standing = standing

@@ -12,8 +12,8 @@ from django.db import connection
 from approvals.live.board import Board, Message
 from approvals.live.pages import Page
 from approvals.live.presence import Presence
-from approvals.steps import TOPIC
-from ledger.platform.live import SWEEP_SECONDS, Listener
+from approvals.transitions import TOPIC
+from custos_base.wakeups import SWEEP_SECONDS, Listener
 
 logger = logging.getLogger("custos.approvals")
 

@@ -12,8 +12,8 @@ from approvals.notifications.addresses import clean_address
 from approvals.notifications.models import OPEN, Destination, Kind
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos.evidence.records import admin_event
-from ledger.intake import record
-from ledger.platform.db import write
+from custos_base.db import write
+from ledger.recording import record
 
 
 def add_destination(name: str, *, kind: str, address: str, group: str | None, by: str) -> Destination:

@@ -6,7 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from custos.evidence.records import new_id
-from ledger.platform import vault
+from custos_base import encryption
 
 
 class Kind(models.TextChoices):
@@ -20,8 +20,8 @@ class Destination(models.Model):
     kind = models.TextField(choices=Kind)
     group = models.TextField(null=True, help_text="Empty: calls with no group. Null: all.")  # noqa: DJ001
     enabled = models.BooleanField(default=True)
-    sealed_address = models.BinaryField()
-    sealed_secret = models.BinaryField(null=True)
+    encrypted_address = models.BinaryField()
+    encrypted_secret = models.BinaryField(null=True)
     #: When its messages so far would have ended, had they kept to its pace. See `outbox.PACES`.
     paced_until = models.FloatField(default=0)
 
@@ -31,27 +31,27 @@ class Destination(models.Model):
     @property
     def address(self) -> str:
         """A URL, or mail addresses with commas between them."""
-        return vault.decrypt(self.sealed_address, context=f"destination {self.pk} address").decode()
+        return encryption.decrypt(self.encrypted_address, context=f"destination {self.pk} address").decode()
 
     @address.setter
     def address(self, text: str) -> None:
-        self.sealed_address = vault.encrypt(text.encode(), context=f"destination {self.pk} address")
+        self.encrypted_address = encryption.encrypt(text.encode(), context=f"destination {self.pk} address")
 
     @property
     def secret(self) -> bytes:
-        assert self.sealed_secret is not None
-        return vault.decrypt(self.sealed_secret, context=f"destination {self.pk} secret")
+        assert self.encrypted_secret is not None
+        return encryption.decrypt(self.encrypted_secret, context=f"destination {self.pk} secret")
 
     @secret.setter
     def secret(self, key: bytes) -> None:
-        self.sealed_secret = vault.encrypt(key, context=f"destination {self.pk} secret")
+        self.encrypted_secret = encryption.encrypt(key, context=f"destination {self.pk} secret")
 
     @property
     def readable_address(self) -> str:
         """Empty if it is damaged, so that an admin can still reach the destination and give a new one."""
         try:
             return self.address
-        except vault.Damaged:
+        except encryption.Damaged:
             return ""
 
     @property

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from approvals import electorate
+from approvals import voters
 from approvals.models import Approval
 from approvals.notifications.models import OPEN, Delivery, Destination, Kind, Notice, State
-from ledger.platform.db import query, write
+from custos_base.db import query, write
 
 
 class Pace(NamedTuple):
@@ -166,5 +166,5 @@ def to_tell(delivery: Delivery) -> QuerySet[Notice]:
     if delivery.destination.kind == Kind.WEBHOOK:
         return notices
     group = delivery.destination.group
-    calls = Approval.objects.all() if group is None else electorate.visible_to([group])
+    calls = Approval.objects.all() if group is None else voters.visible_to([group])
     return notices.filter(Exists(calls.waiting().filter(pk=OuterRef("approval"))))

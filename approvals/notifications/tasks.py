@@ -1,6 +1,6 @@
 from approvals.notifications import outbox
 from approvals.notifications.courier import Courier
-from ledger.platform.sweeps import sweep
+from custos_base.sweeps import sweep
 
 _courier = Courier()
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from accounts.access import role_required, signed_in
-from approvals import actions, electorate, grants
+from approvals import actions, grants, voters
 from approvals.api import whole_number
 from approvals.filters import Filters
 from approvals.models import State
@@ -27,7 +27,7 @@ OUTCOMES: dict[str, dict[str, Any]] = {
 
 
 def _page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
-    before = whole_number(request, "before", electorate.MAX_ID, most=electorate.MAX_ID)
+    before = whole_number(request, "before", voters.MAX_ID, most=voters.MAX_ID)
     found = list(rows.filter(pk__lt=before).order_by("-pk")[: PAGE + 1])
     return {"rows": found[:PAGE], "older": found[PAGE - 1].pk if len(found) > PAGE else None}
 
@@ -36,7 +36,7 @@ def _page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
 @role_required("reviewer")
 def history(request: HttpRequest) -> HttpResponse:
     filters, outcome = Filters.from_query(request.GET.dict()), request.GET.get("outcome", "")
-    rows = electorate.visible_to(electorate.groups_of(signed_in(request)))
+    rows = voters.visible_to(voters.groups_of(signed_in(request)))
     rows = rows.exclude(status=State.PENDING, expires_at__gt=timezone.now()).filter(
         **OUTCOMES.get(outcome, {})
     )
@@ -49,7 +49,7 @@ def history(request: HttpRequest) -> HttpResponse:
 @require_safe
 @role_required("reviewer")
 def denials(request: HttpRequest) -> HttpResponse:
-    rows = electorate.visible_to(electorate.groups_of(signed_in(request))).filter(denial_stands=True)
+    rows = voters.visible_to(voters.groups_of(signed_in(request))).filter(denial_stands=True)
     rows = rows.select_related("agent").prefetch_related("votes")
     return render(request, "approvals/denials.html", _page(request, rows))
 
@@ -67,9 +67,9 @@ def lift(request: HttpRequest, approval_id: int) -> HttpResponse:
 def grant_list(request: HttpRequest) -> HttpResponse:
     user, ended = signed_in(request), "ended" in request.GET
     context = _page(request, grants.visible_to(user).filter(ended_at__isnull=not ended))
-    groups = electorate.groups_of(user) if user.is_reviewer else frozenset()
+    groups = voters.groups_of(user) if user.is_reviewer else frozenset()
     context["rows"] = [
-        (grant, bool(electorate.audience_of(grant.approval) & groups)) for grant in context["rows"]
+        (grant, bool(voters.audience_of(grant.approval) & groups)) for grant in context["rows"]
     ]
     return render(request, "approvals/grants.html", context | {"ended": ended})
 

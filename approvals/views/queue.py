@@ -9,7 +9,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from accounts.access import role_required, signed_in
-from approvals import actions, cards, editing, electorate, payloads
+from approvals import actions, cards, editing, payloads, voters
 from approvals.api import json_errors, whole_number
 from approvals.filters import Filters
 from approvals.models import Approval, ApprovalQuerySet, State
@@ -36,7 +36,7 @@ def _live(rows: ApprovalQuerySet, filters: Filters) -> dict[str, Any]:
 @require_safe
 @role_required("reviewer")
 def queue(request: HttpRequest) -> HttpResponse:
-    rows = electorate.visible_to(electorate.groups_of(signed_in(request)))
+    rows = voters.visible_to(voters.groups_of(signed_in(request)))
     filters = Filters.from_query(request.GET.dict())
     choices = {
         "agents": _choices(rows, "agent__name", filters.agent),
@@ -56,17 +56,17 @@ def _choices(rows: ApprovalQuerySet, field: str, chosen: str) -> list[str]:
 def detail(request: HttpRequest, approval_id: int) -> HttpResponse:
     """Where notifications lead. Opening it decides nothing."""
     user = signed_in(request)
-    approval = electorate.access(user, approval_id)
+    approval = voters.access(user, approval_id)
     context: dict[str, Any] = {"approval": approval}
     if approval.current_status == State.PENDING:
-        context |= _live(electorate.visible_to(electorate.groups_of(user)), Filters(only=approval.pk))
+        context |= _live(voters.visible_to(voters.groups_of(user)), Filters(only=approval.pk))
         return render(request, "approvals/one.html", context)
     return render(request, "approvals/settled.html", context | {"outcome": actions.outcome_of(approval)})
 
 
 def pending_call(request: HttpRequest, approval_id: int) -> Approval:
     """The call, provided that it waits and still has the arguments of the card that asks."""
-    approval = electorate.access(signed_in(request), approval_id)
+    approval = voters.access(signed_in(request), approval_id)
     if approval.current_status != State.PENDING:
         raise actions.too_late(approval)
     given = request.POST if request.method == "POST" else request.GET

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 from accounts.access import role_required, signed_in
 from approvals import actions, editing, payloads
 from approvals.api import json_errors
-from approvals.grants import Wish
+from approvals.grants import GrantRequest
 from approvals.models import Approval, State
 from approvals.views.queue import pending_call
 from custos.errors import InvalidInput, RequestFailed
@@ -26,12 +26,14 @@ def _choice(request: HttpRequest) -> actions.Choice:
     raise InvalidInput("a vote is approve or deny")
 
 
-def _wish(request: HttpRequest) -> Wish | None:
+def _grant_request(request: HttpRequest) -> GrantRequest | None:
     if "remember" not in request.POST:
         return None
-    given = {name: text for name in Wish.__struct_fields__ if (text := request.POST.get(name, "").strip())}
+    given = {
+        name: text for name in GrantRequest.__struct_fields__ if (text := request.POST.get(name, "").strip())
+    }
     try:
-        return msgspec.convert(given, Wish, strict=False)
+        return msgspec.convert(given, GrantRequest, strict=False)
     except msgspec.ValidationError:
         raise InvalidInput("a grant needs a length of time, and a whole number of uses or none") from None
 
@@ -55,7 +57,7 @@ def vote(request: HttpRequest, approval_id: int) -> dict[str, Any]:
         comment=request.POST.get("comment", ""),
         args_hash=request.POST.get("args_hash", ""),
         args=args,
-        remember=_wish(request) if choice == "approve" else None,
+        remember=_grant_request(request) if choice == "approve" else None,
     )
     return _answer(approval)
 

@@ -15,8 +15,8 @@ from autogen_core.tools import FunctionTool
 
 from custos.adapters.clients.exchange import json_text
 from custos.adapters.guard import Guard, Ungated, current
+from custos.adapters.patching import intercept
 from custos.adapters.permits import Ask, Permit, faulted
-from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 Agent = TypeVar("Agent")

@@ -17,8 +17,8 @@ from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.patching import intercept
 from custos.adapters.permits import FAULT, WITHHELD, Ask, Permit, as_is, faulted
-from custos.adapters.seams import intercept
 from custos.errors import InvalidInput
 from custos.gate import Gate
 

@@ -12,7 +12,6 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from custos import wire
 from custos.adapters.permits import (
     Ask,
     Permit,
@@ -26,13 +25,14 @@ from custos.adapters.permits import (
     take_selection,
 )
 from custos.adapters.steps import Steps, atake, step, take
-from custos.canonical import sha256
 from custos.errors import CustosError, InvalidInput
 from custos.gate import Gate
 from custos.gate.link import encode
 from custos.gate.values import plain
 from custos.home import home_path
 from custos.mcp.recent import Recent
+from custos.protocol import requests
+from custos.protocol.canonical import sha256
 
 if TYPE_CHECKING:
     from custos.selection.pipeline import DecisionPipeline
@@ -207,5 +207,5 @@ class Guard:
         with refusing([permit]):
             permit.args = arguments(ask.args)
             if self.pipeline:  # One malformed call would make it refuse the whole turn.
-                wire.parse_call(encode({"tool": ask.tool, "args": plain(permit.args)}))
+                requests.parse_call(encode({"tool": ask.tool, "args": plain(permit.args)}))
         return permit

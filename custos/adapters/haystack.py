@@ -9,8 +9,8 @@ from haystack.dataclasses import ChatMessage
 from haystack.tools import flatten_tools_or_toolsets
 
 from custos.adapters.guard import Guard, Ungated, current
+from custos.adapters.patching import intercept
 from custos.adapters.permits import WITHHELD, Ask, Permit
-from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 Agent = TypeVar("Agent")

@@ -18,9 +18,9 @@ from langgraph.prebuilt import ToolNode
 
 from custos.adapters.guard import Guard, Ungated, current, holding
 from custos.adapters.langchain_messages import apply, messages_in, read, results_in, said, unanswered
+from custos.adapters.patching import intercept
 from custos.adapters.permits import Ask, Permit, as_declared
 from custos.adapters.results import expect, report
-from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 #: The call that the middleware has released and that no `ToolNode` has run yet.

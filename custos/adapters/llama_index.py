@@ -11,8 +11,8 @@ from llama_index.core.program import function_program
 from llama_index.core.tools import ToolOutput, calling
 
 from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.patching import intercept
 from custos.adapters.permits import Ask, Permit, as_declared
-from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 Agent = TypeVar("Agent")

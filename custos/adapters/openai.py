@@ -11,8 +11,8 @@ from custos.adapters.clients.exchange import Exchange, checked_mode
 from custos.adapters.clients.responses import Compaction, Responses, StoredItems
 from custos.adapters.clients.transport import Wrapping, is_wrapped
 from custos.adapters.guard import Guard, Ungated
+from custos.adapters.patching import intercept
 from custos.adapters.permits import Ask, Permit
-from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 Client = TypeVar("Client")

@@ -14,8 +14,8 @@ from agents.run_internal import tool_actions, tool_execution
 from custos.adapters.clients.exchange import json_text
 from custos.adapters.guard import Blocked, Guard, Ungated
 from custos.adapters.openai_agents_runs import attach, guard_of
+from custos.adapters.patching import intercept
 from custos.adapters.permits import Ask, Permit
-from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 AnyAgent = TypeVar("AnyAgent")

@@ -13,7 +13,7 @@ from agents.run_internal.run_steps import NextStepHandoff
 
 from custos.adapters.clients.exchange import texts
 from custos.adapters.guard import Guard, Ungated, current, holding
-from custos.adapters.seams import intercept
+from custos.adapters.patching import intercept
 
 #: An agent's own guard, and that of the runs which handed it work (None if their gates differed).
 _OWN, _INHERITED = "_custos", "_custos_inherited"

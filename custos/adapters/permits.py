@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from custos import strictjson
 from custos.errors import CustosError, InvalidInput
 from custos.gate import Result
 from custos.gate.link import encode
 from custos.gate.values import plain
+from custos.protocol import strictjson
 
 if TYPE_CHECKING:
     from custos.adapters.guard import Guard

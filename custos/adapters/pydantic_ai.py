@@ -13,9 +13,9 @@ from pydantic_ai.toolsets import WrapperToolset
 from pydantic_core import to_jsonable_python
 
 from custos.adapters.guard import Guard, current
+from custos.adapters.patching import intercept
 from custos.adapters.permits import Ask, Permit
 from custos.adapters.results import ToolResult, areport, expect, is_expected
-from custos.adapters.seams import intercept
 from custos.gate import Gate
 
 _ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)

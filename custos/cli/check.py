@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from custos import strictjson
 from custos.call import TAINTS, Actor, Call
 from custos.errors import InvalidInput
 from custos.policy import Explanation, load_policy_file
 from custos.policy.explaining import Explainer
 from custos.policy.tool_calls import read_calls
+from custos.protocol import strictjson
 from custos.text import one_line
 
 # Without `--all`: how many rules that did not match are listed under a call, and how wide.

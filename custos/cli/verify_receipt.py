@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from custos import strictjson
 from custos.cli.verify import add_common_arguments, conclude, trusted_key
 from custos.errors import InvalidInput
 from custos.evidence.receipts import MAX_RECEIPT_BYTES, describe, verify_receipt
+from custos.protocol import strictjson
 
 
 def main(argv: list[str]) -> int:

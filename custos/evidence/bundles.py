@@ -16,12 +16,12 @@ from typing import IO, Any, NamedTuple
 
 from msgspec import json
 
-from custos.canonical import sha256, sorted_json
 from custos.errors import InvalidInput, TooLarge
 from custos.evidence.exports import MAX_POLICY_BYTES, Export, PolicyFiles, as_chunks, companions, open_export
 from custos.evidence.report import Problem, Report
 from custos.evidence.signing import Signer, fingerprint, is_signed_as_text, unb64
 from custos.evidence.verify import verify
+from custos.protocol.canonical import sha256, sorted_json
 
 #: Signatures and hashes don't compress, so a real ledger comes nowhere near this.
 MAX_EXPANSION = 100

@@ -11,11 +11,11 @@ from typing import Literal
 from msgspec import Struct, json
 
 from custos.errors import InvalidInput
+from custos.evidence.call_history import Step, read_steps
 from custos.evidence.exports import Export
 from custos.evidence.lines import BadRecord, following_the_format, parse
 from custos.evidence.report import Gap, count, rows
 from custos.evidence.sealing import GAP
-from custos.evidence.stories import Step, read_steps
 
 #: A process that is silent for longer than this many heartbeats was not watching.
 TOLERANCE = 2

@@ -8,8 +8,8 @@ from typing import IO, Any
 
 import msgspec
 
-from custos.canonical import sorted_json
 from custos.evidence.signing import BadEvidence, fingerprint, is_signed_as_text
+from custos.protocol.canonical import sorted_json
 
 MAX_LINE_BYTES = 4 * 2**20
 _READ_BYTES = 2**19

@@ -6,17 +6,17 @@ from typing import Any, Literal
 
 from msgspec import Struct, convert, json
 
-from custos import strictjson
-from custos.canonical import canonical, salted
 from custos.errors import InvalidInput, TooLarge
 from custos.evidence import merkle
+from custos.evidence.call_history import Story, step_at
 from custos.evidence.checkpoints import origin_of, parse_checkpoint
 from custos.evidence.keyring import Keyring
 from custos.evidence.lines import BadRecord, check_signature, digest_of, parse
 from custos.evidence.report import KeySource, Problem, count, describe_key, rows
 from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
 from custos.evidence.snapshots import check_snapshots
-from custos.evidence.stories import Story, step_at
+from custos.protocol import strictjson
+from custos.protocol.canonical import canonical, salted
 
 #: A page that checks a receipt in the browser, from a file, with no network.
 CHECKER = Path(__file__).with_name("receipt-checker.html")

@@ -12,11 +12,11 @@ from msgspec import Struct, json
 
 from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
 from custos.errors import InvalidInput
+from custos.evidence.call_history import Enforcement, Named, Rewritten, Step, Story, Terms, read_steps
 from custos.evidence.exports import Export
 from custos.evidence.grants import Grants
 from custos.evidence.lines import BadRecord, following_the_format, parse
 from custos.evidence.report import Problem, Replayed
-from custos.evidence.stories import Enforcement, Named, Rewritten, Step, Story, Terms, read_steps
 from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args, load_snapshot
 
 LISTED = 50

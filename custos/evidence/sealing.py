@@ -5,11 +5,11 @@ from hashlib import sha256
 
 from msgspec import Struct, json
 
-from custos.canonical import sorted_json
 from custos.evidence import merkle
 from custos.evidence.checkpoints import origin_of, parse_checkpoint, sign_checkpoint
 from custos.evidence.records import Event, admin_event
 from custos.evidence.signing import Signer
+from custos.protocol.canonical import sorted_json
 
 NO_RECORD = "sha256:" + "0" * 64
 

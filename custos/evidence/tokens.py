@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from custos.canonical import canonical, sha256, sorted_json
 from custos.errors import Forbidden, InvalidInput
 from custos.evidence.records import timestamp
 from custos.evidence.signing import Signer, is_signed, parse_public_key, unb64
+from custos.protocol.canonical import canonical, sha256, sorted_json
 
 PREFIX = "custos:v1:"
 TOKEN_SECONDS = 300

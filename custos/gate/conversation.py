@@ -16,7 +16,7 @@ from custos.evidence.records import new_id
 from custos.gate.link import Answer, Flow, Link, Request, warn_of_lost_outcome
 from custos.gate.result import Result
 from custos.gate.values import plain, released_args, result_hash
-from custos.wire import convert, fingerprint
+from custos.protocol.requests import convert, fingerprint
 
 if TYPE_CHECKING:
     from custos.trust.scanner import Findings

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from custos import reporting, wire
+from custos import reporting
 from custos.call import Actor, Call, Taint
-from custos.canonical import canonical, derive_salt, salted
 from custos.errors import Conflict, InvalidInput, NotFound, Unavailable
-from custos.evidence.file_ledger import FileLedger
+from custos.evidence.local_ledger import FileLedger
 from custos.evidence.records import Event, call_event, event
 from custos.gate.link import Answer, Callback, Flow, Link, Request, encode
 from custos.gate.local_state import LocalState
 from custos.gate.result import Result
 from custos.gate.values import plain
 from custos.policy import Policy, Verdict, decide, load_policy_file
+from custos.protocol import requests
+from custos.protocol.canonical import canonical, derive_salt, salted
 
 #: The reviewer that the ledger names for the callback's votes.
 REVIEWER = "(on_approve)"
@@ -99,11 +100,11 @@ class LocalLink(Link):
         return verdict, taint
 
     def _check(self, request: Request) -> Answer:
-        verdict, _ = self._judge(wire.parse_call(encode(request.body))[0], count=False)
+        verdict, _ = self._judge(requests.parse_call(encode(request.body))[0], count=False)
         return reporting.check_answer(verdict, self._policy)
 
     def _call(self, request: Request) -> Answer:
-        call, args = wire.parse_call(encode(request.body))
+        call, args = requests.parse_call(encode(request.body))
         call_id = request.body["id"]
         verdict, taint = self._judge(call, count=True)
         salt = self._salt(call_id)
@@ -124,7 +125,7 @@ class LocalLink(Link):
         call, verdict, decision = held.call, held.verdict, held.decision
         events = [record]
         if verdict.taints and taint == "clean" and call.session:
-            events += self._raise(call.session, wire.TaintReport("low", f"output of {verdict.tool}"))[1]
+            events += self._raise(call.session, requests.TaintReport("low", f"output of {verdict.tool}"))[1]
         self._ledger.append(events)
         if len(self._running) >= RUNNING_KEPT:
             self._running.clear()
@@ -205,7 +206,7 @@ class LocalLink(Link):
         return {}
 
     def _outcome(self, request: Request) -> Answer:
-        call_id, reported = request.id or "", wire.Outcome(**request.body)
+        call_id, reported = request.id or "", requests.Outcome(**request.body)
         if not self._running.pop(call_id, False) and self._is_repeat(call_id, reported):
             return {}
         outcome = reporting.outcome_event(
@@ -219,7 +220,7 @@ class LocalLink(Link):
         self._ledger.append([outcome], flush=False)
         return {}
 
-    def _is_repeat(self, call_id: str, reported: wire.Outcome) -> bool:
+    def _is_repeat(self, call_id: str, reported: requests.Outcome) -> bool:
         """As on a server, an outcome may be reported again: a second record would read as a second run."""
         last = self._ledger.last_step(call_id)
         if last.get("type") != "outcome":
@@ -228,7 +229,7 @@ class LocalLink(Link):
             raise Conflict("another outcome is already recorded for this call")
         return reported.leg <= last.get("leg", 0)
 
-    def _raise(self, session: str, report: wire.TaintReport) -> tuple[Taint, list[Event]]:
+    def _raise(self, session: str, report: requests.TaintReport) -> tuple[Taint, list[Event]]:
         level, changed = self._state.report(session, report.level, report.suspicious)
         source_hash = salted(self._salt(f"\0{session}"), report.source.encode())
         taint = event(
@@ -237,14 +238,14 @@ class LocalLink(Link):
         return level, [taint] if changed else []
 
     def _taint(self, request: Request) -> Answer:
-        level, events = self._raise(request.id or "", wire.convert(request.body, wire.TaintReport))
+        level, events = self._raise(request.id or "", requests.convert(request.body, requests.TaintReport))
         if events:
             self._ledger.append(events)
         return {"level": level}
 
     def _describe(self, request: Request) -> Answer:
         """Nobody is here to accept a changed definition. Its fingerprint is recorded with each call."""
-        wire.convert(request.body, wire.Definitions)
+        requests.convert(request.body, requests.Definitions)
         return {}
 
     def _receipt(self, request: Request) -> Answer:

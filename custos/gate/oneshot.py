@@ -10,7 +10,7 @@ import msgspec
 from custos.errors import InvalidInput
 from custos.gate.link import Answer, Request, encode, error_from
 from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteLink
-from custos.wire import ROUTES
+from custos.protocol.requests import ROUTES
 
 
 class HttpLink(RemoteLink):

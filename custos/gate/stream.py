@@ -22,7 +22,7 @@ from custos.errors import Unauthorized, Unavailable
 from custos.gate.link import Answer, Request, encode, error_from
 from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteLink
 from custos.gate.tickets import Ticket, call_on, wake
-from custos.wire import request_too_large
+from custos.protocol.requests import request_too_large
 
 FRAME_BYTES = 256 * 1024
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from custos.canonical import canonical, sha256
 from custos.errors import InvalidInput
-from custos.strictjson import MAX_DEPTH, too_deep
+from custos.protocol.canonical import canonical, sha256
+from custos.protocol.strictjson import MAX_DEPTH, too_deep
 
 _AS_IS = frozenset({str, int, bool, type(None)})
 _BINARY = (bytes, bytearray, memoryview)

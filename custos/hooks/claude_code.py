@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from custos import strictjson
 from custos.errors import InvalidInput
 from custos.gate import Gate, Result
 from custos.hooks.notes import Notes
 from custos.mcp.output import read_output
+from custos.protocol import strictjson
 
 Output = dict[str, Any] | None
 

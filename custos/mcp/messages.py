@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from custos import strictjson
-from custos.canonical import canonical, sha256
 from custos.errors import InvalidInput
+from custos.protocol import strictjson
+from custos.protocol.canonical import canonical, sha256
 from custos.tracing import parse_traceparent
 
 Message = dict[str, Any]

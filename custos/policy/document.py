@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
-from custos import strictjson
 from custos.errors import InvalidInput
 from custos.policy.problems import MAX_PROBLEMS, Fault, Place, PolicyError, Problem, quoted
+from custos.protocol import strictjson
 
 MAX_POLICY_BYTES = 2**20
 

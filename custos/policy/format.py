@@ -26,7 +26,7 @@ from custos.policy.shapes import (
     text,
     whole,
 )
-from custos.wire import as_call
+from custos.protocol.requests import as_call
 
 IMPORT = "@import"
 DECISION = choice(*DECISIONS)

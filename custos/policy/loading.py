@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from custos.call import DECISIONS, RISKS
-from custos.canonical import sha256
 from custos.errors import CustosError, InvalidInput
 from custos.policy import cascade
 from custos.policy.document import MAX_POLICY_BYTES, Document
@@ -15,6 +14,7 @@ from custos.policy.format import IMPORT, POLICY
 from custos.policy.model import ApprovalTerms, Rule, Tool
 from custos.policy.policy import Policy
 from custos.policy.problems import Fault, Place, PolicyError, Problem, Refused, quoted, refuse
+from custos.protocol.canonical import sha256
 
 MAX_SOURCES = 100
 

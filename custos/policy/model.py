@@ -29,6 +29,9 @@ class ApprovalTerms(Struct, frozen=True):
     escalate_group: str | None = None
     not_owner: bool = False
     remember: Remember | None = None
+    by: Literal["reviewer", "user"] = "reviewer"
+    #: With `until_new_content`, a yes covers the rule's calls until the session next reads outside content.
+    lasts: Literal["once", "until_new_content"] = "once"
 
     @property
     def permits_grants(self) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from custos.canonical import canonical
 from custos.policy import shapes
 from custos.policy.commands import PATTERN, command_judge
 from custos.policy.hosts import HOST, host_judge
@@ -15,6 +14,7 @@ from custos.policy.patterns import REGEX, checked_glob, is_glob, regex
 from custos.policy.problems import refuse
 from custos.policy.shapes import KINDS, NUMBER, SCALAR, STRING, Shape, list_of, one_or_more
 from custos.policy.truth import Judge, Truth, combine, joined, negate
+from custos.protocol.canonical import canonical
 
 
 class Operator(Struct, frozen=True):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from custos.call import Actor, Call, Decision, RiskName
-from custos.canonical import canonical, sha256
 from custos.policy.facts import Facts
 from custos.policy.index import Index
 from custos.policy.model import ApprovalTerms, PolicyTest, Rule, Ruling, Tool
 from custos.policy.tightening import risk_of
+from custos.protocol.canonical import canonical, sha256
 
 UNDECLARED = Tool("*", risk="high")
 UNTRACKED = Tool("*")

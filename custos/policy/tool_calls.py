@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from custos import strictjson
 from custos.call import Call
 from custos.errors import InvalidInput
-from custos.wire import as_call
+from custos.protocol import strictjson
+from custos.protocol.requests import as_call
 
 _ARGUMENT_KEYS = ("arguments", "args", "input")
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from custos.actions import Action
 from custos.call import Decision, Restrict
 from custos.errors import InvalidInput
 from custos.policy import Verdict
 from custos.policy.tightening import restrict
+from custos.selection.actions import Action
 from custos.selection.arguments import scan_arguments
 from custos.selection.proposals import Proposal, propose
 from custos.selection.rulebook import Rulebook

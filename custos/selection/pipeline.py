@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from types import EllipsisType
 from typing import Any, Self
 
-from custos._audit import AuditTrail
-from custos.actions import Action
 from custos.errors import InvalidInput, Unavailable
 from custos.evidence.records import new_id
 from custos.gate import Gate, Result
 from custos.gate.link import adrive, drive
-from custos.rules import Rule
 from custos.selection import learning, recording
+from custos.selection.actions import Action
+from custos.selection.audit_trail import AuditTrail
 from custos.selection.guarding import Round
 from custos.selection.judging import Bench, check_actions
 from custos.selection.learning import LEARNING_RATE, FeedbackLoop, Linkage, Outcome, SelectionPressure
 from custos.selection.rulebook import ConditionVerifier, Rules, rulebook
+from custos.selection.rules import Rule
 from custos.selection.store import Store
 from custos.selection.strategies import Candidate, Strategy, number
 from custos.selection.triggers import TriggerEngine

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from custos import wire
 from custos.call import Call
 from custos.errors import InvalidInput
 from custos.evidence.records import new_id
 from custos.gate.link import encode
 from custos.gate.values import plain
 from custos.policy.tool_calls import read_call
+from custos.protocol import requests
 from custos.selection.strategies import number
 
 
@@ -60,4 +60,4 @@ def propose(
         args=plain(asked.args),
         context=plain(asked.context or {}) | context,
     )
-    return Proposal(fields, *wire.parse_call(encode(call)))
+    return Proposal(fields, *requests.parse_call(encode(call)))

@@ -4,13 +4,14 @@ import time
 from collections.abc import Generator
 from typing import Any
 
-from custos import reporting, wire
-from custos._audit import AuditTrail
-from custos.canonical import derive_salt
+from custos import reporting
 from custos.evidence.records import Event
 from custos.gate import Result
 from custos.gate.values import released_args, result_hash
 from custos.policy import Policy
+from custos.protocol import requests
+from custos.protocol.canonical import derive_salt
+from custos.selection.audit_trail import AuditTrail
 from custos.selection.judging import Judged
 from custos.selection.rulebook import ACTOR
 
@@ -75,7 +76,7 @@ def _answer(judged: Judged) -> Result:
 
 def record_outcome_locally(trail: AuditTrail, permit: Result, output: Any, error: bool) -> None:
     latency_ms = max(0.0, (time.time() - permit.released_at) * 1000)
-    outcome = wire.Outcome("error" if error else "ok", None if error else result_hash(output), latency_ms)
+    outcome = requests.Outcome("error" if error else "ok", None if error else result_hash(output), latency_ms)
     ledger = trail.ledger()
     salt = derive_salt(ledger.secret, ACTOR.id, permit.id)
     event = reporting.outcome_event(

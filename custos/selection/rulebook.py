@@ -17,8 +17,8 @@ from custos.policy.conditions import Check, Not
 from custos.policy.deciding import as_sent
 from custos.policy.facts import BLOCKED, getter
 from custos.policy.judging import compile_condition
-from custos.rules import Rule, field_matches
 from custos.selection.proposals import propose
+from custos.selection.rules import Rule, field_matches
 from custos.selection.strategies import number
 
 Rules = Iterable[Rule] | Rule | str | os.PathLike[str] | Policy

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.db.models import FloatField, Func
 from msgspec import Struct
 
-from approvals import electorate
+from approvals import voters
 from approvals.models import Approval, State
 from custos_site.overview.periods import Period
 from decisions.definitions import CHANGED
@@ -154,7 +154,7 @@ def count(period: Period, now: float) -> Counted:
     approved: Counter[tuple[int, str, str, str, str]] = Counter()
     objected = set()
     for row in _since(start):
-        audience = electorate.audience(row.group, row.escalate_group, row.escalated)
+        audience = voters.audience(row.group, row.escalate_group, row.escalated)
         if (holds := by_audience.get(audience)) is None:
             holds = by_audience[audience] = Holds.none(period)
         outcome = row.outcome(now)

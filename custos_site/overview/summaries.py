@@ -8,10 +8,10 @@ from django.core.cache import cache
 from django.db.models import Q, QuerySet, Sum
 
 from custos.call import DECISIONS
+from custos_base.db import write
 from custos_site.overview import holds
 from custos_site.overview.periods import Period
 from ledger.models import Tally
-from ledger.platform.db import write
 
 MANY_TALLIES = 10_000
 #: If no worker has renewed a summary for this long, the page counts, however long that takes.

@@ -1,6 +1,6 @@
+from custos_base.sweeps import sweep
 from custos_site.overview import summaries
 from custos_site.overview.periods import PERIODS
-from ledger.platform.sweeps import sweep
 
 
 @sweep(every=10)

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 
 from accounts.access import signed_in
 from accounts.models import Agent
-from approvals import electorate
+from approvals import voters
 from approvals.models import Approval
 from custos.errors import InvalidInput
 from custos_site.overview import charts, checklist, suggestions, summaries
@@ -43,7 +43,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     if (period := PERIODS.get(request.GET.get("period") or DAY.key)) is None:
         raise InvalidInput(f"The period must be one of {', '.join(PERIODS)}.")
     sees_all = user.has_perm("ledger.view_record")
-    own = electorate.groups_of(user) if user.is_reviewer else None
+    own = voters.groups_of(user) if user.is_reviewer else None
     summary = summaries.of(period)
     holds = summary.held.seen_by(None if sees_all else own, period)
 
@@ -57,7 +57,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "since": f"{datetime.fromtimestamp(period.start(summary.at), UTC):%Y-%m-%dT%H:%M}",
         "sees_all": sees_all,
         "outcomes": over_time(OUTCOME_SERIES, holds.outcomes),
-        "yours": electorate.visible_to(own).waiting().count() if own else 0,
+        "yours": voters.visible_to(own).waiting().count() if own else 0,
     }
     context["waiting"] = Approval.objects.waiting().count() if sees_all else context["yours"]
     if sees_all:

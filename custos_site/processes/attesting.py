@@ -9,8 +9,8 @@ from django.db import connection
 
 from custos.evidence.attestations import Heart
 from custos.evidence.records import Event
-from ledger.intake import record
-from ledger.platform.db import write
+from custos_base.db import write
+from ledger.recording import record
 
 logger = logging.getLogger("custos.serve")
 

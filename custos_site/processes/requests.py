@@ -11,7 +11,7 @@ from daphne.http_protocol import WebRequest
 from django.conf import settings
 
 from custos.errors import RequestFailed, ServerBusy
-from custos.wire import request_too_large
+from custos.protocol.requests import request_too_large
 from decisions.http import AGENT_PATHS, json_reply
 from decisions.operations import LARGE_BYTES
 

@@ -23,7 +23,7 @@ from custos_site.processes.requests import Request
 from custos_site.processes.sockets import PacedSocket
 from custos_site.processes.transport import Transport
 from custos_site.processes.tuning import relax_garbage_collector
-from decisions.desk import desk
+from decisions.batch_queue import desk
 
 #: A peer that lets this much pile up is not reading, and is dropped.
 MAX_UNSENT_BYTES = 64 * 2**20

@@ -58,7 +58,7 @@ def _beat_forever() -> None:
 
 
 def _stand_in_forever() -> None:
-    from ledger.platform.sweeps import start_overdue
+    from custos_base.sweeps import start_overdue
 
     while True:
         time.sleep(0.25)

@@ -4,16 +4,16 @@ import hashlib
 from pathlib import Path
 
 from custos.home import ensure_home, home_path, read_secret
-from custos_site.operating import occupancy
+from custos_site.operations import home_lock
 from custos_site.settings.logs import *  # noqa: F403
 from custos_site.settings.network import *  # noqa: F403
 from custos_site.settings.signin import *  # noqa: F403
 from custos_site.settings.signin import SIGNIN_APPS, SIGNIN_CONTEXT_PROCESSORS, SIGNIN_MIDDLEWARE
 from custos_site.settings.stores import *  # noqa: F403
 
-occupancy.require_owner(home_path())
+home_lock.require_owner(home_path())
 CUSTOS_HOME = ensure_home()
-occupancy.move_in(CUSTOS_HOME)
+home_lock.move_in(CUSTOS_HOME)
 CUSTOS_SECRET = read_secret(CUSTOS_HOME / "keys" / "secret.key", create=True)
 SECRET_KEY = hashlib.blake2b(b"django", key=CUSTOS_SECRET).hexdigest()
 DEBUG = False

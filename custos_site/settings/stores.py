@@ -32,7 +32,7 @@ DATABASES: dict[str, Any]
 CHANNEL_LAYERS: dict[str, Any]
 
 if _database:
-    DATABASES = {"default": dj_database_url.parse(_database, engine="ledger.platform.postgres")}
+    DATABASES = {"default": dj_database_url.parse(_database, engine="custos_base.postgres")}
     DATABASES["default"]["OPTIONS"] = {
         "connect_timeout": 5,
         # Without these, a query on a connection that the network dropped waits from 15 minutes to 2 hours.

@@ -10,7 +10,7 @@ from django.db import DatabaseError
 
 from custos.errors import CustosError
 from custos.evidence.exports import Export, open_export
-from ledger.platform.commands import ServerCommand
+from custos_base.commands import ServerCommand
 from ledger.sealing import seal_waiting
 from ledger.snapshot import Snapshot
 

@@ -11,7 +11,7 @@ from custos.errors import InvalidInput, TooLarge
 from custos.evidence.coverage import Coverage, duration
 from custos.evidence.report import Report
 from custos.evidence.signing import b64, parse_public_key
-from ledger import checks, founding, health, jobs, token_key
+from ledger import bootstrap, checks, health, jobs, token_key
 from ledger.models import Job, LedgerKey
 from ledger.views.base import for_auditors
 
@@ -43,7 +43,7 @@ def verify(request: HttpRequest) -> HttpResponse:
         "history": history,
         "running": next((job for job in history if job.is_open), None),
         "next_at": checks.next_verification(),
-        "head": founding.head(),
+        "head": bootstrap.head(),
         "keys": LedgerKey.objects.all(),
         "token_key": token_key.signer().public_b64,
         **_findings(health.last_verdict()),

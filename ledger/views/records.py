@@ -9,7 +9,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from custos.errors import InvalidInput, NotFound
-from ledger import calls, filters, founding, health, proofs, queries, store
+from ledger import bootstrap, calls, filters, health, proofs, queries, store
 from ledger.entries import Entry
 from ledger.views.base import for_auditors, named_call, number
 
@@ -73,7 +73,7 @@ def _page(wanted: dict[str, Any], before: int | None, after: int | None) -> dict
 @for_auditors
 @require_safe
 def record(request: HttpRequest, seq: int) -> HttpResponse:
-    head = founding.head()
+    head = bootstrap.head()
     if seq >= head.size or not (found := store.lines_at([seq])):
         raise NotFound("The ledger has no such record.")
     context = {
@@ -90,7 +90,7 @@ def record(request: HttpRequest, seq: int) -> HttpResponse:
 @require_safe
 def call(request: HttpRequest) -> HttpResponse:
     agent, call_id = named_call(request)
-    head = founding.head()
+    head = bootstrap.head()
     if not (records := calls.records_of(agent, call_id, before=head.size)):
         raise NotFound("The ledger has no such call. A new one appears within a second, once it is sealed.")
     entries = [Entry.of(stored) for stored in records]

@@ -5,13 +5,13 @@ from django.views.decorators.http import require_safe
 
 from custos.errors import InvalidInput
 from custos.evidence.signing import b64
-from ledger import founding, snapshot, store
+from ledger import bootstrap, snapshot, store
 from ledger.views.base import number
 
 
 @require_safe
 def checkpoint(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(founding.head().checkpoint, content_type="text/plain; charset=utf-8")
+    return HttpResponse(bootstrap.head().checkpoint, content_type="text/plain; charset=utf-8")
 
 
 @require_safe

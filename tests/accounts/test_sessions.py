@@ -5,7 +5,7 @@ import pytest
 from accounts import actions, sessions
 from accounts.models import AgentSession
 from custos.evidence.records import event
-from ledger.intake import record
+from ledger.recording import record
 from tests.accounts.steps import race, recorded, signed_in
 
 pytestmark = pytest.mark.django_db

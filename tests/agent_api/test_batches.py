@@ -8,7 +8,7 @@ from django.db import OperationalError, connection
 
 from accounts.actions import add_agent
 from accounts.credentials import digest
-from decisions import batch, desk, pacing
+from decisions import back_pressure, batch, batch_queue
 from decisions.operations import Operation
 from ledger import queries
 from ledger.sealing import seal_waiting
@@ -33,7 +33,7 @@ def commit(key, *tools):
     operations = [asking(key, tool) for tool in tools]
     for operation in operations:
         operation.parse()
-    batch.commit(operations, pacing.Pacing())
+    batch.commit(operations, back_pressure.Pacing())
     return [operation.status for operation in operations]
 
 
@@ -72,7 +72,7 @@ def test_an_operation_that_crashes_fails_alone(key, monkeypatch):
 
 
 def test_calls_are_refused_while_too_much_waits_to_be_sealed(key, monkeypatch):
-    monkeypatch.setattr(pacing, "MAX_UNSEALED", 2)
+    monkeypatch.setattr(back_pressure, "MAX_UNSEALED", 2)
     assert commit(key, "a") == [503]
     seal_waiting()
     assert commit(key, "b") == [200]
@@ -81,13 +81,13 @@ def test_calls_are_refused_while_too_much_waits_to_be_sealed(key, monkeypatch):
 @pytest.mark.parametrize(("size", "turn"), [(10, 32), (4000, 4)])
 def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatch, size, turn):
     other = digest(add_agent("other", policy="open", by="admin")[1])
-    monkeypatch.setattr(desk, "MAX_WAITING_PER_KEY", 2000)
-    monkeypatch.setattr(desk, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(batch_queue, "MAX_WAITING_PER_KEY", 2000)
+    monkeypatch.setattr(batch_queue, "IDLE_SECONDS", 0.01)
 
     async def flood():
         answered = []
         flooding = [asking(key, "flood", answered.append, text="x" * size) for _ in range(2100)]
-        desk.Desk().submit([*flooding, asking(other, "quiet", answered.append)])
+        batch_queue.Desk().submit([*flooding, asking(other, "quiet", answered.append)])
         while len(answered) < 2101:
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.1)

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from custos.canonical import canonical, salted
-from decisions.annex import HUGE_BYTES
+from custos.protocol.canonical import canonical, salted
+from decisions.large_requests import HUGE_BYTES
 from tests.agent_api.conftest import Client
 from tests.agent_api.test_bad_input import replies, stream
 from tests.support.instance import Instance, eventually

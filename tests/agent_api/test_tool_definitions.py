@@ -1,4 +1,4 @@
-from custos.wire import fingerprint
+from custos.protocol.requests import fingerprint
 from tests.agent_api.conftest import Client
 
 FIRST = {"name": "read", "description": "Reads a file.", "inputSchema": {"type": "object"}}

@@ -7,13 +7,13 @@ from django.utils import timezone
 
 from accounts import sessions
 from accounts.actions import add_agent
-from approvals import intake, release, status
+from approvals import holding, release, status
 from approvals.models import Approval
 from custos.call import Actor, Call
 from custos.evidence.records import new_id
 from custos.policy import decide
+from custos_base.db import write
 from ledger.models import Waiting
-from ledger.platform.db import write
 from policies import store
 
 POLICY = """
@@ -56,12 +56,12 @@ class Bot:
             taint = sessions.levels({pair}).get(pair, "clean") if session else "clean"
             verdict = decide(policy, call, actor=Actor(self.agent.name), taint=taint)
             if verdict.decision != "needs_approval":
-                return intake.Screened(verdict)
-            screened = intake.screen(self.agent, call, verdict, policy=policy, taint=taint)
+                return holding.Screened(verdict)
+            screened = holding.screen(self.agent, call, verdict, policy=policy, taint=taint)
             if screened.overruled:
                 return screened
             about = {"trace_id": new_id(), "key_id": self.key.pk, "definition_diff": definition_diff}
-            return intake.hold(self.agent, call, verdict, policy=policy, taint=taint, **about)
+            return holding.hold(self.agent, call, verdict, policy=policy, taint=taint, **about)
 
     def claim(self, held, claimant="me"):
         return release.claim(self.agent, held.call_id, claimant=claimant)

@@ -4,12 +4,12 @@ from django.utils import timezone
 
 from accounts import sessions
 from accounts.actions import pause_agent, pause_all, revoke_agent_keys
-from approvals import limits, release, tasks
+from approvals import bounds, release, tasks
 from approvals.actions import cast_vote
-from approvals.grants import Wish
+from approvals.grants import GrantRequest
 from approvals.models import Payload
 from custos.errors import Conflict, Forbidden
-from ledger import anchor, founding
+from ledger import bootstrap, checkpoint_file
 from ledger.sealing import seal_waiting
 from policies.actions import publish
 from tests.approvals.office import POLICY, Bot, events, make_due, status_of
@@ -52,7 +52,7 @@ def test_only_an_approved_call_of_ones_own_can_be_claimed(bot, ana, approved):
 
 
 def test_a_late_claim_fails_without_the_worker(bot, approved):
-    assert approved.expires_at <= timezone.now() + limits.CLAIM_WINDOW
+    assert approved.expires_at <= timezone.now() + bounds.CLAIM_WINDOW
     make_due(approved)
     with pytest.raises(Conflict, match="not claimed in time"):
         bot.claim(approved)
@@ -72,7 +72,7 @@ def test_cancelling_ends_a_pending_or_approved_call_once(bot, ana, approved):
 def test_arguments_outlast_a_claim_only_by_the_time_for_repeats(bot, approved):
     bot.claim(approved)
     tasks.erase_arguments()
-    assert Payload.objects.get().erase_at <= timezone.now() + limits.REPEAT_WINDOW
+    assert Payload.objects.get().erase_at <= timezone.now() + bounds.REPEAT_WINDOW
     Payload.objects.update(erase_at=timezone.now())
     make_due(approved)
     tasks.erase_arguments()
@@ -145,14 +145,14 @@ def test_a_rewritten_call_is_released_as_rewritten(bot, ana):
 
 
 def test_a_database_put_back_releases_nothing_again(bot, ana, tmp_path, monkeypatch):
-    monkeypatch.setattr(anchor, "path", lambda: tmp_path / "sealed.checkpoint")
-    held = cast_vote(bot.ask("send_email", to="kim").pk, "approve", by=ana, remember=Wish(uses=1))
+    monkeypatch.setattr(checkpoint_file, "path", lambda: tmp_path / "sealed.checkpoint")
+    held = cast_vote(bot.ask("send_email", to="kim").pk, "approve", by=ana, remember=GrantRequest(uses=1))
     seal_waiting()
     backup = transaction.savepoint()
     bot.claim(held)
     assert bot.ask("send_email", to="kim").overruled == "grant"
     seal_waiting()
-    anchor.path().write_text(founding.head().checkpoint)
+    checkpoint_file.path().write_text(bootstrap.head().checkpoint)
     transaction.savepoint_rollback(backup)
     with pytest.raises(Conflict, match="older backup"):
         bot.claim(held, "someone else")

@@ -70,7 +70,7 @@ def test_a_damaged_comment_is_said_to_be(bot, ana):
     held = bot.ask("pay", amount=5)
     cast_vote(held.pk, "deny", by=ana, comment="no")
     for model in Approval, Vote:
-        model.objects.update(sealed_comment=b"x" * 99)
+        model.objects.update(encrypted_comment=b"x" * 99)
     said = "(this text is damaged)"
     assert status_of(held) == ("rejected", said)
     assert bot.ask("pay", amount=5).comment == said

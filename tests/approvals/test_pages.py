@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from approvals import cards
 from approvals.actions import cast_vote
-from approvals.grants import Wish
+from approvals.grants import GrantRequest
 from tests.approvals.office import Bot, make_due, status_of
 
 HOSTILE = "<script>alert(1)</script>{{ 7|add:7 }}\"'\u202e"
@@ -38,7 +38,7 @@ def test_another_groups_call_is_on_no_page(bot, ana, sam):
 
 def test_only_reviewers_see_arguments(bot, ana, admin, auditor):
     held = bot.ask("pay", amount=5)
-    cast_vote(bot.ask("send_email", to="kim@example.com").pk, "approve", by=ana, remember=Wish())
+    cast_vote(bot.ask("send_email", to="kim@example.com").pk, "approve", by=ana, remember=GrantRequest())
     for user in (admin, auditor):
         for path in (
             "",

@@ -4,9 +4,9 @@ import pytest
 from django.utils import timezone
 
 from accounts.actions import reset_session
-from approvals import grants, limits, tasks
+from approvals import bounds, grants, tasks
 from approvals.actions import cast_vote, lift_denial
-from approvals.grants import Wish
+from approvals.grants import GrantRequest
 from approvals.models import Approval, Grant
 from custos.call import Restrict
 from custos.errors import Conflict, InvalidInput, NotFound
@@ -21,7 +21,9 @@ def is_held(answer):
 
 
 def remember(bot, user, **wish):
-    return cast_vote(bot.ask("send_email", **MAIL).pk, "approve", by=user, remember=Wish(**wish)).grant
+    return cast_vote(
+        bot.ask("send_email", **MAIL).pk, "approve", by=user, remember=GrantRequest(**wish)
+    ).grant
 
 
 def test_a_denied_call_is_denied_again_in_its_session_only(bot, ana):
@@ -120,13 +122,13 @@ def test_an_admin_or_a_reviewer_revokes_a_grant(bot, ana, admin):
 @pytest.mark.parametrize(
     ("tool", "options"),
     [
-        ("pay", {"remember": Wish()}),
-        ("migrate", {"remember": Wish()}),
-        ("fetch", {"remember": Wish()}),  # Its own output would end the grant.
-        ("send_email", {"remember": Wish(seconds=3601)}),
-        ("send_email", {"remember": Wish(uses=4)}),
-        ("send_email", {"remember": Wish(scope="targets")}),
-        ("send_email", {"remember": Wish(), "args": {"amount": 6}}),
+        ("pay", {"remember": GrantRequest()}),
+        ("migrate", {"remember": GrantRequest()}),
+        ("fetch", {"remember": GrantRequest()}),  # Its own output would end the grant.
+        ("send_email", {"remember": GrantRequest(seconds=3601)}),
+        ("send_email", {"remember": GrantRequest(uses=4)}),
+        ("send_email", {"remember": GrantRequest(scope="targets")}),
+        ("send_email", {"remember": GrantRequest(), "args": {"amount": 6}}),
     ],
 )
 def test_a_grant_beyond_the_rule_is_refused_with_its_vote(bot, ana, tool, options):
@@ -137,7 +139,7 @@ def test_a_grant_beyond_the_rule_is_refused_with_its_vote(bot, ana, tool, option
 
 
 def test_a_flood_is_denied_until_there_is_room(bot, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_PENDING", 2)
+    monkeypatch.setattr(bounds, "MAX_PENDING", 2)
     first, _, third = [bot.ask("pay", amount=n) for n in range(3)]
     assert (third.verdict.decision, third.overruled) == ("deny", "flood")
     assert "already has 2 calls waiting" in third.verdict.reason
@@ -147,6 +149,6 @@ def test_a_flood_is_denied_until_there_is_room(bot, monkeypatch):
 
 
 def test_a_flood_of_large_calls_is_denied_sooner(bot, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_PENDING_BYTES", 2**20)
+    monkeypatch.setattr(bounds, "MAX_PENDING_BYTES", 2**20)
     assert is_held(bot.ask("write", text="x" * 2**20))
     assert "1 MiB of arguments" in bot.ask("write", text="y").verdict.reason

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from custos import reporting
 from custos.call import Actor, Call
-from custos.canonical import canonical, derive_salt, salted
 from custos.evidence import sealing
 from custos.evidence.exports import Export, open_export, write_export
 from custos.evidence.merkle import StoredTree
@@ -15,6 +14,7 @@ from custos.evidence.signing import Signer
 from custos.evidence.snapshots import files_of
 from custos.evidence.verify import verify
 from custos.policy import decide, load_policy
+from custos.protocol.canonical import canonical, derive_salt, salted
 
 KEY, NEXT_KEY, OTHER_KEY = (Signer(bytes([n]) * 32) for n in (1, 2, 3))
 AGENT = "ассистент"

@@ -11,7 +11,7 @@ from custos.evidence import sealing
 from custos.evidence.attestations import attestation
 from custos.evidence.coverage import coverage, describe
 from custos.evidence.exports import open_export
-from custos.evidence.file_ledger import FileLedger
+from custos.evidence.local_ledger import FileLedger
 from custos.evidence.records import timestamp
 from custos.evidence.signing import BadEvidence
 from tests.evidence.samples import KEY, Ledger, decision, edited_payment, outcome, reads

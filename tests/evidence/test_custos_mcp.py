@@ -5,14 +5,14 @@ import subprocess
 import pytest
 
 from benchmarks.harness import custos_mcp, run_peer
-from custos.canonical import sha256
 from custos.evidence.bundles import bundle_chunks, sign_manifest, verify_bundle
 from custos.evidence.coverage import coverage
 from custos.evidence.exports import open_export
-from custos.evidence.file_ledger import FileLedger
+from custos.evidence.local_ledger import FileLedger
 from custos.evidence.records import event
 from custos.evidence.replay import Replay
 from custos.evidence.tokens import issue_token
+from custos.protocol.canonical import sha256
 from tests.evidence.samples import KEY, busy_ledger, check, decision, fault
 
 WRITE = """

@@ -10,17 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from custos.errors import InvalidInput, Unavailable
-from custos.evidence import attestations, file_ledger, ledger_file, sealing
+from custos.evidence import attestations, local_files, local_ledger, sealing
 from custos.evidence.coverage import coverage
 from custos.evidence.exports import open_export
-from custos.evidence.file_ledger import FileLedger
+from custos.evidence.local_ledger import FileLedger
 from custos.evidence.records import event
 from tests.evidence.samples import OTHER_KEY, POLICY, check, decision
 from tests.support.instance import eventually
 
 WRITER = """
 import sys
-from custos.evidence.file_ledger import FileLedger
+from custos.evidence.local_ledger import FileLedger
 from custos.evidence.records import event
 ledger = FileLedger(sys.argv[1])
 for n in range(int(sys.argv[3])):
@@ -89,8 +89,8 @@ def test_threads_share_flushes_and_each_returns_only_after_its_own(path, monkeyp
         ledger.append([event("aside")], flush=False)
 
     with FileLedger(path) as ledger, ThreadPoolExecutor(16) as pool:
-        monkeypatch.setattr(ledger_file, "_flush_to_disk", slow_flush)
-        monkeypatch.setattr(file_ledger, "_LOOK_AGAIN_SECONDS", None)  # A thread that nobody wakes hangs.
+        monkeypatch.setattr(local_files, "_flush_to_disk", slow_flush)
+        monkeypatch.setattr(local_ledger, "_LOOK_AGAIN_SECONDS", None)  # A thread that nobody wakes hangs.
         list(pool.map(call, range(320)))
         eventually(lambda: check(path).records == 641)
     assert len(flushed) < 160
@@ -105,7 +105,7 @@ def test_an_unflushed_record_is_written_at_once_and_checkpointed_soon(path):
 
 
 def test_the_end_of_a_burst_is_checkpointed_soon_too(path, monkeypatch):
-    monkeypatch.setattr(ledger_file, "CHECKPOINT_SPACING_SECONDS", 1000)
+    monkeypatch.setattr(local_files, "CHECKPOINT_SPACING_SECONDS", 1000)
     with FileLedger(path) as ledger:
         for _ in range(3):
             ledger.append([event("note")])
@@ -164,7 +164,7 @@ def test_a_torn_line_is_mended_without_losing_a_whole_record(written, tear, kept
 
 
 def test_opening_reads_no_records_while_the_head_file_holds(written, monkeypatch):
-    monkeypatch.setattr(ledger_file, "read_batches", lambda file: [pytest.fail("read") for _ in file.read(1)])
+    monkeypatch.setattr(local_files, "read_batches", lambda file: [pytest.fail("read") for _ in file.read(1)])
     assert go_on(written) == [0, 1, 2, 3, 4, "next"]
 
 
@@ -238,7 +238,7 @@ def test_a_failed_flush_records_nothing_of_its_caller_and_loses_nothing_of_other
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with FileLedger(written) as ledger, monkeypatch.context() as patch:
-        patch.setattr(ledger_file, "_flush_to_disk", full_disk)
+        patch.setattr(local_files, "_flush_to_disk", full_disk)
         with pytest.raises(Unavailable, match="No space"):
             ledger.append([event("note", n="refused")])
     assert go_on(written) == [0, 1, 2, 3, 4, "outcome", "next"]
@@ -250,7 +250,7 @@ def test_an_interrupt_during_a_commit_leaves_the_ledger_usable(written, monkeypa
 
     with FileLedger(written) as ledger:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(ledger_file, "_flush_to_disk", interrupt)
+            patch.setattr(local_files, "_flush_to_disk", interrupt)
             ledger.append([event("aside")])
         ledger.append([event("note", n=5)])
     assert go_on(written)[-2:] == [5, "next"]
@@ -263,7 +263,7 @@ def test_a_signal_handler_that_uses_the_ledger_during_a_commit_does_not_hang(wri
             ledger.append([event("note", n="nested")])
 
     with FileLedger(written) as ledger, monkeypatch.context() as patch:
-        patch.setattr(ledger_file, "_flush_to_disk", handler)
+        patch.setattr(local_files, "_flush_to_disk", handler)
         ledger.append([event("note", n=5)])
     assert go_on(written)[-3:] == [4, 5, "next"]
 

@@ -3,11 +3,11 @@ import time
 import pytest
 
 from custos.call import Call, Restrict
-from custos.canonical import sha256
 from custos.evidence.records import admin_event, timestamp
 from custos.evidence.replay import Replay
 from custos.evidence.verify import describe, verify
 from custos.policy import load_policy
+from custos.protocol.canonical import sha256
 from tests.evidence.samples import (
     AGENT,
     ASKED,

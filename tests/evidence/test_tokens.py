@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from custos.canonical import canonical, sha256
 from custos.evidence.tokens import UNCHECKED, BadToken, UsedTokens, issue_token, verify_token
+from custos.protocol.canonical import canonical, sha256
 from tests.evidence.samples import KEY, OTHER_KEY
 
 ARGS = {"path": "näme", "count": 2**63, "share": 1.0}

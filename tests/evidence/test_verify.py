@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from custos.canonical import sha256, sorted_json
 from custos.errors import InvalidInput
 from custos.evidence import sealing
 from custos.evidence.checkpoints import parse_checkpoint
 from custos.evidence.exports import write_export
 from custos.evidence.records import admin_event
 from custos.evidence.verify import describe, verify
+from custos.protocol.canonical import sha256, sorted_json
 from tests.evidence.samples import KEY, OTHER_KEY, POLICY, Ledger, busy_ledger, check, decision, fault, reads
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from custos.canonical import canonical, salted
 from custos.evidence import sealing
 from custos.evidence.signing import Signer
+from custos.protocol.canonical import canonical, salted
 from tests.faults import promises
 from tests.faults.history import SECRET, Attempt, Ballot, History, Restore
 

@@ -13,15 +13,15 @@ from accounts.actions import add_agent
 from accounts.credentials import digest
 from approvals import api, release
 from custos import Gate
-from custos_site.operating.aftermath import end_single_uses
+from custos_base.db import query, write
+from custos_base.postgres.base import DatabaseWrapper
+from custos_site.operations.after_restore import end_single_uses
+from decisions.back_pressure import Pacing
 from decisions.batch import settle
 from decisions.callers import find_callers
 from decisions.models import RateHit
 from decisions.operations import Operation
-from decisions.pacing import Pacing
 from decisions.tasks import forget_old_hits
-from ledger.platform.db import query, write
-from ledger.platform.postgres.base import DatabaseWrapper
 from policies.actions import publish
 from tests.conftest import lacks
 from tests.faults.installation import FAKETIME, Installation

@@ -6,7 +6,6 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 
-from custos import strictjson
 from custos.errors import RequestFailed
 from custos.evidence import coverage, receipts, sealing
 from custos.evidence.bundles import verify_bundle
@@ -17,6 +16,7 @@ from custos.evidence.replay import Replay
 from custos.evidence.signing import BadEvidence
 from custos.evidence.tokens import BadToken, verify_token
 from custos.evidence.verify import describe, verify
+from custos.protocol import strictjson
 from tests.evidence.samples import EDITED, FORMAT_1, KEY, NEXT_KEY, OTHER_KEY
 from tests.fuzz.registry import target
 

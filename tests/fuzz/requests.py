@@ -9,10 +9,10 @@ from unittest import mock
 
 import rfc8785
 
-from custos import strictjson, wire
-from custos.canonical import canonical
 from custos.errors import InvalidInput, RequestFailed
 from custos.mcp import events, messages
+from custos.protocol import requests, strictjson
+from custos.protocol.canonical import canonical
 from custos.trust.scanner import scan
 from custos.trust.vouching import Voucher
 from tests.fuzz.registry import target
@@ -81,7 +81,7 @@ def canonical_bytes(data):
 @target(CALL, '{"tool":"read"}')
 def call_bodies(data):
     try:
-        call, args = wire.parse_call(data)
+        call, args = requests.parse_call(data)
     except RequestFailed as refusal:
         assert refusal.status in (400, 413) and messages.encode(refusal.body())
         return

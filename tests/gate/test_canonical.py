@@ -3,8 +3,9 @@ import rfc8785
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from custos import InvalidInput, strictjson
-from custos.canonical import canonical
+from custos import InvalidInput
+from custos.protocol import strictjson
+from custos.protocol.canonical import canonical
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
 SCALARS = st.none() | st.booleans() | st.integers(-(2**53) + 1, 2**53 - 1) | TEXT

@@ -4,7 +4,7 @@ import pytest
 
 from accounts.actions import add_user
 from custos.evidence.records import COMMAND_LINE
-from ledger import founding, intake, keys
+from ledger import bootstrap, keys, recording
 from tests.ledger.events import POLICY_FILES
 
 
@@ -20,8 +20,8 @@ def home(settings, tmp_path):
 @pytest.fixture
 def ledger(db, home):
     """A ledger that holds record 0. Add `transactional_db` where commits must be real."""
-    founding.found_or_check()
-    intake.keep_policy(POLICY_FILES)
+    bootstrap.found_or_check()
+    recording.keep_policy(POLICY_FILES)
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 """Events as the agent API records them, and ways to look at the ledger or damage it."""
 
-from custos.canonical import salted, sha256
 from custos.evidence.records import call_event, new_id, timestamp
 from custos.evidence.verify import verify
-from ledger import intake, queries, sealing, store
-from ledger.platform.db import query
+from custos.protocol.canonical import salted, sha256
+from custos_base.db import query
+from ledger import queries, recording, sealing, store
 from ledger.snapshot import Snapshot
 from tests.ledger.isolation import guards_lifted
 
@@ -64,7 +64,7 @@ def held_call(**more):
 
 
 def sealed(*events):
-    intake.record(*events)
+    recording.record(*events)
     sealing.seal_waiting()
     return events
 

@@ -21,12 +21,12 @@ def guards_lifted():
 
 @pytest.fixture(scope="session", autouse=True)
 def ledger_can_be_flushed():
-    from ledger import anchor
+    from ledger import checkpoint_file
 
     flush = TransactionTestCase._fixture_teardown
 
     def flush_ledger_too(case):
-        anchor.path().unlink(missing_ok=True)
+        checkpoint_file.path().unlink(missing_ok=True)
         with guards_lifted():
             flush(case)
 

@@ -7,7 +7,6 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
 
-from custos.canonical import canonical, salted
 from custos.errors import Conflict, NotFound
 from custos.evidence import merkle
 from custos.evidence.bundles import verify_bundle
@@ -16,9 +15,10 @@ from custos.evidence.exports import open_export
 from custos.evidence.receipts import verify_receipt
 from custos.evidence.signing import Signer, unb64
 from custos.evidence.verify import verify
-from ledger import checks, intake, jobs, keys, receipts, sealing, snapshot
+from custos.protocol.canonical import canonical, salted
+from custos_base.encryption import salt_for
+from ledger import checks, jobs, keys, receipts, recording, sealing, snapshot
 from ledger.models import Job, Upload
-from ledger.platform.vault import salt_for
 from ledger.views.checks import MAX_UPLOAD_BYTES
 from tests.ledger.events import POLICY_FILES, decision, held_call, rewrite, sealed
 
@@ -31,7 +31,7 @@ def first_key():
 
 def test_export_seals_what_waits_and_can_be_updated(tmp_path):
     for size in (5, 9):
-        intake.record(*held_call())
+        recording.record(*held_call())
         call_command("export", tmp_path / "out")
         report = verify(open_export(tmp_path / "out"), trusted_key=first_key())
         assert (report.ok, report.records, report.policies) == (True, size, 1)
@@ -46,7 +46,7 @@ def test_a_snapshot_leaves_out_what_is_sealed_while_it_is_read():
 
 
 def test_verify_exits_1_and_names_the_first_bad_record(capsys):
-    intake.record(*held_call())
+    recording.record(*held_call())
     call_command("verify", "--replay")
     assert "OK  5 records" in capsys.readouterr().out
     rewrite(2, b"rui", b"sam")
@@ -56,7 +56,7 @@ def test_verify_exits_1_and_names_the_first_bad_record(capsys):
 
 
 def test_coverage_exits_1_when_no_gate_has_attested(capsys):
-    intake.record(decision(tool="never_reported"))
+    recording.record(decision(tool="never_reported"))
     with pytest.raises(SystemExit, match="1"):
         call_command("coverage")
     assert "never_reported" in capsys.readouterr().out
@@ -79,7 +79,7 @@ def test_a_receipt_proves_the_arguments_across_a_rotation_and_shows_no_other_cal
 def test_a_receipt_waits_for_every_recorded_step_of_its_own_call():
     call, *steps = held_call(call_id='é"1')
     for events in ([call], steps):
-        intake.record(*events)
+        recording.record(*events)
         with pytest.raises(Conflict):
             receipts.for_call("mailer", 'é"1')
         with pytest.raises(NotFound):
@@ -90,10 +90,10 @@ def test_a_receipt_waits_for_every_recorded_step_of_its_own_call():
 
 def test_the_receipt_command_asks_for_the_agent_only_when_it_must(tmp_path):
     out = tmp_path / "receipt.json"
-    intake.record(decision(call_id="c1"))
+    recording.record(decision(call_id="c1"))
     call_command("receipt", "c1", out)
     assert verify_receipt(out.read_bytes()).agent == "mailer"
-    intake.record(decision(call_id="c1", agent="other"))
+    recording.record(decision(call_id="c1", agent="other"))
     with pytest.raises(CommandError, match="mailer, other"):
         call_command("receipt", "c1", out)
     call_command("receipt", "c1", out, "--agent", "other")
@@ -105,7 +105,7 @@ def test_the_receipt_command_asks_for_the_agent_only_when_it_must(tmp_path):
 
 def test_the_bundle_command_writes_one_that_the_first_key_verifies(tmp_path):
     sealing.rotate_key(by="olga")
-    intake.record(*held_call())
+    recording.record(*held_call())
     call_command("bundle", tmp_path / "new folder" / "out.tar.gz")
     report = verify_bundle(tmp_path / "new folder" / "out.tar.gz", trusted_key=first_key())
     assert (report.ok, report.records) == (True, 6)
@@ -133,7 +133,7 @@ def test_a_bundle_that_a_worker_signed_is_streamed_without_the_key(auditor):
     sealed(*held_call())
     address = made_in_browser(auditor)
     sealed(decision())
-    intake.keep_policy({"later.yaml": b""})
+    recording.keep_policy({"later.yaml": b""})
     keys.path(keys.LEDGER).unlink()
     report = verify_bundle(io.BytesIO(auditor.get(address).getvalue()), trusted_key=first_key())
     assert (report.ok, report.records) == (True, 6)

@@ -6,10 +6,10 @@ from custos.errors import Conflict
 from custos.evidence.exports import open_export
 from custos.evidence.verify import verify
 from custos.home import read_secret
-from ledger import anchor, chain, founding, health, intake, keys, sealing, token_key
+from custos_base import encryption
+from custos_base.commands import prepare
+from ledger import bootstrap, chain, checkpoint_file, health, keys, recording, sealing, token_key
 from ledger.models import Waiting
-from ledger.platform import vault
-from ledger.platform.commands import prepare
 from tests.ledger.events import all_records, decision, sealed, verified
 
 pytestmark = pytest.mark.usefixtures("transactional_db", "ledger")
@@ -53,7 +53,7 @@ def test_a_process_with_another_key_refuses_to_start(name):
 
 def test_a_process_with_another_secret_refuses_to_start(settings, monkeypatch):
     settings.CUSTOS_SECRET = bytes(32)
-    monkeypatch.setattr(vault, "subkey", vault.subkey.__wrapped__)
+    monkeypatch.setattr(encryption, "subkey", encryption.subkey.__wrapped__)
     with pytest.raises(keys.WrongKey, match="secret.key is not"):
         prepare()
 
@@ -63,7 +63,7 @@ def test_a_lost_key_is_not_drawn_again(name):
     keys.path(name).unlink()
     with pytest.raises(keys.WrongKey, match=f"{name} is missing"):
         prepare()
-        founding.require_ledger_key()
+        bootstrap.require_ledger_key()
     assert not keys.path(name).exists()
 
 
@@ -80,7 +80,7 @@ def test_in_a_cluster_only_workers_need_the_ledger_key(settings, monkeypatch):
     prepare()
     assert sealing.seal_waiting() == 0
     with pytest.raises(keys.WrongKey):
-        founding.require_ledger_key()
+        bootstrap.require_ledger_key()
     monkeypatch.setattr(sealing, "PATIENCE_SECONDS", 0.1)
     with pytest.raises(keys.WrongKey, match="no worker"):
         sealed(decision())
@@ -88,7 +88,7 @@ def test_in_a_cluster_only_workers_need_the_ledger_key(settings, monkeypatch):
 
 def test_a_worker_that_lost_its_key_says_so_in_the_alarm():
     keys.path(keys.LEDGER).unlink()
-    intake.record(decision())
+    recording.record(decision())
     with pytest.raises(keys.WrongKey):
         sealing.drain()
     Waiting.objects.update(recorded_at=0)
@@ -97,7 +97,7 @@ def test_a_worker_that_lost_its_key_says_so_in_the_alarm():
 
 def test_the_first_key_verifies_everything_after_two_rotations(home):
     first = keys.path(keys.LEDGER).read_bytes()
-    intake.record(decision())
+    recording.record(decision())
     old, middle = sealing.rotate_key(by="olga")
     sealed(decision())
     _, new = sealing.rotate_key(by="olga")
@@ -129,7 +129,7 @@ def test_a_retired_key_is_not_rotated_back_in():
         sealing.rotate_key(by="olga")
 
 
-@pytest.mark.parametrize("step, rotations", [((chain, "_add_key"), 0), ((anchor, "keep"), 1)])
+@pytest.mark.parametrize("step, rotations", [((chain, "_add_key"), 0), ((checkpoint_file, "keep"), 1)])
 def test_a_rotation_that_crashes_before_or_after_its_commit_leaves_a_working_key(step, rotations):
     sealing.drain()
     crash_while_rotating(sealing.rotate_key, step)
@@ -162,7 +162,7 @@ def test_a_token_key_that_has_been_in_use_is_not_rotated_in():
         token_key.rotate(by="olga")
 
 
-@pytest.mark.parametrize("step, rotated", [((intake, "record"), False), ((keys, "_promote"), True)])
+@pytest.mark.parametrize("step, rotated", [((recording, "record"), False), ((keys, "_promote"), True)])
 def test_a_token_key_rotation_that_crashes_leaves_the_published_key_in_use(step, rotated):
     first = token_key.signer().public
     crash_while_rotating(token_key.rotate, step)

@@ -6,7 +6,7 @@ import re
 import pytest
 from django.core.management import CommandError, call_command
 
-from ledger import intake, reports, store
+from ledger import recording, reports, store
 from tests.ledger.events import all_records, decision, held_call, rewrite, sealed
 
 pytestmark = pytest.mark.usefixtures("ledger")
@@ -66,7 +66,7 @@ def test_html_stands_alone_and_counts_what_it_does_not_list(monkeypatch):
 
 
 def test_the_command_takes_its_format_from_the_file_name(tmp_path):
-    intake.record(decision(at=1577880000), decision())
+    recording.record(decision(at=1577880000), decision())
     call_command("report", tmp_path / "out.CSV", "--until", "2020-01-01")
     assert len((tmp_path / "out.CSV").read_text().splitlines()) == 2
     for words, cause in [([tmp_path / "out.pdf"], "--format"), (["--since", "1/2/27"], "not a time")]:

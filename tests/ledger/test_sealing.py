@@ -8,9 +8,20 @@ from django.db import DatabaseError, OperationalError, connection, transaction
 
 from custos.errors import InvalidInput
 from custos.evidence.records import admin_event
-from ledger import anchor, chain, founding, health, index, intake, queries, sealing, store, tally, waiting
+from custos_base.db import query, write
+from ledger import checkpoint_file, decision_counts, (
+    bootstrap,
+    chain,
+    checkpoint_file,
+    health,
+    index,
+    queries,
+    recording,
+    sealing,
+    store,
+    waiting,
+)
 from ledger.models import Tally, Waiting
-from ledger.platform.db import query, write
 from tests.ledger.events import all_records, decision, outcome, sealed, verified
 
 pytestmark = pytest.mark.usefixtures("transactional_db", "ledger")
@@ -23,29 +34,29 @@ def call_ids():
 def test_record_0_names_the_key_and_promises_checkpoints():
     [first] = all_records()
     assert (first["action"], first["detail"]["checkpoints"]) == ("ledger.create", True)
-    assert first["detail"]["pubkey"] == founding.head().public
+    assert first["detail"]["pubkey"] == bootstrap.head().public
 
 
 def test_events_are_sealed_once_and_in_order_across_batches():
     events = [decision() for _ in range(waiting.BATCH * 3)]
-    intake.record(*events[:7])
-    intake.record(*events[7:])
+    recording.record(*events[:7])
+    recording.record(*events[7:])
     assert health.health().waiting == len(events)
     assert (sealing.seal_waiting(), sealing.seal_waiting()) == (len(events), 0)
     assert call_ids() == [event["call_id"] for event in events]
     assert verified().ok
-    assert anchor.read().size == health.health().sealed == len(events) + 1
+    assert checkpoint_file.read().size == health.health().sealed == len(events) + 1
 
 
 def test_an_event_is_rolled_back_with_its_change():
     with suppress(ZeroDivisionError), write():
-        intake.record(decision())
+        recording.record(decision())
         raise ZeroDivisionError
     assert sealing.seal_waiting() == 0
 
 
 def test_one_sweep_drains_a_backlog():
-    intake.record(*(decision() for _ in range(waiting.BATCH * 3 + 1)))
+    recording.record(*(decision() for _ in range(waiting.BATCH * 3 + 1)))
     sealing.drain()
     assert health.health().waiting == 0
 
@@ -63,8 +74,8 @@ WRITES = {
     "head and records": (chain, "extend"),
     "records": (store, "append"),
     "queue": (waiting, "remove"),
-    "tally": (tally, "add"),
-    "checkpoint file": (anchor, "write_durably"),
+    "counts": (decision_counts, "add"),
+    "checkpoint file": (checkpoint_file, "write_durably"),
     "index rows": (index, "insert"),
 }
 
@@ -74,7 +85,7 @@ def check_nothing_was_lost_or_doubled(events):
     assert call_ids() == [event["call_id"] for event in events]
     assert verified().ok
     assert sum(Tally.objects.values_list("count", flat=True)) == len(events)
-    assert anchor.read().note == founding.head().checkpoint
+    assert checkpoint_file.read().note == bootstrap.head().checkpoint
     assert index.indexed_size() == store.SEGMENT
     assert len(queries.find(call_id=events[3]["call_id"])) == 1
 
@@ -83,7 +94,7 @@ def check_nothing_was_lost_or_doubled(events):
 @pytest.mark.parametrize("name", WRITES)
 def test_a_failed_write_loses_and_doubles_nothing(name, saved, monkeypatch):
     events = [decision() for _ in range(store.SEGMENT + 10)]
-    intake.record(*events)
+    recording.record(*events)
     real = getattr(*WRITES[name])
 
     def fail(*args, **options):
@@ -102,7 +113,7 @@ def test_a_failed_write_loses_and_doubles_nothing(name, saved, monkeypatch):
 @pytest.mark.parametrize("module", [sealing, index], ids=["batch", "index"])
 def test_a_failed_commit_loses_and_doubles_nothing(module, saved, monkeypatch):
     events = [decision() for _ in range(store.SEGMENT + 10)]
-    intake.record(*events)
+    recording.record(*events)
 
     @contextmanager
     def failing_commit():
@@ -120,7 +131,7 @@ def test_a_failed_commit_loses_and_doubles_nothing(module, saved, monkeypatch):
 
 def test_a_worker_that_is_overtaken_while_signing_writes_nothing(monkeypatch):
     first, second = decision(), decision()
-    intake.record(first)
+    recording.record(first)
     seal = sealing.sealing.seal
 
     def overtaken(*given):
@@ -144,7 +155,7 @@ def test_racing_workers_and_writers_make_one_chain(monkeypatch):
             for _ in range(15):
                 events = [decision() for _ in range(20)]
                 with write():
-                    intake.record(*events)
+                    recording.record(*events)
                 recorded.extend(event["call_id"] for event in events)
                 sealing.seal_waiting()
         except Exception as error:
@@ -160,7 +171,7 @@ def test_racing_workers_and_writers_make_one_chain(monkeypatch):
     assert errors == []
     assert sorted(call_ids()) == sorted(recorded)
     assert verified().ok
-    assert anchor.read().size == len(recorded) + 1
+    assert checkpoint_file.read().size == len(recorded) + 1
 
 
 @pytest.mark.parametrize(
@@ -197,7 +208,7 @@ def test_no_odd_event_blocks_sealing_or_indexing(odd):
 
 def test_a_lone_surrogate_is_refused_when_it_is_recorded():
     with pytest.raises(InvalidInput, match="surrogate"):
-        intake.record(admin_event("user.add", by="x", subject="\ud800"))
+        recording.record(admin_event("user.add", by="x", subject="\ud800"))
 
 
 def test_decisions_are_tallied_by_hour():
@@ -212,7 +223,7 @@ def test_decisions_are_tallied_by_hour():
 
 
 def test_health_names_a_stalled_queue():
-    intake.record(decision())
+    recording.record(decision())
     assert health.health().problem is None
     Waiting.objects.update(recorded_at=time.time() - 100)
     assert "worker is running" in health.health().problem

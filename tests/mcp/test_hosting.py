@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from custos import Gate
-from custos.evidence import ledger_file
+from custos.evidence import local_files
 from custos.mcp import hosting
 from custos.policy import load_policy
 from tests.mcp.support import POLICY
@@ -22,6 +22,6 @@ async def test_only_a_lone_call_on_a_quick_disk_is_flushed_on_the_loop(
     monkeypatch.setattr(hosting, "QUICK_SECONDS", quick_seconds)
     with Gate(hosting.LoopLink(load_policy(POLICY), tmp_path / "ledger.jsonl", None, "a", False)) as gate:
         await gate.aauthorize("echo")
-        monkeypatch.setattr(ledger_file, "_flush_to_disk", lambda _: threads.append(threading.get_ident()))
+        monkeypatch.setattr(local_files, "_flush_to_disk", lambda _: threads.append(threading.get_ident()))
         assert all(await asyncio.gather(*(gate.aauthorize("echo") for _ in range(together))))
         assert threads and (threading.get_ident() in threads) == on_the_loop

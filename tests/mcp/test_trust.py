@@ -2,7 +2,7 @@
 
 import pytest
 
-from custos.wire import fingerprint
+from custos.protocol.requests import fingerprint
 from tests.mcp.support import INJECTION, TRUST_POLICY, text_of, tool_call
 from tests.support.instance import eventually
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 from approvals.notifications import actions, courier, outbox, transports
 from approvals.notifications.courier import Courier
 from approvals.notifications.models import Delivery, Destination, Notice
-from ledger.platform.db import write
+from custos_base.db import write
 from tests.notifications.receiver import Receiver, let_time_pass, log
 from tests.support.instance import eventually
 

@@ -98,7 +98,7 @@ def test_a_refusal_keeps_what_was_typed(as_admin):
 def test_a_damaged_address_can_be_replaced(as_admin):
     form = {"name": "Desk", "address": "desk@example.com", "group": "all"}
     as_admin.post("/notifications/new/email/", form)
-    Destination.objects.update(sealed_address=b"x" * 99)
+    Destination.objects.update(encrypted_address=b"x" * 99)
     page = f"/notifications/{Destination.objects.get().pk}/"
     assert "an address that is damaged" in as_admin.get("/notifications/").text
     assert as_admin.get(page).status_code == 200

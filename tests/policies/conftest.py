@@ -6,9 +6,9 @@ import pytest
 
 from accounts.actions import add_agent, add_user
 from accounts.credentials import digest
+from decisions.back_pressure import Pacing
 from decisions.batch import settle
 from decisions.operations import Operation
-from decisions.pacing import Pacing
 from policies import store
 from policies.actions import publish
 from tests.accounts.conftest import admin, as_admin, auditor, reviewer  # noqa: F401

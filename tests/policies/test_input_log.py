@@ -66,7 +66,7 @@ def test_arguments_are_stored_encrypted_and_shown_only_to_the_admin_who_previews
     logged("pay", {"amount": 50, "memo": f"<b>{SECRET}\u202e"})
     seal_waiting()
     page = send(as_admin, "preview", STRICT, hours=24).text
-    stored = [bytes(LoggedInput.objects.get().sealed), Simulation.objects.get().report, recorded(), page]
+    stored = [bytes(LoggedInput.objects.get().encrypted), Simulation.objects.get().report, recorded(), page]
     assert SECRET not in repr(stored)
     [address] = re.findall(r'hx-get="([^"]+)"', page)
     assert f"&lt;b&gt;{SECRET}⟨U+202E⟩" in as_admin.get(address).text

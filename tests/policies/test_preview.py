@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from accounts.models import Agent
 from approvals.actions import cast_vote
-from approvals.grants import Wish
+from approvals.grants import GrantRequest
 from approvals.models import Approval
 from custos.policy import load_policy
 from ledger.sealing import seal_waiting
@@ -93,7 +93,7 @@ def test_a_grant_applies_again_only_where_the_draft_permits_one(call, reviewer, 
     publish(remembering, by="test")
     set_input_log("office", kept, by="ada")
     call("pay", {"amount": 5000})
-    cast_vote(Approval.objects.get().pk, "approve", by=reviewer, remember=Wish())
+    cast_vote(Approval.objects.get().pk, "approve", by=reviewer, remember=GrantRequest())
     assert call("pay", {"amount": 5000})["decision"] == "allow"
     assert moves(remembering + "# same\n") == {}
     for draft in OFFICE, remembering.replace("{remember", "{quorum: 2, remember"):

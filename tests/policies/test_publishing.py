@@ -6,9 +6,9 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from custos.canonical import sha256
 from custos.errors import Conflict, InvalidInput
 from custos.policy import PolicyError
+from custos.protocol.canonical import sha256
 from ledger.models import PolicyFile
 from policies import store
 from policies.actions import publish, roll_back

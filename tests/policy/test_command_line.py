@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from custos_site.cli import main
+from custos.cli.main import main
 
 POLICY = """
 rules:

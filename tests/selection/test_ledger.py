@@ -4,7 +4,7 @@ import json
 import pytest
 
 from custos import DecisionPipeline, Gate, InvalidInput, Unavailable, actions, rules
-from custos._audit import AuditTrail
+from custos.selection.audit_trail import AuditTrail
 from tests.selection.support import calls, custos, names
 from tests.support.instance import unique
 

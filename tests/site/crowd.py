@@ -5,11 +5,11 @@ from copy import copy
 from accounts import actions, sessions
 from accounts.models import Agent, User
 from approvals.actions import cast_vote
-from approvals.grants import Wish
-from approvals.models import Approval, Vote, seal_text
+from approvals.grants import GrantRequest
+from approvals.models import Approval, Vote, encrypt_text
 from approvals.notifications.actions import add_destination, switch_destination
 from approvals.notifications.models import Delivery
-from ledger.platform.db import write
+from custos_base.db import write
 from ledger.sealing import seal_waiting
 from policies.actions import publish, roll_back
 from policies.store import current_hash
@@ -56,7 +56,7 @@ def _history(agent, key, reviewer):
         call = {"id": id, "tool": "send_email", "args": {"to": f"{id}@example.com"}, "session": "session-0"}
         send(key, "call", call)
     held = {each.call_id: each.pk for each in Approval.objects.filter(agent=agent)}
-    cast_vote(held["granted"], "approve", by=reviewer, remember=Wish())
+    cast_vote(held["granted"], "approve", by=reviewer, remember=GrantRequest())
     denied = cast_vote(held["denied"], "deny", by=reviewer)
     copies = [copy(denied) for _ in range(SETTLED)]
     for n, each in enumerate(copies):
@@ -64,6 +64,6 @@ def _history(agent, key, reviewer):
     with write():
         by = {"reviewer": reviewer, "name": reviewer.username, "choice": "deny"}
         Vote.objects.bulk_create(
-            Vote(approval=each, sealed_comment=seal_text(each.pk, "no"), **by)
+            Vote(approval=each, encrypted_comment=encrypt_text(each.pk, "no"), **by)
             for each in Approval.objects.bulk_create(copies)
         )

@@ -9,14 +9,14 @@ from accounts import actions, links
 from accounts.credentials import digest
 from accounts.models import ROLES, User
 from approvals.actions import cast_vote
-from approvals.grants import Wish
+from approvals.grants import GrantRequest
 from approvals.models import Approval, Grant
 from approvals.notifications.actions import add_destination
 from custos.policy import load_policy
+from decisions.back_pressure import Pacing
 from decisions.batch import settle
 from decisions.models import ToolDefinition
 from decisions.operations import Operation
-from decisions.pacing import Pacing
 from ledger import jobs
 from ledger.models import Job
 from ledger.queries import find
@@ -58,7 +58,7 @@ def build():
     held = _traffic(key)
     reviewer = User.objects.get(username="reviewer")
     cast_vote(held["denied"], "deny", by=reviewer, comment="no")
-    cast_vote(held["granted"], "approve", by=reviewer, remember=Wish())
+    cast_vote(held["granted"], "approve", by=reviewer, remember=GrantRequest())
     seal_waiting()
 
     # No call is held for this group, so nothing is sent.

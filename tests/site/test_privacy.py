@@ -13,7 +13,7 @@ MARKER = "marker-5d1e77c0"
 def everything_in_postgres(instance):
     code = """
 from django.db import connection
-from ledger.platform.db import query
+from custos_base.db import query
 rows = [row for table in connection.introspection.table_names() for row in query(f"SELECT * FROM {table}")]
 result = repr([bytes(cell) if isinstance(cell, memoryview) else cell for row in rows for cell in row])
 """

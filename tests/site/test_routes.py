@@ -16,9 +16,9 @@ from websockets.sync.client import connect
 from accounts.actions import issue_agent_key, issue_user_token
 from accounts.models import Agent, User
 from approvals.routing import websocket_urlpatterns
-from custos import wire
+from custos.protocol import requests
+from custos_base.commands import preparing
 from ledger import tasks
-from ledger.platform.commands import preparing
 from policies import simulations
 from tests.site import scene
 from tests.site.routes import AGENT_API, ANYONE, ROUTES, SIGNED_IN, SOCKETS
@@ -94,7 +94,7 @@ def test_every_route_has_a_row():
     filled = (row.address.format_map(defaultdict(lambda: 1)) for row in ROUTES)
     covered = {resolve(urlsplit(address).path).route for address in filled}
     assert set(each_route(get_resolver().url_patterns)) - covered == set()
-    assert set(wire.ROUTES) == AGENT_API
+    assert set(requests.ROUTES) == AGENT_API
     assert {"/api/v1/stream", *each_route(websocket_urlpatterns, "/")} == set(SOCKETS)
 
 
@@ -149,7 +149,7 @@ def credentials(instance):
 
 
 def test_the_agent_api_takes_an_agents_key_and_nothing_else(instance, credentials):
-    for kind, (method, path) in wire.ROUTES.items():
+    for kind, (method, path) in requests.ROUTES.items():
         valid = {
             "call": {"tool": "t"},
             "check": {"tool": "t"},

@@ -22,7 +22,7 @@ import psycopg
 from custos import Gate
 from custos.gate.stream import deliver_outcomes
 
-CUSTOS = [sys.executable, "-P", "-m", "custos_site.cli"]
+CUSTOS = [sys.executable, "-P", "-m", "custos"]
 PASSWORD = "correct horse battery staple"
 
 

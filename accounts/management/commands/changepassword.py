@@ -9,7 +9,7 @@ from accounts import actions
 from accounts.lookups import user_named
 from custos.errors import InvalidInput
 from custos.evidence.records import COMMAND_LINE
-from ledger.platform.commands import ServerCommand
+from custos_base.commands import ServerCommand
 
 
 class Command(ServerCommand):

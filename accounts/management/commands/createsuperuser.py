@@ -2,7 +2,7 @@ from typing import Any
 
 from django.contrib.auth.management.commands import createsuperuser
 
-from ledger.platform.commands import ServerCommand
+from custos_base.commands import ServerCommand
 
 
 class Command(ServerCommand, createsuperuser.Command):

@@ -9,7 +9,7 @@ from accounts.management.verbs import VerbCommand, duration
 from accounts.models import ROLES, User
 from custos.errors import InvalidInput
 from custos.evidence.records import COMMAND_LINE
-from ledger.platform.db import write
+from custos_base.db import write
 
 
 class Command(VerbCommand):

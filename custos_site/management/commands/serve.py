@@ -7,11 +7,11 @@ from django.conf import settings
 from django.db import connection
 
 from accounts.links import first_admin_link
+from custos_base.commands import ServerCommand
 from custos_site.processes import address, stopping, web
 from custos_site.processes.attesting import attesting
 from custos_site.processes.children import EmbeddedWorker
-from ledger.founding import require_ledger_key
-from ledger.platform.commands import ServerCommand
+from ledger.bootstrap import require_ledger_key
 
 
 class Command(ServerCommand):

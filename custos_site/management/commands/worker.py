@@ -2,9 +2,9 @@ from typing import Any
 
 from django.db import connection
 
+from custos_base.commands import ServerCommand
 from custos_site.processes import worker
-from ledger.founding import require_ledger_key
-from ledger.platform.commands import ServerCommand
+from ledger.bootstrap import require_ledger_key
 
 
 class Command(ServerCommand):

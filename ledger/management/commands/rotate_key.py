@@ -4,8 +4,8 @@ from django.conf import settings
 from django.core.management import CommandParser
 
 from custos.evidence.records import COMMAND_LINE
+from custos_base.commands import ServerCommand
 from ledger import keys, sealing, token_key
-from ledger.platform.commands import ServerCommand
 
 
 class Command(ServerCommand):

@@ -1,0 +1,20 @@
+"""The time limits and size limits of held calls."""
+
+import os
+from datetime import timedelta
+
+from custos.errors import InvalidInput
+
+#: An approval that is not claimed within this time expires.
+CLAIM_WINDOW = timedelta(minutes=5)
+#: A claimant whose answer was lost may repeat its claim this long. Then the arguments are erased.
+REPEAT_WINDOW = timedelta(minutes=5)
+MAX_COMMENT = 2000
+MAX_PENDING_BYTES = 256 * 2**20
+
+_given = os.environ.get("CUSTOS_MAX_PENDING", "").strip() or "200"
+if not _given.isdecimal() or int(_given) < 1:
+    raise InvalidInput("CUSTOS_MAX_PENDING must be a whole number, 1 or more")
+
+#: Calls of one agent that may wait for review at once.
+MAX_PENDING = int(_given)

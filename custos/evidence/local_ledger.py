@@ -1,0 +1,270 @@
+"""The local gate's ledger. Threads that append together share one write and one flush."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from custos.errors import InvalidInput, TooLarge, Unavailable
+from custos.evidence.heartbeat import Watch
+from custos.evidence.lines import MAX_LINE_BYTES, parse
+from custos.evidence.local_files import LedgerFile
+from custos.evidence.records import Event
+from custos.evidence.signing import Signer
+from custos.home import ensure_home, home_path, write_durably
+from custos.protocol.canonical import sorted_json
+
+#: How long a record may wait to be flushed and covered by a checkpoint.
+FLUSH_WITHIN_SECONDS = 0.2
+_MAX_WAITING = 1000
+#: In case the thread that should wake the next is interrupted first.
+_LOOK_AGAIN_SECONDS = 1
+_SEAL_BYTES = 512
+_SEARCH_BYTES = 2**16
+
+_ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
+
+
+class _Batch:
+    """Events that will be committed together."""
+
+    __slots__ = ("events", "unflushed", "flush", "settle", "done", "error", "turn")
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.unflushed: list[Event] = []
+        self.flush = self.settle = self.done = False
+        self.error: Unavailable | None = None
+        #: Made by the first thread that waits for this batch, so that a commit wakes only its own.
+        self.turn: threading.Condition | None = None
+
+    def wake(self) -> None:
+        """One thread, which wakes the next. All at once, they would only fight over the interpreter."""
+        if self.turn:
+            self.turn.notify()
+
+
+class FileLedger:
+    """A ledger at `path`, by default in CUSTOS_HOME. Its key and checkpoint are made beside it."""
+
+    def __init__(self, path: Path | str | None = None) -> None:
+        self.path = home_path() / "ledger.jsonl" if path is None else Path(path).expanduser().resolve()
+        if self.path.is_dir() or self.path.suffix in (".key", ".pub", ".checkpoint", ".head", ".state"):
+            raise InvalidInput(f"{self.path} can't be a ledger: name a file such as ledger.jsonl")
+        try:
+            _make_folder(self.path.parent)
+            self._file = LedgerFile(self.path)
+            self._file.commit([], flush=False)
+            self.secret = self._file.derive("salts")
+            self.token_signer = Signer(self._file.derive("tokens"))
+            _keep(self.path.with_suffix(".token.pub"), self.token_signer.public_b64.encode())
+        except OSError as error:
+            raise Unavailable(f"{self.path} can't be opened: {error}") from error
+        self._closed = False
+        self._start_in_this_process()
+        _ledgers.add(self)
+
+    def _start_in_this_process(self) -> None:
+        self._mutex = threading.RLock()
+        self._current, self._next = _Batch(), _Batch()
+        self._committer: int | None = None
+        self._flusher: threading.Timer | None = None
+        self._watch: Watch | None = None
+
+    def append(self, events: Iterable[Event], *, flush: bool = True) -> None:
+        """Seal and write `events`. With `flush` they are on disk on return, or `Unavailable` is raised.
+
+        Without, they are written now or right after the commit under way, and flushed a moment later.
+        """
+        events = list(events)
+        for event in events:
+            _refuse_unsealable(event)
+        self._submit(events, flush, settle=False)
+
+    def _submit(self, events: list[Event], flush: bool, settle: bool) -> None:
+        if self._committer == threading.get_ident():
+            # A signal handler, run in the middle of this thread's commit: to wait for that would be for ever.
+            if flush:
+                raise Unavailable("the ledger can't be flushed from inside one of its own commits")
+            self._next.events += events
+            self._next.unflushed += events
+            return
+        try:
+            batch, leading = self._join(events, flush, settle)
+            if leading:
+                self._lead(batch)
+        finally:
+            if self._committer == threading.get_ident():
+                self._step_down()
+        if batch.error is not None:
+            raise Unavailable(str(batch.error)) from batch.error
+
+    def _join(self, events: list[Event], flush: bool, settle: bool) -> tuple[_Batch, bool]:
+        """Add to the next batch. Gives that batch, and whether it falls to this thread to commit it."""
+        with self._mutex:
+            if self._closed:
+                raise Unavailable(f"{self.path} is closed")
+            batch = self._next
+            batch.events += events
+            batch.settle |= settle
+            if flush or len(batch.events) > _MAX_WAITING:
+                batch.flush = True
+                while self._committer is not None and not batch.done:
+                    batch.turn = batch.turn or threading.Condition(self._mutex)
+                    batch.turn.wait(_LOOK_AGAIN_SECONDS)
+                if batch.done:
+                    batch.wake()
+            else:
+                batch.unflushed += events
+            leading = self._committer is None and not batch.done
+            if leading:
+                self._take_next()
+            return batch, leading
+
+    def _take_next(self) -> _Batch:
+        self._current, self._next, self._committer = self._next, _Batch(), threading.get_ident()
+        return self._current
+
+    def _lead(self, batch: _Batch) -> None:
+        """Commit `batch`, and then whatever arrived meanwhile with no thread waiting to commit it."""
+        while True:
+            try:
+                self._file.commit(batch.events, flush=batch.flush, settle=batch.settle)
+            except Unavailable as error:
+                batch.error = error
+            with self._mutex:
+                batch.done = True
+                if batch.error:
+                    # Nobody waits to hear that these failed, so they go with the next commit.
+                    self._next.events[:0] = self._next.unflushed[:0] = batch.unflushed
+                if batch.error or self._next.flush or not self._next.events:
+                    return self._step_down()
+                batch.wake()
+                batch = self._take_next()
+
+    def _step_down(self) -> None:
+        with self._mutex:
+            if not self._current.done:
+                self._current.error, self._current.done = Unavailable("recording was interrupted"), True
+            self._committer = None
+            self._current.wake()
+            self._next.wake()
+            is_behind = self._next.events or not self._file.settled
+            if is_behind and self._flusher is None and not (self._current.settle and self._current.error):
+                self._settle_soon()
+
+    def _settle_soon(self) -> None:
+        timer = threading.Timer(FLUSH_WITHIN_SECONDS, self._settle)
+        timer.daemon = True
+        # No thread can start while the interpreter exits, and then `close` is about to settle.
+        with suppress(RuntimeError):
+            timer.start()
+            self._flusher = timer
+
+    def _settle(self) -> None:
+        with self._mutex:
+            self._flusher = None
+        with suppress(Unavailable):
+            self._submit([], flush=True, settle=True)
+
+    def last_step(self, call_id: str) -> Event:
+        """A call's newest record, from `call_id` on in key order. Empty if it has none."""
+        self._submit([], flush=True, settle=False)  # What this process has queued is written first.
+        rest = _last_occurrence(self.path, b'"call_id":' + sorted_json(call_id))
+        return parse(b"{" + rest) if rest else {}
+
+    def keep_policy(self, snapshot: Mapping[str, bytes]) -> None:
+        """Store a policy's files for verifiers. Call it before recording a decision that names the policy."""
+        folder = self.path.parent / "policies"
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            for name, data in snapshot.items():
+                _keep(folder / name, data)
+        except OSError as error:
+            raise Unavailable(f"the policy can't be stored in {folder}: {error}") from error
+
+    def watch(self) -> None:
+        """Record a start now, a heartbeat every minute, and a stop on closing: what `coverage` reads."""
+        with self._mutex:
+            if self._watch is not None:
+                return
+            self._watch = watch = Watch(self)
+        watch.start()
+
+    def close(self) -> None:
+        """Flush what is left. Runs by itself when the interpreter exits."""
+        with self._mutex:
+            if self._closed or self._committer == threading.get_ident():
+                return  # from a signal handler in a commit, closing is left to the interpreter's exit
+            watch, self._watch = self._watch, None
+        try:
+            self._submit(watch.stop() if watch else [], flush=True, settle=True)
+        finally:
+            with self._mutex:
+                self._closed = True
+                if self._flusher:
+                    self._flusher.cancel()
+                while self._committer is not None or self._next.flush:
+                    threading.Condition(self._mutex).wait(0.01)
+                self._file.close()
+
+    def __enter__(self) -> "FileLedger":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _refuse_unsealable(event: Event) -> None:
+    """One caller's bad event must not fail the others in its batch."""
+    try:
+        size = len(sorted_json(event))
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidInput("a record holds something that is not JSON text") from None
+    if size > MAX_LINE_BYTES - _SEAL_BYTES:
+        raise TooLarge(f"a record is longer than {MAX_LINE_BYTES // 2**20} MiB")
+
+
+def _last_occurrence(path: Path, text: bytes) -> bytes:
+    """The last `text` in a file, with the rest of its line."""
+    with open(path, "rb") as file:
+        for end in range(file.seek(0, os.SEEK_END), 0, -_SEARCH_BYTES):
+            start = file.seek(max(0, end - _SEARCH_BYTES))
+            if (found := file.read(end - start + len(text)).rfind(text)) >= 0:
+                file.seek(start + found)
+                return file.readline().rstrip()
+    return b""
+
+
+def _make_folder(folder: Path) -> None:
+    """A folder that we make will hold a private key, so it is private and git ignores it."""
+    if folder == home_path().resolve():
+        ensure_home()
+    elif not folder.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def _keep(path: Path, data: bytes) -> None:
+    if not path.exists() or path.read_bytes() != data:
+        write_durably(path, data)
+
+
+@atexit.register
+def _close_all() -> None:
+    for ledger in list(_ledgers):
+        with suppress(Unavailable):
+            ledger.close()
+
+
+def _after_fork() -> None:
+    """A child shares its parent's file lock, and has none of its threads: it starts afresh."""
+    for ledger in _ledgers:
+        ledger._file.close()
+        ledger._start_in_this_process()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,120 @@
+"""The bodies of the agent API's requests, and their strict parsing."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from custos.call import MAX_ARGS_BYTES, MAX_REQUEST_BYTES, RISKS, Call, Name, Taint, Text
+from custos.errors import InvalidInput, TooLarge
+from custos.protocol import strictjson
+from custos.protocol.canonical import canonical, sha256
+
+Body = TypeVar("Body")
+
+#: Each operation's place in the HTTP API. On the WebSocket it goes by its name.
+ROUTES = {
+    "call": ("POST", "/api/v1/calls"),
+    "check": ("POST", "/api/v1/check"),
+    "status": ("GET", "/api/v1/calls/{id}"),
+    "claim": ("POST", "/api/v1/calls/{id}/claim"),
+    "cancel": ("POST", "/api/v1/calls/{id}/cancel"),
+    "outcome": ("POST", "/api/v1/calls/{id}/outcome"),
+    "receipt": ("GET", "/api/v1/calls/{id}/receipt"),
+    "taint": ("POST", "/api/v1/sessions/{id}/taint"),
+    "describe": ("POST", "/api/v1/tools"),
+    "whoami": ("GET", "/api/v1/agent"),
+}
+MAX_WAIT_SECONDS = 3600
+#: The parts of an MCP tool's definition that a model reads.
+DEFINING_FIELDS = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+class Nothing(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Wait(Struct, forbid_unknown_fields=True):
+    wait: Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS)] = 0
+
+
+class Claim(Struct, forbid_unknown_fields=True):
+    claimant: Name | None = None
+
+
+class Outcome(Struct, forbid_unknown_fields=True):
+    status: Literal["ok", "error"]
+    result_hash: Name | None = None
+    latency_ms: Annotated[float, Meta(ge=0, le=2**52)] | None = None
+    #: An execution that pauses for more input reports each leg, counted from 0.
+    leg: Annotated[int, Meta(ge=0, le=1000)] = 0
+
+
+class TaintReport(Struct, forbid_unknown_fields=True):
+    level: Taint
+    source: Text = ""
+    suspicious: Annotated[int, Meta(ge=0, le=10**6)] = 0
+    #: A report that is sent again under its id adds its suspicious items only once.
+    id: Name | None = None
+
+
+class Definitions(Struct, forbid_unknown_fields=True):
+    tools: Annotated[list[dict[str, Any]], Meta(max_length=2000)]
+    server: Name | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(name := tool.get("name"), str) and 0 < len(name) <= 256 for tool in self.tools):
+            raise ValueError("each tool needs a `name` of 1 to 256 characters")
+
+
+def defining_part(tool: dict[str, Any]) -> dict[str, Any]:
+    return {field: tool[field] for field in DEFINING_FIELDS if tool.get(field) is not None}
+
+
+def fingerprint(tool: dict[str, Any]) -> str:
+    return sha256(canonical(defining_part(tool)))
+
+
+def request_too_large() -> TooLarge:
+    return TooLarge(f"the request is too large: arguments may take {MAX_ARGS_BYTES // 2**20} MiB")
+
+
+def _load(data: bytes) -> Any:
+    if len(data) > MAX_REQUEST_BYTES:
+        raise request_too_large()
+    # The request's own object does not count against the depth of its arguments.
+    return strictjson.loads(data or b"{}", max_depth=strictjson.MAX_DEPTH + 1)
+
+
+def convert(value: Any, shape: type[Body] | Any) -> Body:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(str(error)[:300].replace("`$.", "`")) from None
+
+
+def parse(data: bytes, shape: type[Body]) -> Body:
+    return convert(_load(data), shape)
+
+
+def parse_call(data: bytes) -> tuple[Call, bytes]:
+    """A call, and the canonical bytes of its arguments."""
+    call = as_call(_load(data))
+    args = canonical(call.args)
+    if len(args) > MAX_ARGS_BYTES:
+        raise request_too_large()
+    return call, args
+
+
+def as_call(fields: Any) -> Call:
+    """Null counts as absent, a risk may be its number, a user its id, and a server as records show it."""
+    if type(fields) is dict:
+        if None in fields.values():
+            fields = {name: value for name, value in fields.items() if value is not None}
+        if type(risk := fields.get("risk")) is int and 0 <= risk < len(RISKS):
+            fields = fields | {"risk": RISKS[risk]}
+        if type(server := fields.get("server")) is dict and server.keys() == {"id"}:
+            fields = fields | {"server": server["id"]}
+        if type(user := fields.get("user")) is str:
+            fields = fields | {"user": {"id": user}}
+    return convert(fields, Call)

@@ -1,0 +1,104 @@
+"""`custos backup`."""
+
+import argparse
+import os
+import stat
+import sys
+import tempfile
+from contextlib import suppress
+from io import RawIOBase
+from pathlib import Path
+from typing import IO, Any, cast
+
+from custos.errors import Conflict, InvalidInput
+from custos.evidence.report import count
+from custos_site.operations import backup_encryption
+from custos_site.operations.backup_file import Manifest, sync
+from custos_site.operations.commands import start_django
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="custos backup",
+        description="Write the database, the keys and the newest checkpoint to one private file. "
+        "The server may be running.",
+    )
+    parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
+    backup_encryption.add_option(parser, "encrypt")
+    options = parser.parse_args(argv)
+    passphrase = backup_encryption.read_passphrase(options.passphrase_file)
+    start_django()
+    from custos_site.operations.backup_writer import require_whole_installation
+
+    require_whole_installation()
+    if options.file == "-":
+        if sys.stdout.isatty():
+            raise InvalidInput("a backup is not text: pipe it somewhere, or name a file")
+        with open(sys.stdout.fileno(), "wb", closefd=False) as file:
+            _write(file, passphrase)
+        return 0
+    path = Path(options.file).expanduser()
+    if path.is_dir() or options.file.endswith("/"):
+        raise InvalidInput(f"{path} is a folder: name a new file in it")
+    manifest = _write_new_file(path, passphrase)
+    print(f"Backed up {count(manifest.records, 'record')} to {path}")
+    print(
+        "It is encrypted. Keep the passphrase on another machine too: nothing else opens it."
+        if passphrase
+        else "It holds the private keys, and is not encrypted: see --passphrase-file."
+    )
+    return 0
+
+
+def _write_new_file(path: Path, passphrase: str | None) -> Manifest:
+    """The name appears only once the whole file is on disk."""
+    _require_new(path)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(prefix=".custos-backup-", dir=path.parent)
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise InvalidInput(f"can't write in {path.parent}: {cause}") from None
+    try:
+        with open(descriptor, "wb") as file:
+            manifest = _write(file, passphrase)
+        _require_new(path)  # Again, as that took time. Not every disk for backups has hard links.
+        os.rename(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    sync(path.parent)
+    return manifest
+
+
+def _require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise Conflict(f"{path} exists, and a backup replaces nothing: name a new file")
+
+
+def _write(file: IO[bytes], passphrase: str | None) -> Manifest:
+    from custos_site.operations.backup_writer import write_backup
+
+    on_disk = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    if on_disk:  # Also one that a shell made, for `backup - > FILE`.
+        with suppress(OSError):
+            os.fchmod(file.fileno(), 0o600)
+        if os.fstat(file.fileno()).st_mode & 0o077 and not passphrase:
+            raise InvalidInput("the file can't be made private there: encrypt it, with --passphrase-file")
+    out = backup_encryption.Encrypter(file, passphrase) if passphrase else _Forward(file)
+    manifest = write_backup(cast(IO[bytes], out))
+    if isinstance(out, backup_encryption.Encrypter):
+        out.finish()
+    file.flush()
+    if on_disk:
+        os.fsync(file.fileno())
+    return manifest
+
+
+class _Forward(RawIOBase):
+    """Where it can seek, zipfile goes back to mend headers, which spoils a file opened with `>>`."""
+
+    def __init__(self, out: IO[bytes]) -> None:
+        self._out = out
+
+    def write(self, data: Any) -> int:
+        return self._out.write(data)

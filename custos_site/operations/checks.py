@@ -1,0 +1,129 @@
+"""The doctor's checks of the stores, the keys, the ledger and the set-up."""
+
+import time
+
+from django.conf import settings
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from redis import Redis
+
+from accounts.lookups import all_paused
+from accounts.models import Agent, User
+from custos.errors import CustosError
+from custos.evidence.report import count
+from custos_base.db import query
+from custos_site.operations import backup_writer, spans, tables
+from custos_site.operations.findings import Findings, broken, doubtful, fine
+from ledger import bootstrap, checkpoint_file, health
+from ledger import keys as key_files
+from policies import store
+from policies.checks import installation_warnings
+
+MAX_CLOCK_SKEW_SECONDS = 5
+
+
+def redis() -> Findings:
+    if settings.CUSTOS_CLUSTER:
+        with Redis.from_url(settings.CELERY_BROKER_URL, socket_timeout=3, socket_connect_timeout=3) as client:
+            client.ping()
+        yield fine("it answers")
+
+
+def tracing() -> Findings:
+    if settings.CUSTOS_OTLP_ENDPOINT:
+        spans.make_provider().shutdown()
+        yield fine("the exporter is installed; the collector was not called")
+
+
+def database() -> Findings:
+    backup_writer.require_installation()
+    faults = [*(_postgres() if settings.CUSTOS_CLUSTER else _sqlite())]
+    yield from faults
+    executor = MigrationExecutor(connection)
+    if unknown := tables.unknown_migrations(executor.loader.applied_migrations):
+        raise CustosError(f"a newer version of Custos has migrated it ({unknown[0]}): upgrade this one")
+    if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        raise CustosError(f"it lacks {count(len(plan), 'migration')}: take a backup, then start the server")
+    if not faults:
+        yield fine(f"{connection.display_name}, migrated and durable")
+
+
+def _sqlite() -> Findings:
+    if (verdict := query("PRAGMA quick_check(1)")[0][0]) != "ok":
+        raise CustosError(f"the file is damaged ({verdict}): restore a backup")
+    yield from _guarded("SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'ledger_record'")
+
+
+def _postgres() -> Findings:
+    for setting, bad, harm in (
+        ("fsync", "off", "a crash can lose records of calls that ran"),
+        ("synchronous_commit", "off", "a crash can lose records of calls that ran"),
+        ("transaction_read_only", "on", "nothing can be recorded"),
+    ):
+        if query("SELECT current_setting(%s)", [setting]) == [(bad,)]:
+            yield broken(f"{setting} is {bad}, so {harm}")
+    if (encoding := query("SHOW server_encoding")[0][0]) != "UTF8":
+        yield broken(f"its encoding is {encoding}, and names in other scripts need UTF8")
+    skew = abs(float(query("SELECT extract(epoch FROM clock_timestamp())")[0][0]) - time.time())
+    if skew > MAX_CLOCK_SKEW_SECONDS:
+        yield doubtful(
+            f"its clock is {skew:.0f} seconds from this machine's; deadlines need clocks that agree"
+        )
+    yield from _guarded(
+        "SELECT 1 FROM pg_trigger WHERE tgrelid = 'ledger_record'::regclass AND tgenabled <> 'D'"
+    )
+
+
+def _guarded(triggers: str) -> Findings:
+    if not query(triggers):
+        yield broken("the triggers that keep the ledger append-only are gone: run `custos verify`")
+
+
+def keys() -> Findings:
+    bootstrap.found_or_check()
+    lacking = "" if key_files.has_ledger_key() else "; without ledger.key this host can't seal or back up"
+    yield fine(f"they are this database's{lacking}")
+
+
+def ledger() -> Findings:
+    checkpoint_file.compare()  # As a worker would, so that a database that is behind shows while none runs.
+    state = health.health()
+    sealed = f"{count(state.sealed, 'record')} sealed, {state.waiting:,} waiting"
+    yield broken(state.problem) if state.problem else fine(sealed)
+    if health.failed_verification():
+        yield broken("the last verification failed: `custos verify` names the record")
+    if gaps := health.gap_seqs():
+        yield doubtful(f"records were lost in a restore, as record {gaps[-1]} admits")
+
+
+def users() -> Findings:
+    active = User.objects.filter(is_active=True)
+    admins, reviewers = active.filter(is_admin=True).count(), active.filter(is_reviewer=True).count()
+    if not admins:
+        yield doubtful("there is no admin: run `custos user add NAME --role admin`")
+    if not reviewers:
+        yield doubtful("there is no reviewer, so every held call will expire")
+    if admins and reviewers:
+        yield fine(f"{count(admins, 'admin')}, {count(reviewers, 'reviewer')}")
+
+
+def policies() -> Findings:
+    names = sorted(set(Agent.objects.values_list("policy", flat=True)))
+    faults = [fault for name in names for fault in _policy(name)]
+    if all_paused():
+        faults.append(doubtful("all agents are paused, so every call is denied"))
+    yield from faults or [fine(f"{len(names):,} in use")]
+
+
+def _policy(name: str) -> Findings:
+    try:
+        policy = store.current(name)
+    except CustosError as error:
+        yield broken(f"{name} can't be loaded: {error}")
+        return
+    if policy is None:
+        yield doubtful(f"{name} is not published, so its agents' calls are denied")
+        return
+    if policy.mode == "shadow":
+        yield doubtful(f"{name} is in shadow mode, and blocks nothing")
+    yield from (doubtful(f"{name}: {warning}") for warning in installation_warnings(policy))

@@ -1,0 +1,51 @@
+"""First use makes the keys and record 0. Every later start checks that it holds the same keys."""
+
+from custos.evidence import sealing
+from custos.evidence.signing import BadEvidence
+from custos_base import encryption
+from custos_base.db import write
+from ledger import chain, keys, token_key
+from ledger.models import Fingerprint, Head, LedgerKey
+
+
+def found_or_check(**_: object) -> None:
+    current = head()
+    if not Fingerprint.objects.filter(name=keys.SECRET, value=_secret_fingerprint()).exists():
+        raise keys.WrongKey(
+            f"{keys.path(keys.SECRET)} is not the key that this database was set up with: "
+            "copy it from the first server, or from a backup"
+        )
+    token_key.check()
+    for first in LedgerKey.objects.filter(seq=0):
+        keys.publish("ledger.pub", first.public)
+    if keys.has_ledger_key():
+        keys.ledger_signer(current.public)
+
+
+def require_ledger_key() -> None:
+    """For a process that is there to seal. Others, such as a cluster's web hosts, may lack this key."""
+    keys.ledger_signer(head().public)
+
+
+def head() -> Head:
+    """The end of the ledger, which is founded if there is none."""
+    try:
+        return Head.objects.get()
+    except Head.DoesNotExist:
+        return _found()
+
+
+def _found() -> Head:
+    if LedgerKey.objects.exists() and not Head.objects.exists():
+        raise BadEvidence("the ledger's head was removed from the database: restore a backup")
+    signer = keys.load(keys.LEDGER, create=True)
+    prints = {keys.SECRET: _secret_fingerprint(), keys.TOKEN: keys.load(keys.TOKEN, create=True).fingerprint}
+    with write():
+        if not Head.objects.exists():
+            Fingerprint.objects.bulk_create(Fingerprint(name, value) for name, value in prints.items())
+            chain.begin(sealing.seal([sealing.genesis(signer)], sealing.Head(), signer), signer)
+    return Head.objects.get()
+
+
+def _secret_fingerprint() -> str:
+    return encryption.subkey("fingerprint").hex()
