@@ -9,10 +9,11 @@ from django.db import DatabaseError, OperationalError, connection, transaction
 from custos.errors import InvalidInput
 from custos.evidence.records import admin_event
 from custos_base.db import query, write
-from ledger import checkpoint_file, decision_counts, (
+from ledger import (
     bootstrap,
     chain,
     checkpoint_file,
+    decision_counts,
     health,
     index,
     queries,
