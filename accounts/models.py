@@ -154,6 +154,10 @@ class AgentSession(models.Model):
     #: Digests of the latest reports that added to `suspicious`, so that a repeat adds nothing.
     counted = models.TextField(default="")
     sources = models.BinaryField(default=b"")
+    #: How often the session has read outside content.
+    reads = models.IntegerField(default=0, db_default=0)
+    #: A JSON list of the rules that the session's user has said yes to since it last read some.
+    approved_rules = models.TextField(default="[]", db_default="[]")
     updated_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
