@@ -1,6 +1,6 @@
 """Storing and reading the encrypted parts of a held call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from approvals.models import OPEN, Approval, Payload
-from approvals.preview import Preview
+from approvals.preview import MAX_ARGUMENTS, Preview, clipped_definition, fields_of
 from custos.call import Call
 from custos.errors import Conflict
-from custos.policy import Verdict
+from custos.policy import Policy, Verdict
 from custos_base import encryption
 
 T = TypeVar("T")
@@ -55,6 +55,38 @@ def _read(approval: Approval, part: str, kind: type[T]) -> T:
         if encrypted is not None or status in OPEN:
             return _decrypt(approval.pk, part, encrypted, kind)
     raise Conflict("this call has been settled or edited, and these arguments are erased", code="erased")
+
+
+def create(
+    approval: Approval,
+    call: Call,
+    verdict: Verdict,
+    *,
+    policy: Policy,
+    sources: Sequence[str] = (),
+    definition_diff: str = "",
+    grant_scopes: Sequence[str] = (),
+    no_grant_reason: str = "",
+) -> None:
+    """Make and store all that the card of a newly saved `approval` needs.
+
+    `sources` names what tainted the session. `no_grant_reason` ends the sentence "This call can't be
+    remembered: …", and is shown when there are no `grant_scopes`.
+    """
+    card = Preview(
+        fields_of(verdict.args),
+        more=max(0, len(verdict.args) - MAX_ARGUMENTS),
+        asked_tool=call.tool if verdict.rewritten else "",
+        unvouched=verdict.unvouched if approval.taint != "clean" else (),
+        sources=list(sources),
+        definition_diff=clipped_definition(definition_diff),
+        targets=verdict.targets,
+        no_grant_reason=no_grant_reason,
+    )
+    if grant_scopes and verdict.approval and (limits := verdict.approval.remember):
+        card.grant_scopes = tuple(grant_scopes)
+        card.grant_seconds, card.grant_uses = limits.max_seconds, limits.max_uses
+    store(approval, Held(call, verdict.args if verdict.rewritten else None), verdict, card, new=True)
 
 
 def store(approval: Approval, held: Held, verdict: Verdict, preview: Preview, *, new: bool) -> None:

@@ -37,6 +37,7 @@ class Preview(Struct, omit_defaults=True):
     grant_scopes: tuple[str, ...] = ()
     grant_seconds: float = 0
     grant_uses: int | None = None
+    no_grant_reason: str = ""
     targets: tuple[str, ...] = ()
 
 
@@ -81,3 +82,11 @@ def _text(value: Any) -> str:
     if len(compact) > MAX_FIELD:
         return compact.decode()
     return as_json(value, indent=0 if len(compact) < 100 else 2)
+
+
+def clipped_definition(diff: str) -> str:
+    """Return as much of a changed tool's diff as a card shows."""
+    extra = len(diff) - MAX_FIELD
+    if extra <= 0:
+        return diff
+    return f"{diff[:MAX_FIELD]}\n… {extra:,} more characters, which an admin sees under Tools"
