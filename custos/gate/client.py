@@ -33,7 +33,7 @@ class Gate:
     """Make one with `Gate.connect` or `Gate.local`. Threads and tasks may share it.
 
     `options` are the optional fields of a call: `server`, `risk`, `confidence`, `context`, `trace_id`,
-    `vouched`, `restrict`, `token` and `definition`.
+    `vouched`, `restrict`, `token`, `definition`, `user` and `can_ask`.
     """
 
     def __init__(self, link: Link, *, session: str | None = None, server: str | None = None) -> None:
@@ -42,6 +42,7 @@ class Gate:
         self._talk = self._conversations(session or new_id())
         #: Whether the caller chose the session, or it was drawn at random.
         self.session_named = bool(session)
+        self._options: dict[str, Any] = {}
         self._tools: dict[str, Parameters] = {}
 
     @classmethod
@@ -88,10 +89,15 @@ class Gate:
     def session_id(self) -> str:
         return self._talk.session
 
-    def session(self, id: str) -> Self:
-        """This gate for one conversation, with its own taint and vouching text."""
+    def session(self, id: str, *, user: Any = None, context: Args = None) -> Self:
+        """Return this gate for one conversation, with its own taint and vouching text.
+
+        `user` (an id, or a mapping of `id` and `groups`) and `context` go with each of its calls.
+        """
+        given = {name: value for name, value in (("user", user), ("context", context)) if value is not None}
         gate = object.__new__(type(self))
         gate.__dict__.update(self.__dict__, _talk=self._conversations(id), session_named=True)
+        gate._options = self._options | given
         return gate
 
     def close(self) -> None:
@@ -121,7 +127,7 @@ class Gate:
         """
         if fn is not None and inspect.iscoroutinefunction(fn):
             raise TypeError("fn is async: use acall")
-        permit = self._link.run(self._talk.authorize(tool, args, None, options))
+        permit = self._link.run(self._talk.authorize(tool, args, None, self._options | options))
         if fn is None or not permit.allowed:
             return permit
         fn = fn if permit.tool == tool else self._redirected(permit, tools)
@@ -145,7 +151,7 @@ class Gate:
         tools: Mapping[str, Tool] | None = None,
         **options: Any,
     ) -> Result:
-        permit = await self._link.arun(self._talk.authorize(tool, args, None, options))
+        permit = await self._link.arun(self._talk.authorize(tool, args, None, self._options | options))
         if fn is None or not permit.allowed:
             return permit
         fn = fn if permit.tool == tool else self._redirected(permit, tools)
@@ -188,10 +194,10 @@ class Gate:
 
     def check(self, tool: str, args: Args = None, **options: Any) -> Result:
         """What would be decided. Nothing is recorded or released."""
-        return self._link.run(self._talk.check(tool, args, options))
+        return self._link.run(self._talk.check(tool, args, self._options | options))
 
     async def acheck(self, tool: str, args: Args = None, **options: Any) -> Result:
-        return await self._link.arun(self._talk.check(tool, args, options))
+        return await self._link.arun(self._talk.check(tool, args, self._options | options))
 
     # The same in two steps, for code that does not run the tool itself.
 
@@ -200,12 +206,12 @@ class Gate:
 
         If it is allowed, run `result.tool` with `result.args`, once, and then call `finish`.
         """
-        return self._link.run(self._talk.authorize(tool, args, wait, options))
+        return self._link.run(self._talk.authorize(tool, args, wait, self._options | options))
 
     async def aauthorize(
         self, tool: str, args: Args = None, *, wait: float | None = None, **options: Any
     ) -> Result:
-        return await self._link.arun(self._talk.authorize(tool, args, wait, options))
+        return await self._link.arun(self._talk.authorize(tool, args, wait, self._options | options))
 
     def resume(self, held: Result, *, wait: float | None = None) -> Result:
         """Go on waiting for a pending call, and return a new result."""
@@ -213,6 +219,13 @@ class Gate:
 
     async def aresume(self, held: Result, *, wait: float | None = None) -> Result:
         return await self._link.arun(self._talk.resume(held, wait))
+
+    def answer(self, call_id: str, approved: bool) -> Result:
+        """Report the user's answer to a call whose result had `ask`. A yes releases the call."""
+        return self._link.run(self._talk.answer(call_id, approved))
+
+    async def aanswer(self, call_id: str, approved: bool) -> Result:
+        return await self._link.arun(self._talk.answer(call_id, approved))
 
     def cancel(self, held: Result) -> bool:
         """Withdraw a pending call. False if it was already settled."""

@@ -14,7 +14,7 @@ from custos.call import Name, Taint
 from custos.errors import Conflict, CustosError, InvalidInput, NotFound, Unavailable, Unchecked
 from custos.evidence.records import new_id
 from custos.gate.link import Answer, Flow, Link, Request, warn_of_lost_outcome
-from custos.gate.result import Result
+from custos.gate.result import Result, change_notice
 from custos.gate.values import plain, released_args, result_hash
 from custos.protocol.requests import convert, fingerprint
 
@@ -84,7 +84,23 @@ class Conversation:
         result = _first_result(call_id, tool, args, answer)
         if result.status == "pending":
             result.expires_at = time.time() + answer["timeout"]
-            return (yield from self.resume(result, wait))
+            result.ask, result.url = answer.get("ask", False), answer.get("url") or ""
+            if not result.ask:
+                return (yield from self.resume(result, wait))
+        return result
+
+    def answer(self, call_id: str, approved: bool) -> Flow[Result]:
+        result = Result(id=call_id, tool="", args={}, decision="needs_approval", status="rejected")
+        try:
+            answer = yield Request("answer", call_id, {"approved": approved})
+        except Conflict as refusal:
+            ended = refusal.code in ("expired", "cancelled", "rejected")
+            result.status, result.reason = refusal.code if ended else "denied", str(refusal)
+            return result
+        if approved:
+            result.status, result.tool, result.args = "claimed", answer["tool"], answer["args"]
+            result.trace_id = answer.get("trace_id", "")
+            _release(result, answer)
         return result
 
     def resume(self, held: Result, wait: float | None) -> Flow[Result]:
@@ -206,6 +222,12 @@ def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Answ
 
 def _release(result: Result, answer: Answer) -> None:
     if "args" in answer:
+        result.notice = change_notice(
+            (result.tool, plain(result.args)),
+            (answer["tool"], answer["args"]),
+            edited=answer.get("edited", False),
+            comment=answer.get("reason") or "" if answer.get("edited") else "",
+        )
         result.tool, result.args = answer["tool"], released_args(result.args, answer["args"])
     result.edited = answer.get("edited", False)
     result.token = answer.get("token")

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from custos.call import Decision
+from custos.protocol.canonical import canonical
 
 #: Statuses in which the tool may run.
 RELEASED = ("allowed", "claimed")
@@ -15,6 +16,8 @@ _REFUSALS = {
     "expired": "No reviewer decided in time, so this call expired",
     "cancelled": "This call was cancelled",
 }
+#: How much of a changed value a notice quotes.
+QUOTED_CHARACTERS = 500
 
 
 class Result(Struct, kw_only=True):
@@ -30,6 +33,12 @@ class Result(Struct, kw_only=True):
     policy_hash: str = ""
     trace_id: str = ""
     edited: bool = False
+    #: What to tell the model, beside the output, if a reviewer or the policy changed the call. Else empty.
+    notice: str = ""
+    #: True for a held call that the caller must put to its own user, and then report with `Gate.answer`.
+    ask: bool = False
+    #: The link to a held call's card.
+    url: str = ""
     token: str | None = None
     salt: str = ""
     scan: bool = False
@@ -57,3 +66,25 @@ class Result(Struct, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<Result {self.tool} {self.status} rule={self.rule!r} reason={self.reason!r}>"
+
+
+def change_notice(
+    asked: tuple[str, dict[str, Any]],
+    released: tuple[str, dict[str, Any]],
+    *,
+    edited: bool = False,
+    comment: str = "",
+) -> str:
+    """Tell a model how the released tool and JSON arguments differ from those asked for, if they do."""
+    (old_tool, old), (tool, new) = asked, released
+    changes = [f"the tool is {tool}"] if tool != old_tool else []
+    for name, value in new.items():
+        if name not in old or canonical(old[name]) != canonical(value):
+            text = canonical(value).decode()
+            changes.append(f"{name} is {text[:QUOTED_CHARACTERS]}{'…' * (len(text) > QUOTED_CHARACTERS)}")
+    changes += [f"{name} is left out" for name in old if name not in new]
+    if not changes:
+        return ""
+    who = "A reviewer" if edited else "The policy"
+    said = f" The reviewer's comment: {comment}" if comment else ""
+    return f"{who} changed this call before Custos released it: {'; '.join(changes)}.{said}"
