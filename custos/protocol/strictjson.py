@@ -3,6 +3,8 @@
 import json
 import math
 from codecs import BOM_UTF8
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any, NoReturn
 
 import msgspec
@@ -15,17 +17,21 @@ _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
 
-def loads(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
-    """Parse `data`, refusing duplicate keys, NaN, lone surrogates, NUL and deep nesting."""
+def loads(data: bytes, *, max_depth: int = MAX_DEPTH, exact_numbers: bool = True) -> Any:
+    """Parse `data`, refusing duplicate keys, NaN, lone surrogates, NUL and deep nesting.
+
+    A number that would lose digits as a float is refused too, unless `exact_numbers` is off.
+    """
     try:
         value = _decode(data.removeprefix(BOM_UTF8))
-        # Text that is written back byte for byte has lost no duplicate key.
+        # Text that is written back byte for byte has lost no duplicate key and no digit.
         if _encode(value) != data:
-            value = _parse_slowly(data)
+            value = _parse_slowly(data, exact_numbers)
     except RecursionError:
         too_deep()
     except (msgspec.DecodeError, UnicodeError) as error:
-        _parse_slowly(data)  # It names most causes. What only it can read would fail at the next reader.
+        # It names most causes. What only it can read would fail at the next reader.
+        _parse_slowly(data, exact_numbers)
         raise InvalidInput(f"invalid JSON: {error}", code="invalid_json") from None
     if data.count(b"{") + data.count(b"[") > max_depth:
         _check_depth(value, max_depth)
@@ -34,13 +40,13 @@ def loads(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     return value
 
 
-def _parse_slowly(data: bytes) -> Any:
+def _parse_slowly(data: bytes, exact_numbers: bool) -> Any:
     try:
         value = json.loads(
             data.decode("utf-8-sig"),
             object_pairs_hook=_object,
             parse_constant=_not_finite,
-            parse_float=_float,
+            parse_float=exact_float if exact_numbers else _float,
         )
         _encode(value)
     except InvalidInput:
@@ -66,6 +72,17 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _float(text: str) -> float:
     value = float(text)
     return value if math.isfinite(value) else _not_finite(text)
+
+
+def exact_float(text: str) -> float:
+    """Return the float that prints as the same number as `text`, or raise `InvalidInput` if none does."""
+    value = _float(text)
+    with suppress(InvalidOperation):  # An exponent past Decimal's range.
+        if repr(value) == text or Decimal(repr(value)) == Decimal(text):
+            return value
+    raise InvalidInput(
+        "a number has more digits than a float holds: round it, or send it as a string", code="inexact_number"
+    )
 
 
 def _not_finite(text: str) -> NoReturn:
