@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.ledger.isolation import ledger_can_be_flushed  # noqa: F401
+from tests.support import migrated
 from tests.support.instance import Instance
 
 QUIET_CHROMIUM = [
@@ -16,6 +17,16 @@ QUIET_CHROMIUM = [
     "--disable-sync",
     "--no-first-run",
 ]
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb(django_db_modify_db_settings):
+    """Start the in-process SQLite database from a migrated copy. It goes with its temporary home."""
+    from django.conf import settings
+
+    if not settings.CUSTOS_CLUSTER:
+        migrated.copy_sqlite(settings.DATABASES["default"]["TEST"]["NAME"])
+    return not settings.CUSTOS_CLUSTER
 
 
 @pytest.fixture(scope="session")

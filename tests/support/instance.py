@@ -21,6 +21,7 @@ import psycopg
 
 from custos import Gate
 from custos.gate.stream import deliver_outcomes
+from tests.support import migrated
 
 CUSTOS = [sys.executable, "-P", "-m", "custos"]
 PASSWORD = "correct horse battery staple"
@@ -45,7 +46,9 @@ def unique(prefix):
 
 
 class Instance:
-    def __init__(self, folder, *, postgres=None, redis=None, env=None):
+    def __init__(self, folder, *, postgres=None, redis=None, env=None, empty=False):
+        """The first start finds its tables ready, unless `empty` leaves the migrations to it."""
+        self._empty = empty
         self.folder = Path(folder)
         self.home = self.folder / "home"
         self.log = self.folder / "server.log"
@@ -54,6 +57,7 @@ class Instance:
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(("CUSTOS_", "DJANGO_"))
         }
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling would double the time of each start.
         self.env.update(CUSTOS_HOME=str(self.home), DATABASE_URL="", REDIS_URL="")
         self.env.update(env or {})
         self.postgres = os.environ.get("CUSTOS_TEST_POSTGRES") if postgres is None else postgres
@@ -100,10 +104,19 @@ class Instance:
             )
 
     def start(self):
+        if not (self._empty or self.home.exists()):
+            self._copy_tables()
         self.web = self.spawn("serve", "--port", self.port)
         eventually(self._is_up, timeout=120)
         if self.postgres and not (self.worker and self.worker.poll() is None):
             self.worker = self.spawn("worker")
+
+    def _copy_tables(self):
+        if self.postgres:
+            migrated.fill_postgres(self.postgres, self.database, self.env["REDIS_URL"])
+        else:
+            self.home.mkdir(mode=0o700, parents=True)
+            migrated.copy_sqlite(self.home / "custos.sqlite3")
 
     def _is_up(self):
         assert self.web.poll() is None, self.log_tail()
