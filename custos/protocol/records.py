@@ -157,8 +157,8 @@ class OutcomeRecord(Record, kw_only=True, omit_defaults=True, tag="outcome"):
     actor: Named
     call_id: str
     status: str
-    result_hash: str | None
-    latency_ms: int
+    result_hash: str | None | UnsetType = UNSET
+    latency_ms: int | UnsetType = UNSET
     leg: int = 0
 
 
