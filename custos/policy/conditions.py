@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from custos.call import RISKS
+from custos.call import RISKS, TAINTS
 from custos.policy import shapes
 from custos.policy.facts import PATH, Path
 from custos.policy.operators import IMPLIED, OPERATORS
@@ -69,6 +69,14 @@ def checks(condition: Condition) -> Iterator[Check]:
             yield from checks(part)
 
 
+def paths_read(condition: Condition) -> Iterator[Path]:
+    """Yield each path whose value the condition depends on."""
+    for check in checks(condition):
+        yield check.path
+        if isinstance(check.operand, Reference):
+            yield check.operand.path
+
+
 def _named(name: str, read: shapes.Reader) -> Shape:
     """A shape that holds itself, by way of the schema's `$defs`."""
     return Shape(read, {"$ref": f"#/$defs/{name}"})
@@ -110,25 +118,33 @@ _OPERANDS["under"] = _OPERANDS["under"].then(_folder_or_reference)
 _OPERANDS |= {name: _named("condition", _item_checks) for name in QUANTIFIERS}
 _TESTS = _value_tests(_OPERANDS, IMPLIED["is"].operand)
 
-_RISK_TESTS = _value_tests(
-    dict.fromkeys(("eq", "ne", *ORDERINGS), RISK) | dict.fromkeys(("in", "not_in"), shapes.list_of(RISK)),
-    shapes.one_or_more(RISK),
-)
+
+def _level_tests(key: str, levels: tuple[str, ...], level: Shape) -> Shape:
+    """What follows `risk` or `taint`, whose names are ordered."""
+
+    def check(op: str, operand: Any) -> Check:
+        if op in ORDERINGS:
+            limit = levels.index(operand)
+            op, operand = "in", tuple(name for at, name in enumerate(levels) if ORDERINGS[op](at, limit))
+        return Check((key,), op, operand)
+
+    operands = dict.fromkeys(("eq", "ne", *ORDERINGS), level)
+    operands |= dict.fromkeys(("in", "not_in"), shapes.list_of(level))
+    tests = _value_tests(operands, shapes.one_or_more(level))
+    return tests.then(lambda pairs: all_of(check(*pair) for pair in pairs))
 
 
-def _risk_check(op: str, operand: Any) -> Check:
-    if op in ORDERINGS:
-        limit = RISKS.index(operand)
-        op, operand = "in", tuple(name for at, name in enumerate(RISKS) if ORDERINGS[op](at, limit))
-    return Check(("risk",), op, operand)
+def _group_check(op: str, operand: Any) -> Check:
+    """A bare name after `user.groups` asks whether the user is in that group."""
+    if op == "is":
+        op, operand = "some", (Check((), op, operand),)
+    return Check(("user", "groups"), op, operand)
 
 
 def _entry(key: str, value: Any) -> Condition:
-    if key in _COMPOSITES:
-        return _COMPOSITES[key].read(value)
+    if key in _SPECIAL_KEYS:
+        return _SPECIAL_KEYS[key].read(value)
     path = shapes.read_key(PATH.read, key)
-    if key == "risk":
-        return all_of(_risk_check(op, operand) for op, operand in _RISK_TESTS.read(value))
     return all_of(Check(path, op, operand) for op, operand in _TESTS.read(value))
 
 
@@ -144,19 +160,24 @@ def _not_empty(condition: Condition) -> Condition:
 
 WHEN = _named("when", _when)
 _INNER = WHEN.then(_not_empty)
-_COMPOSITES = {
+_SPECIAL_KEYS = {
     "all_of": shapes.list_of(_INNER, may_be_empty=False).then(all_of),
     "any_of": shapes.list_of(_INNER, may_be_empty=False).then(AnyOf),
     "not": _INNER.then(Not),
     "not_": _INNER.then(Not),
+    "risk": _level_tests("risk", RISKS, RISK),
+    "taint": _level_tests("taint", TAINTS, shapes.choice(*TAINTS)),
+    "user.groups": _TESTS.then(lambda pairs: all_of(_group_check(*pair) for pair in pairs)),
 }
 
 DEFINITIONS = {
     "condition": _TESTS.schema,
     "when": {
         "type": "object",
-        "properties": {name: shape.schema for name, shape in (_COMPOSITES | {"risk": _RISK_TESTS}).items()},
-        "patternProperties": {re.sub(r"\|risk\b", "", PATH.schema["pattern"]): {"$ref": "#/$defs/condition"}},
+        "properties": {name: shape.schema for name, shape in _SPECIAL_KEYS.items()},
+        "patternProperties": {
+            re.sub(r"\|(risk|taint)\b", "", PATH.schema["pattern"]): {"$ref": "#/$defs/condition"}
+        },
         "additionalProperties": False,
     },
 }

@@ -32,7 +32,7 @@ def decide(
     """
     try:
         if policy.oracle is None:
-            ruling, facts, tool = follow_rules(policy, call, actor, policy.index.candidates)
+            ruling, facts, tool = follow_rules(policy, call, actor, policy.index.candidates, taint)
         else:
             ruling = (
                 asked if isinstance(asked, Ruling) else Ruling("deny", "", f"{policy.engine} was not asked")
@@ -45,13 +45,13 @@ def decide(
         return _answer(policy, verdict, ruling, call)
 
 
-def as_sent(policy: Policy, call: Call, actor: Actor) -> tuple[Facts, Tool]:
+def as_sent(policy: Policy, call: Call, actor: Actor, taint: Taint = "clean") -> tuple[Facts, Tool]:
     tool = policy.tool(call.tool)
-    return Facts(call.tool, call.args, risk_of(tool, call), call, actor), tool
+    return Facts(call.tool, call.args, risk_of(tool, call), call, actor, taint), tool
 
 
 def follow_rules(
-    policy: Policy, call: Call, actor: Actor, candidates: Candidates
+    policy: Policy, call: Call, actor: Actor, candidates: Candidates, taint: Taint
 ) -> tuple[Ruling, Facts, Tool]:
     """The rules' ruling, with the call as they left it and the declaration of its tool."""
     if policy.context:
@@ -61,7 +61,7 @@ def follow_rules(
     while True:
         plan = policy.index.plan(name)
         tool = plan.tool or policy.undeclared
-        facts = Facts(name, args, risk_of(tool, call), call, actor)
+        facts = Facts(name, args, risk_of(tool, call), call, actor, taint)
         for position, judge, rule, ruling in candidates(plan, facts):
             if applied and position in applied and rule.decision == "transform":
                 continue
@@ -92,7 +92,7 @@ def conclude(
     recent: Callable[[str], int] | None,
 ) -> Verdict:
     verdict = _verdict(policy, ruling, facts, tool)
-    tighten(policy, verdict, tool, taint, recent)
+    tighten(verdict, tool, taint, recent, policy.on_taint, policy.approval_from)
     if verdict.rewritten and policy.mode == "shadow":
         unchanged = _verdict(policy, ruling, *as_sent(policy, facts.call, facts.actor))
         verdict = replace(unchanged, decision=verdict.decision, reason=verdict.reason)
@@ -126,5 +126,5 @@ def _answer(policy: Policy, verdict: Verdict, ruling: Ruling, call: Call) -> Ver
         verdict.approval = ruling.approval or policy.approval
         if call.restrict is not None and call.restrict.decision == "needs_approval":
             # The caller asked for a person, and a grant would answer in that person's place.
-            verdict.approval = replace(verdict.approval, remember=None)
+            verdict.approval = replace(verdict.approval, remember=None, lasts="once")
     return verdict

@@ -65,7 +65,7 @@ class Explainer:
         if ruling is not None:
             steps.append(Step(ruling.rule, "matched" if ruling.rule else "default", ruling.reason))
         else:
-            ruling = self._trace(call, actor)
+            ruling = self._trace(call, actor, taint)
         if ruling is None or verdict.reason != ruling.reason:
             steps.append(Step("", "tightened", verdict.reason))
         if verdict.advised is not None:
@@ -74,10 +74,10 @@ class Explainer:
             )
         return Explanation(verdict, steps, self._passed_over)
 
-    def _trace(self, call: Call, actor: Actor) -> Ruling | None:
+    def _trace(self, call: Call, actor: Actor, taint: Taint) -> Ruling | None:
         steps = self._steps
         with suppress(Exception):  # `decide` has denied the call for it
-            ruling = follow_rules(self._policy, call, actor, self._candidates)[0]
+            ruling = follow_rules(self._policy, call, actor, self._candidates, taint)[0]
             if ruling is self._policy.fallback:
                 steps.append(Step("", "default", ruling.reason))
             elif steps[-1].outcome == "rewritten":

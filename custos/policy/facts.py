@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from custos.call import Actor, Call, RiskName
+from custos.call import Actor, Call, RiskName, Taint
 from custos.policy.problems import quoted, refuse, suggestion
 from custos.policy.shapes import STRING, Shape
 
@@ -25,6 +25,7 @@ class Facts(Struct, gc=False):
     risk: RiskName
     call: Call
     actor: Actor
+    taint: Taint = "clean"
 
 
 _VALUES = {
@@ -39,6 +40,10 @@ _VALUES = {
     "risk": "risk",
     "confidence": "call.confidence",
     "trace_id": "call.trace_id",
+    "taint": "taint",
+    "user": "call.user.id",
+    "user.id": "call.user.id",
+    "user.groups": "call.user.groups",
 }
 _MAPPINGS = {"args": "args", "context": "call.context", "actor.meta": "actor.meta"}
 _ROOTS = list(dict.fromkeys(name.partition(".")[0] for name in (*_VALUES, *_MAPPINGS)))
@@ -67,7 +72,8 @@ PATH = Shape(STRING.then(_path).read, {"type": "string", "pattern": _PATTERN})
 def getter(path: Path) -> Callable[[Facts], Any]:
     """Reads `path`, giving None where it is missing."""
     if (text := ".".join(path)) in _VALUES:
-        return attrgetter(_VALUES[text])
+        read = attrgetter(_VALUES[text])
+        return (lambda facts: facts.call.user and read(facts)) if path[0] == "user" else read
     if len(path) == 2 and path[0] == "args":
         name = path[1]
         return lambda facts: facts.args.get(name)
@@ -102,4 +108,5 @@ def as_input(facts: Facts) -> dict[str, Any]:
         "risk": facts.risk,
         "confidence": call.confidence,
         "trace_id": call.trace_id,
+        "user": call.user and {"id": call.user.id, "groups": list(call.user.groups)},
     }

@@ -6,7 +6,7 @@ from custos.call import DECISIONS, TAINTS, Actor, Call
 from custos.errors import InvalidInput
 from custos.policy.conditions import RISK, WHEN
 from custos.policy.facts import PATH, Path
-from custos.policy.model import PolicyTest, Remember
+from custos.policy.model import ApprovalTerms, PolicyTest, Remember
 from custos.policy.patterns import checked_glob, is_glob
 from custos.policy.problems import Fault, Refused, refuse
 from custos.policy.shapes import (
@@ -57,6 +57,10 @@ _REMEMBER = either(
 )
 APPROVAL = record(
     {
+        "by": choice("reviewer", "user").about("With `user`, the person whom the call is made for decides."),
+        "lasts": choice("once", "until_new_content").about(
+            "Whether the user's yes also covers the rule's later calls, until outside content is read."
+        ),
         "group": NAME.about("Only this group's reviewers see the call."),
         "quorum": whole(1, 100).about("How many people must approve."),
         "timeout": DURATION.about("When the call expires. 15m by default."),
@@ -65,6 +69,31 @@ APPROVAL = record(
         "remember": _REMEMBER.about("Lets a reviewer give a grant, up to these limits."),
     }
 ).then(_terms)
+
+
+def inherit_terms(outer: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Lay an `approval` block over the terms that it inherits, and refuse contradictions."""
+    merged = outer | ({"lasts": "once"} if own.get("by") == "reviewer" else {}) | own
+    terms = ApprovalTerms(**merged)
+    if terms.by != "user":
+        if terms.lasts != "once":
+            raise refuse("`lasts` needs `by: user`", "for reviewers there is `remember`", "approval")
+        return merged
+    for_reviewers = {
+        "group": terms.group,
+        "quorum": terms.quorum > 1,
+        "escalate": terms.escalate_group,
+        "not_owner": terms.not_owner,
+    }
+    for key in filter(for_reviewers.get, for_reviewers):
+        if "by" not in own:
+            hint = "`by: user` is inherited, so add `by: reviewer` here"
+        elif any(name.startswith(key) for name in own):
+            hint = "remove one of them"
+        else:
+            hint = f"`{key}` is inherited from the policy's `approval`; move it to the rules that need it"
+        raise refuse(f"`by: user` can't stand beside `{key}`, which is about reviewers", hint, "approval")
+    return merged
 
 
 def _argument(path: Path) -> Path:
@@ -199,7 +228,9 @@ POLICY = record(
             "Turns on trust tracking. First match wins."
         ),
         "approval_from": RISK.about("Risk at or over this needs approval. `critical` when absent."),
-        "on_taint": choice("needs_approval", "deny").about("For a risky call after untrusted content."),
+        "on_taint": choice("needs_approval", "deny", "rules").about(
+            "For a risky call after untrusted content. With `rules`, only conditions on `taint` weigh it."
+        ),
         "approval": APPROVAL.about(
             "Terms for every held call. A rule's own block overrides them key by key."
         ),

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from custos.call import DECISIONS, RISKS
+from custos.call import RISKS
 from custos.errors import CustosError, InvalidInput
 from custos.policy import cascade
 from custos.policy.document import MAX_POLICY_BYTES, Document
-from custos.policy.format import IMPORT, POLICY
-from custos.policy.model import ApprovalTerms, Rule, Tool
+from custos.policy.format import IMPORT, POLICY, inherit_terms
+from custos.policy.model import ApprovalTerms, OnTaint, Rule, Tool
 from custos.policy.policy import Policy
 from custos.policy.problems import Fault, Place, PolicyError, Problem, Refused, quoted, refuse
 from custos.protocol.canonical import sha256
@@ -128,8 +128,15 @@ class _Loader:
             "tools": tools,
             "tracks_trust": any("tools" in file for file in files),
             "approval_from": min((file.get("approval_from", "critical") for file in files), key=RISKS.index),
-            "on_taint": max((file.get("on_taint", "needs_approval") for file in files), key=DECISIONS.index),
+            "on_taint": self.on_taint(),
         }
+
+    def on_taint(self) -> OnTaint:
+        """The risk table is off only if the policy says so, and no import relies on the table."""
+        top, *imports = self.files
+        with_a_say = [top, *(file for file in imports if file.keys() & {"tools", "on_taint"})]
+        settings = (file.get("on_taint", "needs_approval") for file in with_a_say)
+        return max(settings, key=get_args(OnTaint).index)
 
     def include(
         self, document: Document, importers: tuple[object, ...], terms: dict[str, Any]
@@ -138,7 +145,10 @@ class _Loader:
         self.documents.append(document)
         file, at = self.read(document, is_import=bool(importers))
         self.files.append(file)
-        terms = terms | file.get("approval", {})
+        try:
+            terms = inherit_terms(terms, file.get("approval", {}))
+        except Refused as refused:
+            raise document.error(*refused.faults) from None
         importers = (*importers, self.identity(document.name))
         for number, entry in enumerate(file.get("rules", ())):
             try:
@@ -194,7 +204,7 @@ class _Loader:
             raise refuse(
                 f"duplicate rule id {quoted(name)}", f"it is first used in {first}; rename one", "id"
             )
-        terms = terms | entry.pop("approval", {})
+        terms = inherit_terms(terms, entry.pop("approval", {}))
         holds = entry["decision"] == "needs_approval" or (terms and entry["decision"] == "allow")
         approval = ApprovalTerms(**terms) if holds else None
         self.rules[name] = Rule(**entry, approval=approval, source=source, place=place)
@@ -205,6 +215,8 @@ def _engine(document: Document, top: dict[str, Any]) -> dict[str, Any]:
     try:
         if len(given) > 1:
             raise refuse(f"a policy with `{given[0]}` can't have this too", "keep one of them", given[1])
+        if given in (["cedar"], ["opa"]) and top.get("on_taint") == "rules":
+            raise refuse("Cedar and OPA are not told the taint", "use `needs_approval` or `deny`", "on_taint")
         if given == ["cedar"]:
             from custos.policy.cedar import Cedar
 

@@ -10,6 +10,8 @@ from custos.policy.facts import Path
 from custos.policy.problems import Place
 
 Action = Literal["allow", "needs_approval", "deny", "redirect", "transform"]
+#: What a risky call gets after untrusted content. With `rules`, only the policy's rules weigh taint.
+OnTaint = Literal["rules", "needs_approval", "deny"]
 
 
 class Remember(Struct, frozen=True):

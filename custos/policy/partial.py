@@ -11,7 +11,7 @@ from custos.policy.judging import compile_condition
 from custos.policy.model import Verdict
 from custos.policy.policy import Policy
 
-_RECORDED = frozenset({"tool", "actor", "server", "session", "risk"})
+_RECORDED = frozenset({"tool", "actor", "server", "session", "risk", "taint"})
 # Truths as numbers, so that AND is `min` and OR is `max`.
 _FALSE, _UNJUDGEABLE, _TRUE = 0, 1, 2
 
@@ -50,7 +50,7 @@ def decide_without_args(
 
     call = Call(tool, server=server, risk=risk, session=session)
     try:
-        ruling, facts, declared = follow_rules(policy, call, actor, candidates)
+        ruling, facts, declared = follow_rules(policy, call, actor, candidates, taint)
     except _Depends:
         return None
     # Trust is weighed at its mildest and at its strictest. Only if they agree is the verdict known.

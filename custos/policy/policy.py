@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from custos.call import Actor, Call, Decision, RiskName
-from custos.policy.facts import Facts
+from custos.policy.conditions import paths_read
+from custos.policy.facts import Facts, Path
 from custos.policy.index import Index
-from custos.policy.model import ApprovalTerms, PolicyTest, Rule, Ruling, Tool
+from custos.policy.model import ApprovalTerms, OnTaint, PolicyTest, Rule, Ruling, Tool
 from custos.policy.tightening import risk_of
 from custos.protocol.canonical import canonical, sha256
 
@@ -32,7 +34,7 @@ class Policy:
     tests: tuple[PolicyTest, ...] = field(default=(), repr=False)
     tracks_trust: bool = False
     approval_from: RiskName = "critical"
-    on_taint: Decision = "needs_approval"
+    on_taint: OnTaint = "needs_approval"
     approval: ApprovalTerms = ApprovalTerms()
     #: Selection settings, in cascade's format only.
     strategy: str | None = None
@@ -47,6 +49,8 @@ class Policy:
         self._hashes = [sha256(source) for _, source in self.sources]
         self.hash = self._hashes[0] if len(self._hashes) == 1 else sha256(canonical(self._hashes))
         self.has_rate_limits = any(tool.max_calls_per_min for tool in self.tools)
+        #: Some tool has `targets`, so trusted text is worth keeping to vouch for them.
+        self.has_targets = any(tool.targets for tool in self.tools)
         self.index = Index(self.rules, self.tools)
         self.undeclared = UNDECLARED if self.tracks_trust else UNTRACKED
         reason = (
@@ -55,6 +59,18 @@ class Policy:
             else f"no rule matched; the default is {self.default}"
         )
         self.fallback = Ruling(self.default, "", reason)
+
+    @cached_property
+    def paths_read(self) -> frozenset[Path]:
+        """Every path that a rule looks at, such as `("args", "to")` or `("taint",)`."""
+        return frozenset(path for rule in self.rules for path in paths_read(rule.when))
+
+    @cached_property
+    def context_paths(self) -> tuple[Path, ...]:
+        """The `context` paths that decisions read. Cedar and OPA get all of it, which is `("context",)`."""
+        if self.oracle is not None:
+            return (("context",),)
+        return tuple(sorted(path for path in self.paths_read if path[0] == "context"))
 
     def tool(self, name: str) -> Tool:
         """What the policy says of a tool."""

@@ -1,13 +1,10 @@
 """Trust: what risk, taint and rate limits add to the rules' decision. They never loosen it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from custos.call import DECISIONS, RISKS, Call, Decision, RiskName, Taint
-from custos.policy.model import Tool, Verdict
-
-if TYPE_CHECKING:
-    from custos.policy.policy import Policy
+from custos.policy.model import OnTaint, Tool, Verdict
 
 RANK = {name: rank for rank, name in enumerate(RISKS)}
 _CAUSES = {"high": "several suspicious items", "critical": "a prompt injection"}
@@ -30,18 +27,23 @@ def has_value(value: Any) -> bool:
 
 
 def tighten(
-    policy: "Policy", verdict: Verdict, tool: Tool, taint: Taint, recent: Callable[[str], int] | None
+    verdict: Verdict,
+    tool: Tool,
+    taint: Taint,
+    recent: Callable[[str], int] | None,
+    on_taint: OnTaint,
+    approval_from: RiskName,
 ) -> None:
-    if taint != "clean":
-        _weigh_taint(policy, verdict, taint)
-    if RANK[verdict.risk] >= RANK[policy.approval_from]:
+    if taint != "clean" and on_taint != "rules":
+        _weigh_taint(verdict, taint, on_taint)
+    if RANK[verdict.risk] >= RANK[approval_from]:
         restrict(verdict, "needs_approval", f"a call of {verdict.risk} risk needs approval")
     limit = tool.max_calls_per_min
     if limit and recent and verdict.decision != "deny" and recent(verdict.tool) >= limit:
         restrict(verdict, "deny", f"the rate limit of {limit} a minute is reached")
 
 
-def _weigh_taint(policy: "Policy", verdict: Verdict, taint: Taint) -> None:
+def _weigh_taint(verdict: Verdict, taint: Taint, on_taint: Decision) -> None:
     highest: RiskName = "low" if taint == "low" else "none"
     objection = ""
     if verdict.unvouched:
@@ -53,8 +55,6 @@ def _weigh_taint(policy: "Policy", verdict: Verdict, taint: Taint) -> None:
     if not objection and RANK[verdict.risk] > RANK[highest]:
         objection = f"the call's risk is {verdict.risk}"
     if objection and taint == "low":
-        restrict(
-            verdict, policy.on_taint, f"the session has read untrusted content (taint low), and {objection}"
-        )
+        restrict(verdict, on_taint, f"the session has read untrusted content (taint low), and {objection}")
     elif objection:
         restrict(verdict, "deny", f"the session has read {_CAUSES[taint]} (taint {taint}), and {objection}")
