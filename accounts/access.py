@@ -12,7 +12,9 @@ from django.http import HttpRequest
 from accounts.credentials import digest
 from accounts.models import ROLES, User, UserToken
 from accounts.signin.stores import SessionStore
-from custos.errors import Unauthorized
+from custos.errors import Forbidden, Unauthorized
+
+API_ROOT = "/api/v1/"
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -36,14 +38,27 @@ def signed_in(request: HttpRequest) -> User:
 
 
 def user_for_token(request: HttpRequest) -> User:
-    """The owner of the request's personal token. Cookies are not looked at."""
-    scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
+    """Return the owner of the request's personal token, whose scopes must cover the request's address.
+
+    The area is the first part of the path after /api/v1/, and the name is the route's `name` parameter.
+    """
+    area = request.path.removeprefix(API_ROOT).partition("/")[0]
+    name = request.resolver_match.kwargs.get("name", "") if request.resolver_match else ""
+    return user_for_bearer(request.headers.get("Authorization", ""), area, name)
+
+
+def user_for_bearer(authorization: str, area: str, name: str = "") -> User:
+    """Return the owner of the token in an Authorization header, with that token in `user.token`."""
+    scheme, _, secret = authorization.strip().partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthorized("send a personal token as `Authorization: Bearer TOKEN`")
     tokens = UserToken.objects.live().filter(digest=digest(secret.strip()), user__is_active=True)
     token = tokens.select_related("user").first()
     if token is None:
         raise Unauthorized("this is not a personal token, or it has expired or been revoked")
+    if not token.covers(f"{area}/{name}"):
+        raise Forbidden(f"this token is limited to {', '.join(token.scopes)}", code="scope")
+    token.user.token = token
     return token.user
 
 

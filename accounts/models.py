@@ -9,7 +9,6 @@ from django.db.models import Q
 from django.utils import timezone
 
 from accounts.names import MAX_NAME, folded
-from custos.evidence.records import COMMAND_LINE
 
 ROLES = ("admin", "reviewer", "auditor")
 
@@ -30,12 +29,6 @@ class UserManager(BaseUserManager["User"]):
     def get_by_natural_key(self, username: str | None) -> "User":
         return self.get(folded_name=folded(username or ""))
 
-    def create_superuser(self, username: str, password: str | None = None, email: str = "") -> "User":
-        """For `manage.py createsuperuser`: a user with every role."""
-        from accounts.actions import add_user
-
-        return add_user(username, roles=ROLES, email=email, password=password, by=COMMAND_LINE)
-
 
 class User(AbstractBaseUser):
     """Never renamed or deleted, so that a name on the ledger means one person for good."""
@@ -52,6 +45,9 @@ class User(AbstractBaseUser):
     #: Set while the worker owes this user a mail with a link for setting the password.
     mail_due_at = models.DateTimeField(null=True, editable=False)
     mail_attempts = models.SmallIntegerField(default=0, editable=False)
+
+    #: The personal token that the present request was made with.
+    token: "UserToken | None" = None
 
     objects: ClassVar[UserManager] = UserManager()
 
@@ -121,6 +117,13 @@ class AgentKey(Credential):
 class UserToken(Credential):
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=MAX_NAME)
+    #: The parts of the API that it is limited to, each `AREA` or `AREA/NAME`. With none, it has no limit.
+    scopes = models.JSONField(default=list)
+    #: The admin who made it for its user, if one did.
+    issued_by = models.CharField(max_length=MAX_NAME, default="")
+
+    def covers(self, scope: str) -> bool:
+        return not self.scopes or scope in self.scopes or scope.partition("/")[0] in self.scopes
 
 
 class Link(models.Model):
@@ -168,6 +171,28 @@ class AgentSession(models.Model):
             models.Index(fields=["level", "id"], condition=~Q(level="low"), name="raised_sessions"),
             models.Index(fields=["agent", "level", "id"], condition=~Q(level="low"), name="raised_by_agent"),
         ]
+
+
+class FormSubmission(models.Model):
+    """The latest form that one page has sent, with the answer that a second click gets too."""
+
+    page = models.CharField(max_length=32, primary_key=True)
+    form = models.CharField(max_length=32)
+    #: Null while the form is being handled, and empty once the answer has been erased.
+    answer = models.BinaryField(null=True)
+    sent_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+
+class ClaimMapping(models.Model):
+    """Gives a role or a review group to those whose claim at the sign-on provider has a certain value."""
+
+    claim = models.CharField(max_length=256)
+    value = models.CharField(max_length=256)
+    role = models.CharField(max_length=16, default="")
+    group = models.ForeignKey(ReviewGroup, models.CASCADE, null=True, related_name="mappings")
+
+    class Meta:
+        ordering = ["claim", "value", "pk"]
 
 
 class CacheEntry(models.Model):

@@ -1,13 +1,10 @@
-import getpass
 from typing import Any
 
-from django.contrib.auth.password_validation import validate_password
-from django.core.exceptions import ValidationError
 from django.core.management import CommandParser
 
 from accounts import actions
 from accounts.lookups import user_named
-from custos.errors import InvalidInput
+from accounts.management.passwords import ask_password
 from custos.evidence.records import COMMAND_LINE
 from custos_base.commands import ServerCommand
 
@@ -20,12 +17,5 @@ class Command(ServerCommand):
 
     def run(self, **options: Any) -> None:
         user = user_named(options["username"])
-        password = getpass.getpass("Password: ")
-        if password != getpass.getpass("Password (again): "):
-            raise InvalidInput("The two passwords differ.")
-        try:
-            validate_password(password, user)
-        except ValidationError as error:
-            raise InvalidInput(" ".join(error.messages)) from None
-        actions.set_password(user, password, by=COMMAND_LINE)
+        actions.set_password(user, ask_password(user), by=COMMAND_LINE)
         self.stdout.write(f"The password of {user} is changed.")

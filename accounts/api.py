@@ -1,0 +1,85 @@
+"""Endpoints of the admin API: typed functions, which a user's token calls with JSON.
+
+    @endpoint("POST", "agents/<path:name>/keys", status=201)
+    def issue_key(user: User, name: str, body: NewKey) -> Key: ...
+
+    urlpatterns = api_urls(issue_key)
+
+`body` is the request's JSON, and `query` its query string; each is checked against its annotation.
+The OpenAPI description is made from `ENDPOINTS`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, get_type_hints
+
+import msgspec
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
+from django.views.decorators.csrf import csrf_exempt
+
+from accounts.access import API_ROOT, user_for_token
+from custos.errors import InvalidInput, RequestFailed, TooLarge
+from custos.protocol import strictjson
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    #: In Django's syntax, below /api/v1/.
+    route: str
+    status: int
+    function: Callable[..., Any]
+    #: The function's annotations, among them `body`, `query` and `return`.
+    types: dict[str, Any]
+
+    def call(self, request: HttpRequest, **arguments: Any) -> HttpResponse:
+        user = user_for_token(request)
+        try:
+            if "body" in self.types:
+                arguments["body"] = msgspec.convert(
+                    strictjson.loads(request.body or b"{}"), self.types["body"]
+                )
+            if "query" in self.types:
+                arguments["query"] = msgspec.convert(request.GET.dict(), self.types["query"], strict=False)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(str(error)) from None
+        except RequestDataTooBig:
+            raise TooLarge("the request's body is too large") from None
+        answer = self.function(user, **arguments)
+        if isinstance(answer, HttpResponse):
+            return answer
+        return HttpResponse(msgspec.json.encode(answer), content_type="application/json", status=self.status)
+
+
+ENDPOINTS: list[Endpoint] = []
+
+
+def endpoint(method: str, route: str, *, status: int = 200) -> Callable[[Callable[..., Any]], Endpoint]:
+    """Declare an endpoint. The function, or the action that it calls, checks the user's role."""
+
+    def declare(function: Callable[..., Any]) -> Endpoint:
+        ENDPOINTS.append(Endpoint(method, route, status, function, get_type_hints(function)))
+        return ENDPOINTS[-1]
+
+    return declare
+
+
+def api_urls(*endpoints: Endpoint) -> list[URLPattern]:
+    """Make one URL pattern for each route, in order: put `x/<path:name>` after its longer routes."""
+    routes: dict[str, dict[str, Endpoint]] = {}
+    for each in endpoints:
+        routes.setdefault(each.route, {})[each.method] = each
+    return [path(API_ROOT[1:] + route, _view(methods)) for route, methods in routes.items()]
+
+
+def _view(methods: dict[str, Endpoint]) -> Callable[..., HttpResponse]:
+    @csrf_exempt  # Cookies count for nothing here.
+    def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        if request.method not in methods:
+            user_for_token(request)
+            raise RequestFailed(f"use {' or '.join(methods)} here", code="method_not_allowed", status=405)
+        return methods[request.method].call(request, **arguments)
+
+    return view

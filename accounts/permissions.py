@@ -1,0 +1,24 @@
+"""The check that an action makes of whoever asks for it, and the record that names them."""
+
+from typing import Any, Literal
+
+from accounts.models import User
+from custos.errors import Forbidden
+from custos.evidence.records import Event, admin_event
+
+#: Who asks for a change: a user, or whoever runs a command on the server's own host, who may do anything.
+Actor = User | Literal["(command line)"]
+
+
+def require_role(by: Actor, *roles: str, or_user: int | None = None) -> None:
+    """Raise Forbidden unless `by` has one of `roles`, or is the active user whose pk is `or_user`."""
+    if isinstance(by, str) or set(roles) & set(by.roles) or (by.is_active and by.pk == or_user):
+        return
+    raise Forbidden(f"This needs the {' or '.join(roles)} role.")
+
+
+def change_event(action: str, *, by: Actor, subject: str, **detail: Any) -> Event:
+    """Build the ledger's record of a change, which names the user and any token that they acted with."""
+    if isinstance(by, User) and by.token:
+        detail["by_token"] = by.token.pk
+    return admin_event(action, by=str(by), subject=subject, **detail)
