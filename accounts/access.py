@@ -64,7 +64,10 @@ def user_for_bearer(authorization: str, area: str, name: str = "") -> User:
 
 def socket_user(scope: Mapping[str, Any]) -> User | None:
     """Who a socket's cookie signs in as of now: None after a logout, a new password or deactivation."""
-    key = scope.get("cookies", {}).get(settings.SESSION_COOKIE_NAME)
+    return user_for_cookie(scope.get("cookies", {}).get(settings.SESSION_COOKIE_NAME))
+
+
+def user_for_cookie(key: str | None) -> User | None:
     request = HttpRequest()
     request.session = SessionStore(key)
     user = get_user(request)

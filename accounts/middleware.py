@@ -1,12 +1,10 @@
-"""What keeps a refused request from becoming a server error or a garbled page."""
+"""Turns refusals into answers that say what happened, and keeps what was typed when a sign-in has ended."""
 
 from collections.abc import Callable
 
-from django.conf import settings
-from django.http import HttpRequest, HttpResponse, JsonResponse
-from django_htmx.http import HttpResponseClientRefresh
+from django.http import HttpRequest, HttpResponse
 
-from accounts.views.errors import error_page
+from accounts.views.errors import asks_for_sign_in, is_from_script, refusal, sign_in_changed
 from custos.errors import InvalidInput, RequestFailed
 
 
@@ -17,17 +15,13 @@ class PageErrors:
     def __call__(self, request: HttpRequest) -> HttpResponse:
         # PostgreSQL can't even compare text that holds a NUL.
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
-            return _refusal(request, InvalidInput("The address holds a NUL character.", code="nul"))
+            return refusal(request, InvalidInput("The address holds a NUL character.", code="nul"))
         response = self.get_response(request)
-        if "HX-Request" in request.headers and response.get("Location", "").startswith(settings.LOGIN_URL):
-            return HttpResponseClientRefresh()  # Or htmx would put the sign-in page inside this one.
+        # The CSRF check has found a form's Origin to be our own.
+        own_form = request.method == "POST" and "Origin" in request.headers
+        if asks_for_sign_in(response) and (own_form or is_from_script(request)):
+            return sign_in_changed(request)
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        return _refusal(request, error) if isinstance(error, RequestFailed) else None
-
-
-def _refusal(request: HttpRequest, error: RequestFailed) -> HttpResponse:
-    if request.path.startswith("/api/"):
-        return JsonResponse(error.body(), status=error.status)
-    return error_page(request, error.status, str(error))
+        return refusal(request, error) if isinstance(error, RequestFailed) else None

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from accounts import links
 from accounts.models import CacheEntry, Link, User
+from accounts.repeated_forms import forget_old_forms
 from accounts.signin.stores import SessionStore
 from custos_base.db import write
 from custos_base.sweeps import sweep
@@ -52,10 +53,11 @@ def _send(user: User, link: str) -> bool:
     return True
 
 
-@sweep(every=600)
+@sweep(every=300)
 def delete_expired() -> None:
     now = timezone.now()
     with write():
         Link.objects.filter(expires_at__lt=now).delete()
         SessionStore.clear_expired()
+        forget_old_forms()
         CacheEntry.objects.filter(expires__lt=now).delete()

@@ -57,12 +57,12 @@ urlpatterns = [
     path("account/confirm/", allauth.reauthenticate, name="account_reauthenticate"),
     path("account/confirm/code/", mfa.reauthenticate, name="mfa_reauthenticate"),
     path("account/2fa/", login_required(RedirectView.as_view(url="/account/")), name="mfa_index"),
-    path("account/2fa/on/", login_required(totp.activate_totp), name="mfa_activate_totp"),
+    path("account/2fa/on/", signin.showing_recovery_codes(totp.activate_totp), name="mfa_activate_totp"),
     path("account/2fa/off/", totp.deactivate_totp, name="mfa_deactivate_totp"),
     path("account/2fa/codes/", recovery.view_recovery_codes, name="mfa_view_recovery_codes"),
     path(
         "account/2fa/codes/new/",
-        login_required(recovery.generate_recovery_codes),
+        signin.showing_recovery_codes(recovery.generate_recovery_codes),
         name="mfa_generate_recovery_codes",
     ),
 ]

@@ -1,7 +1,9 @@
-"""Headers that every page carries, and the answer while the database is away."""
+"""Headers that every page carries, the answer while the database is away, and finishing forms."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -43,3 +45,26 @@ class DatabaseOutage(MiddlewareMixin):
         if request.path.startswith("/api/"):
             return JsonResponse(busy.body(), **options)  # type: ignore[arg-type]
         return HttpResponse(f"Custos: {busy}.", content_type="text/plain", **options)
+
+
+def finishing_forms(pages: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    """Wrap Django's ASGI application, so that a POST that has arrived whole is handled to its end.
+
+    A second click drops the first one's connection. Django would let the view finish, but cancel the
+    middleware that keeps its answer for the second click.
+    """
+
+    async def application(scope: Any, receive: Callable[[], Awaitable[Any]], send: Any) -> None:
+        whole = False
+
+        async def receive_body() -> Any:
+            nonlocal whole
+            if whole:
+                await asyncio.Event().wait()  # Django cancels this wait once it has answered.
+            message = await receive()
+            whole = message["type"] == "http.request" and not message.get("more_body")
+            return message
+
+        await pages(scope, receive_body if scope["method"] == "POST" else receive, send)
+
+    return application

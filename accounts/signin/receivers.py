@@ -1,4 +1,4 @@
-"""Puts on the ledger what users change through allauth's own pages.
+"""What follows a sign-in, and the records of what users change through allauth's own pages.
 
 allauth's signals come after its commit. The model's come inside the transaction.
 """
@@ -6,11 +6,24 @@ allauth's signals come after its commit. The model's come inside the transaction
 from typing import Any
 
 from allauth.mfa.models import Authenticator
+from django.contrib.auth.signals import user_logged_in
 from django.db.models.signals import post_delete, post_save
 from django.dispatch import receiver
+from django.http import HttpRequest
 
+from accounts.models import User
 from custos.evidence.records import admin_event
+from custos_base import encryption
 from ledger.recording import record
+
+
+@receiver(user_logged_in)
+def keep_csrf_secret(request: HttpRequest, user: User, **_: Any) -> None:
+    """Give the user the same CSRF secret at each sign-in, so that the pages in their other tabs still work.
+
+    It replaces the random one that Django has just drawn, and changes with the password.
+    """
+    request.META["CSRF_COOKIE"] = encryption.blind(f"csrf {user.pk} {user.password}".encode())
 
 
 @receiver(post_save, sender=Authenticator)

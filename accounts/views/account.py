@@ -8,9 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from accounts import actions
-from accounts.access import role_required, signed_in
+from accounts.access import signed_in
 from accounts.forms import TokenForm
-from accounts.models import ROLES, UserToken
+from accounts.models import UserToken
 from accounts.signin.oidc import identity_of, provider_name
 from accounts.views.forms import refusals_on, reported
 
@@ -21,7 +21,7 @@ def account(request: HttpRequest) -> HttpResponse:
     return _page(request, TokenForm())
 
 
-@role_required(*ROLES)
+@login_required
 @require_POST
 def issue_token(request: HttpRequest) -> HttpResponse:
     user, form = signed_in(request), TokenForm(request.POST)

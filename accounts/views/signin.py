@@ -6,14 +6,20 @@ from collections.abc import Callable
 
 from allauth.account import views as allauth
 from allauth.account.decorators import reauthentication_required
+from allauth.account.stages import LoginStageController
 from allauth.core import ratelimit
 from allauth.mfa.base import views as mfa
+from allauth.mfa.recovery_codes.views import ViewRecoveryCodesView
+from allauth.mfa.utils import is_mfa_enabled
 from allauth.socialaccount.providers.openid_connect import views as openid
 from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import logout
 from django.contrib.auth.decorators import login_required
 from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 from requests import RequestException
 
@@ -38,7 +44,28 @@ def login(request: HttpRequest) -> HttpResponse:
 def second_factor(request: HttpRequest) -> HttpResponse:
     if request.method == "POST" and "code" not in request.POST:  # allauth would take it for a passkey.
         raise InvalidInput("The form had no code.")
+    stage = LoginStageController.enter(request, "mfa_authenticate")
+    if stage and not is_mfa_enabled(stage.login.user):
+        # allauth would lead to the sign-in page, and from there back here.
+        logout(request)
+        messages.info(request, "Your second factor has been removed. Sign in again.")
+        return redirect("account_login")
     return mfa.authenticate(request)
+
+
+def showing_recovery_codes(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """Show new codes in the form's own answer, which a second click gets too, and not after a redirect."""
+
+    @login_required
+    def page(request: HttpRequest) -> HttpResponse:
+        response = view(request)
+        if response.get("Location") != reverse("mfa_view_recovery_codes"):
+            return response
+        codes = ViewRecoveryCodesView()
+        codes.setup(request)
+        return codes.get(request)
+
+    return page
 
 
 @login_required

@@ -41,6 +41,7 @@ MIDDLEWARE = [
     "servestatic.middleware.ServeStaticMiddleware",
     "custos_site.middleware.protective_headers",
     "custos_site.middleware.DatabaseOutage",
+    "accounts.repeated_forms.RepeatedForms",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

@@ -175,8 +175,10 @@ def test_a_socket_without_a_session_has_no_user(cookies):
     assert socket_user({"cookies": cookies}) is None
 
 
-def test_htmx_reloads_a_page_whose_session_has_ended(client):
-    assert client.get("/sessions/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
+@pytest.mark.parametrize("header", ["HX-Request", "X-Custos-Script"])
+def test_a_script_is_told_that_its_sign_in_has_ended(client, header):
+    response = client.get("/sessions/", headers={header: "true"})
+    assert (response.status_code, response.json()["error"]["code"]) == (401, "signed_out")
 
 
 @pytest.mark.parametrize("address", ["/users/?q=a%00b", "/welcome/a%00b/"])

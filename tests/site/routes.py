@@ -50,7 +50,7 @@ ROUTES = [
     *rows("get", SIGNED_IN, "/account/2fa/off/", "/account/2fa/codes/", answer=404),  # The cast has none.
     *rows("get", SIGNED_IN, "/account/2fa/codes/new/"),
     *rows("post", SIGNED_IN, "/account/sso/disconnect/"),
-    *rows("post", ANY_ROLE, "/account/tokens/"),
+    *rows("post", SIGNED_IN, "/account/tokens/"),
     *rows("post", ADMIN, "/account/tokens/{token}/revoke/"),  # Someone else's.
     # Users
     *rows("page", ADMIN, "/users/", "/users/new/", "/users/{user}/", "/users/groups/"),
