@@ -3,7 +3,8 @@
 import operator
 import re
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -42,7 +43,14 @@ class Not(Struct, frozen=True):
     part: "Condition"
 
 
-Condition = Check | AllOf | AnyOf | Not
+class OnEffects(Struct, frozen=True):
+    """Some, every or none of a call's effects meet `part`, whose paths are like `("effects", "kind")`."""
+
+    quantifier: Literal["some", "every", "none"]
+    part: "Condition"
+
+
+Condition = Check | AllOf | AnyOf | Not | OnEffects
 
 ALWAYS = AllOf(())
 QUANTIFIERS = ("every", "some")
@@ -65,7 +73,7 @@ def checks(condition: Condition) -> Iterator[Check]:
     if isinstance(condition, Check):
         yield condition
     else:
-        for part in (condition.part,) if isinstance(condition, Not) else condition.parts:
+        for part in (condition.part,) if isinstance(condition, Not | OnEffects) else condition.parts:
             yield from checks(part)
 
 
@@ -158,29 +166,60 @@ def _not_empty(condition: Condition) -> Condition:
     return condition
 
 
+def _composites(inner: Shape) -> dict[str, Shape]:
+    return {
+        "all_of": shapes.list_of(inner, may_be_empty=False).then(all_of),
+        "any_of": shapes.list_of(inner, may_be_empty=False).then(AnyOf),
+        "not": inner.then(Not),
+        "not_": inner.then(Not),
+    }
+
+
+def _effect_field(name: str, values: tuple[str, ...]) -> Shape:
+    """What follows a field of an effect. `values` lists all that it can be, where they are few."""
+    tests = _TESTS
+    if values:
+        value = shapes.choice(*values)
+        operands = {"eq": value, "ne": value, "in": shapes.list_of(value), "not_in": shapes.list_of(value)}
+        tests = _value_tests(operands | {"exists": shapes.BOOLEAN}, shapes.one_or_more(value))
+    return tests.then(lambda pairs: all_of(Check(("effects", name), *pair) for pair in pairs))
+
+
+@cache
+def _effect_shape() -> Shape:
+    from custos import shell  # only a policy that speaks of effects pays for this import
+
+    listed = {"kind": shell.KINDS}
+    fields = {name: _effect_field(name, listed.get(name, ())) for name in shell.FIELDS}
+    entries = shapes.record(fields | _composites(_EFFECT), what="field of an effect")
+    return entries.then(lambda found: _not_empty(all_of(found.values())))
+
+
+_EFFECT = _named("effect", lambda value: _effect_shape().read(value))
+_EFFECTS = shapes.record(dict.fromkeys(("some", "every", "none"), _EFFECT)).then(
+    lambda found: _not_empty(all_of(OnEffects(*entry) for entry in found.items()))
+)
+
 WHEN = _named("when", _when)
-_INNER = WHEN.then(_not_empty)
 _SPECIAL_KEYS = {
-    "all_of": shapes.list_of(_INNER, may_be_empty=False).then(all_of),
-    "any_of": shapes.list_of(_INNER, may_be_empty=False).then(AnyOf),
-    "not": _INNER.then(Not),
-    "not_": _INNER.then(Not),
+    **_composites(WHEN.then(_not_empty)),
+    "effects": _EFFECTS.about("What a shell line or a coding agent's tool does."),
     "risk": _level_tests("risk", RISKS, RISK),
     "taint": _level_tests("taint", TAINTS, shapes.choice(*TAINTS)),
     "user.groups": _TESTS.then(lambda pairs: all_of(_group_check(*pair) for pair in pairs)),
 }
 
-DEFINITIONS = {
-    "condition": _TESTS.schema,
-    "when": {
+
+def definitions() -> dict[str, Any]:
+    """Return the JSON Schema of each shape that holds itself."""
+    other_paths = re.sub(r"\|(risk|taint)\b", "", PATH.schema["pattern"])
+    when = {
         "type": "object",
         "properties": {name: shape.schema for name, shape in _SPECIAL_KEYS.items()},
-        "patternProperties": {
-            re.sub(r"\|(risk|taint)\b", "", PATH.schema["pattern"]): {"$ref": "#/$defs/condition"}
-        },
+        "patternProperties": {other_paths: {"$ref": "#/$defs/condition"}},
         "additionalProperties": False,
-    },
-}
+    }
+    return {"condition": _TESTS.schema, "effect": _effect_shape().schema, "when": when}
 
 
 def exact_texts(check: Condition) -> tuple[str, ...] | None:

@@ -1,6 +1,7 @@
 """The decision on one call: rules, rewrites, trust, shadow mode, then the caller's own restriction."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,6 +12,9 @@ from custos.policy.model import Ruling, Tool, Verdict
 from custos.policy.policy import Policy
 from custos.policy.rewriting import NotRewritable, rewritten_args
 from custos.policy.tightening import has_value, restrict, risk_of, tighten
+
+if TYPE_CHECKING:
+    from custos.shell import Effect
 
 #: Lists the rules to try. Explanations and replays pass their own, and so share the loop below.
 Candidates = Callable[[Plan, Facts], Iterable[Candidate]]
@@ -37,17 +41,29 @@ def decide(
             ruling = (
                 asked if isinstance(asked, Ruling) else Ruling("deny", "", f"{policy.engine} was not asked")
             )
-            facts, tool = as_sent(policy, call, actor)
+            facts, tool = as_sent(policy, call, actor, taint)
         return conclude(policy, ruling, facts, tool, taint, recent)
     except Exception as error:  # its text may quote arguments
         ruling = Ruling("deny", "", f"the call could not be judged ({type(error).__name__})")
-        verdict = Verdict("deny", "", ruling.reason, call.tool, call.args, taints=policy.tracks_trust)
+        verdict = Verdict("deny", "", ruling.reason, call.tool, call.args, taints=policy.can_taint)
         return _answer(policy, verdict, ruling, call)
 
 
 def as_sent(policy: Policy, call: Call, actor: Actor, taint: Taint = "clean") -> tuple[Facts, Tool]:
     tool = policy.tool(call.tool)
-    return Facts(call.tool, call.args, risk_of(tool, call), call, actor, taint), tool
+    return Facts(call.tool, call.args, risk_of(tool, call), call, actor, taint, policy.programs), tool
+
+
+def ruling_on_effects(
+    policy: Policy, call: Call, effects: "Sequence[Effect]", *, actor: Actor, taint: Taint = "clean"
+) -> Ruling:
+    """Return what the rules would say if the call had only these effects."""
+
+    def candidates(plan: Plan, facts: Facts) -> Iterable[Candidate]:
+        facts.effects = effects
+        return policy.index.candidates(plan, facts)
+
+    return follow_rules(policy, call, actor, candidates, taint)[0]
 
 
 def follow_rules(
@@ -61,7 +77,7 @@ def follow_rules(
     while True:
         plan = policy.index.plan(name)
         tool = plan.tool or policy.undeclared
-        facts = Facts(name, args, risk_of(tool, call), call, actor, taint)
+        facts = Facts(name, args, risk_of(tool, call), call, actor, taint, policy.programs)
         for position, judge, rule, ruling in candidates(plan, facts):
             if applied and position in applied and rule.decision == "transform":
                 continue
@@ -94,7 +110,7 @@ def conclude(
     verdict = _verdict(policy, ruling, facts, tool)
     tighten(verdict, tool, taint, recent, policy.on_taint, policy.approval_from)
     if verdict.rewritten and policy.mode == "shadow":
-        unchanged = _verdict(policy, ruling, *as_sent(policy, facts.call, facts.actor))
+        unchanged = _verdict(policy, ruling, *as_sent(policy, facts.call, facts.actor, taint))
         verdict = replace(unchanged, decision=verdict.decision, reason=verdict.reason)
     return _answer(policy, verdict, ruling, facts.call)
 
@@ -105,8 +121,11 @@ def _verdict(policy: Policy, ruling: Ruling, facts: Facts, tool: Tool) -> Verdic
     verdict = Verdict(
         ruling.decision, ruling.rule, ruling.reason, facts.tool, args, rewritten, None, facts.risk
     )
-    if policy.tracks_trust or ruling.taints:
-        verdict.trusted = tool.trusted and not ruling.taints
+    taints = ruling.taints
+    if policy.judge_tainting and not taints and (ruling.decision != "deny" or policy.mode == "shadow"):
+        taints = policy.judge_tainting(facts) is not False
+    if policy.tracks_trust or taints:
+        verdict.trusted = tool.trusted and not taints
         verdict.taints = not verdict.trusted
         verdict.counted = tool.max_calls_per_min is not None
         if tool.targets:

@@ -4,7 +4,17 @@ from typing import Any
 
 import msgspec
 
-from custos.policy.conditions import ALWAYS, QUANTIFIERS, AllOf, AnyOf, Check, Condition, Not, Reference
+from custos.policy.conditions import (
+    ALWAYS,
+    QUANTIFIERS,
+    AllOf,
+    AnyOf,
+    Check,
+    Condition,
+    Not,
+    OnEffects,
+    Reference,
+)
 from custos.policy.model import Rule
 from custos.policy.operators import ALL_OPERATORS
 from custos.policy.patterns import is_glob
@@ -17,7 +27,10 @@ def describe(rule: Rule) -> str:
 
 def describe_condition(condition: Condition) -> str:
     if isinstance(condition, Check):
-        return _check(condition, ".".join(condition.path))
+        return _check(condition, ".".join(condition.path).removeprefix("effects."))
+    if isinstance(condition, OnEffects):
+        how_many = "no" if condition.quantifier == "none" else condition.quantifier
+        return f"for {how_many} effect ({describe_condition(condition.part)})"
     if isinstance(condition, Not):
         return f"not ({describe_condition(condition.part)})"
     if condition == ALWAYS:

@@ -8,12 +8,12 @@ from typing import Literal
 from msgspec import Struct
 
 from custos.call import Actor, Call, Taint
+from custos.policy.compiling import compile_condition
 from custos.policy.conditions import Check, Condition, Not, conjuncts
 from custos.policy.deciding import decide, follow_rules
 from custos.policy.describing import describe, describe_condition
 from custos.policy.facts import Facts, getter
 from custos.policy.index import Candidate, Plan
-from custos.policy.judging import compile_condition
 from custos.policy.model import Rule, Ruling, Verdict
 from custos.policy.policy import Policy
 from custos.policy.shell import Script, parse

@@ -1,15 +1,18 @@
 """What a rule can look at, and the dotted paths that name it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from custos.call import Actor, Call, RiskName, Taint
 from custos.policy.problems import quoted, refuse, suggestion
 from custos.policy.shapes import STRING, Shape
+
+if TYPE_CHECKING:
+    from custos.shell import Effect
 
 Path = tuple[str, ...]
 
@@ -26,6 +29,21 @@ class Facts(Struct, gc=False):
     call: Call
     actor: Actor
     taint: Taint = "clean"
+    #: The policy's `programs`.
+    programs: Mapping[str, str] | None = None
+    #: None until a rule asks for them.
+    effects: "Sequence[Effect] | None" = None
+    #: The effect that a condition under `effects` is looking at.
+    effect: "Effect | None" = None
+
+
+def effects(facts: Facts) -> "Sequence[Effect]":
+    """Return what the call does. It is worked out once."""
+    if facts.effects is None:
+        from custos.shell import effects_of
+
+        facts.effects = effects_of(facts.tool, facts.args, facts.call.context or {}, facts.programs or {})
+    return facts.effects
 
 
 _VALUES = {
@@ -54,7 +72,7 @@ _VALID = re.compile(_PATTERN)
 def _path(text: str) -> Path:
     path = tuple(text.split("."))
     if path[0] not in _ROOTS:
-        hint = suggestion(path[0], [*_ROOTS, "all_of", "any_of", "not"])
+        hint = suggestion(path[0], [*_ROOTS, "all_of", "any_of", "not", "effects"])
         raise refuse(f"unknown path root {quoted(path[0])}", hint)
     if "" in path:
         raise refuse(f"the path {quoted(text)} has an empty part", "remove the extra dot")
@@ -74,6 +92,8 @@ def getter(path: Path) -> Callable[[Facts], Any]:
     if (text := ".".join(path)) in _VALUES:
         read = attrgetter(_VALUES[text])
         return (lambda facts: facts.call.user and read(facts)) if path[0] == "user" else read
+    if path[0] == "effects":
+        return lambda facts: getattr(facts.effect, path[1]) or None
     if len(path) == 2 and path[0] == "args":
         name = path[1]
         return lambda facts: facts.args.get(name)

@@ -211,6 +211,18 @@ def _short(seconds: float) -> float:
     return seconds
 
 
+def _program_kind(kind: Any) -> Any:
+    from custos.shell import PROGRAM_KINDS
+
+    return choice(*PROGRAM_KINDS).read(kind)
+
+
+def _program(words: str) -> str:
+    if is_glob(words) or not words.split():
+        raise refuse("expected a program's name and, if you like, its first words", "such as `mytool deploy`")
+    return " ".join(words.split())
+
+
 #: Keys that both formats have.
 SHARED = {
     "$schema": STRING,
@@ -230,6 +242,10 @@ POLICY = record(
         "approval_from": RISK.about("Risk at or over this needs approval. `critical` when absent."),
         "on_taint": choice("needs_approval", "deny", "rules").about(
             "For a risky call after untrusted content. With `rules`, only conditions on `taint` weigh it."
+        ),
+        "taints_when": WHEN.about("Such a call's output is untrusted, whichever rule decides it."),
+        "programs": mapping_of(NAME.then(_program), STRING.then(_program_kind)).about(
+            "The kind of effect that each of your own programs has."
         ),
         "approval": APPROVAL.about(
             "Terms for every held call. A rule's own block overrides them key by key."

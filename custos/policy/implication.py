@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from custos.policy.conditions import ORDERINGS, AllOf, AnyOf, Check, Condition, Not, Reference, checks
+from custos.policy.conditions import (
+    ORDERINGS,
+    AllOf,
+    AnyOf,
+    Check,
+    Condition,
+    OnEffects,
+    Reference,
+    checks,
+)
 from custos.policy.operators import ALL_OPERATORS
 from custos.policy.patterns import glob, glob_head, is_glob
 
@@ -30,8 +39,14 @@ def _implies(given: Condition, then: Condition, alike: bool) -> bool:
         return any(_implies(given, part, alike) for part in then.parts)
     if isinstance(given, AllOf):
         return any(_implies(part, then, alike) for part in given.parts)
-    if isinstance(given, Not) or isinstance(then, Not):
+    if isinstance(given, OnEffects) and isinstance(then, OnEffects):
+        narrow, wide = (then, given) if given.quantifier == "none" else (given, then)
+        if given.quantifier == then.quantifier and not any(map(_has_command, checks(then))):
+            return _implies(narrow.part, wide.part, alike)
+    if not isinstance(given, Check) or not isinstance(then, Check):
         return repr(given) == repr(then) and (alike or not any(map(_has_command, checks(given))))
+    if given.path[0] == "effects" and given.op in ("ne", "not_in"):  # true of an absent field too
+        return given == then
     return given.path == then.path and _check_implies(given, then)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from custos.call import Actor, Call
+from custos.policy.compiling import compile_condition
 from custos.policy.conditions import AllOf, Check, Condition, Reference, checks, conjuncts, exact_texts
 from custos.policy.facts import Facts, Path
-from custos.policy.judging import compile_condition
 from custos.policy.model import Rule, Ruling, Tool
 from custos.policy.patterns import glob, is_glob
 from custos.policy.screens import Screen, screening_regexes

@@ -32,6 +32,13 @@ def _settings(policy: Policy) -> Iterator[Fault]:
         if first and first is not tool and first != tool and not ("?" in first.name and "*" in tool.name):
             message = f"the entry {quoted(tool.name)} is never used: {quoted(first.name)} matches first"
             yield Fault(message, "move it up", ("tools", tool.name), on_key=True)
+    reads_taint = ("taint",) in policy.paths_read
+    if policy.on_taint == "rules" and not reads_taint:
+        yield Fault("nothing weighs taint: no rule looks at it", "add a rule on `taint`", ("on_taint",))
+    if policy.on_taint == "rules" and policy.has_targets:
+        yield Fault(
+            "`targets` count only in the risk table, which is off", "remove one of them", ("on_taint",)
+        )
     for message, hint in _terms(policy.approval):
         yield Fault(f"the policy {message}", hint, ("approval",), on_key=True)
 

@@ -9,6 +9,7 @@ import msgspec
 from custos.call import RISKS
 from custos.errors import CustosError, InvalidInput
 from custos.policy import cascade
+from custos.policy.conditions import AnyOf
 from custos.policy.document import MAX_POLICY_BYTES, Document
 from custos.policy.format import IMPORT, POLICY, inherit_terms
 from custos.policy.model import ApprovalTerms, OnTaint, Rule, Tool
@@ -108,6 +109,10 @@ class _Loader:
             settings |= {"id": top.get("name", "default"), "format": "cascade", "default": "allow"}
         else:
             settings |= {key: top[key] for key in ("id", "default") if key in top}
+            # Where files disagree on a program, the importer has the last word.
+            settings["programs"] = dict(
+                pair for file in self.files[::-1] for pair in file.get("programs", ())
+            )
             settings |= self.trust() | _engine(document, top)
         return Policy(
             sources=tuple((document.name, document.source) for document in self.documents),
@@ -124,8 +129,10 @@ class _Loader:
             for file in files
             for name, entry in file.get("tools", ())
         )
+        tainting = tuple(file["taints_when"] for file in files if "taints_when" in file)
         return {
             "tools": tools,
+            "taints_when": AnyOf(tainting) if tainting else None,
             "tracks_trust": any("tools" in file for file in files),
             "approval_from": min((file.get("approval_from", "critical") for file in files), key=RISKS.index),
             "on_taint": self.on_taint(),

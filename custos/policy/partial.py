@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from custos.call import Actor, Call, RiskName, Taint
-from custos.policy.conditions import AnyOf, Check, Condition, Not, Reference
+from custos.policy.compiling import compile_condition
+from custos.policy.conditions import AnyOf, Check, Condition, Not, OnEffects, Reference
 from custos.policy.deciding import conclude, follow_rules
 from custos.policy.facts import Facts
 from custos.policy.index import Candidate, Plan
-from custos.policy.judging import compile_condition
 from custos.policy.model import Verdict
 from custos.policy.policy import Policy
 
@@ -65,6 +65,8 @@ def decide_without_args(
 
 def _bounds(condition: Condition, facts: Facts, permits: bool, inside_not: bool) -> tuple[int, int]:
     """The lowest and the highest truth that the condition can have."""
+    if isinstance(condition, OnEffects):
+        return _FALSE, _TRUE
     if isinstance(condition, Check):
         if condition.path[0] not in _RECORDED or isinstance(condition.operand, Reference):
             return _FALSE, _TRUE

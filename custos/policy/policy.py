@@ -1,17 +1,21 @@
 """A loaded policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from custos.call import Actor, Call, Decision, RiskName
-from custos.policy.conditions import paths_read
-from custos.policy.facts import Facts, Path
+from custos.policy.compiling import compile_condition
+from custos.policy.conditions import Condition, paths_read
+from custos.policy.facts import Facts, Path, effects
 from custos.policy.index import Index
 from custos.policy.model import ApprovalTerms, OnTaint, PolicyTest, Rule, Ruling, Tool
 from custos.policy.tightening import risk_of
 from custos.protocol.canonical import canonical, sha256
+
+if TYPE_CHECKING:
+    from custos.shell import Effect
 
 UNDECLARED = Tool("*", risk="high")
 UNTRACKED = Tool("*")
@@ -35,6 +39,9 @@ class Policy:
     tracks_trust: bool = False
     approval_from: RiskName = "critical"
     on_taint: OnTaint = "needs_approval"
+    taints_when: Condition | None = field(default=None, repr=False)
+    #: The kind of effect of each program that the policy describes.
+    programs: dict[str, str] = field(default_factory=dict, repr=False)
     approval: ApprovalTerms = ApprovalTerms()
     #: Selection settings, in cascade's format only.
     strategy: str | None = None
@@ -52,6 +59,9 @@ class Policy:
         #: Some tool has `targets`, so trusted text is worth keeping to vouch for them.
         self.has_targets = any(tool.targets for tool in self.tools)
         self.index = Index(self.rules, self.tools)
+        self.judge_tainting = self.taints_when and compile_condition(self.taints_when, False)
+        #: Some call's output can be untrusted, so sessions matter.
+        self.can_taint = self.tracks_trust or bool(self.taints_when) or any(r.taints for r in self.rules)
         self.undeclared = UNDECLARED if self.tracks_trust else UNTRACKED
         reason = (
             "all rules hold"
@@ -63,14 +73,22 @@ class Policy:
     @cached_property
     def paths_read(self) -> frozenset[Path]:
         """Every path that a rule looks at, such as `("args", "to")` or `("taint",)`."""
-        return frozenset(path for rule in self.rules for path in paths_read(rule.when))
+        conditions = [rule.when for rule in self.rules] + ([self.taints_when] if self.taints_when else [])
+        return frozenset(path for condition in conditions for path in paths_read(condition))
 
     @cached_property
     def context_paths(self) -> tuple[Path, ...]:
         """The `context` paths that decisions read. Cedar and OPA get all of it, which is `("context",)`."""
         if self.oracle is not None:
             return (("context",),)
-        return tuple(sorted(path for path in self.paths_read if path[0] == "context"))
+        paths = {path for path in self.paths_read if path[0] == "context"}
+        if any(path[0] == "effects" for path in self.paths_read):
+            paths |= {("context", key) for key in ("workspace", "cwd", "home", "branch", "default_branch")}
+        return tuple(sorted(paths))
+
+    def effects(self, call: Call) -> "Sequence[Effect]":
+        """Return what the call does, given the programs that this policy describes."""
+        return effects(Facts(call.tool, call.args, "high", call, Actor(""), programs=self.programs))
 
     def tool(self, name: str) -> Tool:
         """What the policy says of a tool."""

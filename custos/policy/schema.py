@@ -14,6 +14,6 @@ def json_schema() -> dict[str, Any]:
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "title": "Custos policy",
             "anyOf": [POLICY.schema, cascade.POLICY.schema],
-            "$defs": conditions.DEFINITIONS | cascade.DEFINITIONS,
+            "$defs": conditions.definitions() | cascade.DEFINITIONS,
         }
     )

@@ -131,3 +131,21 @@ def evaluate(policy, tool, args, applied=()):
         changes = {path.removeprefix("args."): value for path, value in rule.get("set", {}).items()}
         return evaluate(policy, rule.get("to", tool), args | changes, (*applied, name))
     return policy["default"], "", tool, args
+
+
+def on_effect(when, fields):
+    def entry(key, condition):
+        if key == "not":
+            return negate(on_effect(condition, fields))
+        if key in ("all_of", "any_of"):
+            return (every if key == "all_of" else some)(on_effect(part, fields) for part in condition)
+        return satisfies(fields.get(key), condition, False) in (True, None)  # None: `ne` on an absent field
+
+    return every(entry(key, condition) for key, condition in when.items())
+
+
+def on_effects(condition, effects):
+    quantifiers = {"some": some, "every": every, "none": lambda truths: negate(some(truths))}
+    return every(
+        quantifiers[name](on_effect(when, fields) for fields in effects) for name, when in condition.items()
+    )
