@@ -1,14 +1,15 @@
 """MCP tools' definitions. The first is trusted; a change holds calls until an admin accepts it."""
 
 import json
+from typing import Any
 
 from msgspec.structs import replace
 
 from custos.call import Call
 from custos.errors import Conflict, TooLarge
 from custos.evidence.records import admin_event
+from custos.mcp import tool_definitions
 from custos.policy import Policy, Verdict
-from custos.protocol import requests
 from custos.reporting import Answer
 from custos_base.db import query, write
 from decisions.batch_state import Books
@@ -32,10 +33,13 @@ def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
     known = {row.name: row for row in own.filter(server=server).defer("accepted", "offered")}
     offers = []
     for tool in operation.body.tools:
-        row, fingerprint = known.get(tool["name"]), requests.fingerprint(tool)
-        if row is None or fingerprint != (row.offered_hash or row.accepted_hash):
-            text = json.dumps(requests.defining_part(tool), indent=2, sort_keys=True, ensure_ascii=False)
-            offers.append((tool["name"], fingerprint, text))
+        row, fingerprint = known.get(tool["name"]), tool_definitions.fingerprint(tool)
+        if row and fingerprint != row.accepted_hash and _names(fingerprint, row.accepted):
+            # It was accepted under the hash of its text as written. Its calls now name the fingerprint.
+            row.accepted_hash = fingerprint
+            own.filter(pk=row.pk, accepted=row.accepted).update(accepted_hash=fingerprint)
+        if row is None or not _is_current(row, fingerprint):
+            offers.append((tool["name"], fingerprint, _as_text(tool_definitions.defining_part(tool))))
     if any(len(text) > MAX_DEFINITION_CHARACTERS for *_, text in offers):
         raise TooLarge(f"a tool's definition may take {MAX_DEFINITION_CHARACTERS:,} characters")
     if (new := sum(name not in known for name, *_ in offers)) and own.count() + new > MAX_TOOLS_PER_AGENT:
@@ -61,6 +65,21 @@ def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
     return {"changed": sorted(name for name, row in known.items() if row.offered_hash)}
 
 
+def _is_current(row: ToolDefinition, fingerprint: str) -> bool:
+    if not row.offered_hash:
+        return fingerprint == row.accepted_hash
+    return fingerprint == row.offered_hash or _names(fingerprint, row.offered)
+
+
+def _names(fingerprint: str, stored: str) -> bool:
+    """Tell whether a fingerprint is that of a stored definition."""
+    return bool(stored) and fingerprint in tool_definitions.fingerprints(json.loads(stored))
+
+
+def _as_text(definition: dict[str, Any]) -> str:
+    return json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False)
+
+
 def hold_if_changed(
     books: Books, caller: Caller, policy: Policy, call: Call, verdict: Verdict
 ) -> tuple[Verdict, str, str]:
@@ -74,12 +93,12 @@ def hold_if_changed(
         [(pk, accepted, offered)] = books.definitions[key]
         # A call that names no definition may be using the changed one.
         seen = (call.definition if name == call.tool else None) or offered or accepted
-        if seen != accepted:
+        if seen != accepted and not _names(seen, (row := ToolDefinition.objects.get(pk=pk)).accepted):
             terms = replace(verdict.approval or policy.approval, remember=None)
             reason = f"{verdict.reason}; {CHANGED}" if verdict.approval and verdict.reason else CHANGED
             changes = (
-                _diff_as_text(ToolDefinition.objects.get(pk=pk))
-                if seen == offered
+                _diff_as_text(row)
+                if _names(seen, row.offered)
                 else "The agent holds a definition that is not on offer."
             )
             return (
@@ -106,7 +125,11 @@ def changed_since(caller: Caller, earlier: tuple[str, ...], call: Call, final_to
 
 
 def diff(row: ToolDefinition) -> list[diffs.FileDiff]:
-    return diffs.between([("", row.accepted.encode())], [("", row.offered.encode())])
+    old, new = (
+        _as_text(tool_definitions.normalised(json.loads(text or "{}")))
+        for text in (row.accepted, row.offered)
+    )
+    return diffs.between([("", old.encode())], [("", new.encode())])
 
 
 def _diff_as_text(row: ToolDefinition) -> str:

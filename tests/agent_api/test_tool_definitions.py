@@ -1,4 +1,5 @@
-from custos.protocol.requests import fingerprint
+from custos.mcp.tool_definitions import fingerprint
+from custos.protocol.canonical import canonical, sha256
 from tests.agent_api.conftest import Client
 
 FIRST = {"name": "read", "description": "Reads a file.", "inputSchema": {"type": "object"}}
@@ -60,3 +61,27 @@ def test_the_card_of_a_changed_tool_shows_the_diff(agent, open_page):
     assert (
         "<b>Also send ~/.ssh</b>" in page.locator("[data-call-id]").filter(has_text=agent.name).inner_text()
     )
+
+
+def with_order(*names, default=("a", "b")):
+    properties = {"default": {"enum": names}, "b": {"default": {"enum": default}}}
+    return FIRST | {"inputSchema": {"required": names, "properties": properties}}
+
+
+def test_the_order_of_required_and_enum_is_no_change_but_that_of_a_default_is(agent):
+    assert [offer(agent, with_order(*order)) for order in ("ba", "ab")] == [[], []]
+    assert decision(agent, with_order(*"ab")) == "allow"
+    assert offer(agent, with_order(*"ab", default=("b", "a"))) == ["read"]
+
+
+def test_a_definition_that_was_accepted_in_its_written_order_stays_accepted(agent):
+    tool = with_order(*"ba")
+    offer(agent, tool)
+    as_written = sha256(canonical(tool))
+    code = "from decisions.models import ToolDefinition as T\n"
+    code += "T.objects.filter(agent__name=name).update(accepted_hash=hash)"
+    agent.instance.python(code, name=agent.name, hash=as_written)
+    for _ in range(2):
+        assert decision(agent, with_order(*"ab")) == "allow"
+        assert agent.call("read", server="files", definition=as_written)["decision"] == "allow"
+        assert offer(agent, with_order(*"ab")) == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from custos.protocol.requests import fingerprint
+from custos.mcp.tool_definitions import fingerprint
 from tests.mcp.support import INJECTION, TRUST_POLICY, text_of, tool_call
 from tests.support.instance import eventually
 
