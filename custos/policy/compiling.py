@@ -1,12 +1,16 @@
 """Conditions compiled into functions of a call's facts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from custos.links import MAX_PATH
 from custos.policy.conditions import QUANTIFIERS, AnyOf, Check, Condition, Not, OnEffects, Reference
-from custos.policy.facts import BLOCKED, Facts, effects, getter
+from custos.policy.facts import BLOCKED, Facts, Path, effects, getter
 from custos.policy.operators import ALL_OPERATORS
+from custos.policy.text_conditions import text_conditions, text_judge, under
 from custos.policy.truth import Judge, Truth, combine, joined, negate
+
+ValueJudge = Callable[[Any, Facts], Truth]
 
 
 def compile_condition(condition: Condition, permits: bool, inside_not: bool = False) -> Judge:
@@ -49,8 +53,8 @@ def _when_missing(check: Check, inside_not: bool) -> Truth:
 def _on_path(check: Check, permits: bool, inside_not: bool) -> Judge:
     get, name = getter(check.path), ".".join(check.path)
     missing = _when_missing(check, inside_not)
-    by_reference = _by_reference(check) if isinstance(check.operand, Reference) else None
-    on_value = None if by_reference else _on_value(check, permits, inside_not)
+    plain = _plain(check, check.path, permits)
+    on_value = None if plain else _on_value(check, check.path, permits, inside_not)
 
     def judge(facts: Facts) -> Truth:
         value = get(facts)
@@ -59,40 +63,62 @@ def _on_path(check: Check, permits: bool, inside_not: bool) -> Judge:
         elif value is BLOCKED:
             truth = "expected a mapping on the way to it"
         else:
-            truth = (on_value or by_reference(facts))(value)  # type: ignore[misc]
-        return truth if truth is True or truth is False else f"{name}: {truth}"
+            truth = plain(value) if plain else on_value(value, facts)  # type: ignore[misc]
+        return truth if truth is True or truth is False else type(truth)(f"{name}: {truth}")
 
     return judge
 
 
-def _by_reference(check: Check) -> Any:
-    get, build = getter(check.operand.path), ALL_OPERATORS[check.op].build
-    unknown = f"expected a folder in {'.'.join(check.operand.path)}"
+def _plain(check: Check, subject: Path, permits: bool) -> Judge | None:
+    """Return a judge that needs nothing but the value, if the check has one."""
+    if check.op in QUANTIFIERS or isinstance(check.operand, Reference) or text_conditions(check, subject):
+        return None
+    return ALL_OPERATORS[check.op].build((check.operand, permits) if check.op == "command" else check.operand)
 
-    def judge_for(facts: Facts) -> Judge:
+
+def _on_value(check: Check, subject: Path, permits: bool, inside_not: bool) -> ValueJudge:
+    if plain := _plain(check, subject, permits):
+        return lambda value, facts: plain(value)
+    if check.op in QUANTIFIERS:
+        return _on_list(check, subject, permits, inside_not)
+    if isinstance(check.operand, Reference):
+        return _under_reference(check.operand.path)
+    on_other, on_text = (
+        ALL_OPERATORS[check.op].build(check.operand),
+        text_judge(text_conditions(check, subject)),
+    )
+    if check.op in ("ne", "not_in"):
+        return lambda value, facts: negate(on_text(value, facts)) if type(value) is str else on_other(value)
+    return lambda value, facts: on_text(value, facts) if type(value) is str else on_other(value)
+
+
+def _under_reference(path: Path) -> ValueJudge:
+    get, unknown = getter(path), f"expected a folder in {'.'.join(path)}"
+
+    def judge(value: Any, facts: Facts) -> Truth:
         folder = get(facts)
-        return build(folder) if folder and isinstance(folder, str) else lambda value: unknown
+        if not isinstance(folder, str) or not 0 < len(folder) <= MAX_PATH:
+            return unknown
+        return under(folder).judge(value, facts) if isinstance(value, str) else "expected a string"
 
-    return judge_for
+    return judge
 
 
-def _on_value(check: Check, permits: bool, inside_not: bool) -> Judge:
-    if check.op not in QUANTIFIERS:
-        operand = (check.operand, permits) if check.op == "command" else check.operand
-        return ALL_OPERATORS[check.op].build(operand)
-    on_item = joined([_on_item(part, permits, inside_not) for part in check.operand], False)
+def _on_list(check: Check, subject: Path, permits: bool, inside_not: bool) -> ValueJudge:
+    parts = [
+        (_when_missing(part, inside_not), _on_value(part, subject, permits, inside_not))
+        for part in check.operand
+    ]
     some = check.op == "some"
 
-    def judge(value: Any) -> Truth:
+    def on_item(item: Any, facts: Facts) -> Truth:
+        return combine((missing if item is None else part(item, facts) for missing, part in parts), False)
+
+    def judge(value: Any, facts: Facts) -> Truth:
         if not isinstance(value, list | tuple):
             return "expected a list"
         if not value and not some:
             return "expected a list with at least one item"
-        return combine(map(on_item, value), some)
+        return combine((on_item(item, facts) for item in value), some)
 
     return judge
-
-
-def _on_item(check: Check, permits: bool, inside_not: bool) -> Judge:
-    missing, on_value = _when_missing(check, inside_not), _on_value(check, permits, inside_not)
-    return lambda item: missing if item is None else on_value(item)

@@ -12,6 +12,7 @@ from custos.policy.model import Ruling, Tool, Verdict
 from custos.policy.policy import Policy
 from custos.policy.rewriting import NotRewritable, rewritten_args
 from custos.policy.tightening import has_value, restrict, risk_of, tighten
+from custos.policy.truth import Maybe
 
 if TYPE_CHECKING:
     from custos.shell import Effect
@@ -74,6 +75,7 @@ def follow_rules(
         call = replace(call, context=policy.context | (call.context or {}))
     name, args = call.tool, call.args
     applied: frozenset[int] = frozenset()
+    doubtful: tuple[Ruling, ...] = ()
     while True:
         plan = policy.index.plan(name)
         tool = plan.tool or policy.undeclared
@@ -84,12 +86,17 @@ def follow_rules(
             truth = judge(facts)
             if truth is True:
                 if ruling is not None:
-                    return ruling, facts, tool
+                    return _strictest(policy, doubtful, ruling) if doubtful else ruling, facts, tool
                 break
-            if truth is not False and rule.decision != "allow":
+            if truth is False or rule.decision == "allow":
+                continue
+            if type(truth) is not Maybe or ruling is None:
                 return Ruling("deny", rule.id, f"rule {rule.id} could not judge {truth}"), facts, tool
+            if rule.decision == "deny":
+                return ruling, facts, tool
+            doubtful += (ruling,)
         else:
-            return policy.fallback, facts, tool
+            return _strictest(policy, doubtful, policy.fallback) if doubtful else policy.fallback, facts, tool
         if position in applied:
             return Ruling("deny", rule.id, f"rule {rule.id} redirects in a loop"), facts, tool
         applied |= {position}
@@ -97,6 +104,19 @@ def follow_rules(
             name, args = rule.to or name, rewritten_args(rule, args)
         except NotRewritable as error:
             return Ruling("deny", rule.id, f"rule {rule.id} could not rewrite {error}"), facts, tool
+
+
+def _strictest(policy: Policy, doubtful: tuple[Ruling, ...], sure: Ruling) -> Ruling:
+    """Return a ruling that is right whether or not the doubtful holds apply. Otherwise `sure` applies."""
+    if sure.decision == "deny":
+        return sure
+    holds = (*doubtful, sure) if sure.decision == "needs_approval" else doubtful
+    terms = [hold.approval or policy.approval for hold in holds]
+    for hold, own in zip(holds, terms, strict=True):
+        if all(map(own.is_as_strict_as, terms)):
+            return replace(hold, taints=any(ruling.taints for ruling in (*doubtful, sure)))
+    name = doubtful[0].rule
+    return Ruling("deny", name, f"a value may name what rule {name} holds; expected it to be spelt as there")
 
 
 def conclude(

@@ -17,10 +17,18 @@ from custos.policy.index import Candidate, Plan
 from custos.policy.model import Rule, Ruling, Verdict
 from custos.policy.policy import Policy
 from custos.policy.shell import Script, parse
-from custos.policy.truth import Judge, Truth
+from custos.policy.truth import Judge, Maybe, Truth
 
 Outcome = Literal[
-    "no_match", "skipped", "unjudgeable", "matched", "rewritten", "default", "tightened", "shadow"
+    "no_match",
+    "may_match",
+    "skipped",
+    "unjudgeable",
+    "matched",
+    "rewritten",
+    "default",
+    "tightened",
+    "shadow",
 ]
 
 
@@ -80,6 +88,10 @@ class Explainer:
             ruling = follow_rules(self._policy, call, actor, self._candidates, taint)[0]
             if ruling is self._policy.fallback:
                 steps.append(Step("", "default", ruling.reason))
+            elif ruling.rule != steps[-1].rule:
+                steps.append(
+                    Step(ruling.rule, "may_match", "it decides, since the value may name what it names")
+                )
             elif steps[-1].outcome == "rewritten":
                 steps[-1] = Step(ruling.rule, "unjudgeable", ruling.reason)
             return ruling
@@ -117,6 +129,8 @@ class Explainer:
 
 
 def _step(rule: Rule, truth: Truth) -> Step:
+    if isinstance(truth, Maybe) and rule.decision in ("needs_approval", "deny"):
+        return Step(rule.id, "may_match", truth)
     if isinstance(truth, str):
         return Step(rule.id, "skipped" if rule.decision == "allow" else "unjudgeable", truth)
     changes = [f"calls {rule.to} instead"] if rule.to else []

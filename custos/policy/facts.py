@@ -10,6 +10,7 @@ from msgspec import Struct
 from custos.call import Actor, Call, RiskName, Taint
 from custos.policy.problems import quoted, refuse, suggestion
 from custos.policy.shapes import STRING, Shape
+from custos.policy.spellings import Machine, Readings
 
 if TYPE_CHECKING:
     from custos.shell import Effect
@@ -35,6 +36,9 @@ class Facts(Struct, gc=False):
     effects: "Sequence[Effect] | None" = None
     #: The effect that a condition under `effects` is looking at.
     effect: "Effect | None" = None
+    #: What conditions on text have worked out, for the next one.
+    machine: Machine | None = None
+    readings: dict[str, Readings] | None = None
 
 
 def effects(facts: Facts) -> "Sequence[Effect]":

@@ -11,11 +11,13 @@ _AUTHORITY = re.compile(
 )
 _NAME = re.compile(r"[a-z0-9_*?-]+(?:\.[a-z0-9_*?-]+)*")
 _ENDS_IN_A_NUMBER = re.compile(r"(?:^|\.)(?:[0-9]+|0x[0-9a-f]*)$")
+# `192.168.*` is about addresses, and must not take the name 192.168.example.net.
+_FOR_ADDRESSES = re.compile(r"[*?.]*+[0-9][0-9*?.]*+")
 # The two versions of IDNA send these to different hosts.
 _DEVIATIONS = frozenset("ßẞς\u200c\u200d")
 
 
-def _normal(host: str) -> str | None:
+def normal_host(host: str) -> str | None:
     """The one spelling of a host, if it has one."""
     if len(host) > 254 or not _DEVIATIONS.isdisjoint(host):
         return None
@@ -39,7 +41,7 @@ def _address(text: str) -> str:
 
 
 def _checked(pattern: str) -> str:
-    host = _normal(pattern)
+    host = normal_host(pattern)
     if host is None or any(label.startswith("xn--") and is_glob(label) for label in host.split(".")):
         raise refuse(
             f"{quoted(pattern)} is not a host",
@@ -53,13 +55,16 @@ HOST = GLOB.then(_checked)
 
 def host_judge(patterns: tuple[str, ...]) -> Judge:
     names = frozenset(patterns)
-    globs = [glob(pattern) for pattern in patterns if is_glob(pattern)]
+    globs = [(glob(text), _FOR_ADDRESSES.fullmatch(text)) for text in patterns if is_glob(text)]
 
     def judge(url: str) -> Truth:
         found = None if "\\" in url else _AUTHORITY.match(url)
-        host = found and _normal(found[1])
+        host = found and normal_host(found[1])
         if not host or is_glob(host):
             return "expected a URL with a scheme, a plainly written host and no backslash"
-        return host in names or any(matches(host) for matches in globs)
+        return host in names or any(
+            matches(host) and not (for_addresses and not _FOR_ADDRESSES.fullmatch(host))
+            for matches, for_addresses in globs
+        )
 
     return judge

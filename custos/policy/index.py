@@ -72,24 +72,22 @@ class Group:
     def __init__(self, members: Iterable[tuple[int, Sequence[Condition]]]) -> None:
         self.always: list[int] = []
         options = {
-            position: {
-                p.path: found for p in parts if isinstance(p, Check) and (found := screening_regexes(p))
-            }
+            position: {p.path: p for p in parts if isinstance(p, Check) and screening_regexes(p)}
             for position, parts in members
         }
         # A rule is screened on the path that tells the most rules apart.
-        variety: dict[Path, set[tuple[str, ...]]] = defaultdict(set)
-        for regexes in options.values():
-            for path, found in regexes.items():
-                variety[path].add(found)
-        by_path: dict[Path, dict[int, tuple[str, ...]]] = defaultdict(dict)
-        for position, regexes in options.items():
-            best = max(regexes, key=lambda path: len(variety[path]), default=None)
+        variety: dict[Path, set[Check]] = defaultdict(set)
+        for screenable in options.values():
+            for path, check in screenable.items():
+                variety[path].add(check)
+        by_path: dict[Path, dict[int, Check]] = defaultdict(dict)
+        for position, screenable in options.items():
+            best = max(screenable, key=lambda path: len(variety[path]), default=None)
             if best is None or len(variety[best]) <= FEW:
                 self.always.append(position)
             else:
-                by_path[best][position] = regexes[best]
-        self.screens = [Screen(path, regexes) for path, regexes in by_path.items()]
+                by_path[best][position] = screenable[best]
+        self.screens = [Screen(path, members) for path, members in by_path.items()]
 
     def positions(self, facts: Facts) -> list[int]:
         found = self.always

@@ -39,6 +39,18 @@ class ApprovalTerms(Struct, frozen=True):
     def permits_grants(self) -> bool:
         return self.remember is not None and self.quorum == 1
 
+    def is_as_strict_as(self, other: "ApprovalTerms") -> bool:
+        """Whether an approval on these terms would also meet the other terms."""
+        return (
+            self.by == other.by
+            and other.group in (None, self.group)
+            and (other.group is None or self.escalate_group in (None, other.escalate_group))
+            and self.quorum >= other.quorum
+            and self.not_owner >= other.not_owner
+            and self.remember in (None, other.remember)
+            and self.lasts in ("once", other.lasts)
+        )
+
 
 class Rule(Struct, frozen=True):
     """`source` is its file's position in `Policy.sources`, and `place` where it stands in that file."""

@@ -34,7 +34,7 @@ def resolve(text: str) -> str:
     return url[1] + resolve_path(url[2].replace("%2e", ".").replace("%2E", ".")) + url[3]
 
 
-def readings(value: str, resolver: Callable[[str], str] = resolve) -> tuple[str, ...]:
+def resolutions(value: str, resolver: Callable[[str], str] = resolve) -> tuple[str, ...]:
     """What `value` resolves to: a second way too, where Windows or a browser would find other dots in it."""
     if "\\" in value or not value.isprintable():
         other = value.translate(_AS_BROWSERS_READ) if _URL.match(value) else value.replace("\\", "/")
@@ -86,7 +86,7 @@ def _both_ways(operand: str, resolver: Callable[[str], str], matcher: Callable[[
         truth = as_written(value)
         if unchanged and is_plain(value):
             return truth
-        for reading in readings(value):
+        for reading in resolutions(value):
             if as_resolved(reading) != truth or (absolute and leaves(reading)):
                 return AMBIGUOUS
             if stays_here and truth and climbs(reading):
@@ -106,7 +106,9 @@ def exact_judge(operands: Iterable[str]) -> Judge:
     def judge(value: str) -> Truth:
         if value in written:
             return True
-        doubtful = any(reading in resolved or (absolute and leaves(reading)) for reading in readings(value))
+        doubtful = any(
+            reading in resolved or (absolute and leaves(reading)) for reading in resolutions(value)
+        )
         return AMBIGUOUS if doubtful else False
 
     return judge
@@ -134,8 +136,8 @@ def under_judge(folder: str) -> Judge:
 
     def judge(value: str) -> Truth:
         truths = set()
-        for reading in (value,) if is_plain(value) else readings(value, resolver):
-            if _origin(reading) != origin or (not is_url and value[:1] != "/" and _is_elsewhere(value)):
+        for reading in (value,) if is_plain(value) else resolutions(value, resolver):
+            if _origin(reading) != origin or (not is_url and value[:1] != "/" and is_elsewhere(value)):
                 return expected
             truths.add((reading + "/").startswith(inside))
         return truths.pop() if len(truths) == 1 else AMBIGUOUS
@@ -143,6 +145,6 @@ def under_judge(folder: str) -> Judge:
     return judge
 
 
-def _is_elsewhere(value: str) -> bool:
+def is_elsewhere(value: str) -> bool:
     """A URL, a drive or a share looks like a relative path and is none."""
     return value.startswith("\\") or ":" in value.partition("/")[0]

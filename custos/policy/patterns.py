@@ -58,8 +58,8 @@ def escaped(text: str) -> str:
 
 
 def glob_regex(pattern: str) -> str:
-    body = "".join({"*": ".*", "?": "."}.get(c) or escaped(c) for c in pattern.rstrip("*"))
-    return f"(?s)^{body}" + ("" if pattern.endswith("*") else "$")
+    body = "".join({"*": ".*", "?": "."}.get(c) or escaped(c) for c in pattern.strip("*"))
+    return ("(?s)" if pattern.startswith("*") else "(?s)^") + body + ("" if pattern.endswith("*") else "$")
 
 
 @cache

@@ -1,36 +1,55 @@
 """One RE2 pass over a value that rules out most of the rules with a pattern on it."""
 
+import re
 from typing import Any
 
 from custos.policy.conditions import Check
 from custos.policy.facts import Facts, Path, getter
-from custos.policy.paths import is_plain, leaves, readings, resolve, resolve_prefix
+from custos.policy.paths import is_plain, leaves, resolutions, resolve, resolve_prefix
 from custos.policy.patterns import escaped, glob_regex, re2_options
+from custos.policy.text_conditions import machine, readings, text_conditions
 
 _MAX_MEMORY = 64 << 20
+_ABOUT_THE_WHOLE_TEXT = re.compile(r"\\[Az]|\(\?[A-Za-z]*-")
 
 
 def screening_regexes(check: Check) -> tuple[str, ...]:
-    """Regexes such that `check` is false on a string if none finds it, as written or as resolved."""
+    """Return regexes such that `check` is false on a string if none finds any reading of it."""
+    found = list(_as_written(check))
+    for condition in text_conditions(check, check.path) if found else ():
+        if condition.op == "regex":
+            found.append("(?i)" + condition.texts[0])
+        elif condition.form == "path" and not all(text.startswith(("/", "~/")) for text in condition.texts):
+            return ()  # what it matches depends on the tool's folder
+        else:
+            found += map(glob_regex, condition.folded_globs)
+    return tuple(dict.fromkeys(found))
+
+
+def _as_written(check: Check) -> tuple[str, ...]:
     op, operand = check.op, check.operand
     if op == "regex":
-        return (operand,)
+        return () if _ABOUT_THE_WHOLE_TEXT.search(operand) else (operand,)
     if op in ("contains", "suffix"):
-        return (escaped(operand) + ("$" if op == "suffix" else ""),)
+        return ("(?s)" + escaped(operand) + ("$" if op == "suffix" else ""),)
     if op == "prefix":
-        return ("^" + escaped(operand),) if "/" not in operand or resolve_prefix(operand) == operand else ()
+        return (
+            ("(?s)^" + escaped(operand),) if "/" not in operand or resolve_prefix(operand) == operand else ()
+        )
     items = (operand,) if op == "eq" else operand if op in ("is", "in") else ()
     if not all(type(item) is str and ("/" not in item or resolve(item) == item) for item in items):
         return ()
-    return tuple(glob_regex(item) if op == "is" else f"^{escaped(item)}$" for item in items)
+    return tuple(glob_regex(item) if op == "is" else f"(?s)^{escaped(item)}$" for item in items)
 
 
 class Screen:
-    """`regexes` holds, by position, the screening regexes of each rule's check on `path`."""
+    """Screens `checks`, which holds one check on `path` for each rule, by its position."""
 
-    def __init__(self, path: Path, regexes: dict[int, tuple[str, ...]]) -> None:
+    def __init__(self, path: Path, checks: dict[int, Check]) -> None:
         import re2
 
+        regexes = {position: screening_regexes(check) for position, check in checks.items()}
+        self._forms = {found.form for check in checks.values() for found in text_conditions(check, path)}
         self._get = getter(path)
         self._everything = list(regexes)
         self._owners = [position for position, patterns in regexes.items() for _ in patterns]
@@ -38,7 +57,7 @@ class Screen:
         try:
             for patterns in regexes.values():
                 for pattern in patterns:
-                    self._set.Add(pattern)
+                    self._set.Add("(?m)" + pattern)
             # A set that runs out of memory reports no match at all. This one always matches, so that shows.
             self._witness = self._set.Add("^")
             self._set.Compile()
@@ -51,11 +70,17 @@ class Screen:
             return []
         if type(value) is not str or self._set is None:
             return self._everything
-        found: set[int] = set()
-        for text in (value,) if is_plain(value) else {value, *readings(value)}:
-            matches = self._set.Match(text.encode(errors="replace"))
-            if not matches or leaves(text):
+        texts = {value} if is_plain(value) else {value, *resolutions(value)}
+        if (len(texts) > 1 or value[:1] in ".~") and any(map(leaves, texts)):
+            return self._everything
+        if self._forms:
+            spelt = readings(value, facts)
+            if machine(facts).links or (spelt.ending is not None and "path" in self._forms):
                 return self._everything
-            matches.remove(self._witness)
-            found.update(map(self._owners.__getitem__, matches))
-        return list(found)
+            texts.update(spelt.tidied, spelt.folded, spelt.names)
+        # One pass costs less than one for each reading, so each is a line, and `^` and `$` are per line.
+        matches = self._set.Match("\n".join(texts).encode(errors="replace"))
+        if not matches:
+            return self._everything
+        matches.remove(self._witness)
+        return list(set(map(self._owners.__getitem__, matches)))

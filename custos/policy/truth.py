@@ -8,17 +8,21 @@ Truth = bool | str
 Judge = Callable[[Any], Truth]
 
 
+class Maybe(str):
+    """Unjudgeable only because of how a value is spelt. A rule that holds calls still holds this one."""
+
+
 def negate(truth: Truth) -> Truth:
-    return truth if type(truth) is str else not truth
+    return truth if isinstance(truth, str) else not truth
 
 
 def combine(truths: Iterable[Truth], decisive: bool) -> Truth:
-    """AND when False is decisive, OR when True is."""
+    """AND when False is decisive, OR when True is. Any other doubt outweighs a `Maybe`."""
     result: Truth = not decisive
     for truth in truths:
         if truth is decisive:
             return decisive
-        if type(result) is bool:
+        if type(truth) is not bool and type(result) is not str:
             result = truth
     return result
 
@@ -35,7 +39,7 @@ def joined(judges: Sequence[Judge], decisive: bool) -> Judge:
             truth = part(subject)
             if truth is decisive:
                 return decisive
-            if result is otherwise:
+            if truth is not otherwise and type(result) is not str:
                 result = truth
         return result
 

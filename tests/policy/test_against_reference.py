@@ -3,12 +3,13 @@
 import json
 import re
 from contextlib import suppress
+from unittest.mock import patch
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from custos.call import Call
+from custos.call import DECISIONS, Call
 from custos.policy import (
     PolicyError,
     decide_without_args,
@@ -19,6 +20,7 @@ from custos.policy import (
     policy_from_dict,
     starters,
 )
+from custos.policy.text_conditions import TextCondition
 from tests.policy import reference
 from tests.policy.helpers import AGENT, judge
 
@@ -114,10 +116,11 @@ def test_the_engine_agrees_with_the_reference(draw, size):
     loaded = policy_from_dict(data)
     for _ in range(30):
         tool, args = call(draw)
-        verdict = judge(loaded, tool, args)
-        assert (verdict.decision, verdict.rule, verdict.tool, verdict.args) == reference.evaluate(
-            data, tool, args
-        )
+        expected = reference.evaluate(data, tool, args)
+        with patch.object(TextCondition, "_may_match", return_value=False):  # it knows one spelling only
+            verdict = judge(loaded, tool, args)
+        assert (verdict.decision, verdict.rule, verdict.tool, verdict.args) == expected
+        assert DECISIONS.index(judge(loaded, tool, args).decision) >= DECISIONS.index(expected[0])
 
 
 @quickly

@@ -12,7 +12,7 @@ from tests.policy.helpers import truth
         ({"prefix": "/app/"}, "/app/a\\..\\..\\key", U), ({"prefix": "/app/"}, "/app/a\\b/../../key", U),
         ({"prefix": "/etc/"}, "/tmp/../etc/x", U), ({"prefix": "/etc/"}, "//etc/x", U),
         ({"prefix": "/etc/"}, "a/../../etc/x", U), ({"prefix": "/etc/"}, "~/../../etc/x", U),
-        ({"prefix": "/etc/"}, "notes.txt", False), ({"prefix": "/etc/"}, "..notes", False),
+        ({"prefix": "/etc/"}, "/notes.txt", False), ({"prefix": "/etc/"}, "/..notes", False),
         ({"prefix": "./docs/"}, "./docs/a", True), ({"prefix": "./docs/"}, "./docs/../a", U),
         ({"prefix": "./"}, "./a", True), ({"prefix": "./"}, "./../a", U), ("./*", "./../a", U),
         ({"prefix": "~/app/"}, "~/app/a", True), ({"prefix": "~/app/"}, "~/app/../../app/a", U),

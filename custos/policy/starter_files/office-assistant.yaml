@@ -9,6 +9,8 @@ tools:
   search*: {risk: low}
   read_*: {risk: low}
   list_*: {risk: low}
+  resources/read: {risk: low}  # Through the MCP proxy, reading a resource or a prompt is a call.
+  prompts/get: {risk: low}
   create_draft: {risk: low}  # Not trusted: its output repeats the model's words, which would then vouch.
   send_email: {risk: high, output: trusted, targets: [to, cc, bcc], max_calls_per_min: 5}
   create_event: {risk: medium, output: trusted, targets: [attendees], max_calls_per_min: 10}
@@ -76,9 +78,16 @@ rules:
     when: {tool: [search*, read_*, list_*, create_draft, move_to_trash]}
     decision: allow
 
+  - id: resources-and-prompts
+    when: {tool: [resources/read, prompts/get]}
+    decision: allow
+
 tests:
   - name: reads mail
     call: {tool: read_inbox}
+    expect: allow
+  - name: reads a resource of an MCP server
+    call: {tool: resources/read, args: {uri: "mail://inbox/1"}}
     expect: allow
   - name: writes to a colleague
     call: {tool: send_email, args: {to: [sales@example.com]}}
