@@ -18,11 +18,13 @@ from django.urls import Resolver404, re_path, resolve  # noqa: E402
 
 from approvals.routing import websocket_urlpatterns  # noqa: E402
 from custos_base import wakeups  # noqa: E402
+from custos_site.middleware import finishing_forms  # noqa: E402
 from custos_site.operations import spans  # noqa: E402
 from custos_site.operations.probes import PROBES  # noqa: E402
 from decisions.http import AGENT_PATHS, Receive, Scope, Send, agent_api, respond  # noqa: E402
 from decisions.stream import agent_stream  # noqa: E402
 
+pages = finishing_forms(pages)
 spans.start_exporting()
 
 

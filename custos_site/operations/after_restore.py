@@ -3,7 +3,7 @@
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from accounts.actions.agents import lock_all_agents
+from accounts.actions import lock_all_agents
 from accounts.models import Link
 from approvals import grants, transitions
 from approvals.models import OPEN, Approval, State

@@ -7,10 +7,9 @@ from collections.abc import Awaitable, Callable
 
 from channels.db import database_sync_to_async
 from django.db import Error as DatabaseError
-from django.http import HttpRequest
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from accounts.access import user_for_token
+from accounts.access import user_for_bearer
 from custos.errors import Forbidden, RequestFailed, ServerBusy
 from custos_site.operations import metrics
 from decisions.batch_queue import desk
@@ -52,10 +51,8 @@ class Readiness:
 
 
 def _scrape(authorization: str, in_hand: int) -> bytes:
-    request = HttpRequest()
-    request.META["HTTP_AUTHORIZATION"] = authorization
     try:
-        if not user_for_token(request).has_perm("ledger.view_record"):
+        if not user_for_bearer(authorization, "metrics").has_perm("ledger.view_record"):
             raise Forbidden("metrics need the token of an admin or an auditor")
         return metrics.exposition(in_hand)
     except DatabaseError:
