@@ -3,8 +3,10 @@
 import json
 from typing import Any
 
+from approvals.history import note_accepted_tool
 from msgspec.structs import replace
 
+from accounts.permissions import Actor, change_event, require_role
 from custos.call import Call
 from custos.errors import Conflict, TooLarge
 from custos.evidence.records import admin_event
@@ -136,7 +138,9 @@ def _diff_as_text(row: ToolDefinition) -> str:
     return "\n".join(SIGNS[line.kind] + line.text for file in diff(row) for line in file.lines)
 
 
-def accept(row: ToolDefinition, fingerprint: str, *, by: str) -> None:
+def accept(row: ToolDefinition, fingerprint: str, *, by: Actor) -> None:
+    """Accept the changed definition that an admin was shown."""
+    require_role(by, "admin")
     with write():
         # The server may offer yet another definition while the admin reads; only the one shown is accepted.
         shown = ToolDefinition.objects.filter(pk=row.pk, offered_hash=fingerprint)
@@ -146,8 +150,9 @@ def accept(row: ToolDefinition, fingerprint: str, *, by: str) -> None:
             or not shown.update(accepted=row.offered, accepted_hash=fingerprint, offered="", offered_hash="")
         ):
             raise Conflict("The definition has changed again, or is already accepted. Look at it once more.")
+        note_accepted_tool(row.agent_id, row.server, row.name, diff=_diff_as_text(row), by=str(by))
         record(
-            admin_event(
+            change_event(
                 "tool.accept",
                 by=by,
                 subject=row.name,

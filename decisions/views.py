@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from accounts.access import role_required
+from accounts.access import role_required, signed_in
 from custos.errors import Conflict
 from custos.text import one_line
 from decisions import definitions
@@ -34,7 +34,7 @@ def tools(request: HttpRequest) -> HttpResponse:
 def accept(request: HttpRequest, pk: int) -> HttpResponse:
     row = get_object_or_404(ToolDefinition, pk=pk)
     try:
-        definitions.accept(row, request.POST.get("definition", ""), by=request.user.get_username())
+        definitions.accept(row, request.POST.get("definition", ""), by=signed_in(request))
         messages.success(request, f"Accepted the new definition of {one_line(row.name)}.")
     except Conflict as error:
         messages.error(request, str(error))
