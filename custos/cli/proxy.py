@@ -10,9 +10,10 @@ from urllib.parse import urlsplit
 
 from custos.gate import Gate
 from custos.home import ensure_home, read_secret
+from custos.mcp.client_process import client_session
 from custos.mcp.holds import HOLD_SECONDS
 from custos.mcp.hosting import LoopLink, host
-from custos.mcp.session import Sessions
+from custos.mcp.http_sessions import HttpSessions
 
 _LAUNCHER = re.compile(
     r"npx|npm|pnpm|yarn|bunx?|deno|node|uvx?|pipx|python[\d.]*|docker|podman|run|exec|dlx|env"
@@ -29,6 +30,8 @@ def main(argv: list[str]) -> int:
         parser.error("give either -- COMMAND, or both --listen and --upstream")
     if not options.policy and (options.ledger or options.actor_id):
         parser.error("--ledger and --actor-id need --policy; on a server, the key names the agent")
+    if options.session is not None and not 0 < len(options.session) <= 256:
+        parser.error("--session takes a name of 1 to 256 characters")
     if not 0 <= options.hold <= 86400:
         parser.error("--hold takes 0 to 86400 seconds")
     if command and None in (sys.stdin, sys.stdout):  # The next file opened would stand in for it.
@@ -37,15 +40,17 @@ def main(argv: list[str]) -> int:
     logging.getLogger("custos").setLevel(logging.INFO)
 
     server = options.server_id or (server_id(command) if command else _host(options.upstream))
+    session = options.session or (client_session() if command else "")
 
     async def serve(gate: Gate) -> int:
         if command:
             from custos.mcp import stdio
 
-            return await stdio.serve(gate, command, options.hold)
+            return await stdio.serve(gate.session(session), command, options.hold)
         from custos.mcp import http
 
-        sessions = Sessions(gate, _session_secret(local=bool(options.policy)), options.hold)
+        secret = _session_secret(local=bool(options.policy))
+        sessions = HttpSessions(gate, secret, options.hold, options.session)
         return await http.serve(sessions, options.listen, options.upstream, options.allow_origin)
 
     actor = options.actor_id or "agent"
@@ -77,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="custos proxy",
         usage="%(prog)s [options] -- COMMAND...\n       %(prog)s [options] --listen HOST:PORT --upstream URL",
-        description="Gate an MCP server's tool calls. Without --policy, it uses CUSTOS_URL and CUSTOS_KEY.",
+        description="Gate an MCP server's calls. Without --policy, it uses CUSTOS_URL and CUSTOS_KEY.",
         allow_abbrev=False,
     )
     add = parser.add_argument
@@ -96,6 +101,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--actor-id", metavar="ID", help="with --policy: the agent's name (default: agent)")
     add("--server-id", metavar="ID", help="the upstream's name (default: its program, or its host and port)")
+    add("--session", metavar="NAME", help="the session of every call (default: one for each client)")
     add(
         "--hold",
         metavar="SECONDS",

@@ -6,11 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from custos.errors import CustosError
 from custos.gate import Gate
-from custos.mcp.messages import VERSION_KEY, Message, ToolCall, members, part
+from custos.mcp.calls import CALL_TOOL, McpCall
+from custos.mcp.messages import VERSION_KEY, Message, members, part
 
 #: Sends the upstream a `tools/list` of the proxy's own with these params, and returns the reply.
 ListTools = Callable[[dict[str, Any]], Awaitable[Message]]
@@ -49,16 +50,19 @@ class Catalog:
         for entry in self._tools.values():
             entry.fresh_until = 0
 
-    def schema(self, name: str) -> dict[str, Any] | None:
-        return part(self._tools[name].definition, "inputSchema") if name in self._tools else None
+    def schema(self, name: str, which: Literal["inputSchema", "outputSchema"]) -> dict[str, Any] | None:
+        """Return one of a tool's schemas: empty if it has none, and None if the tool was never listed."""
+        return part(self._tools[name].definition, which) if name in self._tools else None
 
     async def report(self) -> None:
         """Tell the gate what is new. Whatever fails here is tried again, and fails closed, at its call."""
         with suppress(CustosError):
             await self._describe([entry for entry in self._tools.values() if not entry.fingerprint])
 
-    async def fingerprint(self, call: ToolCall, list_tools: ListTools) -> str | None:
+    async def fingerprint(self, call: McpCall, list_tools: ListTools) -> str | None:
         """The called tool's fingerprint; None if the upstream has never listed it."""
+        if call.method != CALL_TOOL:
+            return None
         entry = self._tools.get(call.name)
         if entry and entry.fingerprint and time.monotonic() < entry.fresh_until:
             return entry.fingerprint
@@ -73,8 +77,9 @@ class Catalog:
             await self._describe([entry])
         return entry.fingerprint
 
-    async def _list(self, call: ToolCall, list_tools: ListTools) -> None:
+    async def _list(self, call: McpCall, list_tools: ListTools) -> None:
         params: dict[str, Any] = {}
+        cursors: set[str] = set()
         if call.modern:
             params["_meta"] = {key: call.meta[key] for key in _ENVELOPE if key in call.meta}
         try:
@@ -82,9 +87,11 @@ class Catalog:
                 while True:
                     page = part(await list_tools(params), "result")
                     self.learn(page)
-                    if not page.get("nextCursor"):
+                    # An empty cursor is a cursor too. A server that means "no more" by it sends it again.
+                    if not isinstance(cursor := page.get("nextCursor"), str) or cursor in cursors:
                         break
-                    params = {**params, "cursor": page["nextCursor"]}
+                    cursors.add(cursor)
+                    params = {**params, "cursor": cursor}
         except TimeoutError:
             log.warning("the upstream did not list its tools in %d seconds", LISTING_SECONDS)
         self._list_again_at = time.monotonic() + RETRY_SECONDS

@@ -13,6 +13,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from custos.errors import TooLarge
+from custos.mcp.calls import CALL_TOOL, McpCall
 from custos.mcp.events import Event, message_event, read_events
 from custos.mcp.headers import mirror, passed_on
 from custos.mcp.holds import NotReleased
@@ -24,7 +25,6 @@ from custos.mcp.messages import (
     Id,
     Message,
     Rejected,
-    ToolCall,
     encode,
     error,
     id_of,
@@ -77,7 +77,7 @@ class Exchange:
             for id in () if self.resumable else ids:
                 self._relay.lost(id)
 
-    async def call(self, call: ToolCall) -> web.StreamResponse:
+    async def call(self, call: McpCall) -> web.StreamResponse:
         self._id, entry = call.id, self._relay.expect(call)
         try:
             released = await self._relay.admit(entry, self._notify, self._list_tools)
@@ -87,8 +87,8 @@ class Exchange:
             return failure.response
         try:
             if call.modern:
-                params = released["params"]
-                mirror(self._headers, params, self._relay.session.catalog.schema(params["name"]))
+                tool = released["params"]["name"] if call.method == CALL_TOOL else ""
+                mirror(self._headers, released, self._relay.session.catalog.schema(tool, "inputSchema"))
             return await self._send(encode(released))
         except asyncio.CancelledError:
             # Since 2026-07-28 the closed connection says this by itself.
@@ -208,6 +208,8 @@ class Exchange:
             if reply.status in (400, 401, 403, 404) and part(value, "error").get("code") != NO_SUCH_METHOD:
                 # The call would meet the same (sign in, start a new session), so no reviewer is asked for it.
                 data = data.replace(encode(id), encode(self._id))
+                if not await self._relay.session.screening.check(data, "an error", always_taints=False):
+                    data = b""
                 relayed = web.Response(body=data, status=reply.status, headers=passed_on(reply.headers))
                 raise UpstreamFailed(self._id, f"answered HTTP {reply.status}", relayed)
             return value if isinstance(value, dict) else {}

@@ -1,6 +1,8 @@
-"""Middleware for servers built on the `mcp` package: ask a gate before each tool, or demand its token."""
+"""Middleware for servers built on the `mcp` package: ask a gate before each call, or demand its token."""
 
+import copy
 import os
+import stat
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,44 +15,67 @@ from custos.errors import InvalidInput
 from custos.evidence.signing import parse_public_key
 from custos.evidence.tokens import BadToken, Token, UsedTokens, verify_token
 from custos.gate import Gate
+from custos.mcp.calls import TOKEN_KEY, McpCall, is_call
+from custos.mcp.client_process import client_session
 from custos.mcp.holds import HOLD_SECONDS, Continuations, NotReleased
-from custos.mcp.messages import CALL, INVALID_PARAMS, TOKEN_KEY, ToolCall
-from custos.mcp.session import WITHHELD, Sessions
+from custos.mcp.http_sessions import HttpSessions
+from custos.mcp.messages import FIRST_MODERN_REVISION, INVALID_PARAMS, REFUSED, Message
+from custos.mcp.screening import MESSAGE_WITHHELD, Screening
+from custos.mcp.session import WITHHELD, Session
 
 Context = ServerRequestContext[Any, Any]
+# The methods by which a handler sends the client a request or a notification.
+_SENDERS = ("send_request", "send_notification", "notify")
 
 
 class _Guard:
     async def __call__(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        if ctx.method != CALL:
-            return await call_next(ctx)
+        if not is_call(ctx.method, has_id=ctx.request_id is not None):
+            return await self._pass(ctx, call_next)
         if ctx.request_id is None:
             return None
         try:
-            call = ToolCall(ctx.request_id, ctx.params or {})
+            call = McpCall(ctx.request_id, ctx.method, ctx.params)
         except InvalidInput as problem:
             raise MCPError(INVALID_PARAMS, str(problem)) from None
         return await self._guard(call, ctx, call_next)
 
-    async def _guard(self, call: ToolCall, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def _pass(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        return await call_next(ctx)
+
+    async def _guard(self, call: McpCall, ctx: Context, call_next: CallNext) -> HandlerResult:
         raise NotImplementedError
 
 
 class AskGate(_Guard):
-    """Runs a tool only when `gate` releases it. List it last, so that it sees the final arguments.
+    """Runs a call only when `gate` releases it. List it last, so that it sees the final arguments.
 
-    `session_secret` keys the hash that names an HTTP client's session. Give every worker the same one;
-    without it, clients start new sessions when the server restarts.
+    `session_secret` keys the hash that names an HTTP client's session. Give every worker the same one.
     """
 
-    def __init__(
-        self, gate: Gate, *, hold: float = HOLD_SECONDS, session_secret: bytes | None = None
-    ) -> None:
-        self._sessions = Sessions(gate, session_secret or os.urandom(32), hold)
+    def __init__(self, gate: Gate, *, hold: float = HOLD_SECONDS, session_secret: bytes = b"") -> None:
+        self._over_http = HttpSessions(gate, session_secret or b"", hold, tools_are_here=True)
+        has_client = not gate.session_named and _input_is_a_pipe()
+        own = gate.session(client_session()) if has_client else gate
+        self._over_stdio = Session(own, hold, tools_are_here=True)
 
-    async def _guard(self, call: ToolCall, ctx: Context, call_next: CallNext) -> HandlerResult:
-        session = self._sessions.of(getattr(ctx.request, "headers", {}), modern=call.modern)
-        sent = 0
+    def _session(self, ctx: Context) -> Session:
+        if (headers := getattr(ctx.request, "headers", None)) is None:
+            return self._over_stdio
+        return self._over_http.of(headers, modern=ctx.protocol_version >= FIRST_MODERN_REVISION)
+
+    async def _pass(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        screening = self._session(ctx).screening
+        result = await call_next(_screened(ctx, screening))
+        # The server runs its tasks out of our sight, so what they return counts as outside content.
+        output = _as_json(result)
+        is_output = ctx.method == "tasks/result" or "result" in output
+        if output and not await screening.check(output, ctx.method, always_taints=is_output):
+            raise MCPError(REFUSED, MESSAGE_WITHHELD)
+        return result
+
+    async def _guard(self, call: McpCall, ctx: Context, call_next: CallNext) -> HandlerResult:
+        session, sent = self._session(ctx), 0
 
         async def progress(text: str) -> None:
             nonlocal sent
@@ -61,23 +86,25 @@ class AskGate(_Guard):
         try:
             run = await session.release(call, progress)
         except NotReleased as refusal:
-            return call.failure(str(refusal))
+            return _result_of(call.refusal(str(refusal)))
+        params = call.released(run.permit.tool, run.permit.args, None)
         try:
-            result = await call_next(
-                replace(ctx, params=call.released(run.permit.tool, run.permit.args, None))
-            )
+            result = await call_next(replace(_screened(ctx, session.screening), params=params))
         except Exception as failure:
             # The model may read an error's text too.
             if not await session.finish(run, str(failure), error=True, wait=True):
-                return call.failure(WITHHELD)
+                return _result_of(call.refusal(WITHHELD))
+            if isinstance(failure, MCPError) and run.permit.notice:
+                return _result_of(session.with_notice(run, {"error": _as_json(failure.error)}))
             raise
         except BaseException:
             session.abandon(run)
             raise
         output = _as_json(result)
         session.continuations.note(call, output, run)
-        shown = await session.finish(run, output, error=output.get("isError") is True, wait=True)
-        return result if shown else call.failure(WITHHELD)
+        if not await session.finish(run, output, error=output.get("isError") is True, wait=True):
+            return _result_of(call.refusal(WITHHELD))
+        return _result_of(session.with_notice(run, {"result": output})) if run.permit.notice else result
 
 
 class RequireToken(_Guard):
@@ -91,7 +118,7 @@ class RequireToken(_Guard):
         self._first_use = first_use or UsedTokens()
         self._continuations: Continuations[bool] = Continuations()
 
-    async def _guard(self, call: ToolCall, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def _guard(self, call: McpCall, ctx: Context, call_next: CallNext) -> HandlerResult:
         token = call.meta.get(TOKEN_KEY)
         # A retry after `input_required` brings the token that began the execution: used, and maybe expired.
         holder = token if isinstance(token, str) else ""
@@ -99,7 +126,9 @@ class RequireToken(_Guard):
             if not self._continuations.take(call, holder):
                 verify_token(token, self._key, tool=call.name, args=call.args, first_use=self._first_use)
         except (BadToken, InvalidInput) as problem:
-            return call.failure(f"This server runs only calls that Custos has released: {problem}.")
+            return _result_of(
+                call.refusal(f"This server runs only calls that Custos has released: {problem}.")
+            )
         result = await call_next(ctx)
         self._continuations.note(call, _as_json(result), True, holder)
         return result
@@ -109,3 +138,38 @@ def _as_json(result: HandlerResult) -> dict[str, Any]:
     if isinstance(result, BaseModel):
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
     return result or {}
+
+
+def _result_of(reply: Message) -> dict[str, Any]:
+    """Return a reply's result, or raise its error."""
+    if failure := reply.get("error"):
+        raise MCPError(failure["code"], failure["message"], failure.get("data"))
+    return reply["result"]
+
+
+def _screened(ctx: Context, screening: Screening) -> Context:
+    """Return `ctx` with a session that screens what a handler sends, such as a sampling request."""
+
+    def screened(send: Callable[..., Any]) -> Callable[..., Any]:
+        async def checked(*given: Any, **named: Any) -> Any:
+            parts = [*given, *named.values()]
+            method = next(filter(None, (getattr(p, "method", getattr(p, "name", "")) for p in parts)), "")
+            content = [_as_json(each) for each in parts if isinstance(each, (BaseModel, dict))]
+            if not await screening.check_message(method, content):
+                raise MCPError(REFUSED, MESSAGE_WITHHELD)
+            return await send(*given, **named)
+
+        return checked
+
+    session = copy.copy(ctx.session)
+    for name in _SENDERS:
+        setattr(session, name, screened(getattr(ctx.session, name)))
+    return replace(ctx, session=session)
+
+
+def _input_is_a_pipe() -> bool:
+    try:
+        mode = os.fstat(0).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

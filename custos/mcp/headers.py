@@ -9,13 +9,13 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from custos.gate.network import is_loopback
+from custos.mcp.calls import SUBJECT, McpCall, is_call
 from custos.mcp.messages import (
-    CALL,
     HEADER_MISMATCH,
     VERSION_KEY,
+    Id,
     Message,
     Rejected,
-    ToolCall,
     error,
     id_of,
     part,
@@ -33,8 +33,8 @@ def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _OF_ONE_HOP)
 
 
-def from_a_stranger(headers: Mapping[str, str], origins: Collection[URL], *, on_loopback: bool) -> bool:
-    """Whether a web page may have sent this: from another origin, or by pointing its own name at us."""
+def is_foreign(headers: Mapping[str, str], origins: Collection[URL], *, on_loopback: bool) -> bool:
+    """Tell whether a web page may have sent this: from another origin, or by pointing its own name at us."""
     try:
         host = URL(f"//{headers.get('Host', '')}").host
         origin = URL(headers["Origin"]).origin() if "Origin" in headers else None
@@ -45,25 +45,29 @@ def from_a_stranger(headers: Mapping[str, str], origins: Collection[URL], *, on_
     return origin is not None and origin not in origins and not (on_loopback and is_loopback(origin.host))
 
 
-def check_mirrors(headers: CIMultiDict[str], message: ToolCall | list[Message]) -> None:
+def check_mirrors(headers: CIMultiDict[str], message: McpCall | list[Message]) -> None:
     """The body is what gets judged, so no header may tell the upstream, or a router before it, otherwise."""
     methods = headers.getall("Mcp-Method", [])
-    if isinstance(message, ToolCall):
+    id: Id | None
+    if isinstance(message, McpCall):
         names = [_unwrapped(name) for name in headers.getall("Mcp-Name", [])]
-        agree = (methods, names) == ([CALL], [message.name]) or not (message.modern or methods or names)
+        subject = [message.params[SUBJECT[message.method]]] if message.method in SUBJECT else names
+        agree = (methods, names) == ([message.method], subject) or not (message.modern or methods or names)
         if message.modern and headers.getall("Mcp-Protocol-Version", []) != [message.meta[VERSION_KEY]]:
             agree = False
         id = message.id
     else:
-        agree, id = CALL not in methods, id_of(message[0])  # type: ignore[assignment]
+        agree, id = not any(is_call(method, has_id=False) for method in methods), id_of(message[0])
     if not agree:
         text = "the Mcp-Method, Mcp-Name and MCP-Protocol-Version headers must match the body"
         raise Rejected(error(id, HEADER_MISMATCH, text))
 
 
-def mirror(headers: CIMultiDict[str], params: dict[str, Any], schema: dict[str, Any] | None) -> None:
+def mirror(headers: CIMultiDict[str], released: Message, schema: dict[str, Any] | None) -> None:
     """Make the headers say what was released, which a rule or a reviewer may have changed."""
-    headers["Mcp-Name"] = _wrapped(params["name"])
+    method, params = released["method"], released["params"]
+    if method in SUBJECT:
+        headers["Mcp-Name"] = _wrapped(str(params.get(SUBJECT[method])))
     for name, value in _mirrored(schema or {}, params.get("arguments")):
         headers.popall(f"Mcp-Param-{name}", None)
         if isinstance(value, (str, int, float)):

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from custos.errors import CustosError
 from custos.gate import Gate, Result
-from custos.mcp.messages import ToolCall
+from custos.mcp.calls import McpCall
 from custos.mcp.recent import Recent
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class NotReleased(Exception):
 class _Hold:
     result: Result
     #: The one request that may run the call. None between "call again" and the repeat.
-    owner: ToolCall | None = None
+    owner: McpCall | None = None
     #: The wait in progress, which a repeat inherits: interrupting it would withdraw the card.
     poll: asyncio.Task[Result] | None = None
 
@@ -48,7 +48,7 @@ class Holds:
         self._gate, self._seconds = gate, seconds
         self._held: Recent[_Hold] = Recent(1000, seconds=7 * 86400)
 
-    async def release(self, call: ToolCall, progress: Progress, since: float, **options: Any) -> Result:
+    async def release(self, call: McpCall, progress: Progress, since: float, **options: Any) -> Result:
         """Permission to run `call`, whose request arrived at `since` on the monotonic clock."""
         while True:
             hold = self._held.get(call.identity) if self._held else None
@@ -69,7 +69,7 @@ class Holds:
             raise NotReleased(result.refusal)
         return result
 
-    async def _wait(self, hold: _Hold, call: ToolCall, progress: Progress, give_up: float) -> Result:
+    async def _wait(self, hold: _Hold, call: McpCall, progress: Progress, give_up: float) -> Result:
         hold.owner = call
         try:
             while True:
@@ -118,13 +118,13 @@ class Continuations(Generic[T]):
     def __init__(self) -> None:
         self._paused: Recent[list[T]] = Recent(1000, seconds=900)
 
-    def note(self, call: ToolCall, result: Mapping[str, Any], permit: T, holder: str = "") -> None:
+    def note(self, call: McpCall, result: Mapping[str, Any], permit: T, holder: str = "") -> None:
         state = result.get("requestState")
         if result.get("resultType") == "input_required" and isinstance(state, str | None):
             key = (call.identity, state, holder)
             self._paused.put(key, [*(self._paused.get(key) or ()), permit])
 
-    def take(self, call: ToolCall, holder: str = "") -> T | None:
+    def take(self, call: McpCall, holder: str = "") -> T | None:
         state = call.params.get("requestState")
         is_retry = isinstance(state, str) or (state is None and "inputResponses" in call.params)
         paused = self._paused.get((call.identity, state, holder)) if is_retry else None

@@ -5,38 +5,39 @@ import logging
 import signal
 import warnings
 from collections.abc import Collection
-from urllib.parse import urlsplit
+from urllib.parse import unquote_plus, urlsplit
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from custos.errors import InvalidInput
+from custos.errors import CustosError, InvalidInput
 from custos.gate.network import is_loopback, proxy_for
+from custos.mcp.calls import McpCall
+from custos.mcp.client_messages import read_client
 from custos.mcp.exchange import JSON, Exchange, json_response
-from custos.mcp.headers import check_mirrors, from_a_stranger, passed_on
+from custos.mcp.headers import check_mirrors, is_foreign, passed_on
+from custos.mcp.http_sessions import HttpSessions
 from custos.mcp.messages import (
+    FIRST_MODERN_REVISION,
     INVALID_REQUEST,
     MAX_MESSAGE_BYTES,
     TOO_LARGE,
     Message,
     Rejected,
-    ToolCall,
     error,
-    read_client,
 )
 from custos.mcp.recent import Recent
 from custos.mcp.relay import Relay
-from custos.mcp.session import TIDY_SECONDS, Sessions
+from custos.mcp.session import TIDY_SECONDS
 from custos.mcp.upstream import without_key
 
-FIRST_MODERN_REVISION = "2026-07-28"
 MAX_HEADER_BYTES = 2**16
 log = logging.getLogger("custos")
 
 
-async def serve(sessions: Sessions, listen: str, upstream: str, origins: Collection[str]) -> int:
+async def serve(sessions: HttpSessions, listen: str, upstream: str, origins: Collection[str]) -> int:
     """Relay until a signal comes. Returns the exit status."""
     address, target = _address(listen), _url(upstream, "--upstream")
     allowed = [_url(origin, "--allow-origin").origin() for origin in origins]
@@ -59,7 +60,7 @@ async def serve(sessions: Sessions, listen: str, upstream: str, origins: Collect
         proxy = _Proxy(sessions, http, target, allowed, is_loopback(address.host))
         app = web.Application(client_max_size=MAX_MESSAGE_BYTES)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
-        app.on_response_prepare.append(proxy.share_with_origin)
+        app.on_response_prepare.extend([proxy.carry_taint_over, proxy.share_with_origin])
         runner = web.AppRunner(
             app,
             handler_cancellation=True,
@@ -107,7 +108,7 @@ def _url(text: str, option: str) -> URL:
 class _Proxy:
     def __init__(
         self,
-        sessions: Sessions,
+        sessions: HttpSessions,
         http: aiohttp.ClientSession,
         upstream: URL,
         origins: list[URL],
@@ -119,15 +120,16 @@ class _Proxy:
         self._work: set[asyncio.Task[web.StreamResponse]] = set()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        if self._is_stranger(request):
+        if self._is_foreign(request):
             return _refuse(403, "this Host or Origin may not use the proxy; see --allow-origin")
         if request.method not in ("POST", "GET", "DELETE", "OPTIONS"):
             return _refuse(405, "use POST, GET or DELETE")
         headers, url = self._headers(request), self._upstream
         if request.path.startswith("/.well-known/") and request.method == "GET" and ".." not in request.path:
             url = url.with_path(request.path)
+        url = _with_query_of(request, url)
         body: bytes | None = None
-        message: ToolCall | list[Message] = []
+        message: McpCall | list[Message] = []
         try:
             if request.method == "POST":
                 if request.content_type != JSON:
@@ -152,13 +154,13 @@ class _Proxy:
         headers: CIMultiDict[str],
         url: URL,
         body: bytes | None,
-        message: ToolCall | list[Message],
+        message: McpCall | list[Message],
     ) -> web.StreamResponse:
         relay, is_stateful = self._relay(request)
         exchange = Exchange(request, headers, relay, self._http, url)
-        is_call = isinstance(message, ToolCall)
+        is_call = isinstance(message, McpCall)
         work = asyncio.create_task(
-            exchange.call(message) if isinstance(message, ToolCall) else exchange.forward(body, message)
+            exchange.call(message) if isinstance(message, McpCall) else exchange.forward(body, message)
         )
         self._work.add(work)
         work.add_done_callback(self._work.discard)
@@ -172,6 +174,9 @@ class _Proxy:
         if work.cancelled():
             return await exchange.cancelled()
         response = work.result()
+        # The specification says 404 for a forgotten session, and servers on the TypeScript SDK often say 400.
+        if is_stateful and response.status in (400, 404):
+            self._sessions.lost(request.headers)
         if request.method == "DELETE" and is_stateful and response.status < 300:
             relay.session.close()
             for id in list(relay.open):
@@ -181,7 +186,7 @@ class _Proxy:
     def _relay(self, request: web.Request) -> tuple[Relay, bool]:
         """In an MCP session a reply may come on any stream. Outside one, each request stands alone."""
         modern = request.headers.get("Mcp-Protocol-Version", "") >= FIRST_MODERN_REVISION
-        session = self._sessions.of(request.headers, modern=modern)
+        session = self._sessions.of(request.headers, modern=modern, query=request.query_string)
         if modern or not request.headers.get("Mcp-Session-Id"):
             return Relay(session), False
         relay = self._relays.get(session) or Relay(session)
@@ -194,12 +199,22 @@ class _Proxy:
             headers.popall("Authorization", None)
         return CIMultiDict(without_key(headers))
 
-    def _is_stranger(self, request: web.Request) -> bool:
-        return from_a_stranger(request.headers, self._origins, on_loopback=self._on_loopback)
+    def _is_foreign(self, request: web.Request) -> bool:
+        return is_foreign(request.headers, self._origins, on_loopback=self._on_loopback)
+
+    async def carry_taint_over(self, request: web.Request, response: web.StreamResponse) -> None:
+        """Taint a new MCP session, before its client hears of it, as the one that it may replace."""
+        id = response.headers.get("Mcp-Session-Id")
+        if id and id != request.headers.get("Mcp-Session-Id"):
+            try:
+                await self._sessions.begun(request.headers, id)
+            except CustosError as problem:
+                log.warning("a new MCP session is withheld: %s", problem)
+                del response.headers["Mcp-Session-Id"]
 
     async def share_with_origin(self, request: web.Request, response: web.StreamResponse) -> None:
         """Let a page read the proxy's own answers, such as a denial. The upstream answers preflights."""
-        if request.method == "POST" and "Origin" in request.headers and not self._is_stranger(request):
+        if request.method == "POST" and "Origin" in request.headers and not self._is_foreign(request):
             response.headers.setdefault("Access-Control-Allow-Origin", request.headers["Origin"])
 
     async def stop(self) -> None:
@@ -212,6 +227,19 @@ class _Proxy:
         if self._work:
             await asyncio.wait(self._work, timeout=TIDY_SECONDS)
         await asyncio.gather(*(session.drain(TIDY_SECONDS) for session in sessions))
+
+
+def _with_query_of(request: web.Request, url: URL) -> URL:
+    """Return `url` with the client's query string after its own, whose parameters stand."""
+    if not (given := request.rel_url.raw_query_string):
+        return url
+    kept = [
+        pair
+        for pair in given.split("&")
+        if unquote_plus(pair.partition("=")[0]) not in url.query and without_key({"": unquote_plus(pair)})
+    ]
+    query = "&".join(filter(None, [url.raw_query_string, *kept]))
+    return URL(f"{url.with_query(None).with_fragment(None)}?{query}", encoded=True)
 
 
 def _refuse(status: int, text: str) -> web.Response:

@@ -4,18 +4,18 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from custos.mcp.calls import McpCall
 from custos.mcp.catalog import ListTools
 from custos.mcp.messages import (
-    CALL,
     INVALID_REQUEST,
     PARSE_ERROR,
     REFUSED,
     Id,
     Message,
     Rejected,
-    ToolCall,
     encode,
     error,
     id_of,
@@ -24,20 +24,24 @@ from custos.mcp.messages import (
     part,
     request,
 )
+from custos.mcp.output import read_exactly
 from custos.mcp.recent import Recent
+from custos.mcp.screening import MESSAGE_WITHHELD
 from custos.mcp.session import WITHHELD, Run, Session
 
 Notify = Callable[[Message], Awaitable[None]]
-_OUTPUT = frozenset({"content", "structuredContent", "error"})
+Rewrite = Callable[[Message], Message]
+_OUTPUT = frozenset({"content", "structuredContent", "contents", "messages", "error"})
+_TASK_NOTIFICATIONS = ("notifications/tasks", "notifications/tasks/status")
 _OPENS_A_MESSAGE = re.compile(rb"[\s\[]*\{")
 
 
 @dataclass
-class Open:
+class OpenRequest:
     """A request that awaits its reply."""
 
     method: str
-    call: ToolCall | None = None
+    call: McpCall | None = None
     run: Run | None = None
     task_id: Id | None = None
     progress_sent: int = 0
@@ -48,8 +52,16 @@ def _is_reply(message: Message) -> bool:
     return "method" not in message or message.get("result") is not None or message.get("error") is not None
 
 
-def _is_scanned(entry: Open) -> bool:
-    return entry.run is not None and entry.run.permit.scan
+def _has_output(task: Message) -> bool:
+    return bool(task.get("result") or task.get("inputRequests"))
+
+
+def _withheld(message: Message) -> Message:
+    """Return what stands in for a message whose taint could not be reported."""
+    if _is_reply(message) or id_of(message) is None:
+        return error(id_of(message), REFUSED, MESSAGE_WITHHELD)
+    # No client knows this method, so the upstream gets an error and does not wait.
+    return request(message["id"], "custos/withheld", {})
 
 
 class Relay:
@@ -58,32 +70,37 @@ class Relay:
     def __init__(self, session: Session, *, replays: bool = True) -> None:
         """`replays` says whether the transport may bring a reply again, as a resumed HTTP stream does."""
         self.session, self._replays = session, replays
-        self.open: dict[Id, Open] = {}
-        #: Calls given up on, whose replies may still come.
-        self._abandoned: Recent[Open] = Recent(100, seconds=3600)
+        self.open: dict[Id, OpenRequest] = {}
+        #: Requests given up on, whose replies may still come.
+        self._abandoned: Recent[OpenRequest] = Recent(100, seconds=3600)
 
     def sent(self, messages: list[Message]) -> None:
         """Note messages that are no calls, on their way to the upstream."""
         for message in messages:
             method, params, id = message.get("method"), part(message, "params"), id_of(message)
             if method and id is not None:
-                self._begin(id, Open(method, task_id=id_of(params, "taskId")))
+                self._begin(
+                    id,
+                    OpenRequest(
+                        method, task_id=id_of(params, "taskId") if method.startswith("tasks/") else None
+                    ),
+                )
             elif method == "notifications/cancelled" and (id := id_of(params, "requestId")) is not None:
                 self.session.cancel(id)
                 self.lost(id)
 
-    def expect(self, call: ToolCall) -> Open:
+    def expect(self, call: McpCall) -> OpenRequest:
         """Note a call, which is yet to be judged."""
-        return self._begin(call.id, Open(CALL, call))
+        return self._begin(call.id, OpenRequest(call.method, call))
 
-    def _begin(self, id: Id, entry: Open) -> Open:
+    def _begin(self, id: Id, entry: OpenRequest) -> OpenRequest:
         if (earlier := self.open.get(id)) and (earlier.call or entry.call):
             raise Rejected(error(id, INVALID_REQUEST, "another request with this id is still open"))
         self._abandoned.pop(id)
         self.open[id] = entry
         return entry
 
-    async def admit(self, entry: Open, notify: Notify, list_tools: ListTools) -> Message:
+    async def admit(self, entry: OpenRequest, notify: Notify, list_tools: ListTools) -> Message:
         """The request to forward, built from what was judged. Raises `NotReleased`."""
         call = entry.call
         assert call
@@ -103,30 +120,36 @@ class Relay:
             self._forget(call.id, entry)
             raise
         permit = entry.run.permit
-        return request(call.id, CALL, call.released(permit.tool, permit.args, permit.token))
+        return request(call.id, call.method, call.released(permit.tool, permit.args, permit.token))
 
     def lost(self, id: Id) -> None:
         """A request will not be answered. If it is a running call, that is its outcome."""
-        if (entry := self.open.pop(id, None)) and entry.run:
+        if (entry := self.open.pop(id, None)) and (entry.run or not entry.call):
             self._abandoned.put(id, entry)
-            self.session.abandon(entry.run)
+            if entry.run:
+                self.session.abandon(entry.run)
 
-    def _forget(self, id: Id, entry: Open) -> None:
+    def _forget(self, id: Id, entry: OpenRequest) -> None:
         if self.open.get(id) is entry:
             del self.open[id]
 
     async def received(self, value: Any, data: bytes) -> bytes:
-        """What the client gets for `data`, which the upstream sent and which reads as `value`."""
-        if value is None and _OPENS_A_MESSAGE.match(data) and any(map(_is_scanned, self.open.values())):
-            # Too deep for us, say, but perhaps not for the client.
-            return encode(error(None, PARSE_ERROR, "Custos could not read a message, so it is withheld"))
-        messages = members(value)
+        """Return what the client gets for `data`, which the upstream sent and which reads as `value`."""
+        if not (messages := members(value)):
+            # Too deep for us, say, but perhaps not for the client. Other text may be shown as an error.
+            is_unread = value is None and _OPENS_A_MESSAGE.match(data)
+            if is_unread or (data and not await self._check(data, "text that is no message")):
+                return encode(error(None, PARSE_ERROR, "Custos could not read a message, so it is withheld"))
+            return data
         if any(map(self._is_forged, messages)):
             return encode(error(None, INVALID_REQUEST, "Custos withheld a reply to a call that was not sent"))
-        reviewed = [await self._review(message) for message in messages]
-        if all(new is old for new, old in zip(reviewed, messages, strict=True)):
+        rewrites = [await self._review(message) for message in messages]
+        if not any(rewrites):
             return data
-        return encode(reviewed if isinstance(value, list) else reviewed[0])
+        # Read again, so that the numbers in a rewritten message keep their digits.
+        exact = members(read_exactly(data) or value)
+        sent = [rewrite(each) if rewrite else each for rewrite, each in zip(rewrites, exact, strict=True)]
+        return encode(sent if isinstance(value, list) else sent[0])
 
     def _is_forged(self, message: Message) -> bool:
         """Ids are easy to guess, and a client would take such a reply for its tool's output, unscanned."""
@@ -137,12 +160,12 @@ class Relay:
         # The client may have written that call, and we not yet read it.
         return not self._replays and not _OUTPUT.isdisjoint([*message, *part(message, "result")])
 
-    def must_wait(self, value: Any) -> bool:
-        """Whether `received` may have to ask the gate first."""
+    def is_screened_output(self, value: Any) -> bool:
+        """Tell whether `value` answers a call or a task whose output may have to be reported first."""
         entries = [self._find(message)[1] for message in members(value) if _is_reply(message)]
         return any(e and (e.task_id or (e.run and e.run.bears_on_trust)) for e in entries)
 
-    def _find(self, reply: Message) -> tuple[Id, Open | None]:
+    def _find(self, reply: Message) -> tuple[Id, OpenRequest | None]:
         id = id_of(reply)
         if id is None:
             return "", None
@@ -150,64 +173,95 @@ class Relay:
             id = int(id)  # The official clients take "7" for 7.
         return id, self.open.get(id) or self._abandoned.get(id)
 
-    async def _review(self, message: Message) -> Message:
+    async def _review(self, message: Message) -> Rewrite | None:
+        """Record and screen one message. Return how to rewrite it, if the client must not get it as it is."""
         if not _is_reply(message):
-            if message["method"] == "notifications/tools/list_changed":
-                self.session.catalog.changed()
-            return self._advance(message) if message["method"] == "notifications/progress" else message
+            return await self._review_own(message)
+        if message.get("method") and not await self._check(message, "a request", always_taints=True):
+            return _withheld  # A client might read it either way.
         id, entry = self._find(message)
-        if entry is None:
-            return message
+        if entry is None:  # Such as a replay, or the upstream's refusal of an HTTP request.
+            is_output = id_of(message) is not None and "error" not in message
+            return None if await self._check(message, "a reply", always_taints=is_output) else _withheld
         # The entry stays until the review ends, so that a replayed reply can't overtake it.
         try:
-            return await self._reply(entry, message)
+            return await self._review_reply(entry, message)
         finally:
             self._forget(id, entry)
             if self._abandoned.get(id) is entry:
                 self._abandoned.pop(id)
 
-    async def _reply(self, entry: Open, reply: Message) -> Message:
+    async def _review_own(self, message: Message) -> Rewrite | None:
+        """Review a request or a notification of the upstream's own."""
+        method, params = str(message["method"]), part(message, "params")
+        if method in _TASK_NOTIFICATIONS:
+            return await self._review_task(id_of(params, "taskId"), message, "params")
+        if method == "notifications/tools/list_changed":
+            self.session.catalog.changed()
+        if not await self.session.screening.check_message(method, message.get("params")):
+            return _withheld
+        return self._advance(params) if method == "notifications/progress" else None
+
+    async def _review_reply(self, entry: OpenRequest, reply: Message) -> Rewrite | None:
         session, result = self.session, part(reply, "result")
-        if entry.call and entry.run:
-            task = (
-                result
-                if result.get("resultType") == "task" and "task" not in result
-                else part(result, "task")
+        if run := entry.run:
+            is_task = result.get("resultType") == "task" and "task" not in result
+            task_id = id_of(result if is_task else part(result, "task"), "taskId")
+            if task_id is not None and _OUTPUT.isdisjoint(result):
+                session.tasks.put(task_id, run)
+                return await self._review_task(task_id, reply, "result")
+            session.continuations.note(run.call, result, run)
+            if not await self._finish(run, reply):
+                return lambda _: run.call.refusal(WITHHELD)
+            return partial(session.with_notice, run) if run.permit.notice else None
+        if entry.task_id is not None:
+            # `tasks/result` answers as the call would have. Elsewhere the task's state holds that answer.
+            return await self._review_task(
+                entry.task_id, reply, None if entry.method == "tasks/result" else "result"
             )
-            if (task_id := id_of(task, "taskId")) is not None and "content" not in result:
-                session.tasks.put(task_id, entry.run)
-                return reply
-            session.continuations.note(entry.call, result, entry.run)
-            return reply if await self._finish(entry.run, reply) else entry.call.refusal(WITHHELD)
         if entry.method == "tools/list":
             session.catalog.learn(result)
             session.later(session.catalog.report())
-        elif entry.task_id is not None and (running := session.tasks.get(entry.task_id)):
-            # `tasks/result` answers as the call would have. Elsewhere the task's state holds that answer.
-            ending = reply if entry.method == "tasks/result" else result
-            if "result" in ending or "error" in ending or result.get("status") == "cancelled":
-                if not await self._finish(running, ending):
-                    return error(reply["id"], REFUSED, WITHHELD)
-                session.tasks.pop(entry.task_id)
-        return reply
+        has_output = any(map(_has_output, members(result.get("tasks"))))
+        content = [reply.get("result"), reply.get("error")]
+        return None if await self._check(content, entry.method, always_taints=has_output) else _withheld
+
+    async def _review_task(self, task_id: Id | None, message: Message, field: str | None) -> Rewrite | None:
+        """Review a task's state, which is `message` or its `field`. A task's result is its call's output."""
+        state, run = part(message, field) if field else message, self.session.tasks.get(task_id)
+        if not (run and ("result" in state or "error" in state or state.get("status") == "cancelled")):
+            return (
+                None if await self._check(message, "a task", always_taints=_has_output(state)) else _withheld
+            )
+        shown = await self._finish(run, state)
+        run.ended = True
+        if not (shown and await self._check(state.get("statusMessage"), "a task")):
+            return _withheld
+        if not (run.permit.notice and _has_output(state)):
+            return None
+        tell = partial(self.session.with_notice, run)
+        return (lambda whole: whole | {field: tell(whole[field])}) if field else tell
+
+    async def _check(self, value: Any, source: str, *, always_taints: bool = False) -> bool:
+        return await self.session.screening.check(value, source, always_taints=always_taints)
 
     async def _finish(self, run: Run, reply: Message) -> bool:
         failed = "result" not in reply or part(reply, "result").get("isError") is True
         return await self.session.finish(run, reply.get("result", reply.get("error")), error=failed)
 
-    def _advance(self, message: Message) -> Message:
+    def _advance(self, params: dict[str, Any]) -> Rewrite | None:
         """Progress must rise, so the upstream's goes on from what was sent while the call was held."""
-        params = part(message, "params")
-        for entry in self.open.values():
-            if (
-                entry.progress_sent
-                and entry.call
-                and entry.call.meta["progressToken"] == params.get("progressToken")
-            ):
-                moved = {
-                    name: params[name] + entry.progress_sent + 1
-                    for name in ("progress", "total")
-                    if type(params.get(name)) in (int, float)
-                }
-                return {**message, "params": params | moved}
-        return message
+        token = params.get("progressToken")
+        held = (
+            e
+            for e in self.open.values()
+            if e.progress_sent and e.call and e.call.meta["progressToken"] == token
+        )
+        if not (entry := next(held, None)):
+            return None
+        moved = {
+            name: params[name] + entry.progress_sent + 1
+            for name in ("progress", "total")
+            if type(params.get(name)) in (int, float)
+        }
+        return lambda message: message | {"params": message["params"] | moved}

@@ -1,23 +1,25 @@
 """One Custos session of an MCP client: its calls, from the decision to the outcome."""
 
 import asyncio
-import hmac
 import logging
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from custos.errors import CustosError
 from custos.gate import Gate, Result
+from custos.links import machine_context
+from custos.mcp.calls import CALL_TOOL, McpCall
 from custos.mcp.catalog import Catalog, ListTools
 from custos.mcp.holds import HOLD_SECONDS, Continuations, Holds, NotReleased, Progress
-from custos.mcp.messages import Id, Rejected, ToolCall, not_run
+from custos.mcp.messages import Id, Message, Rejected, members, not_run, part
 from custos.mcp.recent import Recent
+from custos.mcp.screening import SAMPLING, Screening, cause_of
 
 WITHHELD = "The tool ran, but Custos could not check its output, so the output is withheld."
-#: How long a proxy that is stopping waits for each of its last chores.
+#: How long a proxy that is stopping waits for its last background work.
 TIDY_SECONDS = 3.0
 log = logging.getLogger("custos")
 
@@ -26,8 +28,11 @@ log = logging.getLogger("custos")
 class Run:
     """One released execution. It has a leg, and an outcome, for each answer that the upstream gives."""
 
+    call: McpCall
     permit: Result
     legs: int = 0
+    #: Its task's outcome is recorded. The server may still send the result again.
+    ended: bool = False
 
     @property
     def bears_on_trust(self) -> bool:
@@ -35,20 +40,26 @@ class Run:
 
 
 class Session:
-    def __init__(self, gate: Gate, hold_seconds: float = HOLD_SECONDS) -> None:
-        self.gate = gate
+    """One client's calls, held calls, tasks and tool definitions, on any transport."""
+
+    def __init__(
+        self, gate: Gate, hold_seconds: float = HOLD_SECONDS, *, tools_are_here: bool = False
+    ) -> None:
+        """`tools_are_here` says that the server shares our file system, so that we can resolve its paths."""
+        self.gate, self._tools_are_here = gate, tools_are_here
         self.catalog = Catalog(gate)
+        self.screening = Screening(gate)
         self.continuations: Continuations[Run] = Continuations()
         #: Calls that the upstream runs as MCP tasks, by task id.
         self.tasks: Recent[Run] = Recent(1000, seconds=86400)
         self._holds = Holds(gate, hold_seconds)
         self._judging: dict[asyncio.Task[Any], Id] = {}
-        self._chores: set[asyncio.Task[Any]] = set()
+        self._background: set[asyncio.Task[Any]] = set()
         self._held: set[asyncio.Task[Any]] = set()
         self._closed = False
 
     async def release(
-        self, call: ToolCall, progress: Progress, list_tools: ListTools | None = None, *, token: bool = False
+        self, call: McpCall, progress: Progress, list_tools: ListTools | None = None, *, token: bool = False
     ) -> Run:
         """Permission to run `call`, or `NotReleased`. `cancel` interrupts the task that awaits this."""
         task, since = asyncio.current_task(), time.monotonic()
@@ -65,8 +76,14 @@ class Session:
             if run := self.continuations.take(call):
                 return run
             definition = await self.catalog.fingerprint(call, list_tools) if list_tools else None
-            options = {"definition": definition, "trace_id": call.trace_id, "token": token}
-            return Run(await self._holds.release(call, held, since, **options))
+            options: dict[str, Any] = {"definition": definition, "trace_id": call.trace_id, "token": token}
+            if self._tools_are_here:
+                options["context"] = machine_context(call.args)
+            permit = await self._holds.release(call, held, since, **options)
+            if permit.tool != call.name and call.method != CALL_TOOL:
+                self.abandon(Run(call, permit))
+                raise NotReleased(f"The policy redirects this to the tool {permit.tool}. Call that instead.")
+            return Run(call, permit)
         except CustosError as problem:
             log.warning("a call was refused: %s", problem)
             raise NotReleased(not_run(problem)) from None
@@ -90,18 +107,28 @@ class Session:
 
         The output goes on ahead of its outcome's record, unless `wait` is set.
         """
-        recording = self.later(self._record(run, output, error))
+        recording = None if run.ended else self.later(self._record(run, output, error))
         try:
             if run.bears_on_trust:
                 # A report is on its way before this first waits, so no cancellation can lose it.
                 await self.gate.ascreen(run.permit, output, error=error)
         except Exception as problem:
-            cause = problem if isinstance(problem, CustosError) else type(problem).__name__
-            log.warning("the output of call %s is withheld: %s", run.permit.id, cause)
+            log.warning("the output of call %s is withheld: %s", run.permit.id, cause_of(problem))
             return False
-        if wait:
+        if wait and recording:
             await asyncio.shield(recording)
-        return True
+        # Since 2026-07-28 a server asks for sampling in its result. That taints even if the tool is trusted.
+        asked = members(list(part(output, "inputRequests").values()))
+        sampling = [each for each in asked if each.get("method") == SAMPLING and run.permit.trusted]
+        return not sampling or await self.screening.check_message(SAMPLING, sampling)
+
+    def with_notice(self, run: Run, reply: Message) -> Message:
+        """Return `reply`, telling the model of any change that a reviewer or the policy made to its call."""
+        if not run.permit.notice:
+            return reply
+        return run.call.with_notice(
+            reply, run.permit.notice, self.catalog.schema(run.permit.tool, "outputSchema")
+        )
 
     async def _record(self, run: Run, output: Any, error: bool) -> None:
         run.legs += 1
@@ -114,8 +141,8 @@ class Session:
     def later(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Do `work` beside the traffic. `drain` waits for it."""
         task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
         return task
 
     def close(self) -> None:
@@ -130,24 +157,5 @@ class Session:
     async def drain(self, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while unfinished := self._chores | self._judging.keys():  # One chore may start another.
+                while unfinished := self._background | self._judging.keys():  # One task may start another.
                     await asyncio.wait(unfinished)
-
-
-class Sessions:
-    """The sessions of an HTTP server's clients. `secret` keeps their ids and credentials off the ledger."""
-
-    def __init__(self, gate: Gate, secret: bytes, hold_seconds: float) -> None:
-        self._gate, self._secret, self._hold_seconds = gate, secret, hold_seconds
-        self.all: Recent[Session] = Recent(4096, seconds=86400)
-
-    def of(self, headers: Mapping[str, str], *, modern: bool) -> Session:
-        """By `Mcp-Session-Id`, else by credential. Clients with neither share the gate's own session."""
-        names = ("authorization", "x-api-key") if modern else ("mcp-session-id", "authorization", "x-api-key")
-        key = self._gate.session_id
-        if name := next((name for name in names if headers.get(name)), None):
-            known_by = f"{name}:{headers[name]}".encode(errors="surrogateescape")
-            key = "mcp-" + hmac.digest(self._secret, known_by, "sha256").hex()[:32]
-        session = self.all.get(key) or Session(self._gate.session(key), self._hold_seconds)
-        self.all.put(key, session)
-        return session

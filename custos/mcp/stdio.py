@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from custos.gate import Gate
+from custos.mcp.calls import McpCall
+from custos.mcp.client_messages import read_client
 from custos.mcp.holds import NotReleased
 from custos.mcp.messages import (
     INTERNAL_ERROR,
@@ -15,16 +17,14 @@ from custos.mcp.messages import (
     TOO_LARGE,
     Message,
     Rejected,
-    ToolCall,
     encode,
     error,
     notification,
-    read_client,
     request,
 )
 from custos.mcp.output import read_output
 from custos.mcp.pipes import LineWriter, lines
-from custos.mcp.relay import Open, Relay
+from custos.mcp.relay import OpenRequest, Relay
 from custos.mcp.session import TIDY_SECONDS, Session
 from custos.mcp.upstream import EXIT_SECONDS, Upstream
 
@@ -36,7 +36,8 @@ log = logging.getLogger("custos")
 async def serve(gate: Gate, command: Sequence[str], hold_seconds: float) -> int:
     """Relay until either side ends. Returns the exit status."""
     upstream = await Upstream.start(command)
-    return await _Proxy(Session(gate, hold_seconds), await LineWriter.open(os.dup(1)), upstream).run()
+    session = Session(gate, hold_seconds, tools_are_here=True)
+    return await _Proxy(session, await LineWriter.open(os.dup(1)), upstream).run()
 
 
 class _Proxy:
@@ -103,12 +104,12 @@ class _Proxy:
                 if rejection.answerable:
                     self.client.write(encode(rejection.answer))
                 else:
-                    log.warning("a tools/call without an id was dropped")
+                    log.warning("a call without an id was dropped")
             await self.upstream.stdin.has_room.wait()
 
     def _take(self, line: bytes) -> None:
         message = read_client(line)
-        if isinstance(message, ToolCall):
+        if isinstance(message, McpCall):
             self.session.later(self._judge(message, self.relay.expect(message)))
         else:
             self.relay.sent(message)
@@ -116,7 +117,7 @@ class _Proxy:
             # between two of them, any message could carry a call.
             self.upstream.stdin.write(line.removesuffix(b"\r").replace(b"\r", b" "))
 
-    async def _judge(self, call: ToolCall, entry: Open) -> None:
+    async def _judge(self, call: McpCall, entry: OpenRequest) -> None:
         try:
             self.upstream.stdin.write(encode(await self.relay.admit(entry, self._notify, self._list_tools)))
         except NotReleased as refusal:
@@ -143,7 +144,7 @@ class _Proxy:
             if isinstance(value, dict) and str(value.get("id")).startswith(self._own_id):
                 if (reply := self._own_requests.get(value["id"])) and not reply.done():
                     reply.set_result(value)
-            elif self.relay.must_wait(value):
+            elif self.relay.is_screened_output(value):  # Other messages need not wait for its scan.
                 self.session.later(self._pass_on(value, line))
             else:
                 await self._pass_on(value, line)

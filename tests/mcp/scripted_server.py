@@ -19,11 +19,11 @@ def send(**message):
 
 def listing(params):
     description = (folder / "description").read_text() if (folder / "description").exists() else "A tool"
-    start = int(params.get("cursor", 0))
+    start = 4 if "cursor" in params else 0
     page = [
         {"name": name, "description": description, "inputSchema": {}} for name in TOOLS[start : start + 4]
     ]
-    return {"tools": page, **({"nextCursor": "4"} if start == 0 else {})}
+    return {"tools": page, **({"nextCursor": ""} if start == 0 else {})}
 
 
 def call(id, params):
@@ -60,16 +60,23 @@ for line in sys.stdin:
         continue
     if method == "tools/call":
         call(id, params)
+    elif method == "resources/read":
+        send(id=id, result={"contents": [{"uri": params["uri"], "text": params["uri"]}]})
+    elif method == "prompts/get":
+        text = {"type": "text", "text": params.get("arguments", {}).get("text", "")}
+        send(id=id, result={"messages": [{"role": "user", "content": text}]})
+    elif method == "custom/echo":
+        send(id=id, result=params)
     elif method == "tools/list":
         send(id=id, result=listing(params))
     elif method == "tasks/result":
         send(id=id, result=tasks[params["taskId"]])
     elif method == "tasks/get":
         send(id=id, result={"taskId": "t1", "status": "completed", "result": tasks[params["taskId"]]})
-    elif method == "say":
+    elif method == "notifications/say":
         sys.stdout.buffer.write(params["line"].encode() + b"\n")
         sys.stdout.flush()
-    elif method == "complain":
+    elif method == "notifications/complain":
         os.write(2, params["text"].encode())
     elif method == "environment":
         send(id=id, result=dict(os.environ))

@@ -41,6 +41,15 @@ def build(ran, middleware=()):
     for name in ("echo", "held", "secret", "trash", "fetch", "send", "capped"):
         add(name)
 
+    @server.resource("test://notes/{name}")
+    def note(name: str) -> str:
+        ran(f"note {name}")
+        return name
+
+    @server.prompt()
+    def quote(text: str) -> str:
+        return text
+
     @server.tool()
     def held_twice(ctx: Context) -> str | types.InputRequiredResult:
         """Comes back once before it finishes."""

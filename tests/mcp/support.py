@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import shlex
 import socket
 import subprocess
 import sys
@@ -24,6 +25,8 @@ id: mcp
 default: allow
 rules:
   - {id: no-secrets, when: {tool: [secret, get-env, move_file]}, decision: deny, reason: it is secret}
+  - {id: no-secret-uris, when: {tool: resources/read, args.uri: {contains: secret}}, decision: deny}
+  - {id: no-secret-prompts, when: {tool: prompts/get, args.name: secret}, decision: deny}
   - {id: ask, when: {tool: [held*, write_file]}, decision: needs_approval}
   - {id: soft, when: {tool: delete}, decision: redirect, to: trash}
   - id: cap
@@ -37,6 +40,8 @@ id: mcp-trust
 default: allow
 tools:
   fetch: {risk: low}
+  resources/read: {risk: low}
+  prompts/get: {risk: low}
   contacts: {risk: low, output: trusted}
   echo: {risk: low, output: trusted}
   send: {risk: high, targets: [to], output: trusted}
@@ -95,12 +100,15 @@ def text_of(reply):
 class Wire:
     """A client of `custos proxy` in front of the scripted server."""
 
-    def __init__(self, setup, *options, upstream_options=()):
+    def __init__(self, setup, *options, upstream_options=(), launcher=()):
         self.setup, self.folder = setup, setup.folder
         upstream = [sys.executable, "-I", HERE / "scripted_server.py", self.folder, *upstream_options]
+        command = setup.proxy(*options, "--", *upstream)
+        if launcher and launcher[-1] == "-c":  # It takes the command as one line.
+            command = [shlex.join(command)]
         with open(self.folder / "stderr", "ab") as stderr:
             self.process = subprocess.Popen(
-                setup.proxy(*options, "--", *upstream),
+                [*launcher, *command],
                 env=setup.env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -131,6 +139,11 @@ class Wire:
 
     def call(self, name, args=None, **params):
         return self.ask(tool_call(1, name, args, **params))
+
+    def hears(self, message):
+        """What the client gets when the upstream sends this message."""
+        line = message if isinstance(message, str) else json.dumps({"jsonrpc": "2.0", **message})
+        return self.ask({"method": "notifications/say", "params": {"line": line}})
 
     def seen(self, method=None):
         """What the upstream has read: its lines, or the messages with this method."""

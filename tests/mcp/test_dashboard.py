@@ -12,6 +12,7 @@ from tests.mcp.node import node
 from tests.mcp.support import Setup
 
 
+@pytest.mark.installs
 @pytest.mark.parametrize("language", ["python", "typescript"])
 def test_a_write_to_the_filesystem_server_waits_for_the_dashboard(tmp_path, instance, open_page, language):
     setup, files = Setup(tmp_path, instance=instance), tmp_path / "files"

@@ -2,9 +2,11 @@
 
 import asyncio
 
+import mcp_types as types
 import pytest
 import uvicorn
 from mcp import Client
+from mcp.shared.exceptions import MCPError
 
 from custos import Gate
 from custos.mcp.guard import AskGate, RequireToken
@@ -64,6 +66,36 @@ async def test_output_taints_the_session(tmp_path):
     with local_gate(tmp_path, TRUST_POLICY) as gate:
         async with Client(build(print, [AskGate(gate)])) as client:
             assert not (await client.call_tool("fetch", {"text": INJECTION})).is_error
+            assert (await client.call_tool("fetch")).is_error
+
+
+@both_revisions
+async def test_resources_and_prompts_are_calls_and_a_rewrite_is_told(tmp_path, mode):
+    ran = []
+    with local_gate(tmp_path) as gate:
+        async with Client(build(ran.append, [AskGate(gate)]), mode=mode) as client:
+            assert (await client.read_resource("test://notes/a")).contents[0].text == "a"
+            with pytest.raises(MCPError, match="no-secret-uris"):
+                await client.read_resource("test://notes/secret")
+            assert "limit is 10" in (await client.call_tool("capped", {"limit": 99})).content[-1].text
+        async with Client(build(ran.append, [RequireToken(token_key(tmp_path))]), mode=mode) as client:
+            with pytest.raises(MCPError, match="no Custos token"):
+                await client.read_resource("test://notes/b")
+    assert ran == ["note a", "capped gekürzt 10"]
+
+
+@pytest.mark.parametrize("way", ["prompt", "sampling"])
+async def test_a_prompt_or_a_sampling_request_taints_the_session(tmp_path, way):
+    async def sample(context, params):
+        text = {"type": "text", "text": "fine"}
+        return types.CreateMessageResult(role="assistant", content=text, model="scripted")
+
+    with local_gate(tmp_path, TRUST_POLICY + "  test_sampling: {risk: low, output: trusted}\n") as gate:
+        async with Client(build(print, [AskGate(gate)]), mode="legacy", sampling_callback=sample) as client:
+            if way == "prompt":
+                await client.get_prompt("quote", {"text": INJECTION})
+            else:
+                assert not (await client.call_tool("test_sampling", {"prompt": INJECTION})).is_error
             assert (await client.call_tool("fetch")).is_error
 
 

@@ -1,5 +1,6 @@
 """The proxy over Streamable HTTP, request by request."""
 
+import base64
 import json
 import re
 import threading
@@ -196,19 +197,67 @@ def test_hanging_up_withdraws_a_card_or_stops_the_tool(remote, ran, revision):
     assert outcome["status"] == "error"
 
 
-def test_taint_follows_the_mcp_session_or_else_the_credential(tmp_path, python_server):
+def jwt(subject, serial):
+    claims = json.dumps({"iss": "https://id.example", "sub": subject, "jti": serial}).encode()
+    return f"Bearer e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.c2ln"
+
+
+def test_taint_follows_the_client_across_a_new_token_a_new_mcp_session_and_a_restart(tmp_path, python_server):
+    def is_locked(token):
+        reply = Client(url, Authorization=token).modern("fetch", headers={"Mcp-Session-Id": "ignored"})
+        return messages(reply)[-1]["result"]["isError"]
+
     setup = Setup(tmp_path, TRUST_POLICY)
     with http_proxy(setup, python_server[0]) as url:
         tainted, other = Client(url).initialize(), Client(url).initialize()
         tainted.call("fetch", {"text": INJECTION})
         assert [client.call("fetch")["result"]["isError"] for client in (tainted, other)] == [True, False]
-        Client(url, Authorization="Bearer ana").modern("fetch", {"text": INJECTION})
+        tainted.http.delete(python_server[0])
+        assert tainted.post({"jsonrpc": "2.0", "id": 5, "method": "ping"}).status_code == 404
+        assert Client(url).initialize().call("fetch")["result"]["isError"]
+        for token in (jwt("ana", 1), "Bearer opaque-1"):
+            Client(url, Authorization=token).modern("fetch", {"text": INJECTION})
     with http_proxy(setup, python_server[0]) as url:
-        again = Client(url, Authorization="Bearer ana").modern("fetch", headers={"Mcp-Session-Id": "new"})
-        assert messages(again)[-1]["result"]["isError"]
-        assert not messages(Client(url, Authorization="Bearer bo").modern("fetch"))[-1]["result"]["isError"]
+        assert list(map(is_locked, [jwt("ana", 2), "Bearer opaque-2", jwt("bo", 1)])) == [True, True, False]
     ledger = (tmp_path / "client-home" / "ledger.jsonl").read_text()
     assert "Bearer" not in ledger and tainted.http.headers["Mcp-Session-Id"] not in ledger
+
+
+def test_a_resource_is_judged_by_its_body_and_its_headers_must_agree(local, ran):
+    def read(name, header=None):
+        uri = f"test://notes/{name}"
+        message = {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "resources/read",
+            "params": {"uri": uri, "_meta": MODERN},
+        }
+        mirrors = {
+            "Mcp-Protocol-Version": "2026-07-28",
+            "Mcp-Method": "resources/read",
+            "Mcp-Name": header or uri,
+        }
+        return messages(Client(local.url).post(message, headers=mirrors))[-1]
+
+    assert read("a")["result"]["contents"][0]["text"] == "a"
+    assert read("secret")["error"]["code"] == 403
+    assert read("a", "test://notes/secret")["error"]["code"] == -32020
+    assert ran() == ["note a"]
+
+
+def test_the_clients_query_string_follows_the_upstreams_own(tmp_path):
+    class Upstream(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(self.path.encode())
+
+    setup = Setup(tmp_path)
+    key = setup.env["CUSTOS_KEY"] = "a-key-of-a-usual-length"
+    with answering(Upstream) as upstream, http_proxy(setup, f"{upstream}/mcp?mode=read") as url:
+        client = Client(f"{url}?project=a%2Fb+c&mode=write&tag=1&tag=2&key={key}")
+        assert client.post({"id": 1, "method": "ping"}).text == "/mcp?mode=read&project=a%2Fb+c&tag=1&tag=2"
 
 
 def test_a_stateless_json_upstream_with_held_and_cancelled_calls(tmp_path, instance):
@@ -252,7 +301,7 @@ def test_a_reply_fetched_by_resuming_a_stream_is_scanned_and_a_redirect_is_not_r
         assert client.post(tool_call(1, "fetch")).text == "id: 1\ndata: \n\n"
         assert text_of(messages(client.http.get(url, headers={"Last-Event-ID": "1"}))[0]) == INJECTION
         assert "denied" in text_of(client.call("fetch", id=2))
-        moved = client.post({"id": 3, "method": "moved"})
+        moved = client.post({"id": 3, "method": "ping", "params": {"moved": 1}})
     assert (moved.status_code, moved.headers.get("Location")) == (502, None)
     assert heard and key not in str(heard)
 

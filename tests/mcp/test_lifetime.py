@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
+from custos.mcp.calls import McpCall
 from custos.mcp.catalog import Catalog
-from custos.mcp.messages import ToolCall
 from tests.mcp.support import HERE, TRUST_POLICY, Setup, cancellation, text_of, tool_call
 from tests.support.instance import eventually, free_port
 
@@ -121,7 +121,7 @@ def test_calls_wait_for_a_silent_gate_side_by_side():
     async def fingerprints():
         catalog = Catalog(SilentUntilAllHaveAsked(len(names) + 1))
         catalog.learn({"tools": [{"name": name} for name in names]})
-        calls = [catalog.fingerprint(ToolCall(1, {"name": name}), None) for name in names]
+        calls = [catalog.fingerprint(McpCall(1, "tools/call", {"name": name}), None) for name in names]
         return await asyncio.wait_for(asyncio.gather(catalog.report(), *calls), 10)
 
     assert asyncio.run(fingerprints()) == [None, "A", "B", "C"]

@@ -14,6 +14,8 @@ from tests.mcp.clients import over_stdio, typescript
 from tests.mcp.node import node
 from tests.mcp.support import HERE, Setup, http_proxy
 
+pytestmark = pytest.mark.installs
+
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 async def test_the_python_client_with_the_everything_server(tmp_path, everything, transport):

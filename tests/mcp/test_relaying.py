@@ -43,13 +43,13 @@ def wire(shared):
 )
 def test_other_messages_pass_byte_for_byte_both_ways(wire, line):
     wire.send(line.encode())
-    wire.send({"method": "say", "params": {"line": line}})
+    wire.send({"method": "notifications/say", "params": {"line": line}})
     assert wire.line() == line.encode() + b"\n"
     assert wire.seen()[0] == line
 
 
 def test_the_upstreams_stderr_passes(wire):
-    wire.send({"method": "complain", "params": {"text": "größer\n"}})
+    wire.send({"method": "notifications/complain", "params": {"text": "größer\n"}})
     assert eventually(lambda: "größer".encode() in (wire.folder / "stderr").read_bytes())
 
 

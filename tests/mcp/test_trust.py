@@ -31,7 +31,12 @@ def test_a_changed_tool_is_held(start, instance, then):
     if then == "lists":
         wire.request("tools/list")
     elif then == "is notified":
-        wire.ask({"method": "say", "params": {"line": '{"method":"notifications/tools/list_changed"}'}})
+        wire.ask(
+            {
+                "method": "notifications/say",
+                "params": {"line": '{"method":"notifications/tools/list_changed"}'},
+            }
+        )
     else:
         wire = start("--hold", "0", setup=wire.setup)
     assert "Call again" in text_of(wire.call("echo"))
@@ -45,7 +50,7 @@ def test_an_injection_locks_the_session_before_the_model_reads_it(start, request
     )
     assert text_of(wire.call("fetch", {"text": INJECTION})) == INJECTION
     assert "denied" in text_of(wire.call("fetch"))
-    assert text_of(start(setup=wire.setup).call("fetch")) == "fetch"
+    assert text_of(start("--session", "another", setup=wire.setup).call("fetch")) == "fetch"
 
 
 def test_trusted_output_vouches_for_a_target(start):
@@ -82,7 +87,7 @@ def test_output_cut_in_the_middle_of_an_emoji_passes_and_is_scanned(start):
     wire.send(tool_call(1, "fetch", {"hang": True}))
     eventually(lambda: wire.seen("tools/call"))
     line = f'{{"id":1,"result":{{"content":[{{"type":"text","text":"{INJECTION} \\ud83d"}}]}}}}'
-    wire.send({"method": "say", "params": {"line": line}})
+    wire.send({"method": "notifications/say", "params": {"line": line}})
     assert wire.line().decode() == line + "\n"
     assert "denied" in text_of(wire.call("fetch"))
 
@@ -96,7 +101,7 @@ def test_output_is_withheld_when_its_taint_cannot_be_reported(start, instance):
         revoke + "AgentKey.objects.filter(agent__name=name).update(revoked_at=now())", name=wire.setup.agent
     )
     line = f'{{"id":1,"result":{{"content":[{{"type":"text","text":"{INJECTION}"}}]}}}}'
-    assert "withheld" in text_of(wire.ask({"method": "say", "params": {"line": line}}))
+    assert "withheld" in text_of(wire.ask({"method": "notifications/say", "params": {"line": line}}))
 
 
 def test_output_too_deep_to_read_is_withheld(start):
@@ -104,7 +109,9 @@ def test_output_too_deep_to_read_is_withheld(start):
     wire.send(tool_call(1, "fetch", {"hang": True}))
     eventually(lambda: wire.seen("tools/call"))
     line = f'{{"id":1,"result":{{"content":"{INJECTION}","a":{"[" * 50_000}{"]" * 50_000}}}}}'
-    assert "withheld" in wire.ask({"method": "say", "params": {"line": line}})["error"]["message"]
+    assert (
+        "withheld" in wire.ask({"method": "notifications/say", "params": {"line": line}})["error"]["message"]
+    )
     wire.process.terminate()
 
 
@@ -114,7 +121,7 @@ def test_a_reply_with_an_empty_method_is_scanned(start, method):
     wire.send(tool_call(1, "fetch", {"hang": True}))
     eventually(lambda: wire.seen("tools/call"))
     line = f'{{"id":1,"method":{method},"result":{{"content":"{INJECTION}"}}}}'
-    wire.ask({"method": "say", "params": {"line": line}})
+    wire.ask({"method": "notifications/say", "params": {"line": line}})
     assert "denied" in text_of(wire.ask(tool_call(2, "fetch")))
 
 
@@ -124,4 +131,6 @@ def test_a_reply_to_a_call_that_the_upstream_never_got_is_withheld(start, instan
     wire = start(instance=instance)
     wire.send(tool_call(1, "held"))
     line = f'{{"id":{id},{reply % INJECTION}}}'
-    assert "withheld" in wire.ask({"method": "say", "params": {"line": line}})["error"]["message"]
+    assert (
+        "withheld" in wire.ask({"method": "notifications/say", "params": {"line": line}})["error"]["message"]
+    )
