@@ -5,9 +5,9 @@ from typing import Any, Literal
 from django.utils import timezone
 
 from accounts.models import User
-from approvals import bounds, cards, edits, grants, transitions, voters
+from approvals import bounds, cards, edits, grants, history, payloads, transitions, voters
 from approvals.models import Approval, ArgsViewed, State, Vote, encrypt_text
-from custos.errors import Conflict, Forbidden, InvalidInput
+from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
 from custos.protocol.canonical import canonical
 from custos_base.db import write
@@ -47,8 +47,7 @@ def cast_vote(
                     raise InvalidInput("only an approval can edit a call, and these are not its arguments")
                 _deny(approval, by, comment)
                 return approval
-            if by.pk == voters.barred_owner(approval):
-                raise Forbidden("you own this agent, so someone else must approve its call", code="owner")
+            _require_impartial(approval, by)
             if args is not None:
                 edits.apply(approval, args, asked, by=by)
             elif args_hash is None:
@@ -61,12 +60,19 @@ def cast_vote(
 
 
 def too_late(approval: Approval) -> Conflict:
-    return Conflict(f"too late, and your vote was not counted: {outcome_of(approval)}", code="resolved")
+    outcome = history.outcome_of(approval)
+    return Conflict(f"too late, and your vote was not counted: {outcome}", code="resolved")
 
 
 def require_unchanged(approval: Approval, args_hash: str | None) -> None:
     if args_hash is not None and args_hash != approval.args_hash:
         raise Conflict("the arguments have been edited since you saw them: look again", code="edited")
+
+
+def _require_impartial(approval: Approval, by: User) -> None:
+    refusal = voters.conflict_of_interest(by, approval, not_owner=approval.not_owner)
+    if refusal and not approval.assignee:
+        raise refusal
 
 
 def _require_viewed(approval: Approval, by: User) -> None:
@@ -76,9 +82,22 @@ def _require_viewed(approval: Approval, by: User) -> None:
 
 
 def _deny(approval: Approval, by: User, comment: str) -> None:
-    transitions.decide(approval, State.REJECTED, "deny", "denied by a reviewer", comment)
+    transitions.decide(approval, State.REJECTED, "deny", f"denied by {_decider(approval)}", comment)
     approval.denial_stands = bool(approval.call_fingerprint)
+    if approval.denial_stands:
+        approval.encrypted_summary = encrypt_text(approval.pk, _summary(approval))
     _record_vote(approval, _vote(approval, "deny", by, comment))
+
+
+def _summary(approval: Approval) -> str:
+    """Return the start of the call's arguments, with room for several of them."""
+    try:
+        fields = payloads.preview(approval).fields
+    except payloads.Damaged:
+        return ""
+    room = bounds.MAX_SUMMARY // min(len(fields) or 1, 4)
+    text = ", ".join(f"{each.name}: {each.text[:room]}{'…' * (len(each.text) > room)}" for each in fields)
+    return text[: bounds.MAX_SUMMARY] + "…" * (len(text) > bounds.MAX_SUMMARY)
 
 
 def _approve(approval: Approval, by: User, comment: str) -> None:
@@ -90,12 +109,16 @@ def _approve(approval: Approval, by: User, comment: str) -> None:
     # An edit may have moved the call beyond its editor, and an earlier voter may have left the group.
     standing.exclude(pk__in=[each.pk for each in counted]).update(void=True)
     if len(counted) >= approval.quorum:
-        ending = "approved with edited arguments" if approval.edited else "approved by a reviewer"
+        ending = "approved with edited arguments" if approval.edited else f"approved by {_decider(approval)}"
         comments = "\n".join(filter(None, (each.comment for each in counted)))
         transitions.decide(approval, State.APPROVED, "approve", ending, comments)
         approval.expires_at = timezone.now() + bounds.CLAIM_WINDOW
     if vote in counted:
         _record_vote(approval, vote)
+
+
+def _decider(approval: Approval) -> str:
+    return "the user" if approval.assignee else "a reviewer"
 
 
 def _vote(approval: Approval, choice: Choice, by: User, comment: str) -> Vote:
@@ -115,23 +138,12 @@ def _record_vote(approval: Approval, vote: Vote) -> None:
     )
 
 
-def outcome_of(approval: Approval) -> str:
-    """What became of a call that has left the queue, for reviewers."""
-    if approval.decision:
-        votes = [vote for vote in approval.standing_votes if vote.choice == approval.decision]
-        verb = "approved" if approval.decision == "approve" else "denied"
-        return f"{verb} by {', '.join(vote.name for vote in votes)}"
-    if approval.current_status == State.PENDING:
-        return "still waiting, but not in this list"
-    return "cancelled by the agent" if approval.status == State.CANCELLED else "expired"
-
-
 def lift_denial(approval_id: int, *, by: User) -> None:
     """Let the session ask for this call again."""
     with write():
         approval = voters.access(by, approval_id)
         twins = Approval.objects.filter(call_fingerprint=approval.call_fingerprint, denial_stands=True)
-        if not twins.update(denial_stands=False):
-            raise Conflict("this denial is not being remembered")
+        if not twins.update(denial_stands=False, encrypted_summary=None):
+            raise Conflict("This denial has already been lifted.")
         about = {"agent": approval.agent.name, "call_id": approval.call_id, "tool": approval.tool}
         record(admin_event("denial.lift", by=by.username, subject=approval.agent.name, **about))

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 from django.core.exceptions import RequestDataTooBig
-from django.db.models import F
+from django.db.models.functions import Length
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 
@@ -16,7 +16,7 @@ from approvals import actions, payloads, voters
 from approvals.grants import GrantRequest
 from approvals.models import Approval, ArgsViewed
 from custos.call import MAX_ARGS_BYTES
-from custos.errors import InvalidInput, RequestFailed, TooLarge
+from custos.errors import Conflict, InvalidInput, RequestFailed, TooLarge
 from custos.protocol import strictjson
 from custos_base.db import write
 
@@ -68,27 +68,26 @@ def _user(request: HttpRequest, method: str) -> User:
 @csrf_exempt
 @json_errors
 def pending(request: HttpRequest) -> dict[str, Any]:
-    """Oldest first. A page also ends once it holds 16 MiB of arguments."""
+    """List the waiting calls, oldest first. A page ends once it holds 16 MiB of arguments and context."""
     user = _user(request, "GET")
     waiting = voters.visible_to(voters.groups_of(user)).waiting().order_by("pk")
     limit = whole_number(request, "limit", PAGE, least=1, most=MAX_PAGE)
     after = whole_number(request, "after", 0, most=voters.MAX_ID)
-    sizes = list(waiting.filter(pk__gt=after).values_list("pk", "size")[: limit + 1])
+    sizes = list(waiting.filter(pk__gt=after).values_list("pk", Length("payload__call"))[: limit + 1])
     ids: list[int] = []
     total = 0
     for pk, size in sizes[:limit]:
         if total < MAX_ARGS_BYTES:
             ids.append(pk)
-            total += size
-    rows = waiting.filter(pk__in=ids).annotate(encrypted=F("payload__call"))
-    page = list(rows.select_related("agent").prefetch_related("votes"))
+            total += size or 0
+    page = list(waiting.filter(pk__in=ids).select_related("agent").prefetch_related("votes"))
     if seen := [
         ArgsViewed(approval=each, reviewer=user, args_hash=each.args_hash) for each in page if each.edited
     ]:
         with write():
             ArgsViewed.objects.bulk_create(seen, ignore_conflicts=True)
     return {
-        "items": [{**_summary(each), "args": payloads.open_args(each.pk, each.encrypted)} for each in page],
+        "items": [item for each in page if (item := _item(each))],
         "next": f"{request.path}?after={ids[-1]}&limit={limit}" if len(sizes) > len(ids) else None,
     }
 
@@ -114,13 +113,25 @@ def votes(request: HttpRequest, approval_id: int) -> dict[str, Any]:
     return _summary(approval)
 
 
+def _item(approval: Approval) -> dict[str, Any] | None:
+    """Describe a call in full. None if it was settled or edited a moment ago."""
+    try:
+        call = payloads.unparsed(approval)
+    except payloads.Damaged:
+        return {**_summary(approval), "args": None, "context": None}
+    except Conflict:
+        return None
+    return {**_summary(approval), "args": call.args, "context": call.context}
+
+
 def _summary(approval: Approval) -> dict[str, Any]:
     plain = "call_id trace_id status tool args_hash edited policy policy_hash rule reason risk taint"
+    optional = ("session", "server", "group", "user", "assignee")
     terms = "quorum not_owner escalated created_at expires_at"
     return {
         "id": approval.pk,
         "agent": approval.agent.name,
         **{name: getattr(approval, name) for name in f"{plain} {terms}".split()},
-        **{name: getattr(approval, name) or None for name in ("session", "server", "group")},
+        **{name: getattr(approval, name) or None for name in optional},
         "approved_by": [vote.name for vote in approval.standing_votes if vote.choice == "approve"],
     }

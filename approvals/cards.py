@@ -2,20 +2,26 @@
 
 import logging
 from collections.abc import Collection
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from django.db.models import F
 from django.template.loader import render_to_string
 
-from approvals import layout, payloads, voters
-from approvals.models import Approval, ApprovalQuerySet, Payload
+from accounts.lookups import all_paused
+from accounts.models import Agent
+from accounts.names import folded
+from approvals import blocks, layout, payloads
+from approvals.models import Approval, ApprovalQuerySet, HistoryEntry
 from approvals.preview import Preview
+from custos.errors import Conflict
 
 logger = logging.getLogger("custos.approvals")
 
 #: Cards that a page starts with, and that "Show more" adds.
 PAGE = 25
 _GRANT_SECONDS = (15 * 60, 3600, 8 * 3600, 24 * 3600)
+_NOT_ACCEPTED = ", and no admin has accepted the change"
 
 
 class Card(NamedTuple):
@@ -25,24 +31,30 @@ class Card(NamedTuple):
 
 
 def render(ids: Collection[int], *, among: ApprovalQuerySet) -> dict[int, Card]:
-    """The cards of those calls that are still pending, oldest first, in two queries."""
+    """Return the cards of those calls that are still pending, oldest first."""
     if not ids:
         return {}
     rows = among.filter(pk__in=ids).waiting().annotate(encrypted=F("payload__preview"))
-    return {
-        approval.pk: _card(approval, approval.encrypted)
-        for approval in rows.select_related("agent").prefetch_related("votes").order_by("pk")
-    }
+    rows = rows.select_related("agent").prefetch_related("votes", "history").order_by("pk")
+    return {approval.pk: _card(approval, approval.encrypted) for approval in rows}
+
+
+def paused_agents() -> set[str]:
+    """Return the names of the agents whose approved calls would not be released."""
+    agents = Agent.objects.all() if all_paused() else Agent.objects.filter(paused=True)
+    return set(agents.values_list("name", flat=True))
 
 
 def require_intact(approval: Approval) -> None:
-    """Nobody approves a call that its card can't show, or whose arguments can't be read."""
-    for card in render([approval.pk], among=Approval.objects.all()).values():
-        if card.damaged:
-            raise payloads.Damaged
-    for encrypted in Payload.objects.filter(pk=approval.pk).values_list("call", flat=True):
-        if payloads.open_args(approval.pk, encrypted) is None:
-            raise payloads.Damaged
+    """Raise `Damaged` unless the call's card can be shown and its arguments can be read."""
+    if any(card.damaged for card in render([approval.pk], among=Approval.objects.all()).values()):
+        raise payloads.Damaged
+    try:
+        payloads.unparsed(approval)
+    except payloads.Damaged:
+        raise
+    except Conflict:  # It has just been settled or edited, which the vote finds out under its lock.
+        pass
 
 
 def _card(approval: Approval, encrypted: bytes | None) -> Card:
@@ -54,16 +66,25 @@ def _card(approval: Approval, encrypted: bytes | None) -> Card:
 
 
 def _html(approval: Approval, preview: Preview, *, damaged: bool = False) -> str:
-    rows = layout.rows_of(preview.fields, preview.unvouched)
+    def load_args() -> dict[str, Any]:
+        with suppress(Conflict):  # The card then shows what its preview has, until its next revision.
+            return payloads.held(approval).args
+        return {}
+
+    rows = layout.rows_of(preview.fields, preview.unvouched, load_args)
+    accepted = [each.name for each in approval.history.all() if each.kind == HistoryEntry.Kind.ACCEPT]
     context = {
         "approval": approval,
+        "reason": approval.reason.replace(_NOT_ACCEPTED, "") if accepted else approval.reason,
+        "folded_user": "" if approval.assignee else folded(approval.user),
         "preview": preview,
         "rows": rows,
+        "context_rows": layout.rows_of(preview.context),
         "damaged": damaged,
-        "incomplete": preview.more or any(row.cut for row in rows),
-        "definition": layout.unified(preview.definition_diff) if preview.definition_diff else (),
+        "definition": blocks.unified(preview.definition_diff) if preview.definition_diff else (),
+        "accepted_by": accepted[-1] if accepted else "",
         "votes": approval.standing_votes,
-        "barred": voters.barred_owner(approval),
         "grant_times": [*(s for s in _GRANT_SECONDS if s < preview.grant_seconds), preview.grant_seconds],
     }
+    context["incomplete"] = preview.is_partial or any(each.is_shortened for each in rows)
     return render_to_string("approvals/_card.html", context).strip()

@@ -21,8 +21,10 @@ def unreachable_quorums(policy: Policy, **_: Any) -> list[str]:
 
 
 def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
+    if terms.by == "user":
+        return ""
     escalates = terms.escalate_after is not None
-    groups = voters.audience(terms.group or "", terms.escalate_group or "", escalates)
+    groups = set(map(str, voters.audience(terms.group or "", terms.escalate_group or "", escalates)))
     reviewers = _reviewers(groups)
     needs = f"its quorum of {terms.quorum} can't be reached"
     if len(reviewers) < terms.quorum:
@@ -32,12 +34,12 @@ def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
     if terms.not_owner and len(reviewers) == terms.quorum and (barred := reviewers & owners.keys()):
         return f"{needs} for agent {owners[min(barred)]}, whose owner may not approve"
     for group in sorted(groups - {""}):
-        if not _reviewers(frozenset([group])):
+        if not _reviewers({group}):
             return f"group {group} has no reviewers"
     return ""
 
 
-def _reviewers(groups: voters.Audience) -> set[int]:
+def _reviewers(groups: set[str]) -> set[int]:
     users = User.objects.filter(is_active=True, is_reviewer=True)
     if "" not in groups:
         users = users.filter(review_groups__name__in=groups)

@@ -1,6 +1,7 @@
 """The form in which a reviewer edits arguments: a field for each, or one for the whole JSON."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +20,11 @@ class Input(NamedTuple):
     label: str
     text: str
     is_json: bool
+
+    @property
+    def key(self) -> str:
+        """The argument's name as the form carries it, so that an edit means the same after someone else's."""
+        return json.dumps(self.label)
 
     @property
     def rows(self) -> int:
@@ -45,19 +51,22 @@ def inputs(args: dict[str, Any], *, whole: bool) -> list[Input]:
     ]
 
 
-def parse(args: dict[str, Any], form: Mapping[str, str]) -> dict[str, Any]:
-    """The arguments that a filled-in `inputs(args)` stands for."""
+def parse(form: Mapping[str, str]) -> dict[str, Any]:
+    """Return the arguments that a filled-in form of `inputs` stands for."""
     if "json" in form:
-        edited = _json("Arguments", form["json"])
+        edited = _json("The arguments", form["json"])
         if not isinstance(edited, dict):
             raise InvalidInput("the arguments must be a JSON object, in { }")
         return edited
     edited = {}
-    for field in inputs(args, whole=False):
-        if field.name not in form:
-            raise InvalidInput(f"{one_line(field.label)} is missing from the form")
-        text = form[field.name].replace("\r\n", "\n")
-        edited[field.label] = _json(field.label, text) if field.is_json else text
+    count = form.get("editing", "")
+    if count not in map(str, range(1, MAX_FIELDS + 1)):
+        raise InvalidInput("the form does not say how many arguments it has")
+    for name in (f"arg-{index}" for index in range(int(count))):
+        if name not in form or f"{name}-key" not in form:
+            raise InvalidInput("an argument is missing from the form")
+        key, text = str(_json("A name", form[f"{name}-key"])), form[name].replace("\r\n", "\n")
+        edited[key] = _json(one_line(key), text) if f"{name}-is-json" in form else text
     return strictjson.loads(as_json(edited, indent=-1).encode())
 
 
@@ -65,4 +74,9 @@ def _json(label: str, text: str) -> Any:
     try:
         return strictjson.loads(text.encode())
     except InvalidInput as error:
-        raise InvalidInput(f"{one_line(label)}: {error}") from None
+        if error.code != "invalid_json":
+            raise InvalidInput(f"{label}: {error}") from None
+        place = re.search(r"line \d+ column \d+", str(error))
+        where = f" (at {place[0]})" if place else ""
+        hint = 'Write a number as 4000.5, text in "double quotes", and a list as [1, 2].'
+        raise InvalidInput(f"{label} can't be read as JSON{where}. {hint}") from None

@@ -1,148 +1,128 @@
-"""Arguments laid out for people: rows, folded text and diffs. Whatever is folded can be unfolded."""
+"""Arguments laid out in rows: shortened for a card, or whole for "Show all"."""
 
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from difflib import SequenceMatcher
-from itertools import groupby
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
-from approvals.preview import Field, as_json
+from approvals import blocks
+from approvals.blocks import Block
+from approvals.preview import BUDGET, MAX_FIELD, MIN_FIELD, Field, Row, as_json, whole_fields
 
-SHOWN_LINES, SHOWN_CHARACTERS = 12, 900
-CONTEXT_LINES = 3
-#: Matching is at worst cubic. Past this many lines, the changed middle is shown as removed, then added.
-MAX_MATCHED_LINES = 400
+CHARACTERS_PER_PART = 100_000
+#: What a block's markup counts for in a part, so that a part can't hold very many tiny ones.
+BLOCK_COST = 100
 
 _OLD = re.compile(r"(.*?)((?<![a-z])(?:old|before|original)|Old|Before|Original)(?![a-z])([^.\[\]]*)")
 _COUNTERPARTS = {"old": ["new"], "before": ["after"], "original": ["new", "updated", "modified"]}
 _LOOKS_LIKE_JSON = re.compile(r'(true|false|null|-?[\d.]+([eE][-+]?\d+)?|["\[{].*)?', re.DOTALL)
 
 
-@dataclass
-class Block:
-    """A run of text. `folded` follows `shown`, behind a control that says how much it holds."""
-
-    kind: str  # "text", "literal", "same", "removed" or "added"
-    shown: str
-    folded: str = ""
-
-    @property
-    def folded_size(self) -> str:
-        lines = self.folded.count("\n") + 1
-        return f"{lines:,} more lines" if lines > 1 else f"{len(self.folded):,} more characters"
-
-
-@dataclass
-class Row:
-    name: str
-    blocks: list[Block] = field(default_factory=list)
-    style: str = "line"  # or "block", "compared"
-    cut: int = 0
-    unvouched: bool = False
-
-
-def rows_of(fields: list[Field], unvouched: Collection[str] = ()) -> list[Row]:
-    pairs = _pairs(fields)
-    paired = {new.name for new in pairs.values()}
-    rows = []
-    for each in fields:
-        if new := None if each.cut else pairs.get(each.name):
-            row = Row(f"{each.name} → {new.name}", list(diff(each.text, new.text)), "compared")
-        elif each.cut or each.name not in paired:
-            row = _row(each)
+def rows_of(
+    fields: list[Field], unvouched: Collection[str] = (), load_args: Callable[[], dict[str, Any]] = dict
+) -> list[Row]:
+    """Lay out a card's fields. `load_args` is called only if old and new text was cut short in them."""
+    paired = list(_paired(fields))
+    needs_whole = any(new and (old.cut or new.cut) for old, new in paired)
+    whole = {each.name: each for each in whole_fields(load_args())} if needs_whole else {}
+    rows, room = [], BUDGET
+    for old, new in paired:
+        sides = [whole.get(each.name, each) for each in (old, new) if each]
+        if new and not any(side.cut for side in sides):
+            found = [(_compared(f"{old.name} → {new.name}", *(s.text for s in sides), room=room), sides)]
+            room = max(MIN_FIELD, room - sum(len(each.shown + each.folded) for each in found[0][0].blocks))
         else:
-            continue
-        names = (each.name, new.name) if new else (each.name,)
-        row.unvouched = any(name in unvouched or re.split(r"[.\[]", name)[0] in unvouched for name in names)
-        rows.append(row)
+            found = [(_row(each), [each]) for each in (old, new) if each]
+        for row, shown in found:
+            names = {name for each in shown for name in (each.name, re.split(r"[.\[]", each.name)[0])}
+            row.unvouched = not names.isdisjoint(unvouched)
+            rows.append(row)
     return rows
 
 
-def _row(each: Field) -> Row:
+def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[str, str]]:
+    """Return the old and the new text of each value that an edit changed. A missing value has none."""
+    old, new = ({each.name: each for each in whole_fields(args)} for args in (before, after))
+    return {
+        name: (_text(old[name]) if name in old else "", _text(new[name]) if name in new else "")
+        for name in old | new
+        if old.get(name) != new.get(name)
+    }
+
+
+def change_row(name: str, old: str, new: str) -> Row:
+    return _compared(name[:MIN_FIELD], old, new, room=MAX_FIELD // 10)
+
+
+def parts_of(fields: list[Field]) -> list[list[Row]]:
+    """Lay out whole fields with nothing folded, in parts that a browser can show without freezing."""
+    parts: list[list[Row]] = [[]]
+    room = CHARACTERS_PER_PART
+    for old, new in _paired(fields):
+        name, style = (f"{old.name} → {new.name}", "compared") if new else (old.name, "block")
+        row = None
+        for block in blocks.whole_diff(old.text, new.text) if new else [Block("text", _text(old))]:
+            at = 0
+            while at < len(block.shown):
+                if room <= 0:
+                    parts.append([])
+                    room, row = CHARACTERS_PER_PART, None
+                if row is None:
+                    parts[-1].append(row := Row(name, [], style))
+                # A part ends with a line where it can.
+                end = at + room
+                if end < len(block.shown):
+                    end = block.shown.rfind("\n", max(at, end - 1000), end) + 1 or end
+                row.blocks.append(Block(block.kind, block.shown[at:end]))
+                room = 0 if end < len(block.shown) else room - (len(block.shown) - at) - BLOCK_COST
+                at = end
+    return parts
+
+
+def _compared(name: str, old: str, new: str, *, room: int) -> Row:
+    shown, cut = blocks.short_diff(old, new, room=room)
+    return Row(name, shown, "compared", cut)
+
+
+def _is_block(each: Field) -> bool:
+    return "\n" in each.text or len(each.text) > 160
+
+
+def _text(each: Field) -> str:
+    """Return a field's text. Quotes tell the string "5000" from the number, and show spaces at its ends."""
     text = each.text
-    is_block = "\n" in text or len(text) > 160
-    # Quotes tell the string "5000" from the number, and show spaces at either end.
-    if each.is_string and not is_block and (text != text.strip() or _LOOKS_LIKE_JSON.fullmatch(text)):
-        text = as_json(text)
-    block = _fold("text" if each.is_string else "literal", text)
-    cut = each.cut
+    if each.is_string and not _is_block(each) and (text != text.strip() or _LOOKS_LIKE_JSON.fullmatch(text)):
+        return as_json(text)
+    return text
+
+
+def _row(each: Field) -> Row:
+    text, cut = _text(each), each.cut
+    block = blocks.fold("text" if each.is_string else "literal", text)
     if cut:  # Unfolding would look like the whole of it.
         cut, block.folded = cut + len(text) - len(block.shown), ""
-    return Row(each.name, [block], "block" if is_block else "line", cut)
+    return Row(each.name, [block], "block" if _is_block(each) else "line", cut)
 
 
-def _fold(kind: str, text: str) -> Block:
-    shown = "\n".join(text[:SHOWN_CHARACTERS].split("\n")[:SHOWN_LINES])
-    rest = text[len(shown) :]
-    if len(rest) < 200 and rest.count("\n") < 4:
-        return Block(kind, text)
-    return Block(kind, shown, rest.removeprefix("\n"))
+def _paired(fields: list[Field]) -> Iterator[tuple[Field, Field | None]]:
+    """Yield each field in order, where a string named like `old_text` comes with its `new_text`."""
+    strings = {each.name: each for each in fields if each.is_string and len(each.name) < MIN_FIELD}
+    pairs = {name: new for name, old in strings.items() if (new := _counterpart(old, strings))}
+    taken = {new.name for new in pairs.values()}
+    return ((each, pairs.get(each.name)) for each in fields if each.name not in taken)
 
 
-def _pairs(fields: list[Field]) -> dict[str, Field]:
-    """For each whole string named like `old_text`, its `new_text`."""
-    strings = {each.name: each for each in fields if each.is_string and not each.cut}
-    pairs = {}
-    for name in strings:
-        if not (parts := _OLD.fullmatch(name)):
+def _counterpart(old: Field, strings: dict[str, Field]) -> Field | None:
+    if not (parts := _OLD.fullmatch(old.name)):
+        return None
+    for word in _COUNTERPARTS.get(parts[2].lower(), ()):
+        new = strings.get(parts[1] + (word.title() if parts[2].istitle() else word) + parts[3])
+        if new is None or _OLD.fullmatch(new.name) or not (old.text or new.text):
             continue
-        for word in _COUNTERPARTS.get(parts[2].lower(), ()):
-            other = strings.get(parts[1] + (word.title() if parts[2].istitle() else word) + parts[3])
-            # `before` and `after` are as often a range of dates, and two paths read better in two rows.
-            texts = strings[name].text + other.text if other else ""
-            is_text = "\n" in texts or re.search(r"(?i)text|str|content|code|body|value", name)
-            if other and is_text and not _OLD.fullmatch(other.name):
-                pairs[name] = other
-                break
-    return pairs
-
-
-def diff(old: str, new: str) -> Iterator[Block]:
-    before, after = old.split("\n") if old else [], new.split("\n") if new else []
-    for tag, start, stop, new_start, new_stop in _changes(before, after):
-        if tag == "equal":
-            yield from _unchanged(before[start:stop])
-            continue
-        if stop > start:
-            yield _fold("removed", _signed("−", before[start:stop]))
-        if new_stop > new_start:
-            yield _fold("added", _signed("+", after[new_start:new_stop]))
-
-
-def _changes(before: list[str], after: list[str]) -> Iterator[tuple[str, int, int, int, int]]:
-    head = _shared(before, after)
-    tail = _shared(before[head:][::-1], after[head:][::-1])
-    stop, new_stop = len(before) - tail, len(after) - tail
-    yield "equal", 0, head, 0, head
-    if stop + new_stop - 2 * head > MAX_MATCHED_LINES:
-        yield "replace", head, stop, head, new_stop
-    else:
-        for tag, a, b, c, d in SequenceMatcher(None, before[head:stop], after[head:new_stop]).get_opcodes():
-            yield tag, head + a, head + b, head + c, head + d
-    yield "equal", stop, len(before), new_stop, len(after)
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
-
-
-def _unchanged(lines: list[str]) -> Iterator[Block]:
-    if len(lines) > 3 * CONTEXT_LINES:
-        yield Block(
-            "same", _signed(" ", lines[:CONTEXT_LINES]), _signed(" ", lines[CONTEXT_LINES:-CONTEXT_LINES])
-        )
-        lines = lines[-CONTEXT_LINES:]
-    if lines:
-        yield _fold("same", _signed(" ", lines))
-
-
-def _signed(sign: str, lines: list[str]) -> str:
-    return "\n".join(f"{sign} {line}" for line in lines)
-
-
-def unified(text: str) -> list[Block]:
-    """A diff that is already written, in its colours."""
-    kinds = {"+": "added", "-": "removed"}
-    runs = groupby(text.removesuffix("\n").split("\n"), key=lambda line: kinds.get(line[:1], "same"))
-    return [_fold(kind, "\n".join(lines)) for kind, lines in runs]
+        # `before` and `after` are as often a range of dates, and two paths read better in two rows.
+        if (
+            "\n" in old.text
+            or "\n" in new.text
+            or re.search(r"(?i)text|str|content|code|body|value", old.name)
+        ):
+            return new
+    return None

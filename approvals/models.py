@@ -36,6 +36,10 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
         """Pending and in time, whether or not the worker has swept."""
         return self.filter(status=State.PENDING, expires_at__gt=timezone.now())
 
+    def assigned_to(self, username: str) -> "ApprovalQuerySet":
+        # The second condition is the index's own, without which SQLite would not use it.
+        return self.filter(assignee=username, assignee__gt="")
+
     def locked(self, *, skip: bool = False) -> "ApprovalQuerySet":
         """Every change locks its row first, so votes, claims, cancellations and sweeps take turns."""
         return self.select_related("agent").select_for_update(of=["self"], skip_locked=skip)
@@ -84,6 +88,7 @@ class Approval(models.Model):
     claimant = models.TextField(default="")  # blinded
     call_fingerprint = models.TextField(default="")  # blinded: equal for the same call in the same session
     denial_stands = models.BooleanField(default=False)
+    encrypted_summary = models.BinaryField(null=True)  # the start of a remembered denial's arguments
 
     objects = ApprovalQuerySet.as_manager()
 
@@ -93,6 +98,7 @@ class Approval(models.Model):
             models.Index(fields=["status", "expires_at", "revision"], name="approval_deadlines"),
             models.Index(fields=["agent", "status", "expires_at", "size"], name="approval_backlog"),
             models.Index(fields=["status", "escalate_at"], name="approval_escalations"),
+            models.Index(fields=["assignee"], condition=models.Q(assignee__gt=""), name="approval_assignees"),
             models.Index(fields=["id"], condition=models.Q(denial_stands=True), name="approval_denial_list"),
             models.Index(
                 fields=["call_fingerprint"], condition=models.Q(denial_stands=True), name="approval_denials"
@@ -111,10 +117,8 @@ class Approval(models.Model):
         return State.EXPIRED if self.overdue else self.status
 
     @property
-    def status_label(self) -> str:
-        """In reviewers' words. The API's names are for agents."""
-        labels = {"claimed": "released", "rejected": "denied", "denied": "not released"}
-        return labels.get(self.current_status, self.current_status)
+    def summary(self) -> str:
+        return decrypt_text(self.pk, self.encrypted_summary)
 
     @property
     def standing_votes(self) -> list["Vote"]:
@@ -164,6 +168,28 @@ class Vote(models.Model):
     @property
     def comment(self) -> str:
         return decrypt_text(self.approval_id, self.encrypted_comment)
+
+
+class HistoryEntry(models.Model):
+    """Something other than a vote that happened to a held call while it waited."""
+
+    class Kind(models.TextChoices):
+        EDIT = "edit"
+        ESCALATE = "escalate"
+        ACCEPT = "accept"  # of the change to the tool's definition
+
+    approval = models.ForeignKey(Approval, models.CASCADE, related_name="history")
+    kind = models.TextField(choices=Kind)
+    name = models.TextField()  # who did it, or the group that it was escalated to
+    encrypted_detail = models.BinaryField(null=True)  # the names of the arguments that an edit changed
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["pk"]
+
+    @property
+    def detail(self) -> str:
+        return decrypt_text(self.approval_id, self.encrypted_detail)
 
 
 class ArgsViewed(models.Model):

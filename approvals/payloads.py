@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from approvals.models import OPEN, Approval, Payload
-from approvals.preview import MAX_ARGUMENTS, Preview, clipped_definition, fields_of
+from approvals.preview import CONTEXT_BUDGET, MAX_ARGUMENTS, Preview, clipped_definition, fields_of
 from custos.call import Call
 from custos.errors import Conflict
 from custos.policy import Policy, Verdict
@@ -34,6 +34,18 @@ class Held(Struct):
     def args(self) -> dict[str, Any]:
         """What the card shows, and what would run."""
         return self.call.args if self.rewritten_args is None else self.rewritten_args
+
+
+class UnparsedCall(Struct):
+    """A call's arguments and context as JSON text, which takes no more memory than it does on disk."""
+
+    args: msgspec.Raw = msgspec.Raw(b"{}")
+    context: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _UnparsedHeld(Struct):
+    call: UnparsedCall
+    rewritten_args: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def _encrypt(approval_id: int, part: str, value: Struct) -> bytes:
@@ -90,6 +102,9 @@ def create(
 
 
 def store(approval: Approval, held: Held, verdict: Verdict, preview: Preview, *, new: bool) -> None:
+    context = held.call.context or {}
+    preview.context = fields_of(context, CONTEXT_BUDGET)
+    preview.more_context = max(0, len(context) - MAX_ARGUMENTS)
     Payload(
         pk=approval.pk,
         preview=_encrypt(approval.pk, "preview", preview),
@@ -121,12 +136,12 @@ def open_preview(approval_id: int, encrypted: bytes | memoryview | None) -> Prev
     return _decrypt(approval_id, "preview", encrypted, Preview)
 
 
-def open_args(approval_id: int, encrypted: bytes | memoryview | None) -> dict[str, Any] | None:
-    """None if they are damaged."""
-    try:
-        return _decrypt(approval_id, "call", encrypted, Held).args
-    except Damaged:
-        return None
+def unparsed(approval: Approval) -> UnparsedCall:
+    """Return the arguments that the card shows, and the context."""
+    stored = _read(approval, "call", _UnparsedHeld)
+    if stored.rewritten_args != msgspec.Raw(b"null"):
+        stored.call.args = stored.rewritten_args
+    return stored.call
 
 
 def erase(approval_ids: Iterable[int]) -> None:

@@ -1,4 +1,4 @@
-"""The bounded part of a call that its card shows, so that no card has to load megabytes."""
+"""The bounded part of a call that its card shows, so that a card need not load megabytes."""
 
 import re
 from collections.abc import Iterator
@@ -8,17 +8,21 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from approvals.blocks import Block
+
 MAX_ARGUMENTS = 100
 MAX_LEAVES = 24
+#: Where a call is read whole, a value with more leaves than this is shown as JSON.
+MAX_WHOLE_LEAVES = 2000
 MAX_FIELD = 20_000
 MIN_FIELD = 300
-BUDGET = 48_000
+BUDGET, CONTEXT_BUDGET = 48_000, 4000
 
 _PLAIN_KEY = re.compile(r"[\w-]+")
 
 
 class Field(Struct, array_like=True):
-    """One row of the table. `text` is a string's own text, or else JSON; `cut` counts what it leaves out."""
+    """One value. `text` is a string's own text, or else JSON; `cut` counts what it leaves out."""
 
     name: str
     text: str
@@ -26,40 +30,80 @@ class Field(Struct, array_like=True):
     cut: int = 0
 
 
+class Row(Struct, array_like=True):
+    """One row of a card's table."""
+
+    name: str
+    blocks: list[Block]
+    style: str = "line"  # or "block", "compared"
+    cut: int = 0
+    unvouched: bool = False
+
+    @property
+    def is_shortened(self) -> bool:
+        """Whether the row leaves out something that unfolding does not show."""
+        return bool(self.cut) or any(block.shortened for block in self.blocks)
+
+
+class Edit(Struct):
+    """What one reviewer changed: the old and the new value of each argument."""
+
+    by: str
+    rows: list[Row]
+    more: int = 0
+
+
 class Preview(Struct, omit_defaults=True):
     fields: list[Field]
     more: int = 0  # arguments that have no row
+    context: list[Field] = []
+    more_context: int = 0
     asked_tool: str = ""  # set if the policy rewrote the call
     unvouched: tuple[str, ...] = ()
     sources: list[str] = []
     definition_diff: str = ""
     edited_by: str = ""
+    edits: list[Edit] = []
     grant_scopes: tuple[str, ...] = ()
     grant_seconds: float = 0
     grant_uses: int | None = None
     no_grant_reason: str = ""
     targets: tuple[str, ...] = ()
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether the call holds more than is here."""
+        return bool(self.more or self.more_context or any(each.cut for each in self.fields + self.context))
+
 
 def as_json(value: Any, *, indent: int = 2) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
 
 
-def fields_of(args: dict[str, Any]) -> list[Field]:
-    """Small nested values get a row per leaf. A long value can't crowd out the ones after it."""
+def fields_of(args: dict[str, Any], budget: int = BUDGET) -> list[Field]:
+    """Return the values for a card, cut short. A long value can't crowd out the ones after it."""
     fields: list[Field] = []
-    budget = BUDGET
     for key, value in islice(args.items(), MAX_ARGUMENTS):
-        name = key if _PLAIN_KEY.fullmatch(key) else as_json(key)
-        leaves = list(islice(_leaves(name, value), MAX_LEAVES + 1))
-        if len(leaves) > MAX_LEAVES or len(fields) > MAX_ARGUMENTS:
-            leaves = [(name, value)]
-        for path, leaf in leaves:
-            text, room = _text(leaf), min(MAX_FIELD, max(MIN_FIELD, budget))
-            cut = max(0, len(text) - room) + max(0, len(path) - MIN_FIELD)
-            fields.append(Field(path[:MIN_FIELD], text[:room], isinstance(leaf, str), cut))
+        for whole in _fields(key, value, MAX_LEAVES if len(fields) <= MAX_ARGUMENTS else 0):
+            room = min(MAX_FIELD, max(MIN_FIELD, budget))
+            cut = max(0, len(whole.text) - room) + max(0, len(whole.name) - MIN_FIELD)
+            fields.append(Field(whole.name[:MIN_FIELD], whole.text[:room], whole.is_string, cut))
             budget -= len(fields[-1].text)
     return fields
+
+
+def whole_fields(args: dict[str, Any]) -> list[Field]:
+    """Return every value, with nothing cut."""
+    return [each for key, value in args.items() for each in _fields(key, value, MAX_WHOLE_LEAVES)]
+
+
+def _fields(key: str, value: Any, most_leaves: int) -> list[Field]:
+    """Return a field for each leaf of a nested value, or one for all of it if it has too many."""
+    name = key if _PLAIN_KEY.fullmatch(key) else as_json(key)
+    leaves = list(islice(_leaves(name, value), most_leaves + 1))
+    if len(leaves) > most_leaves:
+        leaves = [(name, value)]
+    return [Field(path, _text(leaf), isinstance(leaf, str)) for path, leaf in leaves]
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -68,11 +112,15 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _leaves(
                 f"{path}.{key}" if _PLAIN_KEY.fullmatch(key) else f"{path}[{as_json(key)}]", item
             )
-    elif isinstance(value, list) and any(isinstance(item, dict) for item in value[:MAX_LEAVES]):
+    elif isinstance(value, list) and any(_needs_a_row(item) for item in value[:MAX_LEAVES]):
         for index, item in enumerate(value):
             yield from _leaves(f"{path}[{index}]", item)
     else:
         yield path, value
+
+
+def _needs_a_row(item: Any) -> bool:
+    return isinstance(item, dict) or (isinstance(item, str) and "\n" in item)
 
 
 def _text(value: Any) -> str:

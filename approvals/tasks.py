@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from django.utils import timezone
 
-from approvals import grants, transitions
-from approvals.models import OPEN, Approval, ApprovalQuerySet, Payload, State
+from approvals import bounds, grants, history, transitions
+from approvals.models import OPEN, Approval, ApprovalQuerySet, HistoryEntry, Payload, State
 from approvals.signals import needs_attention
 from custos_base.db import write
 from custos_base.sweeps import sweep
@@ -28,6 +28,14 @@ def erase_arguments() -> None:
     while batch := list(due.values_list("pk", flat=True)[: BATCH * 10]):
         with write():
             Payload.objects.filter(pk__in=batch).delete()
+
+
+@sweep(every=600)
+def erase_denial_summaries() -> None:
+    old = Approval.objects.filter(denial_stands=True, decided_at__lte=timezone.now() - bounds.SUMMARY_WINDOW)
+    if (due := old.filter(encrypted_summary__isnull=False)).exists():
+        with write():
+            due.update(encrypted_summary=None)
 
 
 @sweep(every=1)
@@ -53,5 +61,6 @@ def _each(due: ApprovalQuerySet, change: Callable[[Approval], None]) -> None:
 
 def _escalate(approval: Approval) -> None:
     approval.escalated, approval.escalate_at = True, None
+    history.note(approval, HistoryEntry.Kind.ESCALATE, name=approval.escalate_group)
     transitions.take(approval, "escalate", group=approval.escalate_group)
     needs_attention.send(Approval, approval=approval, reason="escalated")

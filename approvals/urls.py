@@ -12,7 +12,6 @@ urlpatterns = [
     path("approvals/<int:approval_id>/arguments/", queue.arguments, name="arguments"),
     path("approvals/<int:approval_id>/editor/", queue.editor, name="editor"),
     path("approvals/<int:approval_id>/vote/", votes.vote, name="vote"),
-    path("approvals/votes/", votes.bulk, name="bulk"),
     path("approvals/history/", history.history, name="history"),
     path("approvals/denials/", history.denials, name="denials"),
     path("approvals/<int:approval_id>/lift/", history.lift, name="lift"),

@@ -1,45 +1,69 @@
 """Who sees a held call, and whose approval counts."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from django.db.models import Q
 
 from accounts.models import User
+from accounts.names import folded
 from approvals.models import Approval, ApprovalQuerySet, Vote
 from custos.errors import Forbidden, NotFound
 
-#: The groups that a call is shown to. The empty name stands for every reviewer.
-Audience = frozenset[str]
+
+class Assignee(NamedTuple):
+    """The one account that a `by: user` call is shown to. It has a type, so that no group can pose as it."""
+
+    username: str
+
+
+#: Whom a call is shown to: the names of groups, where "" stands for every reviewer, or its assignee.
+Audience = frozenset[str | Assignee]
 MAX_ID = 2**63 - 1
 
 
-def audience(group: str, escalate_group: str, escalated: bool) -> Audience:
-    """Escalating adds a group. The first one can still decide."""
+def audience(group: str, escalate_group: str, escalated: bool, assignee: str = "") -> Audience:
+    """Return whom a call is shown to. Escalating adds a group, and the first one can still decide."""
+    if assignee:
+        return frozenset([Assignee(assignee)])
     return frozenset((group, escalate_group) if escalated else (group,))
 
 
 def audience_of(approval: Approval) -> Audience:
-    return audience(approval.group, approval.escalate_group, approval.escalated)
+    return audience(approval.group, approval.escalate_group, approval.escalated, approval.assignee)
+
+
+def may_decide(user: User) -> bool:
+    """Say whether the user has a queue: reviewers do, and so does anyone who has been assigned a call."""
+    return user.is_active and (user.is_reviewer or Approval.objects.assigned_to(user.username).exists())
 
 
 def groups_of(user: User) -> Audience:
-    if not (user.is_active and user.is_reviewer):
-        raise Forbidden("only reviewers see held calls")
-    return frozenset(("", *user.review_groups.values_list("name", flat=True)))
+    """Return the audiences that the user belongs to, or raise `Forbidden` if they have no queue."""
+    if not may_decide(user):
+        raise Forbidden("only reviewers, and users who are asked about their own calls, see held calls")
+    groups = ("", *user.review_groups.values_list("name", flat=True)) if user.is_reviewer else ()
+    return frozenset((Assignee(user.username), *groups))
 
 
-def shown_to(groups: Collection[str], path: str = "") -> Q:
-    """`audience`, as a condition on the approval that `path` leads to."""
-    escalated = {f"{path}escalated": True, f"{path}escalate_group__in": groups}
-    return Q(**{f"{path}group__in": groups}) | Q(**escalated)
+def shown_to(members: Collection[str | Assignee], path: str = "") -> Q:
+    """Return `audience` as a condition on the approval that `path` leads to."""
+
+    def has(**fields: object) -> Q:
+        return Q(**{path + name: value for name, value in fields.items()})
+
+    groups = [each for each in members if isinstance(each, str)]
+    in_group = has(group__in=groups) | has(escalated=True, escalate_group__in=groups)
+    assigned = has(assignee__in=[each.username for each in members if isinstance(each, Assignee)])
+    return (has(assignee="") & in_group) | assigned
 
 
-def visible_to(groups: Collection[str]) -> ApprovalQuerySet:
-    return Approval.objects.filter(shown_to(groups))
+def visible_to(members: Collection[str | Assignee]) -> ApprovalQuerySet:
+    return Approval.objects.filter(shown_to(members))
 
 
 def access(user: User, approval_id: int, *, lock: bool = False) -> Approval:
-    """Another group's call looks like a missing one."""
+    """Load a held call for this user. Someone else's call looks like a missing one."""
     rows = visible_to(groups_of(user))
     rows = rows.locked() if lock else rows.select_related("agent")
     for approval in rows.filter(pk=min(approval_id, MAX_ID)):
@@ -47,16 +71,42 @@ def access(user: User, approval_id: int, *, lock: bool = False) -> Approval:
     raise NotFound("there is no such held call")
 
 
-def barred_owner(approval: Approval) -> int | None:
-    return approval.agent.owner_id if approval.not_owner else None
+def names_of(user: User) -> set[str]:
+    """Return the folded values of `user.id` by which a call can mean this account."""
+    return {folded(user.username), folded(user.email)} - {""}
+
+
+def is_calls_user(user: User, user_id: str) -> bool:
+    return folded(user_id) in names_of(user)
+
+
+def account_named(user_id: str) -> User | None:
+    """Find the active account that has this name, or else the only one that has this address."""
+    active = User.objects.filter(is_active=True)
+    if named := active.filter(folded_name=folded(user_id)).first():
+        return named
+    addressed = list(active.filter(email__iexact=user_id.strip()).exclude(email="")[:2])
+    return addressed[0] if len(addressed) == 1 else None
+
+
+def conflict_of_interest(user: User, approval: Approval, *, not_owner: bool) -> Forbidden | None:
+    """Return the refusal for a reviewer who may deny this call but not approve it."""
+    if is_calls_user(user, approval.user):
+        return Forbidden("this call is made for you, so someone else must approve it", code="own_call")
+    if not_owner and user.pk == approval.agent.owner_id:
+        return Forbidden("you own this agent, so someone else must approve its call", code="owner")
+    return None
 
 
 def counted(approval: Approval, groups: Audience, *, not_owner: bool) -> list[Vote]:
-    """The approvals of people who, as things stand now, may give one under these terms."""
-    votes = approval.votes.filter(
-        choice="approve", void=False, reviewer__is_active=True, reviewer__is_reviewer=True
-    )
-    if "" not in groups:
-        votes = votes.filter(reviewer__review_groups__name__in=groups)
-    barred = approval.agent.owner_id if not_owner else None
-    return list({vote.reviewer_id: vote for vote in votes if vote.reviewer_id != barred}.values())
+    """Return the approvals of people who, as things stand now, may give one under these terms."""
+
+    def counts(voter: User) -> bool:
+        if Assignee(voter.username) in groups:
+            return True
+        belongs = voter.is_reviewer and not groups.isdisjoint(groups_of(voter))
+        return belongs and not conflict_of_interest(voter, approval, not_owner=not_owner)
+
+    votes = approval.votes.filter(choice="approve", void=False, reviewer__is_active=True)
+    by_voter = {vote.reviewer: vote for vote in votes.select_related("reviewer")}
+    return [vote for voter, vote in by_voter.items() if voter and counts(voter)]

@@ -96,7 +96,10 @@ async def _measure(url: str, key: str, cookies: list[str], rounds: int) -> dict[
         http.cookies.set("custos_session", cookies[0])
         gate = stack.enter_context(Gate.connect(url, key))
 
-        for path, times in [("/approvals/", openings), ("/approvals/?q=customer7", searches)] * 20:
+        await http.get("/approvals/")
+        csrf = {"X-CSRFToken": http.cookies["custos_csrf"]}
+        search = (await http.post("/approvals/", data={"q": "customer7"}, headers=csrf)).headers["Location"]
+        for path, times in [("/approvals/", openings), (search, searches)] * 20:
             start = time.perf_counter()
             assert "data-call-id" in (await http.get(path)).text
             times.append(time.perf_counter() - start)
@@ -109,7 +112,6 @@ async def _measure(url: str, key: str, cookies: list[str], rounds: int) -> dict[
             [card] = [each for each in json.loads(heard[0][1])["cards"] if marker in each["html"]]
             form = {"vote": "approve", "args_hash": re.findall(r'data-hash="(.+?)"', card["html"])[0]}
             start = time.perf_counter()
-            csrf = {"X-CSRFToken": http.cookies["custos_csrf"]}
             (await http.post(f"/approvals/{card['id']}/vote/", data=form, headers=csrf)).raise_for_status()
             releases.append((await call).result - start)
     return {

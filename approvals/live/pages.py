@@ -30,7 +30,7 @@ class Page:
 
     #: Empty once the user may no longer review.
     groups: voters.Audience = frozenset()
-    standing: object = None
+    access_state: object = None
     told: dict[str, Any] = field(default_factory=dict)
     told_at: float = 0
 
@@ -39,9 +39,9 @@ class Page:
         return row_key(self.scope["cookies"][settings.SESSION_COOKIE_NAME])
 
 
-def reviewer(scope: Mapping[str, Any]) -> User | None:
+def decider(scope: Mapping[str, Any]) -> User | None:
     user = socket_user(scope)
-    return user if user and "reviewer" in user.roles else None
+    return user if user and voters.may_decide(user) else None
 
 
 def check_access(pages: Collection[Page]) -> None:
@@ -57,8 +57,8 @@ def check_access(pages: Collection[Page]) -> None:
     for row in users.values_list("pk", "password", "is_active", "is_reviewer", "review_groups__name"):
         accounts[row[0]].add(row)
     for page in pages:
-        standing = (sessions.get(page.session_key), accounts[page.user_id])
-        if standing != page.standing:
-            user = reviewer(page.scope)
+        access_state = (sessions.get(page.session_key), accounts[page.user_id])
+        if access_state != page.access_state:
+            user = decider(page.scope)
             page.groups = voters.groups_of(user) if user and user.pk == page.user_id else frozenset()
-            page.standing = standing
+            page.access_state = access_state

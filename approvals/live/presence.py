@@ -26,7 +26,7 @@ class Presence:
         self._elsewhere: dict[str, tuple[float, Looks]] = {}
         self._moved = asyncio.Event()
 
-    def onlookers(self, here: Iterable[tuple[int, str]]) -> dict[int, set[str]]:
+    def viewers(self, here: Iterable[tuple[int, str]]) -> dict[int, set[str]]:
         """The names at each card, given the looks of this process's pages."""
         if (looks := sorted(here)) != self._here:
             self._here = looks

@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 
 from approvals import cards
 from approvals.filters import Filters
-from approvals.live.board import ROOM_FOR_ARRIVALS
-from approvals.live.pages import Page, reviewer
-from approvals.live.watcher import TURNED_AWAY, watcher
+from approvals.live.pages import Page, decider
+from approvals.live.queue_state import ROOM_FOR_ARRIVALS
+from approvals.live.watcher import FORBIDDEN, watcher
 
 MAX_WANTED = 500
 MAX_MESSAGE = 64 * 1024
@@ -27,6 +27,10 @@ class Hello(Struct, tag="hello"):
     shown: Annotated[dict[Id, int], Meta(max_length=MAX_WANTED + ROOM_FOR_ARRIVALS)] = {}
 
 
+class Narrow(Struct, tag="filter"):
+    filters: Filters
+
+
 class More(Struct, tag="more"):
     pass
 
@@ -35,7 +39,7 @@ class Look(Struct, tag="look"):
     at: Id | None = None
 
 
-_decode = msgspec.json.Decoder(Hello | More | Look).decode
+_decode = msgspec.json.Decoder(Hello | Narrow | More | Look).decode
 
 
 class QueueSocket(AsyncWebsocketConsumer):
@@ -44,8 +48,8 @@ class QueueSocket(AsyncWebsocketConsumer):
     page: Page | None = None
 
     async def connect(self) -> None:
-        self.user = await database_sync_to_async(reviewer)(self.scope)
-        await (self.accept() if self.user else self.close(TURNED_AWAY))
+        self.user = await database_sync_to_async(decider)(self.scope)
+        await (self.accept() if self.user else self.close(FORBIDDEN))
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         try:
@@ -62,12 +66,15 @@ class QueueSocket(AsyncWebsocketConsumer):
                     shown if filters is not None else {},
                 )
                 watcher().join(self.page, self)
+            case Narrow(filters), Page(filters=Filters()) as page:
+                page.filters = filters
+                watcher().refresh_soon()
             case More(), Page() as page:
                 page.wanted = min(MAX_WANTED, max(page.wanted, len(page.shown)) + cards.PAGE)
-                watcher().poke()
+                watcher().refresh_soon()
             case Look(at), Page() as page:
                 page.looking_at = at if page.told and at in page.shown else None
-                watcher().poke()
+                watcher().refresh_soon()
             case _:
                 await self.close(BAD_MESSAGE)
 

@@ -9,15 +9,15 @@ from typing import Any, Protocol
 import msgspec
 from django.db import connection
 
-from approvals.live.board import Board, Message
 from approvals.live.pages import Page
 from approvals.live.presence import Presence
+from approvals.live.queue_state import Message, QueueState
 from approvals.transitions import TOPIC
 from custos_base.wakeups import SWEEP_SECONDS, Listener
 
 logger = logging.getLogger("custos.approvals")
 
-TURNED_AWAY, TRY_AGAIN = 4403, 4503
+FORBIDDEN, TRY_AGAIN = 4403, 4503
 #: A flood of changes is read in batches, which leaves the process time for the agents.
 PAUSE_SECONDS = 0.01
 MAX_CARDS_SIZE = 256 * 1024
@@ -33,20 +33,20 @@ class Watcher:
         self._sockets: dict[Page, Socket] = {}
         self._named: set[int] = set()
         self._due = asyncio.Event()
-        self._presence = Presence(self.poke)
+        self._presence = Presence(self.refresh_soon)
         self._task: asyncio.Task[None] | None = None
 
     def join(self, page: Page, socket: Socket) -> None:
         self._sockets[page] = socket
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())
-        self.poke()
+        self.refresh_soon()
 
     def leave(self, page: Page) -> None:
         self._sockets.pop(page, None)
-        self.poke()
+        self.refresh_soon()
 
-    def poke(self) -> None:
+    def refresh_soon(self) -> None:
         self._due.set()
 
     async def _run(self) -> None:
@@ -56,7 +56,7 @@ class Watcher:
             await self._refresh_while_open(thread)
         except Exception:
             logger.exception("could not read the queue")
-            # Pages say that they are out of touch, reconnect, and catch up with a new board.
+            # Pages say that they are out of touch, reconnect, and catch up with a new state.
             while self._sockets:
                 await self._sockets.popitem()[1].close(TRY_AGAIN)
         finally:
@@ -70,17 +70,17 @@ class Watcher:
             while True:
                 named = await listener.wait()
                 self._named |= named
-                self.poke()
+                self.refresh_soon()
 
     async def _refresh_while_open(self, thread: ThreadPoolExecutor) -> None:
-        board, loop, swept_at = Board(), asyncio.get_running_loop(), 0.0
+        state, loop, swept_at = QueueState(), asyncio.get_running_loop(), 0.0
         while self._sockets:
             self._due.clear()
             pages, named, self._named = list(self._sockets), self._named, set()
             sweep = time.monotonic() - swept_at >= SWEEP_SECONDS * 0.9 or not all(page.told for page in pages)
             swept_at = time.monotonic() if sweep else swept_at
             looks = [(page.looking_at, page.name) for page in pages if page.looking_at]
-            work = (board, pages, named, sweep, self._presence.onlookers(looks))
+            work = (state, pages, named, sweep, self._presence.viewers(looks))
             for page, message in (await loop.run_in_executor(thread, _refresh, *work)).items():
                 await self._tell(page, message)
             await asyncio.sleep(PAUSE_SECONDS)
@@ -91,7 +91,7 @@ class Watcher:
             return
         if message is None:
             del self._sockets[page]
-            await socket.close(TURNED_AWAY)
+            await socket.close(FORBIDDEN)
             return
         for part in _parts(message):
             await socket.send(msgspec.json.encode(part).decode())
@@ -106,9 +106,9 @@ def _parts(message: Message) -> list[Message]:
     return [message | {"cards": [first]}, *({"cards": [card], "now": message["now"]} for card in rest)]
 
 
-def _refresh(board: Board, *work: Any) -> dict[Page, Message | None]:
+def _refresh(state: QueueState, *work: Any) -> dict[Page, Message | None]:
     try:
-        return board.refresh(*work)
+        return state.refresh(*work)
     finally:
         if connection.vendor != "sqlite":  # It goes back to the pool. SQLite's is cheaper to keep.
             connection.close()

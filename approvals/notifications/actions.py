@@ -7,17 +7,20 @@ from typing import Any
 from django.db import IntegrityError
 
 from accounts.names import clean_name
+from accounts.permissions import Actor, change_event, require_role
 from approvals.notifications import outbox
 from approvals.notifications.addresses import clean_address
-from approvals.notifications.models import OPEN, Destination, Kind
+from approvals.notifications.models import DECIDED, OPEN, Destination, Kind, Notice
 from custos.errors import Conflict, InvalidInput, NotFound
-from custos.evidence.records import admin_event
 from custos_base.db import write
 from ledger.recording import record
 
 
-def add_destination(name: str, *, kind: str, address: str, group: str | None, by: str) -> Destination:
+def add_destination(
+    name: str, *, kind: str, address: str, group: str | None, tell_decisions: bool = False, by: Actor
+) -> Destination:
     """`group` is empty for the calls that have none, and None for all calls."""
+    require_role(by, "admin")
     if kind not in Kind.values:
         raise InvalidInput(f"The kinds are {', '.join(Kind.values)}.")
     destination = Destination(name=clean_name(name, "A destination's name"), kind=kind, group=group)
@@ -26,39 +29,47 @@ def add_destination(name: str, *, kind: str, address: str, group: str | None, by
         _save(destination)  # What is encrypted is bound to the row's id.
         destination.address = address
         if kind == Kind.WEBHOOK:
-            destination.secret = os.urandom(32)
+            destination.secret, destination.tell_decisions = os.urandom(32), tell_decisions
         destination.save()
         _record("add", destination, by)
     return destination
 
 
-def change_destination(pk: int, *, name: str, address: str, group: str | None, by: str) -> None:
+def change_destination(
+    pk: int, *, name: str, address: str, group: str | None, tell_decisions: bool = False, by: Actor
+) -> None:
     """An empty `address` keeps the present one."""
     with write():
-        destination = _locked(pk)
+        destination = _locked(pk, by)
         present = {
             "name": destination.name,
             "address": destination.readable_address,
             "group": destination.group,
+            "tell_decisions": destination.tell_decisions,
         }
         wanted = {
             "name": clean_name(name, "A destination's name"),
             "address": clean_address(destination.kind, address) if address else present["address"],
             "group": group,
+            "tell_decisions": tell_decisions and destination.kind == Kind.WEBHOOK,
         }
         if not (changed := [field for field in wanted if wanted[field] != present[field]]):
             return
         for field in changed:
             setattr(destination, field, wanted[field])
+        if "address" in changed:
+            destination.retry_at = 0
         _save(destination)
+        if not destination.tell_decisions:
+            Notice.objects.filter(destination=destination, delivery=None, reason=DECIDED).delete()
         if "group" in changed:
             outbox.withdraw(destination, "the destination's group was changed")
         _record("change", destination, by, changed=changed, previous_name=present["name"])
 
 
-def switch_destination(pk: int, *, enabled: bool, by: str) -> None:
+def switch_destination(pk: int, *, enabled: bool, by: Actor) -> None:
     with write():
-        destination = _locked(pk)
+        destination = _locked(pk, by)
         if destination.enabled != enabled:
             destination.enabled = enabled
             destination.save()
@@ -66,9 +77,9 @@ def switch_destination(pk: int, *, enabled: bool, by: str) -> None:
             _record("resume" if enabled else "pause", destination, by)
 
 
-def replace_secret(pk: int, *, by: str) -> Destination:
+def replace_secret(pk: int, *, by: Actor) -> Destination:
     with write():
-        destination = _locked(pk)
+        destination = _locked(pk, by)
         if destination.kind != Kind.WEBHOOK:
             raise InvalidInput("Only a signed webhook has a secret.")
         destination.secret = os.urandom(32)
@@ -77,21 +88,21 @@ def replace_secret(pk: int, *, by: str) -> Destination:
     return destination
 
 
-def spelt_secret(destination: Destination) -> str:
+def encoded_secret(destination: Destination) -> str:
     """As the libraries of Standard Webhooks take it."""
     return f"whsec_{base64.b64encode(destination.secret).decode()}"
 
 
-def delete_destination(pk: int, *, by: str) -> None:
+def delete_destination(pk: int, *, by: Actor) -> None:
     with write():
-        destination = _locked(pk)
+        destination = _locked(pk, by)
         _record("delete", destination, by)
         destination.delete()
 
 
-def send_test(pk: int, *, by: str) -> None:
+def send_test(pk: int, *, by: Actor) -> None:
     with write():
-        destination = _locked(pk)
+        destination = _locked(pk, by)
         if destination.deliveries.filter(is_test=True, state__in=OPEN).exists():
             raise Conflict(
                 "A test is already on its way. If it stays queued, check that a worker is running."
@@ -100,7 +111,8 @@ def send_test(pk: int, *, by: str) -> None:
         _record("test", destination, by)
 
 
-def _locked(pk: int) -> Destination:
+def _locked(pk: int, by: Actor) -> Destination:
+    require_role(by, "admin")
     for destination in Destination.objects.select_for_update().filter(pk=pk):
         return destination
     raise NotFound("There is no such destination.")
@@ -113,6 +125,6 @@ def _save(destination: Destination) -> None:
         raise Conflict(f"There is already a destination named {destination.name}.") from None
 
 
-def _record(action: str, destination: Destination, by: str, **detail: Any) -> None:
+def _record(action: str, destination: Destination, by: Actor, **detail: Any) -> None:
     about = {"kind": str(destination.kind), "group": destination.group}
-    record(admin_event(f"destination.{action}", by=by, subject=destination.name, **about, **detail))
+    record(change_event(f"destination.{action}", by=by, subject=destination.name, **about, **detail))

@@ -24,15 +24,20 @@ class DestinationForm(forms.Form):
         coerce=lambda choice: None if choice == EVERY_CALL else choice.removeprefix(GROUP),
         help_text="Whoever reads it sees the names of agents, tools and rules, but never arguments.",
     )
+    tell_decisions = forms.BooleanField(
+        label="Also tell it when a call is approved, rejected, cancelled or has expired", required=False
+    )
 
     def __init__(self, data: Any, kind: str, present: Destination | None = None) -> None:
         super().__init__(data)
+        if kind != Kind.WEBHOOK:
+            del self.fields["tell_decisions"]
         address: Any = self.fields["address"]
         address.label, address.help_text = ADDRESSES[kind]
         groups = set(ReviewGroup.objects.values_list("name", flat=True))
         if present:
             chosen = EVERY_CALL if present.group is None else GROUP + present.group
-            self.initial = {"name": present.name, "group": chosen}
+            self.initial = {"name": present.name, "group": chosen, "tell_decisions": present.tell_decisions}
             groups |= {present.group} if present.group else set()
             if kind == Kind.EMAIL:
                 self.initial["address"] = present.readable_address

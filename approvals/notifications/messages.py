@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from approvals.models import Approval
 from approvals.notifications import outbox
-from approvals.notifications.models import Delivery, Notice
+from approvals.notifications.models import DECIDED, Delivery, Notice
 from custos.evidence.records import timestamp
 from custos.text import one_line
 
@@ -98,9 +98,11 @@ def _escaped(text: str) -> str:
 
 
 def for_webhook(delivery: Delivery) -> dict[str, Any]:
-    notices = outbox.to_tell(delivery).select_related("approval__agent")
+    told = outbox.to_tell(delivery).select_related("approval__agent")
+    notices = {(notice.approval_id, notice.reason): notice for notice in told}.values()
+    decided = any(notice.reason == DECIDED for notice in notices)
     return {
-        "type": "test" if delivery.is_test else "approvals.needed",
+        "type": "test" if delivery.is_test else "approvals.decided" if decided else "approvals.needed",
         "timestamp": timestamp(delivery.created_at.timestamp()),
         "data": {"calls": list(map(_described, notices))},
     }

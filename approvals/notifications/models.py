@@ -24,6 +24,10 @@ class Destination(models.Model):
     encrypted_secret = models.BinaryField(null=True)
     #: When its messages so far would have ended, had they kept to its pace. See `outbox.PACES`.
     paced_until = models.FloatField(default=0)
+    #: The receiver's `Retry-After`, in Unix seconds. Only a test is sent before then.
+    retry_at = models.FloatField(default=0, db_default=0)
+    #: A webhook that also hears when one of its calls stops waiting.
+    tell_decisions = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         ordering = ["name"]
@@ -66,6 +70,7 @@ class State(models.TextChoices):
     QUEUED = "queued"
     SENDING = "sending"
     SENT = "sent"
+    PARTIAL = "partial", "partly sent"  # The mail server refused some of the addresses.
     FAILED = "failed"
     SKIPPED = "skipped"
 
@@ -92,6 +97,10 @@ class Delivery(models.Model):
         indexes = [models.Index(fields=["state", "due_at"], name="deliveries_due")]
 
 
+#: The reason of a notice that is made with the hold, and is sent only once its call no longer waits.
+DECIDED = "decided"
+
+
 class Notice(models.Model):
     """A call that a destination is yet to be told of."""
 
@@ -100,7 +109,7 @@ class Notice(models.Model):
     approval = models.ForeignKey(
         "approvals.Approval", models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+"
     )
-    reason = models.TextField()  # "held" or "escalated"
+    reason = models.TextField()  # "held", "escalated" or DECIDED
     delivery = models.ForeignKey(Delivery, models.CASCADE, null=True, db_index=False, related_name="notices")
 
     class Meta:

@@ -9,8 +9,10 @@ from django.utils import timezone
 
 from approvals import voters
 from approvals.models import Approval
-from approvals.notifications.models import OPEN, Delivery, Destination, Kind, Notice, State
+from approvals.notifications.models import DECIDED, OPEN, Delivery, Destination, Kind, Notice, State
+from custos.evidence.records import admin_event
 from custos_base.db import query, write
+from ledger.recording import record
 
 
 class Pace(NamedTuple):
@@ -33,18 +35,35 @@ LOG_AGE = timedelta(days=14)
 LOG_LENGTH = 500
 PRUNED_AT_ONCE = 500
 
-_NOTE = """INSERT INTO notifications_notice (destination_id, approval_id, reason)
-    SELECT id, %s, %s FROM notifications_destination WHERE enabled AND ("group" IS NULL OR "group" = %s)"""
+#: A longer `Retry-After` counts as this.
+MAX_RETRY_AFTER = 3600
+
+_NOTE = f"""WITH told AS (
+        SELECT id, tell_decisions FROM notifications_destination
+        WHERE enabled AND ("group" IS NULL OR "group" = %s))
+    INSERT INTO notifications_notice (destination_id, approval_id, reason)
+    SELECT id, %s, %s FROM told UNION ALL SELECT id, %s, '{DECIDED}' FROM told WHERE tell_decisions"""
 
 
 class Outcome(NamedTuple):
     state: State
     result: str
+    retry_after: float = 0  # seconds
+    gone: bool = False  # The receiver asks for no more messages.
 
 
 def note(approval: Approval, reason: str, **_: Any) -> None:
-    """One statement, in the transaction that holds or escalates the call."""
-    query(_NOTE, [approval.pk, reason, approval.escalate_group if reason == "escalated" else approval.group])
+    """Leave a notice for each destination, in the transaction that holds or escalates the call."""
+    if approval.assignee:  # It is one person's business, and destinations are shared.
+        return
+    group = approval.escalate_group if reason == "escalated" else approval.group
+    query(_NOTE, [group, approval.pk, reason, approval.pk])
+
+
+def _sendable() -> QuerySet[Notice]:
+    """Return the notices that are in no message yet, less those that wait for their call's decision."""
+    waits = Exists(Approval.objects.waiting().filter(pk=OuterRef("approval")))
+    return Notice.objects.filter(~Q(reason=DECIDED) | ~waits, delivery=None)
 
 
 def with_work() -> list[int]:
@@ -53,10 +72,8 @@ def with_work() -> list[int]:
     deliveries = Delivery.objects.filter(state__in=OPEN)
     due = set(deliveries.filter(due_at__lte=now).values_list("destination", flat=True))
     busy = deliveries.filter(state=State.SENDING, due_at__gt=now).values_list("destination", flat=True)
-    noticed = Destination.objects.filter(
-        Exists(Notice.objects.filter(delivery=None, destination=OuterRef("pk")))
-    )
-    return sorted(due.union(each.pk for each in noticed if _is_rested(each)).difference(busy))
+    noticed = Destination.objects.filter(Exists(_sendable().filter(destination=OuterRef("pk"))))
+    return sorted(due.union(each.pk for each in noticed if _is_within_pace(each)).difference(busy))
 
 
 def claim(destination_id: int) -> Delivery | None:
@@ -71,10 +88,13 @@ def claim(destination_id: int) -> Delivery | None:
         now, deliveries = timezone.now(), destination.deliveries.filter(state__in=OPEN)
         if deliveries.filter(state=State.SENDING, due_at__gt=now).exists():
             return None
+        if _asked_to_wait(destination):
+            deliveries = deliveries.filter(is_test=True)
         due = deliveries.filter(due_at__lte=now).select_for_update().order_by("-is_test", "due_at")
         if (delivery := due.first() or _gather(destination)) is None:
             return None
-        if delivery.state == State.SENDING and _is_spent(delivery):
+        delivery.destination = destination
+        if delivery.state == State.SENDING and _was_last_attempt(delivery):
             finish(delivery, Outcome(State.FAILED, "the worker stopped while sending"))
             return None
         delivery.state, delivery.attempts, delivery.due_at = State.SENDING, delivery.attempts + 1, now + LEASE
@@ -92,12 +112,28 @@ def renew(delivery: Delivery) -> None:
 
 def finish(delivery: Delivery, outcome: Outcome) -> None:
     """Log an attempt. A failed one is tried again while attempts are left."""
-    again = outcome.state == State.FAILED and not _is_spent(delivery)
-    due_at = timezone.now() + timedelta(seconds=BACKOFF[delivery.attempts - 1] if again else 0)
+    again = outcome.state == State.FAILED and not (outcome.gone or _was_last_attempt(delivery))
+    asked = min(outcome.retry_after, MAX_RETRY_AFTER)
+    due_at = timezone.now() + timedelta(seconds=max(BACKOFF[delivery.attempts - 1], asked) if again else 0)
     state = State.QUEUED if again else outcome.state
     with write():
-        if _leased(delivery).update(state=state, due_at=due_at, result=outcome.result) and not again:
+        # The destination's row is locked first, as in `claim`.
+        destination = Destination.objects.select_for_update().filter(pk=delivery.destination_id).first()
+        if not (destination and _leased(delivery).update(state=state, due_at=due_at, result=outcome.result)):
+            return
+        if not again:
             Notice.objects.filter(delivery=delivery).delete()
+        if bytes(destination.encrypted_address) != bytes(delivery.destination.encrypted_address):
+            return  # What the earlier address answered says nothing of the new one.
+        if asked > 0:
+            destination.retry_at = time.time() + asked
+            destination.save(update_fields=["retry_at"])
+        if outcome.gone and destination.enabled:
+            destination.enabled = False
+            destination.save(update_fields=["enabled"])
+            withdraw(destination, "the destination was paused")
+            about = {"kind": str(destination.kind), "group": destination.group, "reason": "HTTP 410"}
+            record(admin_event("destination.pause", by="(custos)", subject=destination.name, **about))
 
 
 def withdraw(destination: Destination, why: str) -> None:
@@ -129,11 +165,17 @@ def _leased(delivery: Delivery) -> QuerySet[Delivery]:
     return Delivery.objects.filter(pk=delivery.pk, state=State.SENDING, attempts=delivery.attempts)
 
 
-def _is_spent(delivery: Delivery) -> bool:
+def _was_last_attempt(delivery: Delivery) -> bool:
     return delivery.is_test or delivery.attempts > len(BACKOFF)
 
 
-def _is_rested(destination: Destination) -> bool:
+def _asked_to_wait(destination: Destination) -> bool:
+    return 0 < destination.retry_at - time.time() <= MAX_RETRY_AFTER
+
+
+def _is_within_pace(destination: Destination) -> bool:
+    if _asked_to_wait(destination):
+        return False
     pace = PACES[destination.kind]
     ahead = destination.paced_until - time.time()
     # Pacing never runs further ahead than one burst, unless the clock has been set back.
@@ -142,13 +184,15 @@ def _is_rested(destination: Destination) -> bool:
 
 def _gather(destination: Destination) -> Delivery | None:
     """All that has piled up becomes one message."""
-    pace, loose = PACES[destination.kind], Notice.objects.filter(delivery=None, destination=destination)
+    pace, loose = PACES[destination.kind], _sendable().filter(destination=destination)
     if not destination.enabled:
         loose.delete()
-    if not (_is_rested(destination) and loose.exists()):
+    if not (_is_within_pace(destination) and loose.exists()):
         return None
     delivery = destination.deliveries.create()
-    oldest = loose.order_by("pk").values("pk")[: pace.calls]
+    # A message has one type. A call's hold is told before its decision.
+    undecided = loose.exclude(reason=DECIDED)
+    oldest = (undecided if undecided.exists() else loose).order_by("pk").values("pk")[: pace.calls]
     Notice.objects.filter(pk__in=oldest).update(delivery=delivery)
     delivery.calls = delivery.notices.values("approval").distinct().count()
     # A message that will be skipped uses up nothing.

@@ -1,13 +1,13 @@
 from approvals.notifications import outbox
-from approvals.notifications.courier import Courier
+from approvals.notifications.sender import Sender
 from custos_base.sweeps import sweep
 
-_courier = Courier()
+_sender = Sender()
 
 
 @sweep(every=1)
 def send_notifications() -> None:
-    _courier.make_round()
+    _sender.send_due()
 
 
 @sweep(every=600)

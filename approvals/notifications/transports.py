@@ -19,6 +19,7 @@ from django.core.mail import EmailMessage
 from django.core.mail.backends.smtp import EmailBackend
 from django.core.mail.message import sanitize_address
 from django.template.loader import render_to_string
+from django.utils.http import parse_http_date_safe
 
 from approvals.notifications import messages
 from approvals.notifications.models import Delivery, Kind, State
@@ -90,19 +91,33 @@ def _signed(delivery: Delivery, body: bytes) -> dict[str, str]:
 
 
 def _post(url: str, body: bytes, headers: dict[str, str]) -> Outcome:
-    async def status() -> int:
+    async def answer() -> httpx.Response:
         ours = {"Content-Type": "application/json", "User-Agent": "Custos"}
         async with (
             httpx.AsyncClient(verify=_trust(), timeout=None, follow_redirects=False, headers=ours) as client,
             asyncio.timeout(DEADLINE_SECONDS),
             client.stream("POST", url, content=body, headers=headers) as unread,
         ):
-            return unread.status_code
+            return unread
 
-    code = asyncio.run(status())
+    response = asyncio.run(answer())
+    code = response.status_code
+    if code == 410:
+        return Outcome(
+            State.FAILED, "HTTP 410: the receiver is gone, so the destination is paused", gone=True
+        )
     if 300 <= code < 400:
         return Outcome(State.FAILED, f"HTTP {code}: redirects are not followed")
-    return Outcome(State.SENT if 200 <= code < 300 else State.FAILED, f"HTTP {code}")
+    if 200 <= code < 300:
+        return Outcome(State.SENT, f"HTTP {code}")
+    return Outcome(State.FAILED, f"HTTP {code}", _seconds_until(response.headers.get("Retry-After", "")))
+
+
+def _seconds_until(retry_after: str) -> float:
+    """Read a `Retry-After` header, which holds seconds or a date. Anything else counts as none."""
+    if retry_after.isascii() and retry_after.isdecimal():
+        return float(retry_after)
+    return max(0, (parse_http_date_safe(retry_after) or 0) - time.time())
 
 
 def _mail(mail: EmailMessage) -> Outcome:
@@ -119,5 +134,10 @@ def _mail(mail: EmailMessage) -> Outcome:
     finally:
         with suppress(OSError):
             backend.close()
-    partly = f"the mail server refused {len(refused)} of {len(to)} addresses"
-    return Outcome(State.SENT, partly if refused else "the mail server accepted it")
+    if not refused:
+        return Outcome(State.SENT, "the mail server accepted it")
+    # The log is not encrypted, so it names addresses by their place in the list.
+    places = ", ".join(str(place) for place, address in enumerate(to, 1) if address in refused)
+    return Outcome(
+        State.PARTIAL, f"the mail server refused {len(refused)} of {len(to)} addresses (no. {places})"
+    )

@@ -8,5 +8,5 @@ urlpatterns = [
     path("notifications/new/<str:kind>/", views.add, name="add"),
     path("notifications/<int:pk>/", views.detail, name="detail"),
     path("notifications/<int:pk>/secret/", views.new_secret, name="secret"),
-    *(path(f"notifications/<int:pk>/{name}/", views.press, {"button": name}, name) for name in views.BUTTONS),
+    *(path(f"notifications/<int:pk>/{name}/", views.act, {"button": name}, name) for name in views.BUTTONS),
 ]

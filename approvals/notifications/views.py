@@ -55,9 +55,7 @@ def add(request: HttpRequest, kind: str) -> HttpResponse:
     form = DestinationForm(posted(request), kind)
     if form.is_valid():
         with refusals_on(form):
-            destination = actions.add_destination(
-                kind=kind, by=signed_in(request).username, **form.cleaned_data
-            )
+            destination = actions.add_destination(kind=kind, by=signed_in(request), **form.cleaned_data)
             if kind == Kind.WEBHOOK:
                 return _secret(request, destination)
             messages.success(request, "The destination is added. Send a test to check it.")
@@ -74,7 +72,7 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
     form = DestinationForm(posted(request), destination.kind, destination)
     if form.is_valid():
         with refusals_on(form):
-            actions.change_destination(pk, by=signed_in(request).username, **form.cleaned_data)
+            actions.change_destination(pk, by=signed_in(request), **form.cleaned_data)
             messages.success(request, "Saved.")
             return redirect("notifications:detail", pk)
     context = {"destination": destination, "form": form} | _log(request, destination.deliveries.all())
@@ -84,21 +82,21 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
 
 @role_required("admin")
 @require_POST
-def press(request: HttpRequest, pk: int, button: str) -> HttpResponse:
+def act(request: HttpRequest, pk: int, button: str) -> HttpResponse:
     action, done = BUTTONS[button]
     with reported(request, done):
-        action(pk, by=signed_in(request).username)
+        action(pk, by=signed_in(request))
     return redirect("notifications:index") if button == "delete" else redirect("notifications:detail", pk)
 
 
 @role_required("admin")
 @require_POST
 def new_secret(request: HttpRequest, pk: int) -> HttpResponse:
-    return _secret(request, actions.replace_secret(pk, by=signed_in(request).username))
+    return _secret(request, actions.replace_secret(pk, by=signed_in(request)))
 
 
 def _secret(request: HttpRequest, destination: Destination) -> HttpResponse:
-    context = {"destination": destination, "secret": actions.spelt_secret(destination)}
+    context = {"destination": destination, "secret": actions.encoded_secret(destination)}
     return render(request, "notifications/secret.html", context)
 
 

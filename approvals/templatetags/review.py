@@ -6,9 +6,12 @@ from django import template
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
+from accounts.models import User
+from approvals import history, voters
 from custos.text import visible
 
 register = template.Library()
+register.filter(history.timeline)
 
 _SPELT_OUT = re.compile(r"(?:⟨U\+[0-9A-F]{4,6}⟩)+")
 MAX_MARKS = 100
@@ -18,6 +21,11 @@ MAX_MARKS = 100
 def marked(text: str) -> SafeString:
     """`visible`, with the characters that it spells out highlighted."""
     return mark_safe(_SPELT_OUT.sub(r"<mark>\g<0></mark>", escape(visible(text)), count=MAX_MARKS))
+
+
+@register.filter
+def may_decide(user: object) -> bool:
+    return isinstance(user, User) and voters.may_decide(user)
 
 
 @register.filter

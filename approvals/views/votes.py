@@ -6,15 +6,13 @@ import msgspec
 from django.http import HttpRequest
 from django.views.decorators.http import require_POST
 
-from accounts.access import role_required, signed_in
-from approvals import actions, editing, payloads
+from accounts.access import signed_in
+from approvals import actions, editing, history
 from approvals.api import json_errors
 from approvals.grants import GrantRequest
-from approvals.models import Approval, State
-from approvals.views.queue import pending_call
-from custos.errors import InvalidInput, RequestFailed
-
-MAX_BULK = 100
+from approvals.models import State
+from approvals.views.access import decider_required
+from custos.errors import InvalidInput
 
 
 def _choice(request: HttpRequest) -> actions.Choice:
@@ -38,18 +36,13 @@ def _grant_request(request: HttpRequest) -> GrantRequest | None:
         raise InvalidInput("a grant needs a length of time, and a whole number of uses or none") from None
 
 
-def _answer(approval: Approval) -> dict[str, Any]:
-    note = "" if approval.status == State.PENDING else actions.outcome_of(approval)
-    return {"id": approval.pk, "status": approval.status, "note": note}
-
-
 @require_POST
-@role_required("reviewer")
+@decider_required
 @json_errors
 def vote(request: HttpRequest, approval_id: int) -> dict[str, Any]:
     choice, args = _choice(request), None
     if choice == "approve" and "editing" in request.POST:
-        args = editing.parse(payloads.held(pending_call(request, approval_id)).args, request.POST.dict())
+        args = editing.parse(request.POST.dict())
     approval = actions.cast_vote(
         approval_id,
         choice,
@@ -59,25 +52,5 @@ def vote(request: HttpRequest, approval_id: int) -> dict[str, Any]:
         args=args,
         remember=_grant_request(request) if choice == "approve" else None,
     )
-    return _answer(approval)
-
-
-@require_POST
-@role_required("reviewer")
-@json_errors
-def bulk(request: HttpRequest) -> list[dict[str, Any]]:
-    """Each `card` is an id and the hash of its arguments. One that fails doesn't hold back the others."""
-    choice, comment = _choice(request), request.POST.get("comment", "")
-    cards = [card.partition(" ") for card in request.POST.getlist("card")]
-    if not 0 < len(cards) <= MAX_BULK or not all(pk.isdecimal() and len(pk) < 19 for pk, _, _ in cards):
-        raise InvalidInput(f"select 1 to {MAX_BULK} cards")
-    answers = []
-    for pk, _, args_hash in cards:
-        try:
-            approval = actions.cast_vote(
-                int(pk), choice, by=signed_in(request), comment=comment, args_hash=args_hash
-            )
-            answers.append(_answer(approval))
-        except RequestFailed as error:
-            answers.append({"id": int(pk), **error.body()})
-    return answers
+    note = "" if approval.status == State.PENDING else history.outcome_of(approval)
+    return {"id": approval.pk, "status": approval.status, "note": note}

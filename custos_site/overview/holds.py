@@ -1,18 +1,18 @@
 """Counting held calls: how they ended, how long they waited, and what held them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from django.db.models import FloatField, Func
 from msgspec import Struct
 
 from approvals import voters
-from approvals.models import Approval, State
+from approvals.models import ASKED_IN_CLIENT, Approval, State
 from custos_site.overview.periods import Period
 from decisions.definitions import CHANGED
 
-OUTCOMES = ("approved", "denied", "unanswered", "waiting")
+OUTCOMES = ("approved", "rejected", "unanswered", "waiting")
 CHUNK = 1000
 #: Approvals that it takes before a kind of call counts as always approved.
 HABIT = 10
@@ -42,6 +42,8 @@ class Held(NamedTuple):
     group: str
     escalate_group: str
     escalated: bool
+    assignee: str
+    user: str
     quorum: int
     edited: bool
     status: str
@@ -50,29 +52,34 @@ class Held(NamedTuple):
     expires: float
     decided: float | None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether one reviewer decided it, with no taint or changed tool to weigh."""
+        return self.quorum == 1 and not self.assignee and self.taint == "clean" and CHANGED not in self.reason
+
     def outcome(self, now: float) -> str:
         if self.decision:
-            return "approved" if self.decision == "approve" else "denied"
+            return "approved" if self.decision == "approve" else "rejected"
         return "waiting" if self.status == State.PENDING and self.expires > now else "unanswered"
 
 
 class Cause(Struct, array_like=True):
-    """The holds of one rule or agent. `policy_hash` and `reason` are those of the newest, `latest`."""
+    """The holds of one rule, agent or user. `policy_hash` and `reason` are those of the newest, `latest`."""
 
     latest: int
     policy_hash: str = ""
     reason: str = ""
     held: int = 0
     approved: int = 0
-    denied: int = 0
+    rejected: int = 0
 
     @property
     def approved_share(self) -> float | None:
-        return self.approved / decided if (decided := self.approved + self.denied) else None
+        return self.approved / decided if (decided := self.approved + self.rejected) else None
 
     def plus(self, other: "Cause") -> "Cause":
         newer = self if self.latest > other.latest else other
-        sums = (self.held + other.held, self.approved + other.approved, self.denied + other.denied)
+        sums = (self.held + other.held, self.approved + other.approved, self.rejected + other.rejected)
         return Cause(newer.latest, newer.policy_hash, newer.reason, *sums)
 
 
@@ -86,6 +93,7 @@ class Holds(Struct):
     #: By policy and rule.
     rules: dict[tuple[str, str], Cause] = {}
     agents: dict[int, Cause] = {}
+    users: dict[str, Cause] = {}
 
     @classmethod
     def none(cls, period: Period) -> "Holds":
@@ -101,10 +109,11 @@ class Holds(Struct):
             rule = self.rules[row.policy, row.rule] = Cause(row.pk, row.policy_hash, row.reason)
         if (agent := self.agents.get(row.agent_id)) is None:
             agent = self.agents[row.agent_id] = Cause(row.pk)
-        for cause in rule, agent:
+        users = [self.users.setdefault(row.user, Cause(row.pk))] if row.user else []
+        for cause in rule, agent, *users:
             cause.held += 1
             cause.approved += outcome == "approved"
-            cause.denied += outcome == "denied"
+            cause.rejected += outcome == "rejected"
 
     def total(self, *outcomes: str) -> int:
         return sum(sum(self.outcomes[outcome]) for outcome in outcomes or OUTCOMES)
@@ -119,7 +128,7 @@ class Holds(Struct):
 
 
 class Habit(Struct, array_like=True):
-    """Calls of one tool by one agent that a rule held, and of which reviewers denied or edited none."""
+    """Calls of one tool by one agent that a rule held, and of which reviewers rejected or edited none."""
 
     agent_id: int
     tool: str
@@ -130,11 +139,11 @@ class Habit(Struct, array_like=True):
 
 
 class Counted(Struct):
-    by_audience: dict[frozenset[str], Holds]
+    by_audience: dict[voters.Audience, Holds]
     #: The strongest first.
     habits: list[Habit]
 
-    def seen_by(self, groups: Collection[str] | None, period: Period) -> Holds:
+    def seen_by(self, groups: voters.Audience | None, period: Period) -> Holds:
         """What was shown to any of `groups`. None stands for all."""
         merged = Holds.none(period)
         for audience, holds in self.by_audience.items():
@@ -145,23 +154,26 @@ class Counted(Struct):
             merged.waits = Counter(merged.waits) + Counter(holds.waits)
             _merge(merged.rules, holds.rules)
             _merge(merged.agents, holds.agents)
+            _merge(merged.users, holds.users)
         return merged
 
 
 def count(period: Period, now: float) -> Counted:
     start = period.start(now)
-    by_audience: dict[frozenset[str], Holds] = {}
+    by_audience: dict[voters.Audience, Holds] = {}
     approved: Counter[tuple[int, str, str, str, str]] = Counter()
     objected = set()
     for row in _since(start):
-        audience = voters.audience(row.group, row.escalate_group, row.escalated)
+        if row.assignee == ASKED_IN_CLIENT:  # It has no card.
+            continue
+        audience = voters.audience(row.group, row.escalate_group, row.escalated, row.assignee)
         if (holds := by_audience.get(audience)) is None:
             holds = by_audience[audience] = Holds.none(period)
         outcome = row.outcome(now)
         holds.add(row, outcome, min(int(row.created - start) // period.step, period.columns - 1))
-        if outcome == "denied" or row.edited:
+        if outcome == "rejected" or row.edited:
             objected.add((row.agent_id, row.tool))
-        elif outcome == "approved" and row.quorum == 1 and row.taint == "clean" and CHANGED not in row.reason:
+        elif outcome == "approved" and row.is_plain:
             approved[row.agent_id, row.tool, row.policy, row.rule, row.risk] += 1
     habits = [
         Habit(*kind, n) for kind, n in approved.most_common() if n >= HABIT and kind[:2] not in objected

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from accounts.models import Agent
 from custos.call import RISKS, Actor, Call
 from custos.policy import Policy, Rule
+from custos.policy.compiling import compile_condition
 from custos.policy.conditions import checks, conjuncts
 from custos.policy.deciding import as_sent
-from custos.policy.judging import compile_condition
 from custos.text import one_line
 from custos_site.overview.holds import Habit
 from decisions.models import ToolDefinition

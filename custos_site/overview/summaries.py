@@ -16,6 +16,8 @@ from ledger.models import Tally
 MANY_TALLIES = 10_000
 #: If no worker has renewed a summary for this long, the page counts, however long that takes.
 KEPT_SECONDS = 900
+#: The number changes with the shape of `Summary`, so that an upgrade reads no older one.
+_KEY = "overview:2:{}"
 
 
 class Summary(msgspec.Struct):
@@ -36,11 +38,11 @@ def renew(period: Period) -> None:
     if not (kept and 0 <= now - kept.at < period.refresh) and _is_busy(period, now):
         packed = msgspec.msgpack.encode(_count(period, now))
         with write():
-            cache.set(f"overview:{period.key}", packed, KEPT_SECONDS)
+            cache.set(_KEY.format(period.key), packed, KEPT_SECONDS)
 
 
 def _kept(period: Period) -> Summary | None:
-    packed = cache.get(f"overview:{period.key}")
+    packed = cache.get(_KEY.format(period.key))
     return packed and msgspec.msgpack.decode(packed, type=Summary)
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from accounts.access import signed_in
 from accounts.models import Agent
 from approvals import voters
-from approvals.models import Approval
+from approvals.models import ASKED_IN_CLIENT, Approval
 from custos.errors import InvalidInput
 from custos_site.overview import charts, checklist, suggestions, summaries
 from custos_site.overview.charts import Series
@@ -28,7 +28,7 @@ DECISION_SERIES = {
 }
 OUTCOME_SERIES = {
     "approved": ("Approved", "ok"),
-    "denied": ("Denied", "danger"),
+    "rejected": ("Rejected", "danger"),
     "unanswered": ("Expired or cancelled", "quiet"),
     "waiting": ("Waiting", "warn"),
 }
@@ -39,11 +39,13 @@ OUTCOME_SERIES = {
 def overview(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     if not user.roles:
+        if voters.may_decide(user):
+            return redirect("approvals:queue")
         return render(request, "overview/no_role.html")
     if (period := PERIODS.get(request.GET.get("period") or DAY.key)) is None:
         raise InvalidInput(f"The period must be one of {', '.join(PERIODS)}.")
     sees_all = user.has_perm("ledger.view_record")
-    own = voters.groups_of(user) if user.is_reviewer else None
+    own = voters.groups_of(user) if voters.may_decide(user) else None
     summary = summaries.of(period)
     holds = summary.held.seen_by(None if sees_all else own, period)
 
@@ -59,7 +61,8 @@ def overview(request: HttpRequest) -> HttpResponse:
         "outcomes": over_time(OUTCOME_SERIES, holds.outcomes),
         "yours": voters.visible_to(own).waiting().count() if own else 0,
     }
-    context["waiting"] = Approval.objects.waiting().count() if sees_all else context["yours"]
+    cards = Approval.objects.exclude(assignee=ASKED_IN_CLIENT)
+    context["waiting"] = cards.waiting().count() if sees_all else context["yours"]
     if sees_all:
         context["decisions"] = over_time(DECISION_SERIES, summary.decisions)
         context |= {"health": health.health(), "verdict": health.last_verdict(), "gaps": health.gap_seqs()}
@@ -70,7 +73,7 @@ def overview(request: HttpRequest) -> HttpResponse:
 
 
 def _about(holds: Holds) -> dict[str, Any]:
-    agents, decided = _top(holds.agents), holds.total("approved", "denied")
+    agents, decided = _top(holds.agents), holds.total("approved", "rejected")
     named = Agent.objects.in_bulk([pk for pk, _ in agents])
     return {
         "held": holds.total(),
@@ -80,6 +83,7 @@ def _about(holds: Holds) -> dict[str, Any]:
         "slow": holds.wait_at(0.9),
         "rules": [(*key, cause) for key, cause in _top(holds.rules)],
         "agents": [(named[pk].name, cause) for pk, cause in agents],
+        "users": _top(holds.users),
     }
 
 

@@ -1,9 +1,12 @@
+import tracemalloc
+
 import pytest
 from django.test import Client
 
 from accounts.actions import issue_agent_key, issue_user_token
 from approvals.actions import cast_vote
 from tests.approvals.office import make_due, status_of
+from tests.approvals.test_pages import browser_of
 
 LIST = "/api/v1/approvals"
 
@@ -106,3 +109,17 @@ def test_other_bad_requests_get_json_errors(bot, ana):
     ]
     assert [each.status_code for each in answers] == [400, 400, 405, 413, 413]
     assert all(each.json()["error"]["message"] for each in answers)
+
+
+def test_context_is_listed_and_counts_towards_a_pages_size(bot, sam):
+    for n in range(6):
+        bot.ask("pay", n=n, call_options={"context": {"cwd": "/srv", "pad": "x" * 15 * 2**20}})
+    client = caller(sam)
+    tracemalloc.start()
+    answer = client.get(LIST)
+    queue = browser_of(sam).get("/approvals/")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert [item["context"]["cwd"] for item in answer.json()["items"]] == ["/srv"] * 2
+    assert answer.json()["next"] and queue.text.count("/srv") == 6
+    assert peak < 100 * 2**20

@@ -90,7 +90,7 @@ def test_the_loser_of_a_race_is_told(team, queue):
     assert team.status(call)["status"] == "rejected"
     press(card(ben, call), "Approve")
     expect(ben.get_by_role("status")).to_have_text(
-        f"Too late, and your vote was not counted: denied by {name}"
+        f"Too late, and your vote was not counted: rejected by {name}"
     )
     expect(card(ben, call)).to_have_count(0)
 
@@ -101,14 +101,16 @@ def test_editing_voids_votes_and_the_agent_runs_the_edit(team, queue):
     press(ana, "Approve")
     expect(ben).to_contain_text("1 of 2")
     press(ben, "Edit")
-    for amount, complaint in [("4,000", "invalid JSON"), ("400000", "far too much")]:
+    for amount, complaint in [("4,000", "Write a number as"), ("400000", "far too much")]:
         ben.get_by_label("amount").fill(amount)
         press(ben, "Approve")
         expect(ben.get_by_role("alert")).to_contain_text(complaint)
     ben.get_by_label("amount").fill("4000")
     press(ben, "Approve")
     expect(ana).to_contain_text("Earlier votes no longer count")
-    expect(ana.get_by_role("row", name="amount")).to_contain_text("4000")
+    expect(ana.get_by_role("table", name="Arguments").get_by_role("row", name="amount")).to_contain_text(
+        "4000"
+    )
     press(ana, "Approve")
     assert team.status(call)["status"] == "approved"
     claim = team.do("claim", call)
@@ -182,7 +184,7 @@ def test_on_a_phone(team, queue):
     call = team.hold("w" * 200, path="/very" * 80, old_text="a\n" * 50, new_text="b" * 3000, **{"k" * 99: 1})
     expect(card(phone, call)).to_be_visible()
     press(card(phone, call), "Raw JSON")
-    expect(card(phone, call).locator("pre")).to_contain_text('"old_text"')
+    expect(card(phone, call).locator(".call-whole")).to_contain_text('"old_text"')
     assert phone.evaluate("document.documentElement.scrollWidth") == 360
     approve = card(phone, call).get_by_role("button", name="Approve")
     assert approve.bounding_box()["height"] >= 44

@@ -44,7 +44,7 @@ def test_a_damaged_call_is_listed_with_the_others_and_can_only_be_denied(bot, an
 
 
 def test_a_card_that_fails_to_render_takes_no_approval_and_logs_no_argument(bot, ana, monkeypatch, caplog):
-    def rows_of(fields, unvouched):
+    def rows_of(fields, *_):
         if fields:
             raise ValueError(json.dumps(fields[0].text))
         return []

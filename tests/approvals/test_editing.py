@@ -69,6 +69,15 @@ def test_only_an_approval_edits(bot, ana):
     assert Approval.objects.get().status == "pending"
 
 
+def form_for(args, whole=False):
+    inputs = editing.inputs(args, whole=whole)
+    form = {"editing": str(len(inputs))}
+    for each in inputs:
+        form |= {each.name: each.text, f"{each.name}-key": each.key}
+        form |= {f"{each.name}-is-json": ""} if each.is_json else {}
+    return form
+
+
 @pytest.mark.parametrize("whole", [False, True])
 def test_an_untouched_form_gives_back_the_same_arguments(whole):
     args = {
@@ -79,21 +88,24 @@ def test_an_untouched_form_gives_back_the_same_arguments(whole):
         "": [None, 1.5],
         "json": "5",
     }
-    form = {each.name: each.text.replace("\n", "\r\n") for each in editing.inputs(args, whole=whole)}
+    form = {name: text.replace("\n", "\r\n") for name, text in form_for(args, whole).items()}
     assert all(text.isascii() for text in form.values())
-    assert repr(editing.parse(args, form)) == repr(args)
+    assert repr(editing.parse(form)) == repr(args)
 
 
 @pytest.mark.parametrize(
     ("form", "why"),
     [
-        ({"arg-0": "1,000", "arg-1": ""}, "amount: invalid JSON"),
+        (
+            {"arg-0": "1,000", "arg-1": ""},
+            "amount can't be read as JSON .at line 1 column 2.. Write a number as",
+        ),
         ({"arg-0": "1", "arg-1": "\0"}, "NUL"),
-        ({"arg-0": "1"}, "note is missing"),
+        ({"editing": "3"}, "is missing"),
         ({"json": "[]"}, "JSON object"),
         ({"json": '{"a": 1, "a": 2}'}, "duplicate key"),
     ],
 )
 def test_a_mistake_in_the_form_is_named(form, why):
     with pytest.raises(InvalidInput, match=why):
-        editing.parse({"amount": 5, "note": "hi"}, form)
+        editing.parse(form_for({"amount": 5, "note": "hi"}) | form)

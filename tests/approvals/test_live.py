@@ -68,7 +68,7 @@ def test_naming_another_groups_card_reveals_nothing(team, instance):
     insider, outsider = team.reviewer(), team.reviewer(group=team.leads)
     team.hold("pay", amount=5)
     pk = instance.vote("deny", token=instance.token(insider), agent=team.name).json()["id"]
-    for name, note in [(outsider, {}), (insider, {"status": "rejected", "note": f"denied by {insider}"})]:
+    for name, note in [(outsider, {}), (insider, {"status": "rejected", "note": f"rejected by {insider}"})]:
         with team.socket(team.cookie(name)) as socket:
             assert greet(socket, shown={pk: 1})["gone"] == [{"id": pk, **note}]
 

@@ -1,13 +1,15 @@
 import re
+from urllib.parse import parse_qsl
 
 import pytest
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from approvals import cards
-from approvals.actions import cast_vote
+from approvals import bounds, cards, tasks
+from approvals.actions import cast_vote, lift_denial
 from approvals.grants import GrantRequest
+from approvals.models import Approval, State
 from tests.approvals.office import Bot, make_due, status_of
 
 HOSTILE = "<script>alert(1)</script>{{ 7|add:7 }}\"'\u202e"
@@ -20,9 +22,8 @@ def browser_of(user, **options):
 
 
 def listed(user, query=""):
-    return [
-        int(pk) for pk in re.findall(r' data-id="(\d+)"', browser_of(user).get(f"/approvals/{query}").text)
-    ]
+    page = browser_of(user).post("/approvals/", dict(parse_qsl(query[1:])), follow=True).text
+    return [int(pk) for pk in re.findall(r' data-id="(\d+)"', page)]
 
 
 def test_another_groups_call_is_on_no_page(bot, ana, sam):
@@ -114,7 +115,9 @@ def test_the_history_is_searched_and_paged(bot, ana):
     first = found("")
     assert first + found(f"before={first[-1]}") == [held.pk for held in [late, *reversed(calls)]]
     assert (found("outcome=approved"), found("outcome=expired")) == ([calls[0].pk], [late.pk])
-    assert found("q=TOOL51") == [calls[51].pk]
+    address = browser_of(ana).post("/approvals/history/", {"q": "TOOL51"})["Location"]
+    assert "tool51" not in address.lower() and found(address.partition("?")[2]) == [calls[51].pk]
+    assert browser_of(ana).get("/approvals/history/?search=x").status_code == 400
 
 
 def test_the_queue_takes_no_more_queries_as_it_grows(bot, ana, ben):
@@ -137,19 +140,23 @@ def test_a_vote_needs_a_post_with_the_csrf_token_and_the_hash_of_what_was_seen(b
     assert status_of(held).status == "pending"
 
 
-def test_a_bulk_vote_answers_for_each_card(bot, sam):
-    fine, foreign, gone = bot.ask("pay", amount=1), bot.ask("pay", amount=5000), bot.ask("pay", amount=2)
-    bot.cancel(gone)
-    form = {
-        "vote": "deny",
-        "comment": "no",
-        "card": [f"{each.pk} {each.args_hash}" for each in (gone, foreign, fine)],
-    }
-    answers = browser_of(sam).post("/approvals/votes/", form).json()
-    assert [each.get("status") or each["error"]["code"] for each in answers] == [
-        "resolved",
-        "not_found",
-        "rejected",
-    ]
-    assert status_of(fine) == ("rejected", "no")
-    assert browser_of(sam).post("/approvals/votes/", {"vote": "deny", "card": "x"}).status_code == 400
+def test_search_reads_all_of_a_long_value_and_the_context(bot, ana):
+    long = bot.ask("write", text="x" * 300_000 + " needle")
+    placed = bot.ask("write", call_options={"context": {"pad": "y" * 50_000, "cwd": "/srv/shop"}})
+    assert (listed(ana, "?q=NEEDLE+write"), listed(ana, "?q=/srv/shop")) == ([long.pk], [placed.pk])
+    assert "/srv/shop" in browser_of(ana).get(placed.get_absolute_url()).text
+
+
+def test_a_remembered_denial_keeps_the_start_of_its_arguments_only_for_a_while(bot, ana):
+    old, lifted, fresh = (cast_vote(bot.ask("pay", to=to).pk, "deny", by=ana) for to in ("kim", "lou", "max"))
+    Approval.objects.filter(pk=old.pk).update(decided_at=old.decided_at - bounds.SUMMARY_WINDOW)
+    tasks.erase_denial_summaries()
+    lift_denial(lifted.pk, by=ana)
+    assert [each.summary for each in Approval.objects.order_by("pk")] == ["", "", "to: max"]
+
+
+def test_the_page_uses_the_apis_word_for_each_status(bot, ana):
+    held = bot.ask("pay", amount=5)
+    for status in set(State.values) - {"pending"}:
+        Approval.objects.filter(pk=held.pk).update(status=status)
+        assert f'"badge {status}">{status}<' in browser_of(ana).get(held.get_absolute_url()).text

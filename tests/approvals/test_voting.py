@@ -144,7 +144,7 @@ def test_of_racing_reviewers_one_wins_and_the_other_learns_who(bot, ana, ben):
         racer.start()
     for racer in racers:
         racer.join()
-    winners = {"approved": "approved by ana", "rejected": "denied by ben"}
+    winners = {"approved": "approved by ana", "rejected": "rejected by ben"}
     assert [text.split(": ")[1] for text in refusals] == [winners[status_of(held).status] for held in calls]
     assert len(events(action="vote")) == len(calls)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from approvals.notifications import courier
+from approvals.notifications import sender
 from approvals.notifications.actions import add_destination
 from tests.accounts.conftest import smtp  # noqa: F401
 from tests.approvals.conftest import admin, ana, bot, sam  # noqa: F401
@@ -27,5 +27,5 @@ def add(db, receiver):
 @pytest.fixture
 def deliver(monkeypatch):
     """A worker's round, which waits for what it sends."""
-    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 30)
-    return courier.Courier().make_round
+    monkeypatch.setattr(sender, "WAIT_SECONDS", 30)
+    return sender.Sender().send_due

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from approvals.notifications.models import Delivery
+from approvals.notifications.models import Delivery, Destination
 
 ANSWER = b"the receiver's own words"
 
@@ -30,6 +30,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.posts.append(Posted(self.path, dict(self.headers), body))
         with suppress(OSError):
             self.wfile.write(f"HTTP/1.0 {self.server.status} {ANSWER.decode()}\r\n".encode())
+            self.wfile.write(self.server.headers)
             while self.path == "/slow" and not self.server.released.is_set():
                 self.wfile.write(b"X-Still: here\r\n")
                 time.sleep(0.1)
@@ -47,6 +48,7 @@ class Receiver(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.posts, self.status, self.released = [], 200, threading.Event()
+        self.headers = b""
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -57,6 +59,7 @@ class Receiver(ThreadingHTTPServer):
 
 def let_time_pass():
     """Retries come due, and leases run out."""
+    Destination.objects.update(retry_at=0)
     Delivery.objects.update(due_at=timezone.now())
 
 

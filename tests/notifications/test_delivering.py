@@ -1,14 +1,19 @@
 import threading
+import time
 from datetime import timedelta
 
 import pytest
 from django.db import connection
 from django.utils import timezone
+from django.utils.http import http_date
 
-from approvals.notifications import actions, courier, outbox, transports
-from approvals.notifications.courier import Courier
+from approvals.actions import cast_vote
+from approvals.notifications import actions, outbox, sender, transports
 from approvals.notifications.models import Delivery, Destination, Notice
+from approvals.notifications.sender import Sender
+from custos.errors import Forbidden
 from custos_base.db import write
+from tests.approvals.office import events, make_due
 from tests.notifications.receiver import Receiver, let_time_pass, log
 from tests.support.instance import eventually
 
@@ -49,6 +54,69 @@ def test_retries_back_off_and_end(bot, add, deliver, receiver):
     assert log() == [("failed", "HTTP 500")] and len(receiver.posts) == 6
 
 
+@pytest.mark.parametrize(
+    ("header", "wait"), [("600", 600), ("date", 600), ("1", 5), ("9" * 400, 3600), ("soon", 5), ("-3", 5)]
+)
+def test_a_retry_waits_as_long_as_the_receiver_asks(bot, add, deliver, receiver, header, wait):
+    add()
+    bot.ask("fetch")
+    header = http_date(time.time() + 600) if header == "date" else header
+    receiver.status, receiver.headers = 429, f"Retry-After: {header}\r\n".encode()
+    deliver()
+    assert (Delivery.objects.get().due_at - timezone.now()).total_seconds() == pytest.approx(wait, abs=4)
+
+
+def test_new_messages_also_wait_for_retry_after(bot, add, deliver, receiver):
+    add()
+    receiver.status, receiver.headers = 503, b"Retry-After: 600\r\n"
+    for n in range(2):
+        bot.ask("fetch", n=n)
+        deliver()
+    assert len(receiver.posts) == 1
+    receiver.status = 200
+    let_time_pass()
+    deliver(), deliver()
+    assert log() == [("sent", "HTTP 200")] * 2
+
+
+def test_a_receiver_that_is_gone_pauses_its_destination(bot, add, deliver, receiver):
+    add()
+    receiver.status = 410
+    for n in range(2):
+        bot.ask("fetch", n=n)
+        deliver()
+        let_time_pass()
+    assert [state for state, _ in log()] == ["failed"] and len(receiver.posts) == 1
+    assert not Destination.objects.get().enabled and events(action="destination.pause")
+
+
+def test_a_webhook_that_asks_for_it_hears_how_each_call_ended(bot, ana, add, deliver, receiver):
+    add(path="/plain")
+    address = receiver.url + "/all"
+    actions.add_destination(
+        "all", kind="webhook", address=address, group=None, tell_decisions=True, by="root"
+    )
+    approved, rejected, cancelled, expired, _ = (bot.ask("pay", amount=n) for n in range(5))
+    cast_vote(approved.pk, "approve", by=ana)
+    cast_vote(rejected.pk, "deny", by=ana, comment="private")
+    bot.cancel(cancelled)
+    make_due(expired)
+    for _ in range(3):
+        deliver()
+    heard = [(post.path, post.json["type"]) for post in receiver.posts]
+    assert sorted(heard[:2]) == [("/all", "approvals.needed"), ("/plain", "approvals.needed")]
+    assert heard[2:] == [("/all", "approvals.decided")] and b"private" not in receiver.posts[2].body
+    statuses = [call["status"] for call in receiver.posts[2].json["data"]["calls"]]
+    assert statuses == ["approved", "rejected", "cancelled", "expired"]
+
+
+def test_only_an_admin_changes_destinations(add, ana):
+    with pytest.raises(Forbidden):
+        actions.delete_destination(add().pk, by=ana)
+    with pytest.raises(Forbidden):
+        actions.add_destination("x", kind="email", address="a@example.com", group=None, by=ana)
+
+
 def test_a_redirect_is_not_followed(add, deliver, receiver):
     receiver.status = 307
     actions.send_test(add().pk, by="root")
@@ -82,7 +150,7 @@ def test_mail_says_what_is_wrong(add, deliver, smtp, settings, monkeypatch):
         actions.send_test(destination.pk, by="root")
         deliver()
     assert log() == [
-        ("sent", "the mail server refused 1 of 2 addresses"),
+        ("partial", "the mail server refused 1 of 2 addresses (no. 2)"),
         ("failed", "the mail server refused every address"),
         ("failed", "the mail server lacks STARTTLS or sign-in (see CUSTOS_SMTP_SECURITY)"),
         ("failed", transports.NO_MAIL_SERVER),
@@ -97,20 +165,20 @@ def test_an_answer_that_trickles_is_given_up(add, deliver, monkeypatch):
 
 
 def test_a_slow_destination_delays_no_other_and_keeps_its_lease(bot, add, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(sender, "WAIT_SECONDS", 0.05)
     monkeypatch.setattr(transports, "DEADLINE_SECONDS", 120)
     slow, quick = add(path="/slow"), add()
-    one, other = Courier(), Courier()
+    one, other = Sender(), Sender()
     for count in 1, 2:
         bot.ask("fetch", n=count)
-        eventually(lambda n=count: one.make_round() or quick.deliveries.filter(state="sent").count() == n)
+        eventually(lambda n=count: one.send_due() or quick.deliveries.filter(state="sent").count() == n)
     let_time_pass()
-    one.errands[0].delivery.due_at = timezone.now()
-    one.make_round()
-    other.make_round()
+    one.threads[0].delivery.due_at = timezone.now()
+    one.send_due()
+    other.send_due()
     assert list(slow.deliveries.values_list("state", "attempts")) == [("sending", 1)]
     receiver.released.set()
-    eventually(lambda: one.make_round() or slow.deliveries.filter(state="sent").count() == 2)
+    eventually(lambda: one.send_due() or slow.deliveries.filter(state="sent").count() == 2)
     assert sum(post.path == "/slow" for post in receiver.posts) == 2
 
 

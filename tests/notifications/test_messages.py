@@ -5,7 +5,7 @@ import re
 import pytest
 
 from approvals.actions import cast_vote
-from approvals.notifications.actions import spelt_secret
+from approvals.notifications.actions import encoded_secret
 from approvals.tasks import keep_deadlines
 from tests.approvals.office import make_due
 from tests.notifications.receiver import log
@@ -31,7 +31,7 @@ def test_every_kind_carries_a_link_and_no_arguments(bot, add, deliver, receiver,
 
 
 def test_a_webhook_is_signed(bot, add, deliver, receiver):
-    key = base64.b64decode(spelt_secret(add()).removeprefix("whsec_"))
+    key = base64.b64decode(encoded_secret(add()).removeprefix("whsec_"))
     held = bot.ask("pay", amount=5000)
     deliver()
     [post] = receiver.posts

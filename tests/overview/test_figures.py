@@ -51,7 +51,7 @@ def test_held_calls_are_counted_by_outcome_wait_rule_and_agent(bot, sam, admin):
     make_due(bot.ask("other"))
     Bot("second").ask("other")
     seen = page(admin).context
-    assert totals(seen["outcomes"]) == {"Approved": 2, "Denied": 1, "Expired or cancelled": 1, "Waiting": 1}
+    assert totals(seen["outcomes"]) == {"Approved": 2, "Rejected": 1, "Expired or cancelled": 1, "Waiting": 1}
     assert (seen["median"], seen["slow"], seen["waiting"]) == (45, 1000, 1)
     assert seen["waits"].series[0].counts == [1, 0, 1, 0, 0, 1, 0]
     assert [(rule, cause.held, cause.approved_share) for _, rule, cause in seen["rules"]] == [

@@ -93,7 +93,7 @@ def test_a_newcomer_approves_a_call_in_the_demo_which_leaves_nothing_behind(tmp_
         try:
             [link] = eventually(lambda: re.findall(r"link: (\S+)", demo.log.read_text()), timeout=90)
             page = open_page(demo, path=link)
-            page.get_by_role("link", name="Approvals").first.click()
+            expect(page).to_have_url(re.compile("/approvals/$"))
             card(page, "refund_order").get_by_role("button", name="Approve", exact=True).click()
             eventually(lambda: re.search(r"ran +refund_order.*A-1042", demo.log.read_text()))
             assert re.search(r"denied +read_file", demo.log.read_text())

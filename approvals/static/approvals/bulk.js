@@ -1,10 +1,9 @@
 // Deciding the selected cards together.
-import { complain } from "./card.js";
-import { cards, list, retire } from "./list.js";
-import { request, toast } from "./requests.js";
+import { complain, sendVote } from "./card.js";
+import { cards, isEditing, list } from "./list.js";
+import { toast } from "./requests.js";
 
-const PER_REQUEST = 25;
-const bar = document.getElementById("bulk");
+export const bar = document.getElementById("bulk");
 const box = (card) => card.querySelector("[data-select]");
 const selected = () => cards().filter((card) => box(card).checked);
 const calls = (count) => `${count} call${count === 1 ? "" : "s"}`;
@@ -18,27 +17,32 @@ function show() {
 async function decide(vote) {
   const chosen = selected();
   if (vote === "approve") {
-    if (chosen.some((card) => !card.querySelector(".call-editor").hidden)) {
+    if (chosen.some(isEditing)) {
       return toast("A selected card is being edited. Approve it on its own, or cancel the edit.", "warn");
     }
     if (!confirm(`Approve ${calls(chosen.length)}? Each runs with the arguments on its card.`)) return;
   }
-  let failed = 0;
-  for (let start = 0; start < chosen.length; start += PER_REQUEST) {
-    const batch = chosen.slice(start, start + PER_REQUEST);
-    const body = new URLSearchParams({ vote, comment: bar.elements.comment.value });
-    for (const card of batch) body.append("card", `${card.dataset.id} ${card.dataset.hash}`);
-    (await request(bar.action, body)).forEach((answer, index) => {
-      box(batch[index]).checked = false;
-      if (answer.error) {
-        failed += 1;
-        complain(batch[index], answer.error);
-      } else if (answer.status !== "pending") retire(answer);
-    });
+  const count = { settled: 0, waiting: 0, failed: 0 };
+  for (const card of chosen) {
+    try {
+      count[(await sendVote(card, vote, bar.elements.comment.value)) ? "settled" : "waiting"] += 1;
+    } catch (error) {
+      count.failed += 1;
+      complain(card, error);
+      if (!error.code || error.code === "signed_out") return toast(`${report(vote, count)} The selected calls are not decided.`, "error");
+    }
   }
-  const done = `${vote === "approve" ? "Approved" : "Denied"} ${calls(chosen.length - failed)}.`;
-  toast(failed ? `${done} Your vote on ${calls(failed)} was not counted.` : done, failed ? "warn" : "ok");
-  bar.reset();
+  toast(report(vote, count), count.failed ? "warn" : "ok");
+  if (!count.failed) bar.reset();
+}
+
+function report(vote, { settled, waiting, failed }) {
+  const sentences = [
+    settled && `${vote === "approve" ? "Approved" : "Rejected"} ${calls(settled)}.`,
+    waiting && `Your approval is saved for ${calls(waiting)}, still waiting for another reviewer.`,
+    failed && `Your vote on ${calls(failed)} was not counted.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
 }
 
 if (bar) {

@@ -1,6 +1,8 @@
-// Keyboard shortcuts. Those that change something act only on the card that has the focus.
+// Keyboard shortcuts. Those that change something act on the selected cards, or else on the one with the focus.
+import { bar } from "./bulk.js";
 import { cards } from "./list.js";
-import { onScreen } from "./steady.js";
+import { toast } from "./requests.js";
+import { bringIntoView, onScreen } from "./steady.js";
 
 function move(step) {
   const all = cards();
@@ -9,7 +11,7 @@ function move(step) {
   const beyond = current ? all.filter((card) => current.compareDocumentPosition(card) & side) : [];
   const next = current ? beyond.at(step > 0 ? 0 : -1) : (all.find(onScreen) ?? all[0]);
   next?.focus({ preventScroll: true });
-  next?.scrollIntoView({ block: next.offsetHeight < innerHeight ? "nearest" : "start" });
+  if (next) bringIntoView(next);
 }
 
 const press = (selector) => (card) => card.querySelector(selector).click();
@@ -19,11 +21,17 @@ const anywhere = {
   "/": () => document.querySelector("[type=search]")?.focus(),
   "?": () => document.getElementById("shortcuts")?.togglePopover(),
 };
+const onSelection = {
+  a: press("[data-bulk=approve]"),
+  d: press("[data-bulk=deny]"),
+  c: () => bar.elements.comment.focus(),
+  Escape: press("[data-bulk=none]"),
+};
 const onCard = {
   a: press("[data-do=approve]"),
   d: press("[data-do=deny]"),
   e: press("[data-do=edit]"),
-  r: press("[data-do=raw]"),
+  r: press("[data-do=json]"),
   x: press("[data-select]"),
   c: (card) => card.querySelector("[name=comment]").focus(),
 };
@@ -36,9 +44,14 @@ addEventListener("keydown", (event) => {
   } else if (Object.hasOwn(anywhere, event.key)) {
     event.preventDefault();
     anywhere[event.key]();
+  } else if (bar && !bar.hidden && Object.hasOwn(onSelection, event.key)) {
+    if (event.key === "Escape" && document.querySelector(":popover-open")) return;
+    event.preventDefault();
+    if (!event.repeat) onSelection[event.key](bar);
   } else if (card && Object.hasOwn(onCard, event.key) && !event.repeat) {
     event.preventDefault();
-    if (onScreen(card)) onCard[event.key](card);
-    else card.scrollIntoView({ block: "start" }); // Nobody decides on a card that is out of sight.
+    if (onScreen(card)) return onCard[event.key](card);
+    card.scrollIntoView({ block: "start" });
+    toast("This card was out of sight, so that did nothing.", "warn");
   }
 });

@@ -8,6 +8,7 @@ const queue = document.getElementById("queue") && (await import("./queue.js"));
 const send = connect(live, {
   hello: () => queue?.hello() ?? {},
   onState: (connected) => queue?.showConnection(connected),
+  onSignedOut: () => queue?.signedOut(),
   onMessage(message) {
     if ("count" in message) showCount(message.count);
     if (message.arrived) announce(message.arrived, queueUrl);

@@ -2,7 +2,9 @@
 import "./bulk.js";
 import "./card.js";
 import "./keys.js";
-import { cardOf, cards, list, personalise, put, retire } from "./list.js";
+import { currentFilters, offer, watchFilters } from "./filters.js";
+import { cardOf, cards, hide, holdsTyping, list, personalise, put, retire } from "./list.js";
+import { steadily } from "./steady.js";
 
 const LOOK_DELAY_MS = 300;
 const more = document.getElementById("more");
@@ -10,23 +12,37 @@ const more = document.getElementById("more");
 let clockOffset = list.dataset.now * 1000 - Date.now();
 let looking = {};
 let lookingAt = null;
+let paused = [];
+let laidOutFor = list.dataset.filters;
 let send;
 
 export function hello() {
   const shown = Object.fromEntries(cards().map(({ dataset }) => [dataset.id, Number(dataset.revision)]));
-  return { filters: JSON.parse(list.dataset.filters), shown };
+  return { filters: currentFilters(), shown };
 }
 
 export function showConnection(connected) {
   if (connected && !list.hasAttribute("data-connected")) send({ type: "look", at: lookingAt });
+  if (connected) custos.showSignIn(200);
   list.toggleAttribute("data-connected", connected);
   document.getElementById("connection").hidden = connected;
 }
 
+/** Take the calls off the screen. If anything was typed, stay, so that it is back after the next sign-in. */
+export function signedOut() {
+  for (const card of cards()) hide(Number(card.dataset.id));
+  if (!holdsTyping()) location.reload();
+}
+
 export function apply(message) {
   clockOffset = message.now * 1000 - Date.now();
-  message.gone?.forEach(retire);
-  message.cards?.forEach(put);
+  const refiltered = "filters" in message && JSON.stringify(message.filters) !== laidOutFor;
+  if (refiltered) laidOutFor = JSON.stringify(message.filters);
+  for (const gone of message.gone ?? []) refiltered && gone.status === "pending" ? hide(gone.id) : retire(gone);
+  for (const card of message.cards ?? []) put(card, refiltered);
+  if (message.choices) offer(message.choices);
+  paused = message.paused ?? paused;
+  if (message.paused || message.cards) steadily(list, () => cards().forEach(showPause));
   if (more && "unshown" in message) {
     more.hidden = message.unshown <= 0;
     more.firstElementChild.textContent = message.unshown.toLocaleString("en");
@@ -38,6 +54,10 @@ export function apply(message) {
     cardOf(id)?.querySelector(".call-looking").replaceChildren(text);
   }
   if (message.cards) countDown();
+}
+
+function showPause(card) {
+  card.querySelector(".call-paused").hidden = !paused.includes(Number(card.dataset.id));
 }
 
 function timeLeft(seconds) {
@@ -71,8 +91,7 @@ export function start(sender) {
   countDown();
   setInterval(countDown, 1000);
   more?.addEventListener("click", () => send({ type: "more" }));
-  const filters = document.getElementById("filters");
-  filters?.addEventListener("change", (event) => event.target.matches("select") && filters.submit());
+  watchFilters(send);
 
   list.addEventListener("pointerover", (event) => look(event.target));
   list.addEventListener("focusin", (event) => look(event.target));

@@ -1,9 +1,9 @@
 // Talking to the server, and telling the reviewer what it said.
-import { capitalised, list } from "./list.js";
-
 const TIMEOUT_MS = 30_000;
 const toastBox = document.getElementById("toast");
 let toastTimer;
+
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
 export function toast(text, tone) {
   Object.assign(toastBox, { className: `notice ${tone}`, hidden: false, textContent: capitalised(text) });
@@ -13,14 +13,13 @@ export function toast(text, tone) {
 
 /** The answer, or an Error fit to show, with the server's `code` if it gave one. */
 export async function request(url, body) {
-  const options = { redirect: "manual", signal: AbortSignal.timeout(TIMEOUT_MS) };
-  if (body) Object.assign(options, { method: "POST", body, headers: { "X-CSRFToken": list.dataset.csrf } });
-  const answer = await fetch(url, options).catch(() => {
+  const options = { signal: AbortSignal.timeout(TIMEOUT_MS) };
+  if (body) Object.assign(options, { method: "POST", body });
+  const answer = await custos.fetch(url, options).catch(() => {
     throw new Error("Custos did not answer. Check the connection, then try again.");
   });
   const json = answer.headers.get("Content-Type") === "application/json" ? await answer.json() : null;
   if (answer.ok) return json ?? answer.text();
   if (json?.error) throw Object.assign(new Error(json.error.message), { code: json.error.code });
-  const refused = answer.type === "opaqueredirect" || answer.status === 403;
-  throw new Error(refused ? "Your sign-in has changed. Reload the page." : `Custos could not do that (${answer.status}).`);
+  throw new Error(`Custos could not do that (${answer.status}).`);
 }

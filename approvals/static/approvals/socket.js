@@ -1,8 +1,8 @@
 // A WebSocket that notices silence and reconnects. The server sends a message at least every 5 seconds.
 const SILENCE_MS = 12_000;
-const TURNED_AWAY = 4403;
+const FORBIDDEN = 4403;
 
-export function connect(path, { hello, onMessage, onState }) {
+export function connect(path, { hello, onMessage, onState, onSignedOut }) {
   let socket, timer;
   let failures = 0;
 
@@ -31,23 +31,24 @@ export function connect(path, { hello, onMessage, onState }) {
       onMessage(JSON.parse(data));
       onState(true);
     };
-    socket.onclose = ({ code }) => lost(code === TURNED_AWAY);
+    socket.onclose = ({ code }) => lost(code === FORBIDDEN);
     after(SILENCE_MS, lost);
   }
 
-  function lost(turnedAway = false) {
+  function lost(forbidden = false) {
     drop();
     onState(false);
-    if (turnedAway && !document.getElementById("queue")) return onMessage({ count: 0 });
+    if (forbidden && !document.getElementById("queue")) return onMessage({ count: 0 });
     after(Math.min(4000, 250 * 2 ** failures) * (0.5 + Math.random() / 2), open);
     // A refused handshake looks like any other failure, so ask over HTTP whether we may still be here.
-    if (turnedAway || ++failures % 3 === 0) leaveIfRefused();
+    if (forbidden || ++failures % 3 === 0) checkAccess();
   }
 
-  async function leaveIfRefused() {
+  async function checkAccess() {
     if (!document.getElementById("queue")) return;
-    const answer = await fetch(location.href, { method: "HEAD", redirect: "manual" }).catch(() => null);
-    if (answer?.type === "opaqueredirect" || answer?.status === 403) location.reload();
+    const answer = await custos.fetch(location.pathname, { method: "HEAD" }).catch(() => null);
+    if (answer?.status === 401) onSignedOut();
+    else if (answer?.status === 403) location.reload();
   }
 
   addEventListener("offline", () => lost());

@@ -1,10 +1,10 @@
-// Keeps cards still under the pointer. A card that has to move takes no vote for a moment afterwards.
+// Keeps cards still under the pointer. A card that has to move takes no click for a moment afterwards.
 const GUARD_MS = 500;
 const AFTER_TOUCH_MS = 1200;
 
 let pointer = null;
 let touchedAt = -Infinity;
-const guards = new WeakMap();
+const guards = { moved: new WeakMap(), unread: new WeakMap() };
 
 addEventListener("pointermove", (event) => (pointer = event.pointerType === "touch" ? null : [event.x, event.y]));
 addEventListener("touchstart", () => (touchedAt = performance.now()), { passive: true });
@@ -23,11 +23,17 @@ function cardInUse() {
   return pointedAt ?? (document.activeElement.matches("textarea") ? document.activeElement.closest(".call") : null);
 }
 
-export function guard(card, ms = GUARD_MS) {
-  const until = Math.max(performance.now() + ms, guards.get(card)?.until ?? 0);
-  clearTimeout(guards.get(card)?.timer);
-  card.classList.add("guarded");
-  guards.set(card, { until, timer: setTimeout(() => card.classList.remove("guarded"), until - performance.now()) });
+/** For a moment, a card that is "moved" takes no vote by pointer, and one that is "unread" none at all. */
+export function guard(card, why = "moved", ms = GUARD_MS) {
+  const earlier = guards[why].get(card);
+  const until = Math.max(performance.now() + ms, earlier?.until ?? 0);
+  clearTimeout(earlier?.timer);
+  card.classList.add(why);
+  guards[why].set(card, { until, timer: setTimeout(() => card.classList.remove(why), until - performance.now()) });
+}
+
+export function bringIntoView(card) {
+  card.scrollIntoView({ block: card.offsetHeight < innerHeight ? "nearest" : "start" });
 }
 
 /** Whether taking `element` out now would move something that the reviewer is using. */

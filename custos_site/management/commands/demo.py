@@ -5,6 +5,7 @@ from importlib.resources import files
 
 from django.conf import settings
 from django.core.management import CommandError
+from django.urls import reverse
 
 from accounts.actions import add_agent, add_user
 from accounts.links import login_link
@@ -34,7 +35,7 @@ class Command(serve.Command):
         link = login_link(add_user("demo", roles=ROLES, by=COMMAND_LINE))
         return [
             f"The demo is running at {settings.CUSTOS_PUBLIC_URL} (Ctrl-C stops it and deletes its data)",
-            f"Sign in with this one-time link: {link}",
+            f"Sign in with this one-time link: {link}?next={reverse('approvals:queue')}",
             "",
             "The scripted agent:",
         ]

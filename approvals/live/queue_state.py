@@ -1,14 +1,15 @@
 """The pending calls as this process last read them, and what each page must be told of a change."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
 from django.db.models import Count, Sum
 
-from approvals import actions, cards, voters
+from approvals import cards, history, voters
 from approvals.filters import Filters
 from approvals.live.pages import Page, check_access
 from approvals.models import Approval
@@ -18,6 +19,7 @@ HEARTBEAT_SECONDS = 4
 #: New calls that a page takes beyond those it asked for. The rest wait behind "Show more".
 ROOM_FOR_ARRIVALS = 75
 MAX_NAMED = 500
+MAX_CHOICES = 200
 
 Message = dict[str, Any]
 
@@ -25,12 +27,17 @@ Message = dict[str, Any]
 class Entry(NamedTuple):
     revision: int
     audience: voters.Audience
+    agent: str
+    tool: str
 
 
 @dataclass
 class View:
     """The calls for one set of groups and filters. Dicts serve as sets that keep their order."""
 
+    filters: Filters
+    #: The agents and tools that the filters offer, each with its label.
+    choices: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     visible: dict[int, None] = field(default_factory=dict)
     matching: dict[int, None] = field(default_factory=dict)
     arrived: list[int] = field(default_factory=list)
@@ -42,21 +49,24 @@ class Plan(NamedTuple):
     newest: int | None
 
 
-class Board:
-    """Used by one thread."""
+class QueueState:
+    """Keeps the waiting calls and works out each page's messages. Only one thread uses it."""
 
     def __init__(self) -> None:
         self._entries: dict[int, Entry] = {}
         self._views: dict[tuple[voters.Audience, Filters], View] = {}
         self._followed: dict[Page, View] = {}
+        self._paused: set[str] = set()
 
     def refresh(
-        self, pages: list[Page], named: set[int], sweep: bool, onlookers: Mapping[int, set[str]]
+        self, pages: list[Page], named: set[int], sweep: bool, viewers: Mapping[int, set[str]]
     ) -> dict[Page, Message | None]:
         """Read the `named` calls, and with `sweep` all others. None tells a page that it is turned away."""
         changed = self._read(named) if 0 < len(named) <= MAX_NAMED else []
-        if (sweep or len(named) > MAX_NAMED) and self._out_of_step():
+        if (sweep or len(named) > MAX_NAMED) and self._is_stale():
             changed += self._read(None)
+        if sweep:
+            self._paused = cards.paused_agents()
         check_access(pages)  # after reading, so that no call held after a logout is sent
 
         before, self._followed = (
@@ -75,14 +85,14 @@ class Board:
 
         messages: dict[Page, Message | None] = {page: None for page in pages if not page.groups}
         for page, plan in plans.items():
-            message = self._news(page, plan, rendered, notes, onlookers)
+            message = self._message(page, plan, rendered, notes, viewers)
             if plan.newest:
                 message["arrived"] = {"id": plan.newest, "text": headlines[plan.newest]}
             if message or time.monotonic() - page.told_at > HEARTBEAT_SECONDS:
                 messages[page], page.told_at = {**message, "now": time.time()}, time.monotonic()
         return messages
 
-    def _out_of_step(self) -> bool:
+    def _is_stale(self) -> bool:
         """Ids and revisions only grow, so these sums change with every change."""
         sums = Approval.objects.waiting().aggregate(a=Count("*"), b=Sum("pk"), c=Sum("revision"))
         known = [
@@ -95,15 +105,14 @@ class Board:
     def _read(self, ids: Collection[int] | None) -> list[int]:
         """Update the entries of `ids`, or all, and return those that changed."""
         rows = Approval.objects.waiting() if ids is None else Approval.objects.filter(pk__in=ids).waiting()
-        found = {
-            row[0]: row for row in rows.values_list("pk", "revision", "group", "escalate_group", "escalated")
-        }
+        terms = ("group", "escalate_group", "escalated", "assignee")
+        found = {row[0]: row for row in rows.values_list("pk", "revision", "agent__name", "tool", *terms)}
         changed = [pk for pk in (self._entries if ids is None else ids) if pk not in found]
         for pk in changed:
             self._entries.pop(pk, None)
-        for pk, revision, group, second_group, escalated in sorted(found.values()):
+        for pk, revision, agent, tool, *shown_to in sorted(found.values()):
             if pk not in self._entries or self._entries[pk].revision != revision:
-                self._entries[pk] = Entry(revision, voters.audience(group, second_group, escalated))
+                self._entries[pk] = Entry(revision, voters.audience(*shown_to), agent, tool)
                 changed.append(pk)
         return changed
 
@@ -111,7 +120,7 @@ class Board:
         keys = {page: (page.groups, page.filters or Filters()) for page in pages}
         views = {}
         for key in set(keys.values()):
-            views[key] = view = self._views.get(key) or View()
+            views[key] = view = self._views.get(key) or View(key[1])
             self._update(view, *key, changed if key in self._views else list(self._entries))
         self._views = views
         return {page: views[key] for page, key in keys.items()}
@@ -131,6 +140,12 @@ class Board:
             for pk in set(ids).difference(current):
                 members.pop(pk, None)
             members.update(current)
+        if ids or not view.choices:
+            entries = [self._entries[pk] for pk in view.visible]
+            view.choices = {
+                "agent": _choices(each.agent for each in entries),
+                "tool": _choices(each.tool for each in entries),
+            }
 
     def _plan(self, page: Page, view: View, *, caught_up: bool) -> Plan:
         arrived = view.arrived if caught_up else []
@@ -148,13 +163,13 @@ class Board:
         added += list(islice(new, max(0, page.wanted + ROOM_FOR_ARRIVALS - kept - len(added))))
         return Plan(stale + added, gone, newest)
 
-    def _news(
+    def _message(
         self,
         page: Page,
         plan: Plan,
         rendered: dict[int, cards.Card],
         notes: dict[int, tuple[voters.Audience, Message]],
-        onlookers: Mapping[int, set[str]],
+        viewers: Mapping[int, set[str]],
     ) -> Message:
         message: Message = {}
         for pk in plan.gone:
@@ -168,15 +183,22 @@ class Board:
                 page.shown[pk] = rendered[pk].revision
                 message.setdefault("cards", []).append({"id": pk, "html": rendered[pk].html})
         view = self._followed[page]
-        others = {pk: sorted(names - {page.name}) for pk, names in onlookers.items() if pk in page.shown}
-        state = {
+        others = {pk: sorted(names - {page.name}) for pk, names in viewers.items() if pk in page.shown}
+        state: Message = {
             "count": len(view.visible),
             "unshown": len(view.matching) - len(page.shown),
             "looking": {pk: names for pk, names in others.items() if names},
         }
+        if page.filters is not None:
+            state["filters"], state["choices"] = view.filters, view.choices
+            state["paused"] = [pk for pk in page.shown if self._entries[pk].agent in self._paused]
         message.update({key: value for key, value in state.items() if page.told.get(key) != value})
         page.told = state
         return message
+
+
+def _choices(names: Iterable[str]) -> list[tuple[str, str]]:
+    return sorted((name, one_line(name)) for name, _ in Counter(names).most_common(MAX_CHOICES))
 
 
 def _notes(ids: set[int]) -> dict[int, tuple[voters.Audience, Message]]:
@@ -185,7 +207,7 @@ def _notes(ids: set[int]) -> dict[int, tuple[voters.Audience, Message]]:
     return {
         each.pk: (
             voters.audience_of(each),
-            {"status": str(each.current_status), "note": actions.outcome_of(each)},
+            {"status": str(each.current_status), "note": history.outcome_of(each)},
         )
         for each in rows
     }

@@ -8,10 +8,10 @@ from approvals.notifications import outbox, transports
 from approvals.notifications.models import Delivery
 
 #: How long a round waits for what it began. Slower messages are logged by a later round.
-PATIENCE_SECONDS = 0.5
+WAIT_SECONDS = 0.5
 
 
-class Errand(threading.Thread):
+class SendingThread(threading.Thread):
     outcome: outbox.Outcome
 
     def __init__(self, delivery: Delivery, send: Callable[[], outbox.Outcome]) -> None:
@@ -25,36 +25,36 @@ class Errand(threading.Thread):
             self.outcome = transports.failure(error)
 
 
-class Courier:
+class Sender:
     """One worker's messages under way. If it dies they are sent again, once their leases have run out."""
 
     def __init__(self) -> None:
-        self.errands: list[Errand] = []
+        self.threads: list[SendingThread] = []
 
-    def make_round(self) -> None:
+    def send_due(self) -> None:
         self._log_finished()
-        begun = [errand for pk in outbox.with_work() if (errand := self._begin(pk))]
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        for errand in begun:
-            errand.join(max(0.0, deadline - time.monotonic()))
+        begun = [thread for pk in outbox.with_work() if (thread := self._begin(pk))]
+        deadline = time.monotonic() + WAIT_SECONDS
+        for thread in begun:
+            thread.join(max(0.0, deadline - time.monotonic()))
         self._log_finished()
 
-    def _begin(self, destination_id: int) -> Errand | None:
+    def _begin(self, destination_id: int) -> SendingThread | None:
         if (delivery := outbox.claim(destination_id)) is None:
             return None
         try:
-            errand = Errand(delivery, transports.prepare(delivery))
-            errand.start()
+            thread = SendingThread(delivery, transports.prepare(delivery))
+            thread.start()
         except Exception as error:  # One destination's trouble must not stop the others.
             outbox.finish(delivery, transports.failure(error))
             return None
-        self.errands.append(errand)
-        return errand
+        self.threads.append(thread)
+        return thread
 
     def _log_finished(self) -> None:
-        for errand in list(self.errands):
-            if errand.is_alive():
-                outbox.renew(errand.delivery)
+        for thread in list(self.threads):
+            if thread.is_alive():
+                outbox.renew(thread.delivery)
             else:
-                outbox.finish(errand.delivery, errand.outcome)
-                self.errands.remove(errand)
+                outbox.finish(thread.delivery, thread.outcome)
+                self.threads.remove(thread)
