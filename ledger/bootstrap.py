@@ -4,7 +4,7 @@ from custos.evidence import sealing
 from custos.evidence.signing import BadEvidence
 from custos_base import encryption
 from custos_base.db import write
-from ledger import chain, keys, token_key
+from ledger import chain, index, keys, token_key
 from ledger.models import Fingerprint, Head, LedgerKey
 
 
@@ -16,6 +16,7 @@ def found_or_check(**_: object) -> None:
             "copy it from the first server, or from a backup"
         )
     token_key.check()
+    index.catch_up(current.size)
     for first in LedgerKey.objects.filter(seq=0):
         keys.publish("ledger.pub", first.public)
     if keys.has_ledger_key():

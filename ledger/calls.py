@@ -1,64 +1,107 @@
-"""One call's records, and the policy that decided it."""
+"""Gathers each call's sealed records, and says who decided it and what came of it."""
 
-import re
-from typing import NamedTuple
+from collections import defaultdict
+from functools import cached_property
 
-from custos.evidence.snapshots import files_of
-from custos.protocol.canonical import sha256
-from ledger import index, queries
+from custos.errors import NotFound
+from custos.evidence.call_history import CallHistory, call_of
+from custos.protocol.records import DecisionRecord, Overruled
+from ledger import entries, health, index, queries
 from ledger.entries import Entry
-from ledger.snapshot import StoredPolicies
-from ledger.store import Stored
+from ledger.models import IndexRow
 
-_ENDINGS = {
-    "allow": ("Allowed, no outcome reported", "ok"),
-    "claimed": ("Released, no outcome reported", "ok"),
-    "approved": ("Approved, not yet claimed", "warn"),
-    "needs_approval": ("Waiting for review", "warn"),
-    "pending": ("Waiting for review", "warn"),
+#: For each status of the agent API: what the gate did to the call, its words, and their tone.
+_STATUSES = {
+    "allowed": ("allowed", "Allowed, no outcome", "ok"),
+    "claimed": ("allowed", "Released, no outcome", "ok"),
+    "pending": ("held", "Waiting for review", "warn"),
+    "approved": ("held", "Approved, not yet claimed", "warn"),
+    "denied": ("blocked", "Denied", "danger"),
+    "rejected": ("blocked", "Rejected", "danger"),
+    "expired": ("blocked", "Expired", ""),
+    "cancelled": ("blocked", "Cancelled", ""),
 }
+_DAMAGED = ("unknown", "Records damaged", "danger")
 
 
-def records_of(agent: str, call_id: str, *, before: int | None = None) -> list[Stored]:
-    """The sealed records of a call, oldest first."""
-    found = []
-    for seq, line in queries.scan(agent=agent, call_id=call_id, before=before):
-        found.append((seq, line))
-        if index.facts(line).type == "decision":  # A call begins with its one decision.
-            break
-    return found[::-1]
+class SealedCall:
+    """A call's records, its decision first."""
+
+    def __init__(self, steps: list[Entry]) -> None:
+        self.entries, self.first, self.seq = steps, steps[0], steps[0].seq
+        self.decision = self.first.record if isinstance(self.first.record, DecisionRecord) else None
+        self.history = CallHistory()
+        call = call_of(self.decision)
+        self.damaged = call is None
+        for step in steps:
+            if step.record and call_of(step.record) == call:
+                self.history.add(step.record)
+            else:
+                self.damaged = True
+
+    @property
+    def status(self) -> str:
+        return "unknown" if self.damaged else self.history.status
+
+    @property
+    def effect(self) -> str:
+        """What the gate did to the call in the end: `allowed`, `held` or `blocked`."""
+        return _STATUSES.get(self.status, _DAMAGED)[0]
+
+    @cached_property
+    def badge(self) -> tuple[str, str]:
+        """What came of the call, and the tone of that."""
+        if self.history.outcome and not self.damaged:
+            return ("Ran", "ok") if self.history.outcome == "ok" else ("Ran and failed", "warn")
+        return _STATUSES.get(self.status, _DAMAGED)[1:]
+
+    @property
+    def decided_by(self) -> str:
+        """Says whose word settled the call, or has been given so far."""
+        if self.decision is None:
+            return ""
+        if self.first.given_by:
+            return f"a grant from {self.first.given_by}"
+        if self.decision.overruled and self.decision.decision != "needs_approval":
+            known = Overruled.named(self.decision.overruled)
+            return f"the gate, as {known.words if known else self.decision.overruled}"
+        if self.decision.advisory:
+            return "shadow mode"
+        if self.decision.decision != "needs_approval":
+            restricted = self.decision.restrict and self.decision.restrict.decision == "deny"
+            return "the caller's own rules" if restricted else "the policy"
+        edits = [f"edited by {', '.join(dict.fromkeys(self.history.editors))}"] * bool(self.history.editors)
+        return "; ".join(filter(None, [*edits, self.history.votes]))
 
 
-def ending(last: Entry) -> tuple[str, str]:
-    """How a call stands after its last record, and the tone of that."""
-    if last.type == "outcome":
-        return ("Ran", "ok") if last.at("status") == "ok" else ("Ran and failed", "warn")
-    if last.at("enforcement", "effect") == "advisory":
-        return _ENDINGS["allow"]
-    return _ENDINGS.get(last.at("decision") or last.at("status"), ("Did not run", "danger"))
+def load(seqs: list[int], size: int) -> list[SealedCall]:
+    """Returns the calls whose decisions have these numbers, as the first `size` records tell of them."""
+    ids = IndexRow.objects.filter(seq__in=seqs).values("call_id")
+    rows = IndexRow.objects.filter(call_id__in=ids).values_list("seq", "type", "agent", "call_id")
+    steps: dict[int, list[int]] = {seq: [seq] for seq in seqs}
+    latest: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)
+    for seq, kind, agent, call_id in sorted(rows):
+        if kind == "decision":
+            latest[agent, call_id] = steps.get(seq, [])
+        elif seq < size and kind in ("approval", "outcome"):
+            latest[agent, call_id].append(seq)
+    found = {entry.seq: entry for entry in entries.load([seq for each in steps.values() for seq in each])}
+    return [SealedCall([found[seq] for seq in each]) for each in steps.values()]
 
 
-def policy_files(decision: Entry) -> dict[str, bytes]:
-    return files_of(decision.at("policy", "hash"), StoredPolicies.all())
+def named(agent: str, call_id: str, size: int) -> SealedCall:
+    decisions = queries.records(size, type="decision", agent=agent, call_id=call_id)
+    if not (seqs := queries.first(decisions, 1, newest_first=True)):
+        raise NotFound("The ledger has no such call. A new one appears within a second, once it is sealed.")
+    return load(seqs, size)[0]
 
 
-class Source(NamedTuple):
-    """A policy file's text, split round the line that names the deciding rule."""
-
-    name: str
-    intact: bool
-    before: str
-    rule: str
-    after: str
-
-
-def policy_sources(decision: Entry) -> list[Source]:
-    rule = re.escape(decision.at("policy", "rule"))
-    naming = re.compile(rf"""^[ \t]*-[ \t{{]*id:[ \t]*["']?{rule}["']?[ \t]*(?:[,}}#].*)?$""", re.MULTILINE)
-    files, sources = list(policy_files(decision).items()), []
-    for name, data in files[:-1] or files:  # With imports, the last file only lists the others.
-        text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-        start, end = found.span() if rule and (found := naming.search(text)) else (0, 0)
-        intact = sha256(data) == "sha256:" + name.partition(".")[0]
-        sources.append(Source(name, intact, text[:start], text[start:end], text[end:]))
-    return sources
+def why_perhaps_incomplete(call: SealedCall, size: int) -> str | None:
+    """Says why the ledger may have held more records of this call than were found, if it may."""
+    if not index.is_whole(call.seq, size):
+        return "later records were removed from the search index"
+    if health.failed_verification():
+        return "the ledger failed its last verification"
+    if health.lost_records_after(call.seq):
+        return "a restore lost records that were sealed after it began"
+    return None

@@ -9,7 +9,7 @@ from custos.errors import Conflict
 from custos.evidence.sealing import Sealed
 from custos.evidence.signing import Signer
 from custos_base.db import insert, query
-from ledger import store
+from ledger import index, store
 from ledger.models import Head, LedgerKey
 
 
@@ -56,7 +56,9 @@ def _head_after(sealed: Sealed, signer: Signer) -> dict[str, Any]:
 
 
 def _add(first: int, sealed: Sealed) -> None:
-    store.append(first, sealed.lines)
+    records = list(enumerate(sealed.lines, first))
+    store.append_rows("ledger_record", {"seq": "int8", "line": "bytea"}, records)
+    index.add(index.rows_of(records))
     insert("ledger_node", ("id", "hash"), sealed.nodes)
 
 

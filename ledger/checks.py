@@ -13,8 +13,9 @@ from django.utils import timezone
 from custos.evidence import merkle
 from custos.evidence.bundles import verify_bundle
 from custos.evidence.coverage import coverage
+from custos.evidence.gate_runs import GateRuns
 from custos.evidence.report import Problem, Report
-from custos.evidence.signing import unb64
+from custos.evidence.signing import BadEvidence, unb64
 from custos.evidence.verify import verify
 from ledger import checkpoint_file, index, jobs, snapshot, store
 from ledger.bundles import SignedBundle
@@ -53,10 +54,7 @@ def serve_bundles() -> None:
 
 def verify_ledger(job: Job, pace: Pace) -> Outcome:
     """Verify the lines against the checkpoint outside the database, then their index, then find coverage."""
-    kept, indexed = (
-        checkpoint_file.read(),
-        index.indexed_size(),
-    )  # Before the head, which can then only be ahead.
+    kept = checkpoint_file.read()  # Before the head, which can then only be ahead.
     taken = snapshot.Snapshot.take()
     job.total = 4 * taken.size  # One pass for each check, and two for coverage.
 
@@ -69,24 +67,25 @@ def verify_ledger(job: Job, pace: Pace) -> Outcome:
     report = verify(export, since=kept)
     if not report.ok:
         return _outcome(report)
-    if problem := _fault_in_derived_tables(batches(), indexed):
+    if problem := _fault_in_derived_tables(batches()):
         report.ok, report.problem = False, problem
         return _outcome(report)
-    return _outcome(report, coverage=msgspec.to_builtins(coverage(export)))
+    found = coverage(export, runs=(runs := GateRuns()))
+    return _outcome(report, coverage=msgspec.to_builtins(found), runs=msgspec.to_builtins(runs))
 
 
-def _fault_in_derived_tables(segments: Iterator[list[bytes]], indexed: int) -> Problem | None:
+def _fault_in_derived_tables(pages: Iterator[list[bytes]]) -> Problem | None:
     """An export does not depend on these, but pages, receipts and witnesses do."""
     frontier = b""
-    for number, lines in enumerate(segments):
-        start = number * store.SEGMENT
+    for number, lines in enumerate(pages):
+        start = number * store.PAGE
         nodes: list[merkle.Node] = []
         frontier = merkle.grow(frontier, start, merkle.leaf_hashes(lines), nodes)
         if store.nodes([node_id for node_id, _ in nodes]) != dict(nodes):
             return Problem(
                 "bad_tree", f"stored Merkle hashes were changed after record {start:,}, so proofs fail"
             )
-        if start < indexed and not index.agrees(number, lines):
+        if not index.agrees(start, lines):
             return Problem(
                 "bad_index", f"the search index was changed after record {start:,}, so it may hide some"
             )
@@ -94,7 +93,13 @@ def _fault_in_derived_tables(segments: Iterator[list[bytes]], indexed: int) -> P
 
 
 def sign_bundle(job: Job, pace: Pace) -> Outcome:
-    return True, {"bundle": msgspec.to_builtins(SignedBundle.make())}
+    job.total = store.size()
+    try:
+        bundle = SignedBundle.make(progress=lambda read: pace.step(read - job.done))
+    except BadEvidence:
+        jobs.ask(Job.Kind.VERIFY, by=job.by)  # That raises the alarm for everyone.
+        raise
+    return True, {"bundle": msgspec.to_builtins(bundle)}
 
 
 class _PacedUpload(io.BytesIO):

@@ -1,5 +1,6 @@
 """The filters that pages and `custos report` share, as people type them."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -11,6 +12,7 @@ LABELS = {
     "since": "From (UTC)",
     "until": "Until (UTC)",
     "agent": "Agent",
+    "user": "User",
     "tool": "Tool",
     "decision": "Decision",
     "type": "Type",
@@ -39,6 +41,14 @@ def parse(given: Mapping[str, Any]) -> dict[str, Any]:
     if "since" in filters and "until" in filters and filters["since"] >= filters["until"]:
         raise InvalidInput("The period is empty: its end must come after its start.")
     return filters
+
+
+def number(given: Mapping[str, Any], name: str) -> int | None:
+    if not (text := given.get(name, "").strip()):
+        return None
+    if not re.fullmatch(r"-?[0-9]{1,18}", text):
+        raise InvalidInput(f"`{name}` must be a whole number.")
+    return int(text)
 
 
 def spell(filters: Mapping[str, Any]) -> dict[str, str]:

@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db.models import Q
+
 from custos_base.db import query
 from ledger.checkpoint_file import Behind
 from ledger.models import Head, Job, LostCheckpoint
@@ -44,9 +46,15 @@ def last_verdict() -> Job | None:
     return verdicts.defer("result").order_by("pk").last()
 
 
-def failed_verification() -> Job | None:
+def failed_verification(*, since: datetime | None = None) -> Job | None:
     latest = last_verdict()
-    return latest if latest and latest.state == Job.State.FAILED else None
+    failed = latest and latest.state == Job.State.FAILED and (since is None or latest.touched_at >= since)
+    return latest if failed else None
+
+
+def lost_records_after(seq: int) -> bool:
+    """Says whether a restore lost records that came after this one, whether or not that is admitted yet."""
+    return LostCheckpoint.objects.filter(Q(gap_seq=None) | Q(gap_seq__gt=seq)).exists()
 
 
 def gap_seqs() -> list[int]:

@@ -1,12 +1,14 @@
 """An event is *recorded* (a `Waiting` row), then *sealed* (a `Record`)."""
 
+# ruff: noqa: DJ001 (in the index, a field that a record lacks differs from an empty one)
+
 from django.db import models
 
 from custos.evidence import sealing
 
 
 class Waiting(models.Model):
-    """The events of one `intake.record` call, as a JSON list, until they are sealed."""
+    """The events of one `recording.record` call, as a JSON list, until they are sealed."""
 
     recorded_at = models.FloatField()
     count = models.PositiveIntegerField()
@@ -78,23 +80,51 @@ class PolicyFile(models.Model):
     content = models.BinaryField()
 
 
-class Segment(models.Model):
-    """A full run of `store.SEGMENT` records that has been indexed, and the times that it spans."""
+class IndexRow(models.Model):
+    """What filters compare in one record. `index.row_of` derives it from the line, and it never changes.
 
-    number = models.BigIntegerField(primary_key=True)
-    earliest = models.CharField(max_length=24)
-    latest = models.CharField(max_length=24)
+    Every index slows the sealer, so only the columns that pages look up, or that few rows fill, have one.
+    """
 
-
-class Column(models.Model):
-    """One field of a segment's records: a four-byte hash for each."""
-
-    field = models.CharField(max_length=16)
-    segment = models.BigIntegerField()
-    hashes = models.BinaryField()
+    seq = models.BigAutoField(primary_key=True)
+    ts = models.TextField()
+    type = models.TextField()
+    agent = models.TextField(null=True)
+    call_id = models.TextField(null=True)
+    trace_id = models.TextField(null=True)
+    session = models.TextField(null=True)
+    user_id = models.TextField(null=True)
+    tool = models.TextField(null=True)
+    policy = models.TextField(null=True)
+    rule = models.TextField(null=True)
+    decision = models.TextField(null=True)
+    detail = models.TextField(null=True, help_text="Marks a shadow decision or a heartbeat")
+    review_status = models.TextField(null=True, help_text="A held call's status after a step of its review")
+    reviewer = models.TextField(null=True, help_text="Who voted, edited, or gave a grant")
+    grant_id = models.TextField(null=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["field", "segment"], name="ledger_column_key")]
+        indexes = [
+            models.Index(
+                fields=[name, *more], name=f"ledger_by_{name}", condition=models.Q((f"{name}__isnull", False))
+            )
+            for name, *more in (
+                ["call_id"],
+                ["session"],
+                ["review_status"],
+                ["reviewer"],
+                ["grant_id", "type"],
+            )
+        ]
+
+
+class ReceiptRequest(models.Model):
+    """A receipt that a process without the ledger's key waits for a worker to sign."""
+
+    agent = models.TextField()
+    call_id = models.TextField()
+    asked_at = models.DateTimeField(auto_now_add=True)
+    answer = models.BinaryField(null=True, help_text="Encrypted, as a receipt holds its call's salt")
 
 
 class Tally(models.Model):

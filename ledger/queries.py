@@ -1,4 +1,4 @@
-"""Searching sealed records."""
+"""Searches the sealed records, and the calls that they make up, through the index."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -6,77 +6,149 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from ledger import index, store
+from ledger.models import IndexRow
 
 Moment = datetime | str
+Rows = QuerySet[IndexRow]
 
-_END_OF_TIME = "9999-99"
+#: Each filter that compares a whole value, and its column.
+FIELDS = {
+    **{name: name for name in ("agent", "call_id", "trace_id", "session", "tool", "type", "reviewer")},
+    **{name: name for name in ("policy", "rule", "decision")},
+    "user": "user_id",
+}
+#: The filters for what only a call's decision records.
+_OF_THE_DECISION = ("policy", "rule", "decision", "session", "user")
 _FIRST_READ = 64
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def find(*, limit: int = 50, **filters: Any) -> list[dict[str, Any]]:
-    """Records that match every filter, newest first. The filters are those of `scan`."""
+    """Returns the records that match every filter, newest first. The filters are those of `scan`."""
     return [parse(seq, line) for seq, line in islice(scan(**filters), limit)]
 
 
 def parse(seq: int, line: bytes) -> dict[str, Any]:
-    """A stored line as a record. A damaged one must not take down the pages that report the damage."""
+    """Returns a stored line as a record. A damaged one must not take down the pages that report it."""
     try:
         record = _decode(line)
     except (ValueError, RecursionError):
-        record = {"type": "unreadable"}
+        record = {"type": "unreadable" if line else "missing"}
     record["seq"] = seq
     return record
 
 
 def scan(
+    *, before: int | None = None, after: int | None = None, newest_first: bool = True, **filters: Any
+) -> Iterator[store.Stored]:
+    """Yields the `seq` and line of each match of `records`, between the record numbers given."""
+    size = store.size() if before is None else min(before, store.size())
+    for seqs in pages(records(size, **filters), after=after, newest_first=newest_first):
+        yield from store.lines_at(seqs)
+
+
+def pages(rows: Rows, *, after: int | None = None, newest_first: bool = False) -> Iterator[list[int]]:
+    """Yields the rows' record numbers a page at a time, so that no read stays open."""
+    rows = rows if after is None else _above(after, rows)
+    rest, length = rows, _FIRST_READ
+    while seqs := first(rest, length, newest_first=newest_first):
+        yield seqs
+        if len(seqs) < length:
+            return
+        rest, length = below(seqs[-1], rows) if newest_first else _above(seqs[-1], rows), store.PAGE
+
+
+def below(seq: int, rows: Rows) -> Rows:
+    """Narrows the rows. The new bound comes first, as SQLite seeks by only the first on each side."""
+    return IndexRow.objects.filter(seq__lt=seq) & rows
+
+
+def _above(seq: int, rows: Rows) -> Rows:
+    return IndexRow.objects.filter(seq__gt=seq) & rows
+
+
+def first(rows: Rows, limit: int, *, newest_first: bool) -> list[int]:
+    return list(rows.order_by("-seq" if newest_first else "seq").values_list("seq", flat=True)[:limit])
+
+
+def records(
+    size: int,
     *,
     since: Moment | None = None,
     until: Moment | None = None,
-    before: int | None = None,
-    after: int | None = None,
-    newest_first: bool = True,
+    heartbeats: bool = True,
     **fields: str | None,
-) -> Iterator[tuple[int, bytes]]:
-    """The `seq` and line of each match among the records sealed so far, read as they are asked for.
+) -> Rows:
+    """Returns the matches among the first `size` records.
 
-    `fields` are those of `index.FIELDS`, compared exactly; None is no filter, and a decision's `type` is
-    `decision`. `since` is inclusive; `until`, `before` and `after` (both a `seq`) are exclusive.
+    `fields` are those of `FIELDS`, and None is no filter. `since` is inclusive, and `until` exclusive.
     """
-    if unknown := fields.keys() - index.FIELDS.keys():
+    if unknown := fields.keys() - FIELDS.keys():
         raise TypeError(f"unknown filter: {', '.join(sorted(unknown))}")
-    wanted = {field: value for field, value in fields.items() if value is not None}
-    first, last = _stamp(since or ""), _stamp(until or _END_OF_TIME)
-    start = 0 if after is None else max(after + 1, 0)
-    stop = store.size() if before is None else min(before, store.size())
-    # Lines are canonical, so one that lacks a value's bytes need not be parsed.
-    spelt = (msgspec.json.encode(value) for field, value in wanted.items() if field not in index.IMPLIED)
-    needle = max(spelt, key=len, default=b"")
-    for seqs in _candidates(wanted, first, last, start, stop, newest_first):
-        for part in (seqs[:_FIRST_READ], seqs[_FIRST_READ:]):
-            if not (wanted or since or until):
-                yield from store.lines_at(part)
-                continue
-            for seq, line in store.lines_at(part):
-                if needle in line and (facts := index.facts(line)).match(wanted) and first <= facts.ts < last:
-                    yield seq, line
+    rows = IndexRow.objects.all()
+    later_steps = fields.get("reviewer") or fields.get("type") in ("approval", "outcome")
+    # A vote names no policy, so such filters are put to its call's decision.
+    if later_steps and (decided := _equal({name: fields.pop(name, None) for name in _OF_THE_DECISION})):
+        rows = rows.filter(Exists(_decision_of_outer_row().filter(decided)))
+    if since:
+        rows = rows.filter(ts__gte=_stamp(since))
+    if until:
+        rows = rows.filter(ts__lt=_stamp(until))
+    if not heartbeats:
+        rows = rows.exclude(detail=index.HEARTBEAT)
+    return rows.filter(_equal(fields), seq__lt=size)
 
 
-def _candidates(
-    wanted: dict[str, str], since: str, until: str, start: int, stop: int, newest_first: bool
-) -> Iterator[list[int]]:
-    indexed = min(index.indexed_size(), stop)
-    rest = range(max(start, indexed), stop)[:: -1 if newest_first else 1]
-    recent = (list(rest[at : at + store.SEGMENT]) for at in range(0, len(rest), store.SEGMENT))
-    older = index.candidates(wanted, since, until, start, indexed, newest_first=newest_first)
-    for source in (recent, older) if newest_first else (older, recent):
-        yield from source
+def calls(size: int, *, decision: str | None = None, reviewer: str | None = None, **filters: Any) -> Rows:
+    """Returns the decision of each call that matches, as the first `size` records tell of it.
+
+    `decision` also counts what reviewers decided, and `reviewer` also finds the uses of their grants.
+    """
+    rows, sealed = records(size, type="decision", **filters), IndexRow.objects.filter(seq__lt=size)
+    refused = _calls_of(sealed.filter(review_status__in=("rejected", "denied")))
+    if decision == "allow":
+        approved = _calls_of(sealed.filter(review_status__in=("approved", "claimed")))
+        rows = rows.filter(Q(decision="allow") | Q(detail=index.SHADOW) | (approved & ~refused))
+    elif decision == "deny":
+        rows = rows.filter(Q(decision="deny") | refused)
+    elif decision:
+        rows = rows.filter(decision=decision)
+    if reviewer is not None:
+        name = index.key(reviewer)
+        granted = Q(seq__in=with_grants().filter(given_by=name).values("seq"))
+        rows = rows.filter(_calls_of(sealed.filter(reviewer=name)) | granted)
+    return rows
+
+
+def with_grants() -> QuerySet[Any]:
+    """Returns the decisions that used a grant, with the `given_at` and `given_by` of its `grant.create`."""
+    given = IndexRow.objects.filter(grant_id=OuterRef("grant_id"), type="admin", seq__lt=OuterRef("seq"))
+    latest = given.order_by("-seq")[:1]
+    return IndexRow.objects.filter(grant_id__gt="", type="decision").annotate(
+        given_at=Subquery(latest.values("seq")), given_by=Subquery(latest.values("reviewer"))
+    )
+
+
+def _calls_of(steps: Rows) -> Q:
+    """Selects the decisions of these steps' calls. It starts from the steps, which are few."""
+    decided = Subquery(_decision_of_outer_row().order_by("-seq").values("seq")[:1])
+    return Q(seq__in=steps.annotate(decided=decided).filter(decided__isnull=False).values("decided"))
+
+
+def _decision_of_outer_row() -> Rows:
+    same_call = {"call_id": OuterRef("call_id"), "agent": OuterRef("agent")}
+    return IndexRow.objects.filter(**same_call, type="decision", seq__lte=OuterRef("seq"))
+
+
+def _equal(fields: dict[str, str | None]) -> Q:
+    return Q(**{FIELDS[name]: index.key(value) for name, value in fields.items() if value is not None})
 
 
 def _stamp(moment: Moment) -> str:
-    """A time as records spell it, which sorts as text."""
+    """Spells a time as records do, which sorts as text."""
     if isinstance(moment, str):
         return moment
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,15 +1,24 @@
-"""Receipts: the evidence for one call, for its agent and for auditors."""
+"""Makes receipts. Each is signed as a whole, so a process without the ledger's key asks a worker."""
 
+import time
+from datetime import timedelta
 from typing import Any
 
 import msgspec
+from django.conf import settings
+from django.utils import timezone
 
-from custos.errors import Conflict, NotFound
+from custos.errors import Conflict, RequestFailed, ServerBusy
 from custos.evidence.receipts import make_receipt
+from custos.evidence.records import timestamp
 from custos.evidence.signing import unb64
-from custos_base.encryption import salt_for
-from ledger import bootstrap, calls, snapshot, store, waiting
-from ledger.entries import Entry
+from custos_base import encryption
+from custos_base.db import write
+from ledger import bootstrap, calls, keys, policy_sources, proofs, sealing, snapshot, store, waiting
+from ledger.models import ReceiptRequest
+
+#: A request this old has lost the process that was waiting for it.
+ABANDONED_AFTER = timedelta(minutes=5)
 
 
 def for_call(agent_name: str, call_id: str) -> dict[str, Any]:
@@ -17,19 +26,71 @@ def for_call(agent_name: str, call_id: str) -> dict[str, Any]:
 
 
 def as_file(agent_name: str, call_id: str) -> bytes:
-    """Raises `Conflict` while any of the call's events is not yet sealed: it would tell half the story."""
-    # The queue before the head: an event that has left the first by now is under the second.
+    """Returns the receipt. Raises `Conflict` while any of the call's events is not yet sealed."""
+    try:
+        return _signed(agent_name, call_id)
+    except keys.WrongKey:
+        if not settings.CUSTOS_CLUSTER:
+            raise ServerBusy(
+                "this server lacks the key that signs receipts: run custos doctor on it"
+            ) from None
+        return _from_a_worker(agent_name, call_id)
+
+
+def _signed(agent_name: str, call_id: str) -> bytes:
+    # The time, the queue, then the head: an event of before then that has left the queue is under the head.
+    now = timestamp()
     if waiting.holds_call(agent_name, call_id):
         raise Conflict("the call is not sealed yet; ask again in a second", code="not_sealed")
     head = bootstrap.head()
-    if not (records := calls.records_of(agent_name, call_id, before=head.size)):
-        raise NotFound("the ledger has no such call")
+    call = calls.named(agent_name, call_id, head.size)
+    if (fault := proofs.fault_in_call(call, head)) or call.decision is None:
+        raise Conflict(f"this call can have no receipt, as the ledger is damaged: {fault}", code="damaged")
     return make_receipt(
-        records=records,
+        signer=keys.ledger_signer(head.public),
+        records=[(entry.seq, entry.line) for entry in call.entries],
         tree=store.tree,
         checkpoint=head.checkpoint,
         public=unb64(snapshot.first_public()),
         rotations=snapshot.rotations(head.size),
-        policies=calls.policy_files(Entry.of(records[0])),
-        salt=salt_for(agent_name, call_id),
+        policies=policy_sources.files(call.decision),
+        salt=encryption.salt_for(agent_name, call_id),
+        complete_until=None if calls.why_perhaps_incomplete(call, head.size) else now,
     )
+
+
+def _from_a_worker(agent_name: str, call_id: str) -> bytes:
+    with write():
+        pk = ReceiptRequest.objects.create(agent=agent_name, call_id=call_id).pk
+    request, deadline = ReceiptRequest.objects.filter(pk=pk), time.monotonic() + sealing.PATIENCE_SECONDS
+    try:
+        while (answer := request.values_list("answer", flat=True).first()) is None:
+            if time.monotonic() > deadline:
+                raise ServerBusy("no worker signed the receipt: check that one is running, and ask again")
+            time.sleep(0.05)
+    finally:
+        with write():
+            request.delete()
+    if not (receipt := encryption.decrypt(answer, context=f"receipt {pk}")):
+        raise Conflict("the call has just changed; ask again in a second", code="not_sealed")
+    return receipt
+
+
+def sign_requested() -> None:
+    """Answers the waiting requests. The worker looks each call up itself, and signs only what it finds."""
+    for request in ReceiptRequest.objects.order_by("pk"):
+        row = ReceiptRequest.objects.filter(pk=request.pk)
+        if timezone.now() - request.asked_at > ABANDONED_AFTER:
+            with write():
+                row.delete()
+        elif request.answer is None:
+            try:
+                receipt = _signed(request.agent, request.call_id)
+            except RequestFailed:  # The asker had checked all of this a moment ago.
+                receipt = b""
+            except keys.WrongKey:  # Another worker may have it.
+                continue
+            with write():
+                row.filter(answer=None).update(
+                    answer=encryption.encrypt(receipt, context=f"receipt {request.pk}")
+                )

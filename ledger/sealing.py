@@ -11,6 +11,7 @@ from django.conf import settings
 
 from custos.errors import Conflict, CustosError
 from custos.evidence import sealing
+from custos.evidence.receipts import SIGNED_RECEIPTS
 from custos_base.db import write
 from ledger import chain, checkpoint_file, decision_counts, index, keys, waiting
 from ledger.models import Head, LedgerKey, LostCheckpoint
@@ -35,8 +36,11 @@ def seal_batch() -> int:
         head = checkpoint_file.checked_head()
         ids, events = waiting.next_batch()
         if not ids:
-            index.catch_up(head.size)
             return 0
+        index.catch_up(head.size)
+        for event in events:
+            if "type" not in event:
+                event[SIGNED_RECEIPTS] = 2
         signer = keys.ledger_signer(head.public)
         sealed = sealing.seal(events, head.position(), signer)
         counts = decision_counts.count(events)
@@ -45,10 +49,9 @@ def seal_batch() -> int:
             chain.extend(head, sealed, signer)
             waiting.remove(ids)
             decision_counts.add(counts)
-        # A crash from here on leaves them sealed, and the next sweep does the two steps that follow.
+        # A crash from here on leaves them sealed, and the next sweep does the step that follows.
         # So it is harmless for a commit to succeed and report failure.
         checkpoint_file.keep(sealed.checkpoint)
-        index.catch_up(sealed.head.size)
         return len(events)
 
 

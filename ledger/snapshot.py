@@ -1,7 +1,6 @@
 """The ledger as of one checkpoint. What is sealed later is left out, so it is whole while the server runs."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
@@ -23,8 +22,15 @@ class Snapshot(Struct, frozen=True):
         head = head or bootstrap.head()
         return cls(head.size, head.checkpoint, first_public(), list(StoredPolicies.all()))
 
-    def export(self) -> Export:
-        batches = partial(store.batches, self.size)
+    def export(self, progress: Callable[[int], None] | None = None) -> Export:
+        """`progress` is told how many records each pass has read."""
+
+        def batches() -> Iterator[list[bytes]]:
+            for number, lines in enumerate(store.batches(self.size), 1):
+                yield lines
+                if progress:
+                    progress(min(number * store.PAGE, self.size))
+
         return Export(batches, self.checkpoint, unb64(self.first_public), StoredPolicies(self.policy_names))
 
 

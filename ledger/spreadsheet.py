@@ -1,26 +1,26 @@
-"""Records as CSV that a spreadsheet shows as text."""
+"""Writes calls and records as CSV that a spreadsheet shows as text."""
 
 import csv
 import io
 import re
-from operator import attrgetter
+from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
+from custos.protocol.records import CitedPolicy
 from custos.text import one_line
+from ledger.calls import SealedCall
 from ledger.entries import Entry
-from ledger.store import Stored
 
-#: Each column after `seq`, and where a record holds it.
-COLUMNS = {
+#: Each column of the records' CSV, and where a record holds it. `effect` is worked out instead.
+RECORD_COLUMNS = {
+    "seq": "seq",
     "time": "ts",
     "type": "type",
     "agent": "actor.id",
     "call_id": "call_id",
     "tool": "tool",
     "decision": "decision",
-    "effect": "enforcement.effect",
+    "effect": "effect",
     "policy": "policy.id",
     "rule": "policy.rule",
     "reason": "policy.reason",
@@ -35,56 +35,57 @@ COLUMNS = {
     "trace_id": "trace_id",
     "policy_hash": "policy.hash",
     "record_hash": "record_hash",
+    "user": "user",
+    "reported_by": "reported_by",
+    "grant_given_by": "given_by",
 }
-# Without the byte order mark, Excel garbles other scripts.
-HEADER = (",".join(["seq", *COLUMNS]) + "\r\n").encode("utf-8-sig")
+CALL_COLUMNS = (
+    *("seq", "time", "agent", "user", "call_id", "tool", "decision", "policy", "rule", "reason", "overruled"),
+    *("decided_by", "status", "effect", "outcome", "final_tool", "approvers", "rejected_by", "reported_by"),
+    *("grant_given_by", "session", "trace_id", "policy_hash", "records"),
+)
+_PATHS = [path.partition(".")[::2] for path in RECORD_COLUMNS.values()]
 
 # Where a spreadsheet could start a formula: after a semicolon, which some split on. One is put before
 # each cell, to stand for its start.
 _FORMULA = re.compile(r""";(?=[\s"]*[=+\-@＝＋－＠])""")
-_PLAIN = bytes(c for c in range(32, 127) if c not in b'",;')
-_FORMULA_IN_PLAIN_ROW = re.compile(r",[ =+\-@]")
 
 
-def _shape(name: str, paths: list[str]) -> Any:
-    """A type that reads only these paths of a record, which is several times faster than reading it all."""
-    fields: dict[str, tuple[str, Any, Any]] = {}
-    for key in (path.partition(".")[0] for path in paths):
-        if inner := [path.removeprefix(f"{key}.") for path in paths if path.startswith(f"{key}.")]:
-            kind = _shape(key, inner)
-            fields[key] = (key, kind, kind())
-        else:
-            fields[key] = (key, str | None, None)
-    return msgspec.defstruct(name, list(fields.values()), frozen=True, gc=False)
+def record_values(entry: Entry) -> list[Any]:
+    """Returns a record's cells. They are read from the line itself, so a damaged one shows what it holds."""
+    held = {"type": "decision", **entry.raw, "effect": entry.effect, "given_by": entry.given_by}
+    return [
+        (part.get(inner) if isinstance(part := held.get(name), dict) else None) if inner else held.get(name)
+        for name, inner in _PATHS
+    ]
 
 
-_decode = msgspec.json.Decoder(_shape("Row", list(COLUMNS.values()))).decode
-_read = attrgetter(*COLUMNS.values())
+def call_values(call: SealedCall) -> list[Any]:
+    """Returns a call's cells, in the order of `CALL_COLUMNS`."""
+    asked, history = call.decision, call.history
+    policy = asked.policy if asked else CitedPolicy()
+    return [
+        *(call.seq, call.first.ts),
+        *((asked.actor.id, asked.user, asked.call_id, asked.tool, asked.decision) if asked else [None] * 5),
+        *(policy.id, policy.rule, policy.reason, asked and asked.overruled),
+        *(call.decided_by, call.status, call.effect, history.outcome, history.tool),
+        *(", ".join(history.approvers), history.rejected_by, history.reported_by, call.first.given_by),
+        *(asked and asked.session, asked and asked.trace_id, policy.hash),
+        " ".join([str(entry.seq) for entry in call.entries]),
+    ]
 
 
-def rows(batch: list[Stored]) -> bytes:
+def header(columns: Iterable[str]) -> bytes:
+    return (",".join(columns) + "\r\n").encode("utf-8-sig")  # Without the mark, Excel garbles other scripts.
+
+
+def rows(batch: Iterable[list[Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    for seq, line in batch:
-        cells = _cells(seq, line)
-        row = ",".join(cells)
-        # Nearly every row has nothing to quote or spell out: its only unusual bytes are the separators.
-        if len(row.encode().translate(None, _PLAIN)) == len(COLUMNS) and not _FORMULA_IN_PLAIN_ROW.search(
-            row
-        ):
-            text.write(row + "\r\n")
-        elif (whole := ";".join(cells)).isascii() and whole.isprintable() and not _FORMULA.search(whole):
+    for values in batch:
+        cells = ["" if value is None else str(value) for value in values]
+        if (whole := ";".join(cells)).isascii() and whole.isprintable() and not _FORMULA.search(whole):
             writer.writerow(cells)
         else:
             writer.writerow(_FORMULA.sub(";'", ";" + one_line(cell))[1:] for cell in cells)
     return text.getvalue().encode()
-
-
-def _cells(seq: int, line: bytes) -> list[str]:
-    try:
-        cells = [value or "" for value in _read(_decode(line))]
-    except (ValueError, RecursionError):  # A damaged record shows what it still holds.
-        entry = Entry.of((seq, line))
-        cells = [entry.at(*path.split(".")) for path in COLUMNS.values()]
-    time, kind, *rest = cells
-    return [str(seq), time, kind or "decision", *rest]

@@ -8,8 +8,8 @@ from django.db import connection
 from custos.evidence.merkle import StoredTree
 from custos_base.db import insert, marks, query
 
-#: Records are indexed, and read in bulk, this many at a time.
-SEGMENT = 1024
+#: Records are read in bulk this many at a time.
+PAGE = 1024
 
 Stored = tuple[int, bytes]
 
@@ -41,13 +41,13 @@ def between(start: int, stop: int) -> list[Stored]:
 
 
 def lines_at(seqs: Sequence[int]) -> list[Stored]:
-    """The records with these numbers, in the order given."""
+    """Returns the records with these numbers, in the order given. A deleted one has an empty line."""
     if not seqs:
         return []
     low, high = min(seqs), max(seqs)
     dense = high - low < 2 * len(seqs)
     found = dict(between(low, high + 1) if dense else _select(f"seq IN ({marks(len(seqs))})", seqs))
-    return [(seq, found[seq]) for seq in seqs if seq in found]
+    return [(seq, found.get(seq, b"")) for seq in seqs]
 
 
 def _select(condition: str, params: Sequence[int]) -> list[Stored]:
@@ -57,22 +57,23 @@ def _select(condition: str, params: Sequence[int]) -> list[Stored]:
 
 
 def batches(stop: int) -> Iterator[list[bytes]]:
-    """The first `stop` lines by segment. One long read would keep SQLite from recycling its log."""
-    for start in range(0, stop, SEGMENT):
-        yield [line for _, line in between(start, min(start + SEGMENT, stop))]
+    """The first `stop` lines, a page at a time. One long read would keep SQLite from recycling its log."""
+    for start in range(0, stop, PAGE):
+        yield [line for _, line in between(start, min(start + PAGE, stop))]
 
 
-def append(first: int, lines: Sequence[bytes]) -> None:
+def append_rows(table: str, types: dict[str, str], rows: Sequence[Sequence[Any]]) -> None:
+    """Inserts many rows by the database's fastest way. `types` gives each column's type in PostgreSQL."""
     if connection.vendor == "sqlite":
-        insert("ledger_record", ("seq", "line"), list(enumerate(lines, first)))
+        insert(table, list(types), rows)
         return
     with (
         connection.cursor() as cursor,
         connection.wrap_database_errors,
-        cursor.copy("COPY ledger_record (seq, line) FROM STDIN (FORMAT BINARY)") as copy,
+        cursor.copy(f"COPY {table} ({','.join(types)}) FROM STDIN (FORMAT BINARY)") as copy,
     ):
-        copy.set_types(["int8", "bytea"])
-        for row in enumerate(lines, first):
+        copy.set_types(list(types.values()))
+        for row in rows:
             copy.write_row(row)
 
 

@@ -1,13 +1,16 @@
 from celery.signals import worker_shutting_down
+from django.conf import settings
 
 from custos_base.sweeps import sweep
-from ledger import checks, jobs, sealing
+from ledger import checks, jobs, receipts, sealing
 
 
 # Each seal holds up a call or two, so it is no more frequent than sealing within a second needs.
 @sweep(every=0.4)
 def seal() -> None:
     sealing.drain()
+    if settings.CUSTOS_CLUSTER:  # Elsewhere every process has the key.
+        receipts.sign_requested()
 
 
 @sweep(every=1)

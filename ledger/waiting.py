@@ -12,6 +12,8 @@ from ledger import store
 
 #: Large enough to share one commit among many, small enough to write in a few milliseconds.
 BATCH = 500
+#: The action of the record that is sealed in place of a damaged event.
+UNREADABLE = "ledger.unreadable"
 
 _REQUIRED = {"v", "ts", "trace_id", "span_id"}
 _RESERVED = {"seq", "prev_hash", "record_hash", "sig"}
@@ -72,4 +74,4 @@ def _events(stored: bytes | str) -> list[Event]:
 
 
 def _unreadable(data: bytes) -> Event:
-    return admin_event("ledger.unreadable", by=CUSTOS, subject=sha256(data), bytes=len(data))
+    return admin_event(UNREADABLE, by=CUSTOS, subject=sha256(data), bytes=len(data))

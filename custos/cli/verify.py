@@ -12,13 +12,13 @@ from typing import Any
 from msgspec import to_builtins
 
 from custos.errors import InvalidInput
-from custos.evidence.checkpoints import read_kept_checkpoint
+from custos.evidence.checkpoints import parse_checkpoint, read_kept_checkpoint
 from custos.evidence.exports import Export, open_export
 from custos.evidence.report import describe
 from custos.evidence.signing import BadEvidence, read_public_key
 from custos.evidence.verify import verify
 
-QUIET_SECONDS = 2
+QUIET_SECONDS = 0.5
 
 
 def add_ledger_argument(parser: argparse.ArgumentParser) -> None:
@@ -71,23 +71,34 @@ def checks(options: argparse.Namespace) -> dict[str, Any]:
 
 
 @contextmanager
-def progress_line() -> Iterator[Callable[[int], None]]:
+def progress_line(total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Counts records on stderr once a run has proved long: in place on a terminal, and seldom in a log."""
-    terminal, due, shown = sys.stderr.isatty(), time.monotonic() + QUIET_SECONDS, False
+    terminal = sys.stderr.isatty()
+    due, shown = time.monotonic() + QUIET_SECONDS * (1 if terminal else 4), False
+    passes, last = 1, 0
 
     def show(records: int) -> None:
-        nonlocal due, shown
+        nonlocal due, shown, passes, last
+        passes, last = passes + (records < last), records
         if time.monotonic() >= due:
             due, shown = time.monotonic() + (0.2 if terminal else 10), True
-            print(
-                f"{records:,} records read", end="\x1b[K\r" if terminal else "\n", file=sys.stderr, flush=True
-            )
+            text = f"{records:,}{f' of {total:,}' if total else ''} records read"
+            text += f" (pass {passes})" if passes > 1 else ""
+            print(text, end="\x1b[K\r" if terminal else "\n", file=sys.stderr, flush=True)
 
     try:
         yield show
     finally:
         if shown and terminal:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def stated_size(export: Export) -> int | None:
+    """Returns the number of records that the checkpoint claims, to show progress against."""
+    try:
+        return parse_checkpoint(export.checkpoint or "").size
+    except BadEvidence:
+        return None
 
 
 def conclude(result: Any, text: Callable[[Any], list[str]], options: argparse.Namespace) -> int:
@@ -100,7 +111,7 @@ def conclude(result: Any, text: Callable[[Any], list[str]], options: argparse.Na
 
 def run(export: Export, options: argparse.Namespace, **overrides: Any) -> int:
     """`overrides` are keywords for `verify`, such as a `replay` that has the kept inputs."""
-    with progress_line() as progress:
+    with progress_line(stated_size(export)) as progress:
         report = verify(export, **{**checks(options), "progress": progress, **overrides})
     return conclude(report, describe, options)
 

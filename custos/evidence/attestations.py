@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+from msgspec import UNSET
+
 from custos import __version__
-from custos.evidence.records import Event, event, new_id
+from custos.evidence.records import Event, as_event, new_id
+from custos.protocol.records import Attestation, AttestationRecord
 
 HEARTBEAT_SECONDS = 60
 
@@ -18,17 +21,15 @@ def attestation(reason: Reason, *, instance: str, uptime_ms: int, alone: bool = 
 
     A start that is `alone` says that no other is running, so one that never said that it stopped has crashed.
     """
-    return event(
-        "attestation",
-        attestation={
-            "reason": reason,
-            "instance": instance,
-            "uptime_ms": int(uptime_ms),
-            "interval_s": HEARTBEAT_SECONDS,
-            "custos_version": __version__,
-            **({"alone": alone} if reason == "start" else {}),
-        },
+    said = Attestation(
+        reason,
+        instance,
+        int(uptime_ms),
+        HEARTBEAT_SECONDS,
+        __version__,
+        alone if reason == "start" else UNSET,
     )
+    return as_event(AttestationRecord, attestation=said)
 
 
 class Heart:

@@ -2,37 +2,30 @@
 
 import sqlite3
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Literal
+from datetime import datetime
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from custos.errors import InvalidInput
-from custos.evidence.call_history import Step, read_steps
+from custos.evidence.call_history import call_of, read_records
 from custos.evidence.exports import Export
-from custos.evidence.lines import BadRecord, following_the_format, parse
+from custos.evidence.gate_runs import GateRuns, Period, State, as_seconds, as_text
+from custos.evidence.lines import parse
 from custos.evidence.report import Gap, count, rows
 from custos.evidence.sealing import GAP
+from custos.protocol.records import (
+    AdminRecord,
+    ApprovalRecord,
+    AttestationRecord,
+    DecisionRecord,
+    OutcomeRecord,
+    Record,
+)
 
-#: A process that is silent for longer than this many heartbeats was not watching.
-TOLERANCE = 2
 LISTED = 200
 _OPEN_IN_MEMORY = 50_000
-
-State = Literal["watched", "stopped", "unwatched"]
-
-
-class Period(Struct):
-    """`stopped`: every gate had said that it was stopping. `unwatched`: none says that it was running."""
-
-    state: State
-    start: str
-    end: str
-    seconds: float
-    decisions: int = 0
 
 
 class Unfinished(Struct, gc=False):
@@ -56,32 +49,14 @@ class Coverage(Struct):
     def seconds(self, state: State) -> float:
         return sum(period.seconds for period in self.periods if period.state == state)
 
-
-class _Attested(Struct):
-    """The defaults are for custos-mcp's attestations."""
-
-    reason: str = ""
-    instance: str = ""
-    interval_s: int = 60
-    alone: bool = True
-
-
-class _Attestation(Struct):
-    attestation: _Attested
-
-
-_read_attestation = json.Decoder(_Attestation).decode
-
-
-@dataclass(slots=True)
-class _Run:
-    """A stretch through which one process kept attesting."""
-
-    start: float
-    end: float
-    patience: float
-    stopped: bool = False
-    began_alone: bool = False
+    def judged(self) -> "Coverage":
+        """Sets `ok`, once the periods' decisions are counted."""
+        for period in self.periods:
+            if period.state == "stopped" and period.decisions:
+                period.state = "unwatched"  # Something was deciding, and did not attest.
+        unwatched = any(period.state == "unwatched" for period in self.periods)
+        self.ok = bool(self.attestations) and not self.gaps and not unwatched
+        return self
 
 
 def coverage(
@@ -91,117 +66,76 @@ def coverage(
     until: datetime | str | None = None,
     size: int | None = None,
     progress: Callable[[int], None] | None = None,
+    runs: GateRuns | None = None,
 ) -> Coverage:
-    """Coverage from the first record to the last, or of the times given. It does not verify the ledger."""
-    runs: list[_Run] = []
-    latest: dict[str, _Run] = {}
-    gaps, attestations, read, first, last = [], 0, 0, "~", ""
+    """Finds the coverage from the first record to the last, or of the times given. It does not verify.
+
+    A caller that will go on with later attestations passes the `runs` to fill.
+    """
+    runs = GateRuns() if runs is None else runs
+    gaps, read, first, last = [], 0, "~", ""
     with closing(_OpenCalls()) as open_calls:
-        for lines, steps in read_steps(export, size):
-            for line, step in zip(lines, steps, strict=True):
-                if step.type == "attestation":
-                    attestations += 1
-                    _attest(line, step, runs, latest)
-                elif step.action == GAP:
+        for lines, records in read_records(export, size):
+            for line, record in zip(lines, records, strict=True):
+                if isinstance(record, AttestationRecord):
+                    runs.add(record)
+                elif isinstance(record, AdminRecord) and record.action == GAP:
                     gaps.append(Gap.of(parse(line)))
                 else:
-                    open_calls.add(step)
-            times = [step.ts for step in steps]
-            first, last, read = min([first, *times]), max([last, *times]), read + len(steps)
+                    open_calls.add(record)
+            times = [record.ts for record in records]
+            first, last, read = min([first, *times]), max([last, *times]), read + len(records)
             if progress:
                 progress(read)
         if not read:
             return Coverage(False, 0, [], 0, [], [])
-        start, end = _seconds(since or first), _seconds(until or last)
+        start, end = as_seconds(since or first), as_seconds(until or last)
         if start > end or (start == end and (since or until)):
             raise InvalidInput(
                 f"the ledger runs from {first} to {last}: give both ends of a period outside that"
             )
-        unfinished_count, unfinished = open_calls.between(_text(start), _text(end))
-    horizon = max(_seconds(last), end)
-    last_start = max((run.start for run in runs if run.began_alone), default=0)
-    for run in latest.values():
-        # Its next heartbeat is not yet due, and nothing has started in its place: it may well be running.
-        if horizon - run.end <= run.patience and run.end >= last_start:
-            run.end = horizon
-    periods = list(_periods(runs, start, end, _seconds(first), horizon))
+        unfinished_count, unfinished = open_calls.between(as_text(start), as_text(end))
+    periods = list(runs.periods(start, end, first=as_seconds(first), last=max(as_seconds(last), end)))
     _count_decisions(periods, export, read)
-    ok = bool(attestations) and not gaps and all(period.state != "unwatched" for period in periods)
-    return Coverage(ok, attestations, periods, unfinished_count, unfinished, gaps)
-
-
-def _attest(line: bytes, step: Step, runs: list[_Run], latest: dict[str, _Run]) -> None:
-    with following_the_format(step.seq):
-        said = _read_attestation(line).attestation
-    at, run = _seconds(step.ts), latest.get(said.instance)
-    starts = said.reason in ("start", "startup")
-    if run is None or starts or at - run.end > run.patience:
-        runs.append(run := _Run(at, at, said.interval_s * TOLERANCE, began_alone=starts and said.alone))
-        latest[said.instance] = run
-    run.end, run.stopped = max(run.end, at), said.reason in ("stop", "shutdown")
-    if run.stopped:
-        del latest[said.instance]
-
-
-def _periods(runs: list[_Run], start: float, end: float, first: float, last: float) -> Iterator[Period]:
-    """Overlapping runs make one period. What follows is `stopped` only if none of them fell silent."""
-    spans: list[tuple[State, float, float]] = [("unwatched", start, first)]
-    reached, silent_until = first, float("-inf") if runs else float("inf")
-    for run in [*sorted(runs, key=lambda run: run.start), _Run(last, last, 0, stopped=True)]:
-        if run.start > reached:
-            spans.append(("unwatched" if silent_until >= reached else "stopped", reached, run.start))
-        if spans[-1][0] == "watched":
-            spans[-1] = ("watched", spans[-1][1], max(reached, run.end))
-        else:
-            spans.append(("watched", run.start, run.end))
-        reached = max(reached, run.end)
-        if not run.stopped:
-            silent_until = max(silent_until, run.end + run.patience)
-    for state, begin, finish in spans:
-        begin, finish = max(begin, start), min(finish, end)
-        if begin < finish:
-            yield Period(state, _text(begin), _text(finish), round(finish - begin, 3))
+    return Coverage(False, runs.attestations, periods, unfinished_count, unfinished, gaps).judged()
 
 
 def _count_decisions(periods: list[Period], export: Export, size: int) -> None:
     if not periods:
         return
     ends = [period.end for period in periods]
-    for _, steps in read_steps(export, size):
-        for step in steps:
-            if step.type == "decision" and periods[0].start <= step.ts <= ends[-1]:
-                at = bisect_left(ends, step.ts)
-                on_the_edge = step.ts == ends[at] and periods[at].state != "watched" and at + 1 < len(ends)
+    for _, records in read_records(export, size):
+        for record in records:
+            if isinstance(record, DecisionRecord) and periods[0].start <= record.ts <= ends[-1]:
+                at = bisect_left(ends, record.ts)
+                on_the_edge = record.ts == ends[at] and periods[at].state != "watched" and at + 1 < len(ends)
                 periods[at + on_the_edge].decisions += 1
-    for period in periods:
-        if period.state == "stopped" and period.decisions:
-            period.state = "unwatched"  # something was deciding, and did not attest
 
 
 class _OpenCalls:
     """Releases that have no outcome yet. Past a bound they wait in a temporary database."""
 
     def __init__(self) -> None:
-        self._open: dict[tuple[str, str], Step] = {}
+        self._open: dict[tuple[str, str], tuple[int, str, str, str, str]] = {}
         self._db = sqlite3.connect("")
         self._db.execute(
             "CREATE TABLE open (seq, ts, agent, call, tool, PRIMARY KEY (agent, call)) WITHOUT ROWID"
         )
 
-    def add(self, step: Step) -> None:
-        if (call := step.call) is None:
+    def add(self, record: Record) -> None:
+        if (call := call_of(record)) is None:
             return
-        if step.type == "outcome":
+        if isinstance(record, OutcomeRecord):
             if self._open.pop(call, None) is None:
                 self._db.execute("DELETE FROM open WHERE agent = ? AND call = ?", call)
-        elif step.releases:
-            self._open[call] = step
+        elif isinstance(record, DecisionRecord | ApprovalRecord) and record.releases:
+            tool = record.final_tool if isinstance(record, DecisionRecord) else record.tool
+            self._open[call] = (record.seq, record.ts, *call, tool)
             if len(self._open) >= _OPEN_IN_MEMORY:
                 self._spill()
 
     def _spill(self) -> None:
-        found = [(s.seq, s.ts, *call, (s.rewritten or s).tool) for call, s in self._open.items()]
-        self._db.executemany("INSERT OR REPLACE INTO open VALUES (?, ?, ?, ?, ?)", found)
+        self._db.executemany("INSERT OR REPLACE INTO open VALUES (?, ?, ?, ?, ?)", self._open.values())
         self._open.clear()
 
     def between(self, start: str, end: str) -> tuple[int, list[Unfinished]]:
@@ -213,20 +147,6 @@ class _OpenCalls:
 
     def close(self) -> None:
         self._db.close()
-
-
-def _seconds(time: datetime | str) -> float:
-    try:
-        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
-        moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise BadRecord("malformed", f"{time!r} is not a time") from None
-    # To the millisecond, as in records. Any finer, and the last moment of 9999 rounds out of the calendar.
-    return moment.replace(microsecond=moment.microsecond // 1000 * 1000).timestamp()
-
-
-def _text(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def duration(seconds: float) -> str:
@@ -247,7 +167,8 @@ def describe(found: Coverage) -> list[str]:
         )
     else:
         watched, stopped = duration(found.seconds("watched")), duration(found.seconds("stopped"))
-        headline = f"COVERED  watched for {watched}, stopped in good order for {stopped}"
+        until = f" up to {found.periods[-1].end}" if found.periods else ""
+        headline = f"COVERED{until}  watched for {watched}, stopped in good order for {stopped}"
     labelled: list[tuple[str, object]] = [("GAP", gap) for gap in found.gaps]
     for period in found.periods:
         quiet = "nothing happened" if period.state == "watched" else "nobody was watching"

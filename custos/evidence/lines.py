@@ -8,6 +8,7 @@ from typing import IO, Any
 
 import msgspec
 
+from custos.evidence.report import Problem
 from custos.evidence.signing import BadEvidence, fingerprint, is_signed_as_text
 from custos.protocol.canonical import sorted_json
 
@@ -15,7 +16,18 @@ MAX_LINE_BYTES = 4 * 2**20
 _READ_BYTES = 2**19
 _SIGNATURES_PER_THREAD = 64
 
+
+class _Link(msgspec.Struct, gc=False):
+    """The fields that sealing adds to a record."""
+
+    seq: int
+    prev_hash: str
+    record_hash: str
+    sig: str
+
+
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
+_read_link = msgspec.json.Decoder(_Link).decode
 
 
 class BadRecord(BadEvidence):
@@ -24,6 +36,10 @@ class BadRecord(BadEvidence):
     def __init__(self, code: str, fault: str, seq: int | None = None) -> None:
         super().__init__(fault if seq is None else f"record {seq} (line {seq + 1}): {fault}")
         self.code, self.fault, self.seq = code, fault, seq
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.code, str(self), self.seq)
 
 
 @contextmanager
@@ -135,6 +151,24 @@ def follow(line: bytes, seq: int, last_hash: str) -> tuple[dict[str, Any], bytes
     if record.get("prev_hash") != last_hash:
         raise BadRecord("broken_chain", "its prev_hash is not the hash of the record before it", seq)
     return record, digest
+
+
+def last_linked(lines: list[bytes], seq: int, last_hash: str) -> str | None:
+    """Returns the last line's hash if each matches its own and follows the one before, or else None.
+
+    It hashes the lines as they are written, which is several times faster than `follow`, and names no fault.
+    """
+    try:
+        for number, (line, link) in enumerate(zip(lines, map(_read_link, lines), strict=True), seq):
+            body = line.replace(b'"record_hash":"%b",' % link.record_hash.encode(), b"", 1)
+            body = body.replace(b'"sig":"%b",' % link.sig.encode(), b"", 1)
+            if link.seq != number or link.prev_hash != last_hash:
+                return None
+            if link.record_hash != (last_hash := "sha256:" + sha256(body).hexdigest()):
+                return None
+    except (ValueError, RecursionError):
+        return None
+    return last_hash
 
 
 def _as_python_writes(record: dict[str, Any]) -> bytes:

@@ -3,7 +3,11 @@
 import os
 import time
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
+
+from msgspec import to_builtins
+
+from custos.protocol.records import AdminRecord, Record
 
 Event = dict[str, Any]
 
@@ -40,6 +44,11 @@ def span_id() -> str:
     return _random_digits()[:16]
 
 
+def as_event(kind: type[Record], **fields: Any) -> Event:
+    """Returns a new record of this type, stamped now and in a trace of its own, as an event."""
+    return to_builtins(kind(v=1, ts=timestamp(), trace_id=new_id(), span_id=span_id(), **fields))
+
+
 def event(kind: str, *, trace_id: str | None = None, **fields: Any) -> Event:
     """An event of any type but a decision. Fields hold no floats, and keys are ASCII."""
     return {
@@ -59,8 +68,8 @@ def call_event(kind: str, *, actor_id: str, call_id: str, trace_id: str, **field
 
 def admin_event(action: str, *, by: str, subject: str, **detail: Any) -> Event:
     """A change to the installation, such as `policy.publish`. `by` is a user's name or `COMMAND_LINE`."""
-    return event("admin", action=action, by=by, subject=subject, detail=detail)
+    return as_event(AdminRecord, action=action, by=by, subject=subject, detail=detail)
 
 
 #: Stands for whoever ran a command on the server. No user can have this name.
-COMMAND_LINE = "(command line)"
+COMMAND_LINE: Final = "(command line)"

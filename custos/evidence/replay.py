@@ -8,64 +8,26 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import json
 
-from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
+from custos.call import DECISIONS, RISKS, Actor, Call, RiskName, Taint
 from custos.errors import InvalidInput
-from custos.evidence.call_history import Enforcement, Named, Rewritten, Step, Story, Terms, read_steps
+from custos.evidence.call_history import CallHistory, call_of, read_records
 from custos.evidence.exports import Export
-from custos.evidence.grants import Grants
+from custos.evidence.grants import Grants, UserApprovals
 from custos.evidence.lines import BadRecord, following_the_format, parse
 from custos.evidence.report import Problem, Replayed
 from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args, load_snapshot
+from custos.protocol.records import (
+    AdminRecord,
+    ApprovalRecord,
+    DecisionRecord,
+    Overruled,
+    Record,
+    read_record,
+)
 
 LISTED = 50
-
-#: What the server may turn the policy's verdict into, by the name of its reason. Any other name is a denial.
-_OVERRULED_TO = {"grant": "allow", "definition": "needs_approval"}
-
-
-class _Cited(Struct, frozen=True):
-    engine: str = ""
-    hash: str = ""
-    rule: str = ""
-
-
-class _Restriction(Struct):
-    decision: Decision
-
-
-class _Who(Struct):
-    id: str
-    kind: str = "agent"
-    meta: dict[str, Any] = {}
-
-
-class _Decision(Struct):
-    seq: int
-    actor: _Who
-    tool: str
-    decision: str
-    policy: _Cited
-    server: Named | None = None
-    call_id: str | None = None
-    session: str | None = None
-    risk: RiskName | None = None
-    taint: Taint = "clean"
-    enforcement: Enforcement | None = None
-    rewritten: Rewritten | None = None
-    restrict: _Restriction | None = None
-    approval: Terms | None = None
-    overruled: str | None = None
-    grant: int | None = None
-
-    @property
-    def advisory(self) -> bool:
-        return self.enforcement is not None and self.enforcement.effect == "advisory"
-
-    @property
-    def final_tool(self) -> str:
-        return self.rewritten.tool if self.rewritten else self.tool
 
 
 class _Unjudged(Exception):
@@ -76,10 +38,6 @@ class _Wrong(Exception):
     """The record contradicts its policy."""
 
 
-_read_decision = json.Decoder(_Decision).decode
-_pack, _unpack = json.Encoder().encode, json.Decoder(Step).decode
-
-
 class Replay:
     """`inputs` gives the whole call behind a decision record where one was kept, for an exact replay."""
 
@@ -88,29 +46,29 @@ class Replay:
 
     def run(self, export: Export, size: int, progress: Callable[[int], None] | None = None) -> Replayed:
         self._found = Replayed()
-        self._grants = Grants()
+        self._grants, self._user_approvals = Grants(), UserApprovals()
         self._policy = lru_cache(64)(lambda policy_hash: _load(export, policy_hash))
         self._verdict = lru_cache(4096)(_without_args)
         # Sorting steps by call on disk keeps memory flat, however many calls there are.
         with closing(sqlite3.connect("")) as spool:
             spool.execute("CREATE TABLE steps (agent, call, step)")
             try:
-                for lines, steps in read_steps(export, size):
-                    self._read(lines, steps)
-                    calls = [(*call, _pack(step)) for step in steps if (call := step.call)]
-                    spool.executemany("INSERT INTO steps VALUES (?, ?, ?)", calls)
-                    if progress and steps:
-                        progress(steps[-1].seq + 1)
+                for lines, records in read_records(export, size):
+                    self._read(lines, records)
+                    calls = zip(map(call_of, records), lines, strict=True)
+                    steps = [(*call, line) for call, line in calls if call]
+                    spool.executemany("INSERT INTO steps VALUES (?, ?, ?)", steps)
+                    if progress and records:
+                        progress(records[-1].seq + 1)
             except BadRecord as error:
-                self._add(Problem(error.code, str(error), error.seq))
-            for _, rows in groupby(
-                spool.execute("SELECT * FROM steps ORDER BY 1, 2, rowid"), itemgetter(0, 1)
-            ):
-                story = Story()
+                self._add(error.problem)
+            ordered = spool.execute("SELECT * FROM steps ORDER BY 1, 2, rowid")
+            for _, rows in groupby(ordered, itemgetter(0, 1)):
+                history = CallHistory()
                 for row in rows:
-                    story.add(_unpack(row[2]))
-                self._found.releases += story.released
-                self._add(*story.problems)
+                    history.add(read_record(row[2]))
+                self._found.releases += history.released
+                self._add(*history.problems)
         return self._found
 
     def _add(self, *problems: Problem) -> None:
@@ -120,28 +78,27 @@ class Replay:
                 :LISTED
             ]
 
-    def _read(self, lines: list[bytes], steps: list[Step]) -> None:
+    def _read(self, lines: list[bytes], records: list[Record]) -> None:
         found = self._found
-        for line, step in zip(lines, steps, strict=True):
-            if step.type == "admin" and step.action in Grants.ACTIONS:
-                with following_the_format(step.seq):
-                    self._grants.notice(line)
-            elif step.type == "decision":
+        for line, record in zip(lines, records, strict=True):
+            if isinstance(record, AdminRecord):
+                with following_the_format(record.seq):
+                    self._grants.notice(record)
+            elif isinstance(record, ApprovalRecord):
+                self._user_approvals.notice(record)
+            elif isinstance(record, DecisionRecord):
+                self._user_approvals.notice(record)
                 found.decisions += 1
                 try:
-                    self._judge(line)
+                    self._judge(line, record)
                     found.confirmed += 1
                 except _Unjudged as why:
                     found.unjudged[str(why)] = found.unjudged.get(str(why), 0) + 1
                 except _Wrong as why:
-                    self._add(Problem("wrong_decision", str(BadRecord("", str(why), step.seq)), step.seq))
+                    self._add(BadRecord("wrong_decision", str(why), record.seq).problem)
 
-    def _judge(self, line: bytes) -> None:
-        try:
-            record = _read_decision(line)
-        except ValueError as error:
-            raise _Wrong(f"it does not follow the format: {error}") from None
-        ours, decision = record.call_id is not None, self._before_overruling(line, record)
+    def _judge(self, line: bytes, record: DecisionRecord) -> None:
+        ours, decision = record.call_id is not None, self._before_overruling(record)
         if ours and not record.policy.hash:
             raise _Wrong("it names no policy")
         if not ours and (decision == "error" or not record.policy.hash):
@@ -160,34 +117,36 @@ class Replay:
         _check_cited_rule(record, decision, policy)
         if not ours:
             raise _Unjudged("custos-mcp decided it; the rule that it names exists and agrees")
-        if record.overruled == "definition":
+        if record.overruled == Overruled.DEFINITION:
             raise _Unjudged("the server held it for a changed definition; its rule agrees")
         self._decide_again(line, record, decision, policy)
 
-    def _before_overruling(self, line: bytes, record: _Decision) -> str:
+    def _before_overruling(self, record: DecisionRecord) -> str:
         """The strictest that the policy can have said, given what the server made of it."""
         restricted = record.restrict is not None and record.restrict.decision != "allow"
         if record.advisory and (record.overruled or restricted):
             raise _Wrong("it was only advisory, but shadow mode lifts nothing other than the policy")
         if record.overruled is None:
             return record.decision
-        if record.decision != _OVERRULED_TO.get(record.overruled, "deny"):
+        reason = Overruled.named(record.overruled)  # One that this version does not know may only deny.
+        if record.decision != (reason.decision if reason else "deny"):
             raise _Wrong(f"overruling it as {record.overruled!r} can't give {record.decision}")
         if record.decision == "deny":
             raise _Unjudged(f"the server was stricter than the policy ({record.overruled})")
-        if record.overruled == "grant":
+        if reason is Overruled.APPROVED_BEFORE and not self._user_approvals.cover(record):
+            raise _Wrong("it was allowed as approved before, but its user had not approved this rule's calls")
+        if reason is Overruled.GRANT:
             with following_the_format(record.seq):
-                fault = self._grants.spend(
-                    line, agent=record.actor.id, tool=record.final_tool, policy_hash=record.policy.hash
-                )
+                fault = self._grants.spend(record)
             if fault:
                 raise _Wrong(f"it was allowed under grant {record.grant}, which {fault}")
         return "needs_approval"
 
-    def _decide_again(self, line: bytes, record: _Decision, decision: str, policy: Policy) -> None:
+    def _decide_again(self, line: bytes, record: DecisionRecord, decision: str, policy: Policy) -> None:
         actor = Actor(record.actor.id, record.actor.kind, record.actor.meta)
+        taint = record.taint or "clean"
         if call := self._inputs and self._inputs(parse(line)):
-            _compare(record, decision, decide(policy, call, actor=actor, taint=record.taint))
+            _compare(record, decision, decide(policy, call, actor=actor, taint=taint))
             self._found.exact += 1
             return
         server = record.server.id if record.server else ""
@@ -197,7 +156,7 @@ class Replay:
             json.encode(actor),
             server,
             record.session,
-            record.taint,
+            taint,
         )
         try:
             _compare(record, decision, self._verdict(*known, record.risk))
@@ -229,7 +188,7 @@ def _without_args(
     )
 
 
-def _compare(record: _Decision, decision: str, verdict: Verdict | None) -> None:
+def _compare(record: DecisionRecord, decision: str, verdict: Verdict | None) -> None:
     if verdict is None:
         raise _Unjudged("it depends on arguments or timing, which the ledger does not hold; its rule agrees")
     expected = (verdict.advised or verdict.decision) if record.advisory else verdict.decision
@@ -237,13 +196,13 @@ def _compare(record: _Decision, decision: str, verdict: Verdict | None) -> None:
         expected = max(expected, record.restrict.decision, key=DECISIONS.index)
     if decision == "deny" != expected and verdict.counted:
         raise _Unjudged("it was denied for a tool with a rate limit, which depends on timing")
-    if decision != expected and not (record.grant and expected == "allow"):
+    if decision != expected and not (record.overruled and expected == "allow"):
         raise _Wrong(f"it says {decision}, but its policy says {expected}, by {_rule(verdict.rule)}")
     if verdict.rule != record.policy.rule:
         raise _Wrong(f"it names {_rule(record.policy.rule)}, but {_rule(verdict.rule)} decides it")
     if verdict.tool != record.final_tool:
         raise _Wrong(f"it is for {record.final_tool!r}, but its policy makes it {verdict.tool!r}")
-    _check_quorum(record, verdict.approval)
+    _check_terms(record, verdict.approval)
 
 
 def _load(export: Export, policy_hash: str) -> Policy | str:
@@ -254,7 +213,7 @@ def _load(export: Export, policy_hash: str) -> Policy | str:
         return str(error)
 
 
-def _check_cited_rule(record: _Decision, decision: Any, policy: Policy) -> None:
+def _check_cited_rule(record: DecisionRecord, decision: Any, policy: Policy) -> None:
     """Whatever the arguments were, nothing after the rules can make a decision milder."""
     if decision == "deny" and record.call_id is not None and not record.policy.rule:
         return
@@ -267,12 +226,16 @@ def _check_cited_rule(record: _Decision, decision: Any, policy: Policy) -> None:
     if DECISIONS.index(decision) < DECISIONS.index(floor if floor in DECISIONS else "deny"):
         raise _Wrong(f"it says {decision}, but {_rule(record.policy.rule)} of its policy says {floor}")
     if rule and floor == "needs_approval":
-        _check_quorum(record, rule.approval or policy.approval)
+        _check_terms(record, rule.approval or policy.approval)
 
 
-def _check_quorum(record: _Decision, terms: ApprovalTerms | None) -> None:
-    if terms and record.overruled == "grant" and not terms.permits_grants:
+def _check_terms(record: DecisionRecord, terms: ApprovalTerms | None) -> None:
+    if terms and record.overruled == Overruled.GRANT and not terms.permits_grants:
         raise _Wrong("it was allowed under a grant, but its policy permits none for it")
+    if terms and record.overruled == Overruled.APPROVED_BEFORE and terms.lasts != "until_new_content":
+        raise _Wrong("it was allowed as approved before, but its policy's approvals do not last")
+    if terms and record.approval and record.approval.by == "user" != terms.by:
+        raise _Wrong("it was put to its user, but its policy asks for a reviewer")
     asked = record.approval.quorum if record.approval else 1
     if terms and record.decision == "needs_approval" and not record.advisory and asked < terms.quorum:
         raise _Wrong(f"it asks for a quorum of {asked}, but its policy asks for {terms.quorum}")

@@ -1,12 +1,13 @@
 """The streaming verifier.
 
 A checkpoint's one signature covers every byte under it, so the first pass only hashes those lines. If
-anything is amiss, a second pass checks each record by itself, to name the first bad one. It can skip no
-signature: the chain covers what a record says, but not its `sig`, so a later good one vouches for none.
+anything is amiss, the second follows the chain of hashes to the first bad record, and checks one signature
+for each batch: that vouches for what all earlier records say. The chain does not cover a record's own `sig`,
+so if it is whole, or if the ledger is small, a last pass checks every signature.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct, json
 
@@ -15,15 +16,26 @@ from custos.evidence import merkle
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.keyring import Keyring, detail_of
-from custos.evidence.lines import BadRecord, TornLine, check_signature, count_signed, follow, parse
+from custos.evidence.lines import (
+    BadRecord,
+    TornLine,
+    check_signature,
+    count_signed,
+    follow,
+    last_linked,
+    parse,
+)
 from custos.evidence.report import Gap, Problem, Replayed, Report, Rotation, count, describe
 from custos.evidence.sealing import CREATE, GAP, NO_RECORD, ROTATE
-from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
+from custos.evidence.signing import BadEvidence, b64, fingerprint, is_signed_as_text, unb64
 from custos.evidence.snapshots import check_snapshots
 
 __all__ = ["Report", "describe", "verify"]
 
 Progress = Callable[[int], None]
+Method = Literal["checkpoint", "chain", "signatures"]
+#: Before a bad record, this many signatures are all checked. It takes about a second.
+FEW_SIGNATURES = 10_000
 _NOTICED = (CREATE, ROTATE, GAP)
 
 
@@ -31,18 +43,18 @@ class Replayer(Protocol):
     def run(self, export: Export, size: int, progress: Progress | None) -> Replayed: ...
 
 
-class _PolicyGlance(Struct, gc=False):
+class _PolicyHash(Struct, gc=False):
     hash: str = ""
 
 
-class _Glance(Struct, gc=False):
+class _Skimmed(Struct, gc=False):
     """The little of a record that the hashing pass reads."""
 
     action: str = ""
-    policy: _PolicyGlance | None = None
+    policy: _PolicyHash | None = None
 
 
-_glance = json.Decoder(_Glance).decode
+_skimmed = json.Decoder(_Skimmed).decode
 
 
 def verify(
@@ -63,12 +75,21 @@ def verify(
     key = trusted_key or export.public
     if key is None:
         raise InvalidInput(f"{export.name} has no public key beside it; pass --pub")
-    walk = _Walk(export, key, since, every_signature, threads)
-    walk.run(progress)
-    if walk.in_doubt:
-        walk = _Walk(export, key, since, careful=True, threads=threads)
-        walk.run(progress)
-    report = walk.report
+
+    def read(method: Method) -> _Pass:
+        return _Pass(export, key, since, method, threads).run(progress)
+
+    done = read("signatures" if every_signature else "checkpoint")
+    if done.in_doubt:
+        done = read("chain")
+        if not done.names_a_late_record:
+            done = read("signatures")
+        else:
+            done.report.notes.append(
+                "The records before it say what was signed. To check each one's own signature too, "
+                "pass --every-signature."
+            )
+    report = done.report
     report.key, report.key_source = fingerprint(key), "auditor" if trusted_key else "export"
     if replay is not None and report.problem is None:
         report.replay = replay.run(export, report.records, progress)
@@ -77,14 +98,14 @@ def verify(
     return report
 
 
-class _Walk:
-    """One pass over the lines. Unless `careful`, those under the checkpoint are only hashed."""
+class _Pass:
+    """One pass over the lines. `method` says how those under the checkpoint are checked."""
 
     def __init__(
-        self, export: Export, key: bytes, since: Checkpoint | None, careful: bool, threads: int
+        self, export: Export, key: bytes, since: Checkpoint | None, method: Method, threads: int
     ) -> None:
         self.threads = threads
-        self.export, self.key, self.since, self.careful = export, key, since, careful
+        self.export, self.key, self.since, self.method = export, key, since, method
         self.report = Report()
         self.keys = Keyring(key)
         self.checkpoint: Checkpoint | None = None
@@ -103,25 +124,33 @@ class _Walk:
             return self.hashed_only
         return self.key in self.keys.keys and not self.keys.vouches(self.key, covered)
 
-    def run(self, progress: Progress | None) -> None:
+    @property
+    def names_a_late_record(self) -> bool:
+        return self.report.problem is not None and (self.report.problem.seq or 0) > FEW_SIGNATURES
+
+    def run(self, progress: Progress | None) -> "_Pass":
         try:
             if self.export.checkpoint is not None:
                 self.checkpoint = parse_checkpoint(self.export.checkpoint)
             torn = self._read(progress)
             self._conclude(torn)
         except BadRecord as error:
-            self.report.problem = Problem(error.code, str(error), error.seq)
+            self.report.problem = error.problem
         except BadEvidence as error:
             self.report.problem = Problem("bad_checkpoint", str(error))
         self.report.records = self.size
+        return self
 
     def _read(self, progress: Progress | None) -> TornLine | None:
-        covered = self.checkpoint.size if self.checkpoint and not self.careful else 0
+        covered = self.checkpoint.size if self.checkpoint and self.method == "checkpoint" else 0
         stops = sorted({checkpoint.size for checkpoint in (self.checkpoint, self.since) if checkpoint})
         try:
             for lines in self.export.batches():
                 if lines and not self.size:
                     self._choose_first_key(lines[0])
+                if self.method == "chain":  # It builds no tree, so it can find a fault but never passes.
+                    self._follow_chain(lines)
+                    lines = []
                 while lines:
                     room = next((stop - self.size for stop in stops if stop > self.size), len(lines))
                     part, lines, start = lines[:room], lines[room:], self.size
@@ -147,16 +176,26 @@ class _Walk:
         self.hashed_only = True
         policies = self.policies
         try:
-            for seq, glance in enumerate(map(_glance, lines), self.size):
-                if glance.policy is not None:
-                    if glance.policy.hash not in policies:
-                        policies[glance.policy.hash] = seq
-                elif glance.action and glance.action in _NOTICED:
+            for seq, skimmed in enumerate(map(_skimmed, lines), self.size):
+                if skimmed.policy is not None:
+                    if skimmed.policy.hash not in policies:
+                        policies[skimmed.policy.hash] = seq
+                elif skimmed.action and skimmed.action in _NOTICED:
                     self._notice(parse(lines[seq - self.size]), lines[seq - self.size])
         except (ValueError, RecursionError):
             raise BadRecord("malformed", "a record can't be read") from None
         self.size += len(lines)
         self.last_hash = str(parse(lines[-1]).get("record_hash"))
+
+    def _follow_chain(self, lines: list[bytes]) -> None:
+        last_hash = last_linked(lines, self.size, self.last_hash)
+        # An action such as a rotation is never passed over, as it may change the key.
+        if lines and last_hash and not any(b'"action":"ledger.' in line for line in lines):
+            digest = bytes.fromhex(last_hash.removeprefix("sha256:"))
+            if is_signed_as_text(self.keys.current, json.decode(lines[-1])["sig"], digest):
+                self.size, self.last_hash = self.size + len(lines), last_hash
+                return
+        self._inspect(lines)
 
     def _inspect(self, lines: list[bytes]) -> None:
         """Signatures are checked many at a time, but before a later fault counts or a record is believed."""
@@ -205,7 +244,7 @@ class _Walk:
         self.keys.check(checkpoint)
         if (
             checkpoint.origin != origin_of(self.keys.keys[0])
-            or self.roots[checkpoint.size] != checkpoint.root
+            or self.roots.get(checkpoint.size) != checkpoint.root
         ):
             fault = (
                 "each record is signed, but the checkpoint covers other records: the ledger has been forked"

@@ -29,13 +29,13 @@ class _Proof(Struct):
     proof: list[str]
 
 
-class Sighting(NamedTuple):
+class Witnessed(NamedTuple):
     checkpoint: Checkpoint
     previous_size: int | None
     first_key: str
 
 
-def witness(fetch: Fetch, folder: Path, *, trusted_key: bytes | None = None) -> Sighting:
+def witness(fetch: Fetch, folder: Path, *, trusted_key: bytes | None = None) -> Witnessed:
     """Take the server's checkpoint if it extends the one kept in `folder`. Otherwise raises `BadEvidence`.
 
     A refused checkpoint is kept too: with the one before it, it is the proof. The alarm then stands until
@@ -74,7 +74,7 @@ def witness(fetch: Fetch, folder: Path, *, trusted_key: bytes | None = None) -> 
             with open(folder / "history" / f"{timestamp()[:10]}.jsonl", "ab") as history:
                 history.write(json.encode({"seen": timestamp(), "checkpoint": note}) + b"\n")
             write_durably(folder / "ledger.checkpoint", note.encode())
-        return Sighting(seen, kept.size if kept else None, fingerprint(unb64(keys.pub)))
+        return Witnessed(seen, kept.size if kept else None, fingerprint(unb64(keys.pub)))
 
 
 def _kept(folder: Path) -> Checkpoint | None:

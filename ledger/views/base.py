@@ -1,18 +1,17 @@
 """What the ledger's views share."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.contrib.auth.decorators import user_passes_test
-from django.core.exceptions import PermissionDenied
 from django.core.handlers.asgi import ASGIRequest
 from django.db import connection
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from custos.errors import InvalidInput
+from ledger.actions import require_auditor
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -21,19 +20,11 @@ def for_auditors(view: View) -> View:
     """Visitors are sent to sign in, and users who may not read the ledger get 403."""
 
     def admitted(user: Any) -> bool:
-        if user.is_authenticated and not user.has_perm("ledger.view_record"):
-            raise PermissionDenied("This page needs the auditor or admin role.")
+        if user.is_authenticated:
+            require_auditor(user)
         return user.is_authenticated
 
     return user_passes_test(admitted)(view)
-
-
-def number(request: HttpRequest, name: str) -> int | None:
-    if not (text := request.GET.get(name, "").strip()):
-        return None
-    if not re.fullmatch(r"-?[0-9]{1,18}", text):
-        raise InvalidInput(f"`{name}` must be a whole number.")
-    return int(text)
 
 
 def named_call(request: HttpRequest) -> tuple[str, str]:

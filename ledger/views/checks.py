@@ -7,15 +7,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from custos.errors import InvalidInput, TooLarge
-from custos.evidence.coverage import Coverage, duration
+from custos.errors import InvalidInput
+from custos.evidence.coverage import duration
 from custos.evidence.report import Report
-from custos.evidence.signing import b64, parse_public_key
-from ledger import bootstrap, checks, health, jobs, token_key
+from ledger import actions, bootstrap, checks, health, jobs, token_key
+from ledger.actions import MAX_UPLOAD_BYTES
+from ledger.coverage import up_to_now
 from ledger.models import Job, LedgerKey
 from ledger.views.base import for_auditors
 
-MAX_UPLOAD_BYTES = 16 * 2**20
 HISTORY = 10
 PERIODS = 200
 
@@ -35,7 +35,7 @@ def _findings(job: Job | None) -> dict[str, Any]:
 @get_or_post
 def verify(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
-        jobs.ask(Job.Kind.VERIFY, by=request.user.get_username())
+        actions.ask_for_verification(by=request.user)
         return redirect("ledger:verify")
     history = _latest(Job.Kind.VERIFY)
     context = {
@@ -55,7 +55,7 @@ def verify(request: HttpRequest) -> HttpResponse:
 @get_or_post
 def coverage(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
-        jobs.ask(Job.Kind.VERIFY, by=request.user.get_username())
+        actions.ask_for_verification(by=request.user)
         return redirect("ledger:coverage")
     job = health.last_verdict()
     context: dict[str, Any] = {
@@ -64,7 +64,7 @@ def coverage(request: HttpRequest) -> HttpResponse:
         "running": next((job for job in _latest(Job.Kind.VERIFY) if job.is_open), None),
     }
     if job and job.state == Job.State.PASSED:
-        found = msgspec.convert(job.result["coverage"], Coverage)
+        found = up_to_now(job)
         context |= {
             "coverage": found,
             "periods": [(period, duration(period.seconds)) for period in found.periods[::-1][:PERIODS]],
@@ -79,7 +79,7 @@ def coverage(request: HttpRequest) -> HttpResponse:
 @get_or_post
 def bundles(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
-        return redirect("ledger:job", jobs.ask(Job.Kind.BUNDLE, by=request.user.get_username()).pk)
+        return redirect("ledger:job", actions.ask_for_bundle(by=request.user).pk)
     return _bundles_page(request)
 
 
@@ -92,24 +92,23 @@ def _bundles_page(request: HttpRequest, error: InvalidInput | None = None) -> Ht
 @for_auditors
 @require_POST
 def check_bundle(request: HttpRequest) -> HttpResponse:
-    upload, key = request.FILES.get("bundle"), request.POST.get("key", "").strip()
+    upload = request.FILES.get("bundle")
+    name, bundle = (upload.name or "", upload.read(MAX_UPLOAD_BYTES + 1)) if upload else ("", b"")
     try:
-        if upload is None or not upload.size:
-            raise InvalidInput("Choose a bundle, a .tar.gz file that is not empty.")
-        if upload.size > MAX_UPLOAD_BYTES:
-            raise TooLarge("That bundle is over 16 MiB. Check it with `custos verify-bundle`.")
-        key = key and b64(parse_public_key(key, "That"))
+        job = actions.ask_for_bundle_check(
+            bundle, name=name, key=request.POST.get("key", ""), by=request.user
+        )
     except InvalidInput as error:
         return _bundles_page(request, error)
-    by = request.user.get_username()
-    job = jobs.ask(Job.Kind.CHECK_BUNDLE, by=by, upload=upload.read(), name=upload.name, key=key)
     return redirect("ledger:job", job.pk)
 
 
 @for_auditors
 @require_safe
 def job(request: HttpRequest, pk: int) -> HttpResponse:
-    return render(request, "ledger/job.html", _findings(get_object_or_404(Job, pk=pk)))
+    found = get_object_or_404(Job, pk=pk)
+    context = {**_findings(found), "failed_since": health.failed_verification(since=found.touched_at)}
+    return render(request, "ledger/job.html", context)
 
 
 @for_auditors

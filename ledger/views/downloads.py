@@ -8,12 +8,13 @@ from django.utils import timezone
 from django.utils.text import slugify
 from django.views.decorators.http import require_GET
 
-from custos.errors import NotFound
+from custos.errors import Conflict, NotFound
 from custos.evidence.receipts import CHECKER
-from ledger import filters, receipts, snapshot
+from ledger import health, receipts, snapshot
 from ledger.bundles import SignedBundle
 from ledger.models import Job
 from ledger.reports import FORMATS
+from ledger.search import Search
 from ledger.views.base import download, for_auditors, named_call
 
 
@@ -22,9 +23,9 @@ from ledger.views.base import download, for_auditors, named_call
 def report(request: HttpRequest, extension: str) -> HttpResponseBase:
     if extension not in FORMATS:
         raise NotFound("Reports come as .html, .json and .csv.")
-    write, kind = FORMATS[extension]
+    write, kind, view = FORMATS[extension]
     name = f"custos-report-{timezone.now():%Y-%m-%d}.{extension}"
-    return download(request, name, kind, write(filters.parse(request.GET)))
+    return download(request, name, kind, write(Search.parse(request.GET, view=view)))
 
 
 @for_auditors
@@ -52,6 +53,8 @@ def public_key(request: HttpRequest) -> HttpResponseBase:
 @require_GET
 def bundle(request: HttpRequest, pk: int) -> HttpResponseBase:
     job = get_object_or_404(Job, pk=pk, kind=Job.Kind.BUNDLE, state=Job.State.PASSED)
+    if health.failed_verification(since=job.touched_at):  # The lines are read only now.
+        raise Conflict("The ledger has failed verification since this bundle was signed.")
     signed = msgspec.convert(job.result["bundle"], SignedBundle)
     name = f"custos-bundle-{job.touched_at:%Y-%m-%d}-{signed.snapshot.size}.tar.gz"
     return download(request, name, "application/gzip", signed.chunks())

@@ -1,6 +1,6 @@
-"""Browsing: the filtered list, a record, and a call's story."""
+"""The pages for browsing: the filtered list, one record, and one call."""
 
-from itertools import islice
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -9,62 +9,90 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from custos.errors import InvalidInput, NotFound
-from ledger import bootstrap, calls, filters, health, proofs, queries, store
-from ledger.entries import Entry
-from ledger.views.base import for_auditors, named_call, number
+from ledger import bootstrap, calls, entries, filters, health, policy_sources, proofs, queries, waiting
+from ledger.search import Search
+from ledger.views.base import for_auditors, named_call
 
 PAGE = 50
-#: The filters that are in view before "More filters" is opened.
-COMMON = ("agent", "tool", "decision", "type")
+#: For each view, the filters that show before "More filters" is opened.
+COMMON = {
+    "calls": ("agent", "tool", "decision", "reviewer"),
+    "records": ("agent", "tool", "decision", "type"),
+}
+_CALL_DECISIONS = {"allow": "Allowed or approved", "deny": "Denied or rejected", "needs_approval": "Held"}
 
 
 @for_auditors
 @require_safe
 def browse(request: HttpRequest) -> HttpResponse:
-    context: dict[str, Any] = {"tab": "records", "health": health.health()}
     try:
-        wanted = filters.parse(request.GET)
-        before, after, shown = (number(request, name) for name in ("before", "after", "shown"))
+        search = Search.parse(request.GET, heartbeats=False)
+        before, after, shown = (filters.number(request.GET, name) for name in ("before", "after", "shown"))
     except InvalidInput as error:
-        context |= {"error": str(error), **_form(request.GET)}
-        return render(request, "ledger/list.html", context, status=400)
-    spelt = filters.spell(wanted)
-    if "heartbeats" in request.GET:
-        spelt["heartbeats"] = "1"
-    elif wanted.keys() <= set(filters.TIMES):  # Any other filter leaves them out, or asks for them.
-        wanted["heartbeat"], context["without_heartbeats"] = "no", True
-    if shown is not None and not queries.find(**wanted, after=shown, limit=1):
+        view = "records" if request.GET.get("view") == "records" or request.GET.get("type") else "calls"
+        return render(
+            request, "ledger/list.html", {"error": str(error), **_form(view, request.GET)}, status=400
+        )
+    if shown is not None and not _has_news(search, shown):
         return HttpResponse(status=204)
-    context |= {**_form(spelt), **_page(wanted, before, after), "query": urlencode(spelt)}
-    context["live"] = "live" in request.GET and before is None and after is None
-    return render(request, "ledger/list.html" if shown is None else "ledger/_records.html", context)
+    spelt = filters.spell(search.wanted)
+    address = {"view": "records"} if search.view == "records" else {}
+    if search.heartbeats and "type" not in spelt:
+        address["heartbeats"] = "1"
+    # A download is of this very search, whatever has been sealed by the time of the click.
+    download = {**spelt, "view": search.view, "heartbeats": int(search.heartbeats), "size": search.size}
+    context = {
+        **_form(search.view, spelt),
+        **_page(search, before, after),
+        "search": search,
+        "health": health.health(),
+        "query": urlencode(address | spelt),
+        "download": urlencode(download),
+        "live": "live" in request.GET and before is None and after is None,
+    }
+    return render(request, "ledger/list.html" if shown is None else "ledger/_matches.html", context)
 
 
-def _form(values: Any) -> dict[str, Any]:
+def _has_news(search: Search, shown: int) -> bool:
+    """Says whether a list of the first `shown` records may have changed. Any step may change a call's row."""
+    rows = search.rows() if search.view == "records" else queries.records(search.size).exclude(call_id=None)
+    return rows.filter(seq__gte=shown).exists()
+
+
+def _form(view: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    choices = {name: {each: each for each in words} for name, words in filters.CHOICES.items()}
+    if view == "calls":
+        choices["decision"] = _CALL_DECISIONS
     fields = {
         name: {
             "name": name,
             "label": label,
             "value": values.get(name, ""),
-            "choices": filters.CHOICES.get(name),
+            "choices": choices.get(name),
             "is_time": name in filters.TIMES,
         }
         for name, label in filters.LABELS.items()
+        if (view, name) != ("calls", "type")
     }
-    common = [fields.pop(name) for name in COMMON]
-    return {"common": common, "more": fields.values(), "more_open": any(f["value"] for f in fields.values())}
+    common = [fields.pop(name) for name in COMMON[view]]
+    more_open = any(field["value"] for field in fields.values())
+    return {"tab": view, "common": common, "more": fields.values(), "more_open": more_open}
 
 
-def _page(wanted: dict[str, Any], before: int | None, after: int | None) -> dict[str, Any]:
+def _page(search: Search, before: int | None, after: int | None) -> dict[str, Any]:
     """Pages are named by a record number, so the last costs what the first does and none shifts."""
-    backwards = after is None
-    found = list(islice(queries.scan(**wanted, before=before, after=after, newest_first=backwards), PAGE + 1))
-    entries = [Entry.of(stored) for stored in sorted(found[:PAGE], reverse=True)]
+    rows = matches = search.rows()
+    paged, backwards = before is not None or after is not None, after is None
+    if after is not None:
+        rows = rows.filter(seq__gt=after)
+    found = queries.first(
+        rows if before is None else queries.below(before, rows), PAGE + 1, newest_first=backwards
+    )
     goes_on = len(found) > PAGE
     return {
-        "entries": entries,
-        "shown": entries[0].seq if entries else -1,
-        "paged": before is not None or after is not None,
+        "items": search.load(sorted(found[:PAGE], reverse=True)),
+        "count": matches.count() if paged or goes_on else len(found),
+        "paged": paged,
         "has_newer": before is not None if backwards else goes_on,
         "has_older": goes_on if backwards else (after or 0) >= 0,
     }
@@ -74,13 +102,14 @@ def _page(wanted: dict[str, Any], before: int | None, after: int | None) -> dict
 @require_safe
 def record(request: HttpRequest, seq: int) -> HttpResponse:
     head = bootstrap.head()
-    if seq >= head.size or not (found := store.lines_at([seq])):
+    if seq >= head.size:
         raise NotFound("The ledger has no such record.")
+    [entry] = entries.load([seq])
     context = {
-        "entry": Entry.of(found[0]),
-        "line": found[0][1].decode(errors="replace"),
+        "entry": entry,
+        "line": entry.line.decode(errors="replace"),
         "head": head,
-        "fault": proofs.fault_in(found, head),
+        "fault": proofs.fault_in([entry], head),
         "has_next": seq + 1 < head.size,
     }
     return render(request, "ledger/record.html", context)
@@ -90,17 +119,16 @@ def record(request: HttpRequest, seq: int) -> HttpResponse:
 @require_safe
 def call(request: HttpRequest) -> HttpResponse:
     agent, call_id = named_call(request)
-    head = bootstrap.head()
-    if not (records := calls.records_of(agent, call_id, before=head.size)):
-        raise NotFound("The ledger has no such call. A new one appears within a second, once it is sealed.")
-    entries = [Entry.of(stored) for stored in records]
+    unsealed, head = waiting.holds_call(agent, call_id), bootstrap.head()
+    found = calls.named(agent, call_id, head.size)
     context = {
-        "entries": entries,
-        "decision": entries[0],
-        "record": entries[0].record,
-        "ending": calls.ending(entries[-1]),
+        "call": found,
+        "record": found.decision,
         "head": head,
-        "fault": proofs.fault_in(records, head),
-        "sources": calls.policy_sources(entries[0]),
+        "fault": proofs.fault_in_call(found, head),
+        "doubt": "more are waiting to be sealed"
+        if unsealed
+        else calls.why_perhaps_incomplete(found, head.size),
+        "sources": policy_sources.sources(found.decision) if found.decision else [],
     }
     return render(request, "ledger/call.html", context)

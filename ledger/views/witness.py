@@ -6,7 +6,7 @@ from django.views.decorators.http import require_safe
 from custos.errors import InvalidInput
 from custos.evidence.signing import b64
 from ledger import bootstrap, snapshot, store
-from ledger.views.base import number
+from ledger.filters import number
 
 
 @require_safe
@@ -18,7 +18,7 @@ def checkpoint(request: HttpRequest) -> HttpResponse:
 def consistency(request: HttpRequest) -> HttpResponse:
     size = store.size()
     try:
-        old, new = number(request, "old"), number(request, "new")
+        old, new = number(request.GET, "old"), number(request.GET, "new")
         new = size if new is None else new
         if old is None or not 0 < old <= new <= size:
             raise InvalidInput(f"expected 0 < old <= new <= {size}, which is the ledger's size")

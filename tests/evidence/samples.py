@@ -119,7 +119,7 @@ class Ledger:
         write_export(self.export(), folder)
         return folder
 
-    def receipt(self, call_id):
+    def receipt(self, call_id, complete_until="2027-01-31T09:00:00.000Z"):
         records = [
             (seq, line) for seq, line in enumerate(self.lines) if json.loads(line).get("call_id") == call_id
         ]
@@ -131,6 +131,8 @@ class Ledger:
             rotations=self.rotations,
             policies=files_of(POLICY.hash, self.policies),
             salt=salt_of(call_id),
+            complete_until=complete_until,
+            signer=self.signer,
         )
 
 

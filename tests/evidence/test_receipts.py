@@ -2,10 +2,11 @@
 
 import json
 
+import msgspec
 import pytest
 
 from custos.errors import InvalidInput
-from custos.evidence.receipts import CHECKER, verify_receipt
+from custos.evidence.receipts import CHECKER, SIGNED_RECEIPTS, Receipt, describe, verify_receipt
 from tests.evidence.samples import (
     ASKED,
     EDITED,
@@ -19,6 +20,8 @@ from tests.evidence.samples import (
     edited_payment,
     outcome,
     reads,
+    review,
+    vote,
 )
 
 ODD = {
@@ -48,10 +51,40 @@ CLAIMS = [
 ]
 
 
-def doctored(change):
-    receipt = json.loads(PAYMENT)
+REJECTED = Ledger(
+    decision("r", "pay", ASKED) | {SIGNED_RECEIPTS: 2},
+    vote("r", "alice", ASKED),
+    review("r", "vote", "rejected", ASKED, reviewer="dan", vote="deny"),
+).receipt("r")
+RELEASED = (FORMAT_1 / "receipt.json").read_bytes()
+
+
+def answered_late(**terms):
+    """The user says yes at the host's prompt after the hold has expired."""
+    return Ledger(
+        decision("u", "pay", ASKED) | {"approval": {"quorum": 1, **terms}},
+        review("u", "expire", "expired", ASKED),
+        review("u", "vote", "approved", ASKED, vote="approve", reported_by="client"),
+        review("u", "claim", "claimed", ASKED),
+    ).receipt("u")
+
+
+def changed(data, change):
+    receipt = json.loads(data)
     change(receipt)
     return json.dumps(receipt).encode()
+
+
+def doctored(change):
+    """Signed again, so that the checks behind the receipt's own signature are reached."""
+    receipt = msgspec.json.decode(changed(PAYMENT, change), type=Receipt)
+    receipt.sig = NEXT_KEY.sign_as_text(receipt.signed_text())
+    return msgspec.json.encode(receipt)
+
+
+def as_an_older_receipt(receipt):
+    del receipt["sig"], receipt["complete_until"], receipt["records"][-1]
+    receipt["v"] = 1
 
 
 def reworded(receipt):
@@ -59,6 +92,12 @@ def reworded(receipt):
 
 
 FORGERIES = {
+    "the rejection cut off": changed(REJECTED, lambda r: r["records"].pop()),
+    "cut and passed off as an older receipt": changed(REJECTED, as_an_older_receipt),
+    "another salt": changed(PAYMENT, lambda r: r.update(salt="00" * 16)),
+    "a later time": changed(PAYMENT, lambda r: r.update(complete_until="2099-01-01T00:00:00.000Z")),
+    "a time added to an older receipt": changed(RELEASED, lambda r: r.update(complete_until="2099")),
+    "a reviewer's call answered by its client": answered_late(),
     "a reworded record": doctored(reworded),
     "a wrong proof": doctored(lambda r: r["records"][0]["proof"].reverse()),
     "a vote left out": doctored(lambda r: r["records"].pop(3)),
@@ -115,7 +154,7 @@ def test_a_receipt_survives_an_editor():
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"[]", b"{}", PAYMENT[:-9], doctored(lambda r: r.update(v=2))], ids=range(5)
+    "data", [b"", b"[]", b"{}", PAYMENT[:-9], changed(PAYMENT, lambda r: r.update(v=3))], ids=range(5)
 )
 def test_what_is_no_receipt_is_bad_input(data):
     with pytest.raises(InvalidInput, match="not a Custos receipt"):
@@ -152,7 +191,23 @@ def test_the_page_verifies_from_a_file_and_says_whose_key_it_used(page):
     ):
         assert verdicts(page, PAYMENT, key)[0][0] == tone
     assert "approved by bob, carol" in page.inner_text("#details")
-    assert verdicts(page, (FORMAT_1 / "receipt.json").read_bytes(), KEY.public_b64)[0][0] == "good"
+
+
+WORDINGS = [
+    (REJECTED, True, "rejected by dan; votes in favour: alice"),
+    (answered_late(by="user"), True, "approved by (the user), as the client reported"),
+    (RELEASED, False, "can't show that no record was taken out"),
+    (LEDGER.receipt("held", complete_until=None), False, "pending, as far as this receipt goes"),
+]
+
+
+def test_the_command_and_the_page_say_who_decided_and_what_a_receipt_cannot_show(page):
+    for receipt, whole, words in WORDINGS:
+        report = verify_receipt(receipt, trusted_key=KEY.public)
+        printed = "\n".join(describe(report))
+        assert report.ok and words in printed and ("PERHAPS INCOMPLETE" not in printed) == whole
+        assert verdicts(page, receipt, KEY.public_b64)[0][0] == ("good" if whole else "warn")
+        assert words in page.inner_text("main")
 
 
 def test_the_page_judges_claimed_arguments_alike(page):

@@ -99,7 +99,9 @@ WRONG = {
     "a quorum lowered by a changed definition": lambda: (
         decision("a", "pay") | {"approval": {"quorum": 1}, "overruled": "definition"}
     ),
-    "a redirect that no rule makes": lambda: decision("a") | {"rewritten": {"tool": "delete"}},
+    "a redirect that no rule makes": lambda: (
+        decision("a") | {"rewritten": {"tool": "delete", "args_hash": ""}}
+    ),
     "a grant never given": lambda: (
         decision("a", "pay") | {"decision": "allow", "overruled": "grant", "grant": 4}
     ),
@@ -164,6 +166,39 @@ MISUSED_GRANTS = {
 def test_a_grant_stands_in_for_reviewers_only_on_its_own_terms(name):
     events = MISUSED_GRANTS[name]()
     assert fault(replayed(*events, policies=[REMEMBERING])) == ("wrong_decision", len(events))
+
+
+ASKING = load_policy("""
+version: 1
+id: asking
+rules:
+  - {id: lasts, when: {tool: push}, decision: needs_approval, approval: {by: user, lasts: until_new_content}}
+  - {id: each-time, when: {tool: wipe}, decision: needs_approval, approval: {by: user}}
+  - {id: reviewed, when: {tool: pay}, decision: needs_approval}
+""")
+
+
+def approved_by_its_user(tool):
+    held = decision("a", tool, policy=ASKING, session="s") | {"approval": {"quorum": 1, "by": "user"}}
+    yes = review("a", "vote", "approved", {}, vote="approve", reported_by="client")
+    return [held, yes | {"tool": tool}, review("a", "claim", "claimed", {}) | {"tool": tool}]
+
+
+def approved_before(tool, session="s"):
+    held = decision("b", tool, policy=ASKING, session=session)
+    del held["approval"]
+    return held | {"decision": "allow", "overruled": "approved_before"}
+
+
+def test_a_users_yes_lasts_only_in_its_session_and_where_the_policy_says_so():
+    assert replayed(*approved_by_its_user("push"), approved_before("push"), policies=[ASKING]).ok
+    for events, seq in [
+        ([*approved_by_its_user("push")[:2], approved_before("push")], 3),
+        ([*approved_by_its_user("push"), approved_before("push", "other")], 4),
+        ([*approved_by_its_user("wipe"), approved_before("wipe")], 4),
+        (approved_by_its_user("pay"), 1),
+    ]:
+        assert fault(replayed(*events, policies=[ASKING])) == ("wrong_decision", seq)
 
 
 def test_shadow_mode_does_not_lift_the_callers_restriction():

@@ -10,7 +10,18 @@ from custos.evidence.exports import write_export
 from custos.evidence.records import admin_event
 from custos.evidence.verify import describe, verify
 from custos.protocol.canonical import sha256, sorted_json
-from tests.evidence.samples import KEY, OTHER_KEY, POLICY, Ledger, busy_ledger, check, decision, fault, reads
+from tests.evidence.samples import (
+    KEY,
+    NEXT_KEY,
+    OTHER_KEY,
+    POLICY,
+    Ledger,
+    busy_ledger,
+    check,
+    decision,
+    fault,
+    reads,
+)
 
 
 @pytest.fixture
@@ -73,6 +84,22 @@ TAMPERING = {
 def test_the_first_bad_record_is_named(ledger, name, every_signature):
     tamper, code, seq = TAMPERING[name]
     assert fault(verify(ledger.export(tamper(ledger.lines)), every_signature=every_signature)) == (code, seq)
+
+
+@pytest.mark.parametrize("name", [name for name in TAMPERING if name != "two faults"])
+def test_in_a_large_ledger_the_chain_leads_to_the_same_record(monkeypatch, ledger, name):
+    monkeypatch.setattr("custos.evidence.verify.FEW_SIGNATURES", 5)
+    tamper, code, seq = TAMPERING[name]
+    assert fault(verify(ledger.export(tamper(ledger.lines)))) == (code, seq)
+
+
+def test_a_rewritten_chain_is_found_across_a_rotation_with_few_signatures_checked(monkeypatch):
+    monkeypatch.setattr("custos.evidence.verify.FEW_SIGNATURES", 5)
+    ledger = Ledger(*reads(50)).rotate(NEXT_KEY).add(*reads(100, "late"))
+    head = sealing.Head(250, json.loads(ledger.lines[249])["record_hash"], ledger.tree.frontier(250))
+    report = verify(ledger.export(ledger.lines[:250] + sealing.chain(reads(26, "x"), head, OTHER_KEY).lines))
+    assert (fault(report), len(report.rotations)) == (("bad_signature", 250), 1)
+    assert report.signatures_checked < 25 and "--every-signature" in report.notes[-1]
 
 
 def test_a_missing_checkpoint_fails_even_with_record_0_doctored(ledger):

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 from django.db import connection
@@ -12,11 +13,13 @@ from django.test import TransactionTestCase
 def guards_lifted():
     """Do what the database's owner could: drop the triggers for a while."""
     triggers = import_module("ledger.migrations.0002_append_only")
-    triggers.remove(connection)
-    try:
-        yield
-    finally:
-        triggers.install(connection)
+    tables = [f"ledger_{name}" for name in ("record", "node", "ledgerkey", "policyfile", "indexrow")]
+    with patch.object(triggers, "TABLES", tables):
+        triggers.remove(connection)
+        try:
+            yield
+        finally:
+            triggers.install(connection)
 
 
 @pytest.fixture(scope="session", autouse=True)

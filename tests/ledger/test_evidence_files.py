@@ -18,8 +18,8 @@ from custos.evidence.verify import verify
 from custos.protocol.canonical import canonical, salted
 from custos_base.encryption import salt_for
 from ledger import checks, jobs, keys, receipts, recording, sealing, snapshot
+from ledger.actions import MAX_UPLOAD_BYTES
 from ledger.models import Job, Upload
-from ledger.views.checks import MAX_UPLOAD_BYTES
 from tests.ledger.events import POLICY_FILES, decision, held_call, rewrite, sealed
 
 pytestmark = pytest.mark.usefixtures("ledger")

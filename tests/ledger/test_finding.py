@@ -1,13 +1,12 @@
 import random
 from datetime import UTC, datetime
-from zlib import crc32
 
 import pytest
 
 from custos.evidence.attestations import attestation
 from custos.evidence.records import event, timestamp
-from ledger import index, queries, store
-from tests.ledger.events import all_records, decision, outcome, rewrite, sealed, step
+from ledger import bootstrap, index, queries, store
+from tests.ledger.events import all_records, decision, held_call, outcome, rewrite, sealed, step, tamper
 
 pytestmark = pytest.mark.usefixtures("ledger")
 
@@ -35,12 +34,13 @@ def varied_events(draw, count):
         yield outcome(call) if number % 9 else event("taint", actor=call["actor"], session=call["session"])
 
 
+PATHS = {"agent": "actor.id", "policy": "policy.id", "rule": "policy.rule"}
+
+
 def value_of(record, field):
     if field == "type":
         return record.get("type", "decision")
-    if field == "heartbeat":
-        return "yes" if "attestation" in record else "no"
-    for key in index.FIELDS[field].split("."):
+    for key in PATHS.get(field, field).split("."):
         record = (record or {}).get(key)
     return record
 
@@ -49,12 +49,15 @@ def test_every_mix_of_filters_agrees_with_reading_all_the_records():
     draw = random.Random(7)
     sealed(*varied_events(draw, 2800))
     records = [queries.parse(*stored) for stored in store.between(0, store.size())]
-    assert 4 * store.SEGMENT < index.indexed_size() < len(records)
     matched = 0
-    for _ in range(150):
+    for _ in range(120):
         samples = draw.sample(records, 2)
-        fields = draw.sample(list(index.FIELDS), draw.randint(0, 3))
+        fields = draw.sample(list(queries.FIELDS), draw.randint(0, 3))
         wanted = {field: value_of(samples[draw.random() < 0.1], field) for field in fields}
+        if wanted.get("reviewer") or wanted.get("type") in ("approval", "outcome"):
+            wanted = {
+                field: value for field, value in wanted.items() if field not in queries._OF_THE_DECISION
+            }
         since, until = (draw.choice([None, timestamp(START + draw.randrange(2800))]) for _ in range(2))
         before, after = (draw.choice([None, None, draw.randrange(len(records))]) for _ in range(2))
         expected = [
@@ -70,19 +73,17 @@ def test_every_mix_of_filters_agrees_with_reading_all_the_records():
     assert matched > 60
 
 
-def test_values_with_the_same_hash_are_told_apart():
-    assert crc32(b'"plumless"') == crc32(b'"buckeroo"')
-    sealed(decision(tool="plumless"), *(decision(tool="buckeroo") for _ in range(store.SEGMENT)))
-    assert [record["seq"] for record in queries.find(tool="plumless")] == [1]
+def test_values_that_postgresql_could_not_index_are_sealed_and_found():
+    odd = ["a\0b", "a\0c", "é" * 5000, index.key("a\0b")]
+    sealed(*(decision(session=text) for text in odd))
+    assert [[record["seq"] for record in queries.find(session=text)] for text in odd] == [[1], [2], [3], [4]]
 
 
-def test_a_search_that_finds_nothing_reads_only_the_records_not_yet_indexed(monkeypatch):
-    pairs = [("mailer", "allow"), ("billing", "deny")] * (2 * store.SEGMENT)
-    sealed(*(decision(agent=agent, verdict=verdict) for agent, verdict in pairs))
-    read, lines_at = [], store.lines_at
-    monkeypatch.setattr(store, "lines_at", lambda seqs: read.extend(seqs) or lines_at(seqs))
-    assert queries.find(agent="mailer", decision="deny") == []
-    assert read == [4 * store.SEGMENT]
+def test_records_that_an_earlier_version_sealed_are_indexed_at_the_next_start():
+    sealed(*held_call())
+    tamper("DELETE FROM ledger_indexrow")
+    bootstrap.found_or_check()
+    assert [row.seq for row in queries.calls(store.size(), policy="office", reviewer="rui")] == [1]
 
 
 def test_times_may_be_in_any_zone():

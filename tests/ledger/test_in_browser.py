@@ -28,12 +28,12 @@ def test_an_auditor_follows_a_call_live_and_takes_its_receipt(instance, open_pag
     expect(page.get_by_text("New ones will appear here")).to_be_visible(**PATIENT)
     gate.call("read_file", {"path": "notes.txt"}, fn=lambda path: "text")
     gate.close()
-    expect(page.get_by_text("The tool finished")).to_be_visible(**PATIENT)
-    page.get_by_role("link", name="View call").first.click()
+    expect(page.get_by_text("Ran", exact=True)).to_be_visible(**PATIENT)
+    page.get_by_role("link", name="read_file").click()
     expect(page.locator("mark")).to_have_text("- id: everyday")
     receipt = download(page, "Download receipt", tmp_path)
     instance.run("verify-receipt", receipt, "--args", '{"path": "notes.txt"}')
-    page.goto(f"/ledger/?agent={agent}")
+    page.goto(f"/ledger/?view=records&agent={agent}")
     assert [record.get("type") for record in json.loads(download(page, "JSON", tmp_path).read_text())] == [
         None,
         "outcome",

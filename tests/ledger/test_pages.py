@@ -28,7 +28,7 @@ JOBS = [
 
 
 def listed(response):
-    return [entry.seq for entry in response.context["entries"]]
+    return [entry.seq for entry in response.context["items"]]
 
 
 def test_only_auditors_and_admins_get_in(auditor):
@@ -66,6 +66,8 @@ def test_paging_visits_each_match_once_in_both_directions(auditor):
     "query, expected",
     [
         ("reviewer=rui", [3]),
+        ("reviewer=rui&policy=office", [3]),
+        ("type=outcome&rule=everyday", []),
         ("decision=needs_approval&agent=+mailer+&tool=", [2]),
         ("rule=(default)", [6]),
         ("trace_id=t1", [5, 4, 3, 2]),
@@ -79,7 +81,7 @@ def test_paging_visits_each_match_once_in_both_directions(auditor):
 )
 def test_filters_are_in_the_address(auditor, query, expected):
     sealed(*held_call(trace_id="t1"), decision(verdict="deny", rule="", at=1577880000))
-    assert listed(auditor.get(f"/ledger/?{query}")) == expected
+    assert listed(auditor.get(f"/ledger/?view=records&{query}")) == expected
 
 
 @pytest.mark.parametrize(
@@ -89,6 +91,7 @@ def test_filters_are_in_the_address(auditor, query, expected):
         ("?until=9999-12-31", 400, "not a time"),
         ("?since=0001-01-01T00:00%2B05:00", 400, "not a time"),
         ("?since=2027-02-01&until=2027-01-01", 400, "period is empty"),
+        ("?view=calls&type=admin", 400, "only records"),
         ("?decision=maybe", 400, "one of"),
         ("?before=1e3", 400, "whole number"),
         ("?before=" + "9" * 30, 400, "whole number"),
@@ -110,25 +113,25 @@ def test_a_bad_address_is_refused_with_its_cause(auditor, path, status, cause):
 
 def test_heartbeats_are_left_out_until_they_are_asked_for(auditor):
     sealed(*(attestation(reason, instance="web", uptime_ms=0) for reason in ("start", "heartbeat")))
-    assert listed(auditor.get("/ledger/")) == [2, 1, 0]
+    assert listed(auditor.get("/ledger/?view=records")) == [2, 1, 0]
     assert listed(auditor.get("/ledger/?heartbeats=1")) == [3, 2, 1, 0]
     assert listed(auditor.get("/ledger/?type=attestation")) == [3, 2]
 
 
 def test_the_live_tail_answers_only_when_there_is_a_new_match(auditor):
     sealed(decision(tool="b"))
-    assert "tool=b&amp;live=1&amp;shown=2" in auditor.get("/ledger/?tool=b&live=1").text
+    assert "tool=b&amp;live=1&amp;shown=3" in auditor.get("/ledger/?view=records&tool=b&live=1").text
     sealed(decision(tool="a"))
-    assert auditor.get("/ledger/?tool=b&live=1&shown=2").status_code == 204
+    assert auditor.get("/ledger/?view=records&tool=b&live=1&shown=3").status_code == 204
     sealed(decision(tool="b"))
-    assert listed(auditor.get("/ledger/?tool=b&live=1&shown=2")) == [4, 2]
+    assert listed(auditor.get("/ledger/?view=records&tool=b&live=1&shown=3")) == [4, 2]
 
 
 def test_a_calls_page_tells_its_story_with_the_policy_that_decided_it(auditor):
     sealed(*held_call(call_id="same id"), *held_call(call_id="same id", agent="other"))
     page = auditor.get("/ledger/call/", {"agent": "mailer", "call": "same id"})
-    assert [entry.badge[0] for entry in page.context["entries"]] == ["Held", "Approved", "Released", "Ran"]
-    assert listed(page) == [2, 3, 4, 5]
+    steps = [(entry.seq, entry.badge[0]) for entry in page.context["call"].entries]
+    assert steps == [(2, "Held"), (3, "Approved"), (4, "Released"), (5, "Ran")]
     for text in ("By rui", "finance", "<mark>  - id: payments</mark>", "covers every byte"):
         assert text in page.text
 
@@ -168,6 +171,6 @@ def test_pages_still_open_over_damaged_and_missing_records(auditor):
     rewrite(2, b"{", b"[")
     rewrite(3, b'"actor":{', b'"actor":7,"x":{')
     tamper("DELETE FROM ledger_record WHERE seq = 4")
-    assert listed(auditor.get("/ledger/")) == [6, 5, 3, 2, 1, 0]
-    statuses = [auditor.get(f"/ledger/records/{seq}/").status_code for seq in range(store.size())]
-    assert statuses == [200, 200, 200, 200, 404, 200, 200]
+    assert listed(auditor.get("/ledger/?view=records")) == [6, 5, 4, 3, 2, 1, 0]
+    assert auditor.get("/ledger/").text.count("Records damaged") == 3
+    assert {auditor.get(f"/ledger/records/{seq}/").status_code for seq in range(store.size())} == {200}

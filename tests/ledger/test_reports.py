@@ -7,17 +7,20 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from ledger import recording, reports, store
+from ledger.search import Search
 from tests.ledger.events import all_records, decision, held_call, rewrite, sealed
 
 pytestmark = pytest.mark.usefixtures("ledger")
 
 
 def report(extension, **wanted):
-    return b"".join(reports.FORMATS[extension].write(wanted)).decode("utf-8-sig")
+    return b"".join(reports.FORMATS[extension].write(Search("records", wanted, store.size()))).decode(
+        "utf-8-sig"
+    )
 
 
 def test_json_holds_whole_records_oldest_first():
-    sealed(*(decision() for _ in range(store.SEGMENT + 5)))
+    sealed(*(decision() for _ in range(store.PAGE + 5)))
     assert json.loads(report("json")) == all_records()
     assert json.loads(report("json", tool="none such")) == []
 
@@ -25,11 +28,11 @@ def test_json_holds_whole_records_oldest_first():
 def test_csv_has_a_row_for_each_match():
     sealed(*held_call(agent='経理, "east"'), decision())
     rows = list(csv.DictReader(io.StringIO(report("csv", agent='経理, "east"'))))
-    assert [(row["type"], row["rule"], row["reviewer"]) for row in rows] == [
-        ("decision", "payments", ""),
-        ("approval", "", "rui"),
-        ("approval", "", ""),
-        ("outcome", "", ""),
+    assert [(row["type"], row["rule"], row["reviewer"], row["effect"]) for row in rows] == [
+        ("decision", "payments", "", "held"),
+        ("approval", "", "rui", ""),
+        ("approval", "", "", ""),
+        ("outcome", "", "", ""),
     ]
     assert rows[0]["agent"] == '経理, "east"'
 

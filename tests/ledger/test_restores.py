@@ -16,7 +16,8 @@ def lose_records(count=40):
     before = bootstrap.head()
     sealed(*(decision() for _ in range(count)))
     lost = checkpoint_file.read()
-    tamper("DELETE FROM ledger_record WHERE seq >= %s", before.size)
+    for table in "ledger_record", "ledger_indexrow":
+        tamper(f"DELETE FROM {table} WHERE seq >= %s", before.size)
     tamper("DELETE FROM ledger_node")
     before.save()
     return lost

@@ -73,11 +73,11 @@ def test_signing_happens_outside_the_write_transaction(monkeypatch):
 
 WRITES = {
     "head and records": (chain, "extend"),
-    "records": (store, "append"),
+    "records": (store, "append_rows"),
     "queue": (waiting, "remove"),
     "counts": (decision_counts, "add"),
     "checkpoint file": (checkpoint_file, "write_durably"),
-    "index rows": (index, "insert"),
+    "index rows": (index, "add"),
 }
 
 
@@ -87,14 +87,14 @@ def check_nothing_was_lost_or_doubled(events):
     assert verified().ok
     assert sum(Tally.objects.values_list("count", flat=True)) == len(events)
     assert checkpoint_file.read().note == bootstrap.head().checkpoint
-    assert index.indexed_size() == store.SEGMENT
+    assert index.is_whole(0, store.size())
     assert len(queries.find(call_id=events[3]["call_id"])) == 1
 
 
 @pytest.mark.parametrize("saved", [False, True], ids=["lost", "saved but reported failed"])
 @pytest.mark.parametrize("name", WRITES)
 def test_a_failed_write_loses_and_doubles_nothing(name, saved, monkeypatch):
-    events = [decision() for _ in range(store.SEGMENT + 10)]
+    events = [decision() for _ in range(store.PAGE + 10)]
     recording.record(*events)
     real = getattr(*WRITES[name])
 
@@ -111,9 +111,8 @@ def test_a_failed_write_loses_and_doubles_nothing(name, saved, monkeypatch):
 
 
 @pytest.mark.parametrize("saved", [False, True], ids=["lost", "saved but reported failed"])
-@pytest.mark.parametrize("module", [sealing, index], ids=["batch", "index"])
-def test_a_failed_commit_loses_and_doubles_nothing(module, saved, monkeypatch):
-    events = [decision() for _ in range(store.SEGMENT + 10)]
+def test_a_failed_commit_loses_and_doubles_nothing(saved, monkeypatch):
+    events = [decision() for _ in range(store.PAGE + 10)]
     recording.record(*events)
 
     @contextmanager
@@ -124,7 +123,7 @@ def test_a_failed_commit_loses_and_doubles_nothing(module, saved, monkeypatch):
         raise OperationalError("injected")
 
     with monkeypatch.context() as patch:
-        patch.setattr(module, "write", failing_commit)
+        patch.setattr(sealing, "write", failing_commit)
         with pytest.raises(OperationalError):
             sealing.drain()
     check_nothing_was_lost_or_doubled(events)
@@ -201,9 +200,9 @@ def test_a_damaged_event_is_sealed_as_unreadable_and_blocks_nothing(stored):
     ids=lambda odd: ",".join(odd),
 )
 def test_no_odd_event_blocks_sealing_or_indexing(odd):
-    events = sealed(decision(**odd), *(decision() for _ in range(store.SEGMENT)))
+    events = sealed(decision(**odd), *(decision() for _ in range(store.PAGE)))
     assert health.health().sealed == len(events) + 1
-    assert index.indexed_size() == store.SEGMENT
+    assert index.is_whole(0, store.size())
     assert verified().ok
 
 
@@ -240,8 +239,8 @@ def test_health_names_a_stalled_queue():
         "DELETE FROM ledger_head",
         "UPDATE ledger_policyfile SET content = content",
         "DELETE FROM ledger_ledgerkey",
-        "DELETE FROM ledger_column",
-        "UPDATE ledger_segment SET latest = ''",
+        "DELETE FROM ledger_indexrow",
+        "UPDATE ledger_indexrow SET ts = ''",
         {
             "sqlite": "REPLACE INTO ledger_record (seq, line) VALUES (1, 'x')",
             "postgresql": "TRUNCATE ledger_record",
@@ -249,6 +248,6 @@ def test_health_names_a_stalled_queue():
     ],
 )
 def test_the_database_refuses_to_change_what_is_sealed(sql):
-    sealed(*(decision() for _ in range(store.SEGMENT)))
+    sealed(*(decision() for _ in range(store.PAGE)))
     with pytest.raises(DatabaseError, match="append-only"):
         query(sql)

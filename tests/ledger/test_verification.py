@@ -62,14 +62,14 @@ EDIT_AS_TEXT = {
         ("DELETE FROM ledger_record", "empty"),
         ("DELETE FROM ledger_policyfile", "snapshot"),
         ("DELETE FROM ledger_ledgerkey", "key"),
-        ("DELETE FROM ledger_column WHERE field = 'tool'", "search index"),
-        ("UPDATE ledger_segment SET latest = '2000'", "search index"),
+        ("DELETE FROM ledger_indexrow WHERE seq = 7", "search index"),
+        ("UPDATE ledger_indexrow SET tool = 'other' WHERE seq = 1024", "search index"),
         ("DELETE FROM ledger_node WHERE id = 15", "Merkle"),
         ("UPDATE ledger_head SET checkpoint = ''", "checkpoint"),
     ],
 )
 def test_damage_to_any_sealed_table_fails_verification(sql, cause):
-    sealed(*(decision() for _ in range(store.SEGMENT)))
+    sealed(*(decision() for _ in range(store.PAGE)))
     tamper(sql)
     checks.verify_when_due()
     assert cause in health.failed_verification().result["problem"]
@@ -119,7 +119,7 @@ def test_a_stopping_worker_leaves_its_run_at_the_next_step(monkeypatch):
 
 
 def test_a_run_waits_for_the_sealer_after_each_segment(monkeypatch):
-    sealed(*(decision() for _ in range(2 * store.SEGMENT)))
+    sealed(*(decision() for _ in range(2 * store.PAGE)))
     waits = []
 
     class Turn:

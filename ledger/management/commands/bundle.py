@@ -2,7 +2,9 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from custos.cli.verify import progress_line
 from custos.evidence.report import count
+from ledger import store
 from ledger.bundles import SignedBundle
 from ledger.management.base import ReadingCommand, save
 
@@ -16,6 +18,7 @@ class Command(ReadingCommand):
         parser.add_argument("out", type=Path, metavar="OUT.tar.gz")
 
     def read(self, **options: Any) -> None:
-        bundle = SignedBundle.make()
-        save(options["out"], bundle.chunks())
+        with progress_line(store.size()) as progress:
+            bundle = SignedBundle.make(progress)
+            save(options["out"], bundle.chunks(progress))
         self.stdout.write(f"Bundled {count(bundle.snapshot.size, 'record')} in {options['out']}")

@@ -1,6 +1,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from custos.cli.verify import progress_line
 from custos.evidence.exports import write_export
 from custos.evidence.report import count
 from ledger.management.base import ReadingCommand
@@ -15,5 +16,6 @@ class Command(ReadingCommand):
 
     def read(self, **options: Any) -> None:
         snapshot = Snapshot.take()
-        write_export(snapshot.export(), options["folder"])
+        with progress_line(snapshot.size) as progress:
+            write_export(snapshot.export(progress), options["folder"])
         self.stdout.write(f"Exported {count(snapshot.size, 'record')} to {options['folder']}")

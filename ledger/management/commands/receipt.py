@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from custos.errors import InvalidInput, NotFound
-from ledger import filters, index, queries, receipts
+from ledger import filters, queries, receipts, store
 from ledger.management.base import ReadingCommand
 
 
@@ -18,7 +18,7 @@ class Command(ReadingCommand):
     def read(self, **options: Any) -> None:
         call = options["call"]
         wanted = filters.parse({"call_id": call, "agent": options["agent"]}) | {"call_id": call}
-        agents = {index.facts(line).actor.id or "" for _, line in queries.scan(**wanted, type="decision")}
+        agents = {row.agent or "" for row in queries.records(store.size(), **wanted, type="decision")}
         if not agents:
             raise NotFound(f"the ledger has no call {call!r}")
         if len(agents) > 1:

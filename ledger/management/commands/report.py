@@ -6,6 +6,7 @@ from custos.errors import InvalidInput
 from ledger import filters
 from ledger.management.base import ReadingCommand
 from ledger.reports import FORMATS
+from ledger.search import VIEWS, Search
 
 TIME_HELP = {
     "since": "a date or time in ISO 8601, in UTC unless it says otherwise",
@@ -14,11 +15,14 @@ TIME_HELP = {
 
 
 class Command(ReadingCommand):
-    help = "Write the records of a period or filter as HTML, JSON or CSV. Filters match exactly."
+    help = "Write the calls or records of a period or filter as HTML, JSON or CSV. Filters match exactly."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("out", nargs="?", type=Path, metavar="OUT", help="default: standard output")
         parser.add_argument("--format", choices=FORMATS, help="default: OUT's extension, or else json")
+        parser.add_argument(
+            "--view", choices=VIEWS, help="default: records in JSON or with --type, else calls"
+        )
         for name in filters.LABELS:
             flag = "--" + name.removesuffix("_id")
             parser.add_argument(flag, dest=name, choices=filters.CHOICES.get(name), help=TIME_HELP.get(name))
@@ -28,4 +32,5 @@ class Command(ReadingCommand):
         name = options["format"] or (out.suffix[1:].lower() if out else "json")
         if name not in FORMATS:
             raise InvalidInput(f"end {out} in .html, .json or .csv, or pass --format")
-        self.deliver(out, FORMATS[name].write(filters.parse(options)))
+        search = Search.parse(options, view=FORMATS[name].default_view)
+        self.deliver(out, FORMATS[name].write(search))
