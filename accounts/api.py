@@ -11,7 +11,7 @@ The OpenAPI description is made from `ENDPOINTS`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 from django.core.exceptions import RequestDataTooBig
@@ -20,8 +20,17 @@ from django.urls import URLPattern, path
 from django.views.decorators.csrf import csrf_exempt
 
 from accounts.access import API_ROOT, user_for_token
+from accounts.permissions import Actor
 from custos.errors import InvalidInput, RequestFailed, TooLarge
 from custos.protocol import strictjson
+
+#: The longest duration in a request: 100,000 days.
+MAX_SECONDS = 100_000 * 24 * 3600
+Number = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
+
+
+class Body(msgspec.Struct, forbid_unknown_fields=True):
+    """The base of a request's body or query. A misspelled field is refused, not ignored."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +43,26 @@ class Endpoint:
     #: The function's annotations, among them `body`, `query` and `return`.
     types: dict[str, Any]
 
-    def call(self, request: HttpRequest, **arguments: Any) -> HttpResponse:
-        user = user_for_token(request)
+    def run(self, user: Actor, body: Any, query: dict[str, Any], **arguments: Any) -> Any:
+        """Check the decoded JSON and the query against the function's types, and call it."""
         try:
             if "body" in self.types:
-                arguments["body"] = msgspec.convert(
-                    strictjson.loads(request.body or b"{}"), self.types["body"]
-                )
+                arguments["body"] = msgspec.convert(body, self.types["body"])
             if "query" in self.types:
-                arguments["query"] = msgspec.convert(request.GET.dict(), self.types["query"], strict=False)
+                arguments["query"] = msgspec.convert(query, self.types["query"], strict=False)
         except msgspec.ValidationError as error:
             raise InvalidInput(str(error)) from None
+        return self.function(user, **arguments)
+
+    def respond(self, request: HttpRequest, **arguments: Any) -> HttpResponse:
+        user = user_for_token(request)
+        try:
+            body = strictjson.loads(request.body or b"{}")
         except RequestDataTooBig:
             raise TooLarge("the request's body is too large") from None
-        answer = self.function(user, **arguments)
+        if body and "body" not in self.types:  # Else a DELETE would overlook the one key that its body names.
+            raise InvalidInput("this request takes no body")
+        answer = self.run(user, body, request.GET.dict(), **arguments)
         if isinstance(answer, HttpResponse):
             return answer
         return HttpResponse(msgspec.json.encode(answer), content_type="application/json", status=self.status)
@@ -80,6 +95,6 @@ def _view(methods: dict[str, Endpoint]) -> Callable[..., HttpResponse]:
         if request.method not in methods:
             user_for_token(request)
             raise RequestFailed(f"use {' or '.join(methods)} here", code="method_not_allowed", status=405)
-        return methods[request.method].call(request, **arguments)
+        return methods[request.method].respond(request, **arguments)
 
     return view

@@ -8,8 +8,9 @@ from django.utils import timezone
 
 from accounts.credentials import digest, draw
 from accounts.models import Link, User
+from accounts.permissions import Actor, change_event, require_role
 from custos.errors import Conflict, NotFound
-from custos.evidence.records import COMMAND_LINE, admin_event
+from custos.evidence.records import COMMAND_LINE
 from custos_base.db import write
 from ledger.recording import record
 
@@ -26,8 +27,9 @@ def first_admin_link() -> str | None:
         return _issue(Link.Purpose.FIRST_ADMIN, None, HANDED_OVER)
 
 
-def password_link(user: User, *, by: str) -> str:
+def password_link(user: User, *, by: Actor) -> str:
     """An invitation or a reset, which voids earlier ones. The present password works until it is used."""
+    require_role(by, "admin")
     return _issue_for(user, Link.Purpose.PASSWORD, by)
 
 
@@ -62,13 +64,13 @@ def _unexpired() -> QuerySet[Link]:
     return Link.objects.filter(expires_at__gt=timezone.now())
 
 
-def _issue_for(user: User, purpose: str, by: str) -> str:
+def _issue_for(user: User, purpose: str, by: Actor) -> str:
     if not user.is_active:
         raise Conflict(f"{user} is deactivated.")
     with write():
         user.links.filter(purpose=purpose).delete()
-        record(admin_event(f"user.{purpose}_link", by=by, subject=user.username))
-        return _issue(purpose, user, HANDED_OVER, by)
+        record(change_event(f"user.{purpose}_link", by=by, subject=user.username))
+        return _issue(purpose, user, HANDED_OVER, str(by))
 
 
 def _issue(purpose: str, user: User | None, lifetime: timedelta, by: str = "") -> str:

@@ -1,4 +1,4 @@
-"""People, agents, and what they prove themselves with. Only `accounts.actions` changes these rows."""
+"""People, agents, and what they prove themselves with. Only actions change these rows."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
@@ -41,6 +41,8 @@ class User(AbstractBaseUser):
     is_reviewer = models.BooleanField(default=False)
     is_auditor = models.BooleanField(default=False)
     review_groups = models.ManyToManyField(ReviewGroup, related_name="members", blank=True)
+    #: The `roles` and `groups` that the provider's claims gave at the last single sign-on.
+    from_claims = models.JSONField(default=dict, editable=False)
     date_joined = models.DateTimeField(default=timezone.now)
     #: Set while the worker owes this user a mail with a link for setting the password.
     mail_due_at = models.DateTimeField(null=True, editable=False)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from typing import Final
 
 from custos.errors import InvalidInput
 from custos.evidence.records import COMMAND_LINE
@@ -9,7 +10,9 @@ from custos.text import one_line
 
 MAX_NAME = 150
 #: Stands on the ledger for whoever asked for a password reset, which needs no sign-in.
-VISITOR = "(visitor)"
+VISITOR: Final = "(visitor)"
+#: Stands on the ledger for the table that gives roles and groups by the provider's claims.
+SINGLE_SIGN_ON: Final = "(single sign-on)"
 # Persian and the Indic scripts spell ordinary words with joiners.
 _JOINER_IN_A_WORD = re.compile("(?<=[\u0600-\u0dff])[\u200c\u200d]")
 

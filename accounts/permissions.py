@@ -6,8 +6,8 @@ from accounts.models import User
 from custos.errors import Forbidden
 from custos.evidence.records import Event, admin_event
 
-#: Who asks for a change: a user, or whoever runs a command on the server's own host, who may do anything.
-Actor = User | Literal["(command line)"]
+#: Who asks for a change. The strings stand for the server's own code and commands, which may do anything.
+Actor = User | Literal["(command line)", "(visitor)", "(single sign-on)"]
 
 
 def require_role(by: Actor, *roles: str, or_user: int | None = None) -> None:

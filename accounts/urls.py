@@ -11,8 +11,16 @@ from django.contrib.auth.decorators import login_required
 from django.urls import include, path
 from django.views.generic import RedirectView
 
+from accounts.agents import api as agents_api
+from accounts.agents import session_views as sessions
+from accounts.agents import views as agents
+from accounts.api import api_urls
+from accounts.signin import claim_views, welcome
+from accounts.signin import views as signin
 from accounts.signin.oidc import PROVIDER_ID
-from accounts.views import account, agents, sessions, signin, users, welcome
+from accounts.users import api as users_api
+from accounts.users import own_account as account
+from accounts.users import views as users
 
 pages = [
     path("welcome/<str:secret>/", welcome.welcome, name="welcome"),
@@ -32,6 +40,8 @@ pages = [
     ),
     path("users/groups/", users.groups, name="groups"),
     path("users/groups/<int:pk>/delete/", users.delete_group, name="delete_group"),
+    path("users/claims/", claim_views.index, name="claims"),
+    path("users/claims/<int:pk>/delete/", claim_views.delete, name="delete_mapping"),
     path("agents/", agents.index, name="agents"),
     path("agents/new/", agents.add, name="add_agent"),
     path("agents/pause/", agents.pause_all, {"paused": True}, "pause_all"),
@@ -48,6 +58,7 @@ pages = [
 
 urlpatterns = [
     path("", include((pages, "accounts"))),
+    *api_urls(*agents_api.ENDPOINTS, *users_api.ENDPOINTS),
     path("login/", signin.login, name="account_login"),
     path("login/code/", signin.second_factor, name="mfa_authenticate"),
     path("login/sso/", signin.start_oidc, {"provider_id": PROVIDER_ID}, "openid_connect_login"),

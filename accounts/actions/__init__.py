@@ -1,6 +1,6 @@
-"""Every change to users, groups and agents. Each takes `by`, and records itself in its own transaction."""
+"""Every change to users, groups and agents. Each checks the right of `by`, and records itself."""
 
-from accounts.actions.agents import (
+from accounts.agents.actions import (
     add_agent,
     change_agent,
     issue_agent_key,
@@ -10,24 +10,24 @@ from accounts.actions.agents import (
     reset_session,
     revoke_agent_keys,
 )
-from accounts.actions.signin import (
+from accounts.signin.actions import (
     connect_identity,
     disconnect_identity,
     queue_password_mail,
     remove_second_factor,
 )
-from accounts.actions.users import (
+from accounts.users.actions import (
     add_first_admin,
     add_group,
     add_user,
     change_user,
     deactivate_user,
     delete_group,
-    issue_user_token,
+    invite_user,
     reactivate_user,
-    revoke_user_token,
     set_password,
 )
+from accounts.users.tokens import issue_user_token, revoke_user_token
 
 __all__ = [
     "add_agent",
@@ -40,6 +40,7 @@ __all__ = [
     "deactivate_user",
     "delete_group",
     "disconnect_identity",
+    "invite_user",
     "issue_agent_key",
     "issue_user_token",
     "lock_all_agents",

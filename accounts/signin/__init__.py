@@ -1,1 +1,1 @@
-"""How django-allauth is fitted to Custos: passwords, second factors and OpenID Connect."""
+"""Signing in: how django-allauth is fitted to Custos, for passwords, second factors and OpenID Connect."""

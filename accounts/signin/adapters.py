@@ -13,7 +13,8 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from accounts import actions
 from accounts.models import User
-from accounts.signin import familiar
+from accounts.signin import known_places
+from accounts.signin.throttle import Attempt
 from custos_base import encryption
 
 
@@ -22,34 +23,38 @@ class AccountAdapter(DefaultAccountAdapter):
         **DefaultAccountAdapter.error_messages,
         "username_password_mismatch": "The name or the password is not right.",
         "too_many_login_attempts": "Too many failed attempts. Try again in a few minutes.",
+        "queue_full": "Many attempts to sign in are waiting. Try again in a few seconds.",
     }
 
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return False
 
     def set_password(self, user: User, password: str) -> None:
-        actions.set_password(user, password, by=user.username)
+        actions.set_password(user, password, by=user)
 
     def get_password_change_redirect_url(self, request: HttpRequest) -> str:
         return reverse("accounts:account")
 
     def pre_authenticate(self, request: HttpRequest, **credentials: Any) -> None:
-        name = credentials.get("username", "")
-        super().pre_authenticate(request, username=familiar.allowance(request, name, _address(request)))
+        """allauth would lock the name here. `authenticate` slows guesses instead."""
 
-    def forgive_failures(self, request: HttpRequest, user: User) -> None:
-        allowance = familiar.allowance(request, user.username, _address(request))
-        self._delete_login_attempts_cached_email(request, username=allowance)
+    def authenticate(self, request: HttpRequest, **credentials: Any) -> Any:
+        attempt = Attempt(request, credentials.get("username", ""), _address(request))
+        if not attempt.wait_for_turn():
+            raise self.validation_error("queue_full")
+        if user := super().authenticate(request, **credentials):
+            attempt.succeeded()
+        return user
 
     def post_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse:
         """After the second factor, if there is one."""
         response = super().post_login(request, user, **options)
-        familiar.remember(request, response, user, _address(request))
+        known_places.remember(request, response, user, _address(request))
         return response
 
     def get_client_ip(self, request: HttpRequest) -> str:
         """Whose limits apply. A user's browsers have their own, as strangers may share their address."""
-        return f"user-{user}" if (user := familiar.last_user(request)) else _address(request)
+        return f"user-{user}" if (user := known_places.last_user(request)) else _address(request)
 
     def is_safe_url(self, url: str) -> bool:
         return url.startswith("/") and url_has_allowed_host_and_scheme(url, allowed_hosts=None)

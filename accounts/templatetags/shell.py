@@ -17,12 +17,12 @@ from accounts.models import ROLES
 register = template.Library()
 register.simple_tag(lookups.all_paused)
 
-#: Label, path and the roles that see it, in sections.
+#: Label, path and who sees it, in sections.
 NAVIGATION: list[list[tuple[str, str, tuple[str, ...]]]] = [
     [
         ("Overview", "/", ROLES),
-        ("Approvals", "/approvals/", ("reviewer",)),
-        ("Sessions", "/sessions/", ROLES),
+        ("Approvals", "/approvals/", ("reviewer", "assignee")),
+        ("Sessions", "/sessions/", (*ROLES, "owner")),
         ("Policies", "/policies/", ROLES),
         ("Ledger", "/ledger/", ("admin", "auditor")),
     ],
@@ -36,9 +36,14 @@ NAVIGATION: list[list[tuple[str, str, tuple[str, ...]]]] = [
 
 
 @register.simple_tag(takes_context=True)
-def navigation(context: template.Context) -> list[list[dict[str, Any]]]:
+def navigation(context: template.Context, decides: bool = False) -> list[list[dict[str, Any]]]:
+    """List the menu's sections. `decides` says that held calls can be assigned to this user."""
     request = context["request"]
     held, area = set(request.user.roles), request.path.split("/")[1]
+    if not held and request.user.agents.exists():
+        held.add("owner")
+    if decides:
+        held.add("assignee")
     sections = (
         [
             {"label": label, "path": path, "icon": label.lower(), "current": path.strip("/") == area}

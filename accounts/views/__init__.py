@@ -1,1 +1,1 @@
-"""Pages. Each authorises, parses, and hands the change to `accounts.actions`."""
+"""What the pages of every app share: error pages, and helpers for forms."""

@@ -57,6 +57,7 @@ CACHES = {
 }
 ACCOUNT_RATE_LIMITS = {
     "login": "60/m/ip",
+    # For second factors' codes. Passwords are slowed by accounts.signin.throttle.
     "login_failed": "10/m/ip,5/5m/key",
     "reset_password": "10/m/ip,3/h/key",
 }

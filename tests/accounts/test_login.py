@@ -2,15 +2,12 @@ import pytest
 from django.test import Client
 from django.views.defaults import server_error
 
-from accounts import actions, links
+from accounts import actions
 from accounts.access import socket_user
-from accounts.signin import familiar
 from tests.accounts.steps import NEW_PASSWORD, is_signed_in, recorded, sign_in, signed_in
 from tests.support.instance import PASSWORD
 
 pytestmark = pytest.mark.django_db
-
-THROTTLED = "Too many failed attempts"
 
 
 @pytest.mark.parametrize("typed", ["Zoë", "zoË", " ZOE\u0308 ", "Ｚｏë"])
@@ -49,100 +46,6 @@ def test_signing_out_takes_a_post(reviewer):
 def test_a_form_without_its_csrf_token_is_refused_in_words(reviewer):
     response = sign_in("rui", client=Client(enforce_csrf_checks=True)).response
     assert response.status_code == 403 and "reload the page" in response.text
-
-
-def test_five_failures_lock_a_name_whatever_its_spelling_or_the_address(reviewer, auditor):
-    for number, spelling in enumerate(["rui", "RUI", "ｒui", "rｕi", "ruｉ"]):
-        sign_in(spelling, "wrong", REMOTE_ADDR=f"192.0.2.{number}")
-    assert THROTTLED in sign_in("rui").response.text
-    assert is_signed_in(sign_in("aud"))
-
-
-HOME, CAFE, ELSEWHERE = ({"REMOTE_ADDR": f"198.51.100.{number}"} for number in (1, 2, 3))
-
-
-def signed_out_again(name, **request):
-    client = sign_in(name, **request)
-    assert is_signed_in(client)
-    client.post("/logout/")
-    return client
-
-
-def guess(times, name="rui", **request):
-    """Whether each wrong password was looked at."""
-    return [THROTTLED not in sign_in(name, "wrong", **request).response.text for _ in range(times)]
-
-
-def test_a_stranger_locks_out_neither_the_user_s_browser_nor_the_user_s_address(reviewer):
-    laptop = signed_out_again("rui", **HOME)
-    assert guess(6, **ELSEWHERE) == [True] * 5 + [False]
-    assert THROTTLED in sign_in("rui", **CAFE).response.text
-    assert is_signed_in(sign_in("RUI", **HOME))
-    assert is_signed_in(sign_in("rui", client=laptop, **CAFE))
-
-
-def test_a_stranger_at_the_user_s_own_address_does_not_lock_out_the_browser(reviewer):
-    laptop = signed_out_again("rui", **HOME)
-    guess(61, **HOME)
-    assert not is_signed_in(sign_in("rui", **HOME))
-    assert is_signed_in(sign_in("rui", client=laptop, **HOME))
-    assert laptop.post("/account/confirm/", {"password": PASSWORD}, **HOME).status_code == 302
-
-
-def test_guesses_from_a_known_browser_or_address_are_bounded_too(reviewer):
-    laptop, phone = signed_out_again("rui", **HOME), signed_out_again("rui", **HOME)
-    assert guess(6, client=laptop, **HOME) == guess(6, **HOME) == [True] * 5 + [False]
-    assert is_signed_in(sign_in("rui", client=phone, **HOME))
-
-
-def test_one_s_own_sign_ins_or_a_made_up_cookie_buy_no_guesses_at_another_name(reviewer, auditor):
-    insider, forger = signed_out_again("aud", **CAFE), Client()
-    forger.cookies[familiar.COOKIE] = signed_out_again("rui", **HOME).cookies[familiar.COOKIE].value[:-1]
-    guess(5, **ELSEWHERE)
-    assert guess(1, client=insider, **CAFE) == guess(1, client=forger, **CAFE) == [False]
-
-
-def test_a_browser_that_two_people_share_is_known_for_both(reviewer, auditor):
-    shared = signed_out_again("aud", client=signed_out_again("rui", **HOME), **HOME)
-    guess(5, **ELSEWHERE)
-    assert is_signed_in(sign_in("rui", client=shared, **CAFE))
-
-
-def test_only_the_latest_browsers_are_known(reviewer):
-    oldest, kept, *_ = (signed_out_again("rui", **HOME) for _ in range(familiar.KEPT + 1))
-    guess(5, **ELSEWHERE)
-    assert guess(1, client=oldest, **CAFE) + guess(1, client=kept, **CAFE) == [False, True]
-
-
-def test_a_password_link_lifts_the_lock(reviewer, client):
-    for _ in range(5):
-        sign_in("rui", "wrong")
-    client.post(links.password_link(reviewer, by="test"), NEW_PASSWORD)
-    assert is_signed_in(sign_in("rui", NEW_PASSWORD["password1"]))
-
-
-def fail_ten_times(forwarded):
-    for number in range(10):
-        sign_in(f"guess{number}", HTTP_X_FORWARDED_FOR=forwarded.format(number))
-
-
-def test_without_a_proxy_a_forwarded_header_is_not_believed(reviewer):
-    fail_ten_times("192.0.2.{}")
-    assert THROTTLED in sign_in("rui", HTTP_X_FORWARDED_FOR="192.0.2.99").response.text
-
-
-@pytest.mark.parametrize("seen", ["198.51.100.7", "198.51.100.7:400{0}", "[2001:db8::{0}]:443"])
-def test_behind_a_proxy_one_client_is_throttled_and_the_others_are_not(reviewer, settings, seen):
-    settings.CUSTOS_TRUSTED_PROXIES = 1
-    fail_ten_times("192.0.2.{0}, " + seen)
-    assert THROTTLED in sign_in("rui", HTTP_X_FORWARDED_FOR=seen.format(1)).response.text
-    assert is_signed_in(sign_in("rui", HTTP_X_FORWARDED_FOR="198.51.100.8"))
-
-
-@pytest.mark.parametrize("forwarded", ["", "unknown", ",,"])
-def test_a_missing_or_odd_forwarded_header_does_not_stop_a_sign_in(reviewer, settings, forwarded):
-    settings.CUSTOS_TRUSTED_PROXIES = 2
-    assert is_signed_in(sign_in("rui", HTTP_X_FORWARDED_FOR=forwarded))
 
 
 def test_changing_the_password_signs_out_the_other_browsers(reviewer):

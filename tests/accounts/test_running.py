@@ -5,14 +5,19 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from subprocess import PIPE
 
 import httpx
+import pytest
 
+import custos.policy
 from tests.accounts.steps import link_in
 from tests.conftest import program
-from tests.support.instance import PASSWORD, Instance, eventually, unique
+from tests.support.instance import CUSTOS, PASSWORD, Instance, eventually, free_port, unique
 
+STARTERS = Path(custos.policy.__file__).with_name("starter_files")
+DECISIONS = "allow", "deny", "needs_approval"
 MCP_SERVER = """
 import json, sys
 for line in sys.stdin:
@@ -84,7 +89,6 @@ def test_from_the_printed_link_to_a_working_agent(own_instance, open_page):
         name: page.locator(f"#snippet-{name}").text_content() for name in ("sdk", "curl", "proxy", "hook")
     }
 
-    (instance.folder / "README.md").write_text("hello")
     run = {"cwd": instance.folder, "env": instance.env | {"NO_PROXY": "*"}, "text": True}
     assert subprocess.check_output([sys.executable, "-c", pasted["sdk"]], **run).startswith("allow")
     program("curl")
@@ -119,15 +123,77 @@ def test_both_keys_work_during_an_overlap_and_only_the_new_one_after(instance):
     assert [call(instance, key).status_code for key in (old, new, newest)] == [401, 401, 200]
 
 
-def test_failures_in_one_process_throttle_another(instance):
+def test_a_strangers_failures_in_another_process_leave_a_new_browser_its_turn(instance, open_page):
     name = instance.user("reviewer")
     fail = """
 from django.test import Client
 for number in range(5):
-    Client(HTTP_HOST="localhost", REMOTE_ADDR="192.0.2.1").post("/login/", {"login": name, "password": "no"})
+    Client(HTTP_HOST="localhost").post("/login/", {"login": name, "password": "no"})
 """
     instance.python(fail, name=name)
-    assert "Too many failed attempts" in post_form(instance, "/login/", login=name, password=PASSWORD).text
+    page = open_page(instance, path="/login/")
+    page.get_by_label("Username").fill(name)
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_role("button", name="Sign out").wait_for()
+
+
+@pytest.mark.parametrize("starter", sorted(STARTERS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_python_snippet_ends_well_under_a_starter(instance, starter):
+    if not re.search(r"^default:", text := starter.read_text(), re.M):
+        text = policy()  # It is a part that the starters import.
+    code = "from accounts.agents.snippets import snippets\nresult = snippets(key)[0].text"
+    snippet = instance.python(code, key=instance.agent(text, owner=instance.user()))
+    run = {"cwd": instance.folder, "env": instance.env | {"NO_PROXY": "*"}, "text": True, "timeout": 60}
+    assert subprocess.check_output([sys.executable, "-c", snippet], **run).split()[0] in DECISIONS
+
+
+def test_an_owner_with_no_role_resets_a_session_from_a_link_with_a_stray_space(instance, open_page):
+    owner, name = instance.user(), unique("agent")
+    key = instance.agent(policy(), name, owner)
+    instance.api(key, "POST", "sessions/s1/taint", {"level": "critical", "source": "a web page"})
+    page = open_page(instance, owner, f"/sessions/timeline/?agent={name}&session=s1%20")
+    assert page.get_by_role("heading", level=1).text_content() == "Unknown session"
+    page.get_by_role("link", name="Open that session").click()
+    page.get_by_text("a web page").wait_for()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Reset to clean").click()
+    page.get_by_text("The session is clean again").wait_for()
+    assert [r["by"] for r in instance.records(action="session.reset", subject=name)] == [owner]
+
+
+def test_a_refusal_is_explained_and_leads_back(instance, open_page):
+    name = instance.user("reviewer")
+    pk = instance.python("result = User.objects.get(username=name).pk", name=name)
+    page = open_page(instance, instance.user("admin"), f"/users/{pk}/")
+    instance.python("User.objects.filter(pk=pk).update(is_active=False)", pk=pk)
+    page.get_by_role("button", name="New password link").click()
+    page.get_by_text(f"{name} is deactivated.").wait_for()
+    assert "Conflict" not in page.content()
+    page.get_by_role("link", name="Back to the page").click()
+    page.get_by_role("button", name="Reactivate").wait_for()
+
+
+def test_commands_act_on_a_server_from_another_folder(instance, tmp_path):
+    admin, name = instance.user("admin"), unique("team/bøt")
+    env = {"PATH": os.defpath, "HOME": str(tmp_path), "CUSTOS_URL": instance.url}
+    env["CUSTOS_TOKEN"] = instance.token(admin)
+
+    def custos(*words, **changed):
+        return subprocess.run(
+            [*CUSTOS, *words], env=env | changed, cwd=tmp_path, capture_output=True, text=True
+        )
+
+    key = custos("agent", "add", name, "--policy", instance.publish(policy())).stdout.strip()
+    assert call(instance, key).json()["decision"] == "allow"
+    limited = custos("user", "token", admin, "--scope", f"agents/{name}", "--expires", "1h").stdout.strip()
+    assert "is paused" in custos("agent", "pause", name, CUSTOS_TOKEN=limited).stderr
+    assert call(instance, key).json()["decision"] == "deny"
+    refused = custos("agent", "pause", "--all", CUSTOS_TOKEN=limited)
+    assert refused.returncode == 2 and "limited to" in refused.stderr
+    assert custos("agent", "list", CUSTOS_URL=f"http://127.0.0.1:{free_port()}").returncode == 1
+    [added] = instance.records(action="agent.add", subject=name)
+    assert added["by"] == added["detail"]["owner"] == admin and list(tmp_path.iterdir()) == []
 
 
 def test_the_worker_mails_a_reset_link_and_logs_no_link(smtp, tmp_path):

@@ -154,3 +154,19 @@ def test_the_list_is_filtered(agent, as_admin, filters, keys):
 @pytest.mark.parametrize("before", ["x", "-1", "9" * 30, "²"])
 def test_a_bad_page_marker_is_refused(agent, as_admin, before):
     assert as_admin.get("/sessions/", {"before": before}).status_code == 400
+
+
+def test_an_unknown_session_is_not_called_clean(agent, as_admin):
+    response = page(as_admin, "never seen")
+    assert response.status_code == 404 and "Unknown session" in response.text and "clean" not in response.text
+
+
+def test_an_owner_with_no_role_reaches_only_their_own_agents_sessions(agent):
+    owner = actions.add_user("dev", roles=[], by="test")
+    own, client = actions.add_agent("laptop", policy="office", owner=owner, by="test")[0], signed_in(owner)
+    for each in agent, own:
+        sessions.report(each, "s", level="high", source="web")
+    assert [row.agent for row in client.get("/sessions/").context["sessions"]] == [own]
+    for name, status in ("mailer", 404), ("laptop", 302):
+        assert client.post(f"/sessions/reset/?agent={name}&session=s").status_code == status
+    assert [row.agent for row in AgentSession.objects.all()] == [agent]

@@ -61,7 +61,7 @@ def test_a_stale_form_does_not_give_back_a_role(as_admin, reviewer):
 
 
 def test_a_change_that_can_not_be_recorded_is_not_made(reviewer, monkeypatch):
-    monkeypatch.setattr("accounts.actions.users.record", lambda *events: 1 / 0)
+    monkeypatch.setattr("accounts.users.actions.record", lambda *events: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         actions.deactivate_user(reviewer, by="test")
     with pytest.raises(ZeroDivisionError):

@@ -23,11 +23,11 @@ class Row(NamedTuple):
 
     @property
     def method(self):
-        return "POST" if "post" in self.kind else "GET"
+        return "GET" if self.kind == "page" else self.kind.split()[-1].upper()
 
 
 def rows(kind, who, *addresses, **more):
-    """The kinds: a `page`, which axe-core checks too; another `get`; a `post`; `api get` and `api post`."""
+    """The kinds: a `page`, which axe-core checks too; another `get`; a `post`; `api get` and so on."""
     return [Row(kind, address, who, **more) for address in addresses]
 
 
@@ -57,6 +57,14 @@ ROUTES = [
     *rows("post", ADMIN, "/users/{user}/link/", "/users/{user}/mail/", "/users/{user}/disconnect/"),
     *rows("post", ADMIN, "/users/{user}/deactivate/", "/users/{user}/reactivate/"),
     *rows("post", ADMIN, "/users/{user}/remove-second-factor/", "/users/groups/{group}/delete/"),
+    *rows("page", ADMIN, "/users/claims/"),
+    *rows("post", ADMIN, "/users/claims/{mapping}/delete/"),
+    *rows(
+        "api get", ADMIN, "/api/v1/users", "/api/v1/users/Zoë", "/api/v1/users/Zoë/tokens", "/api/v1/groups"
+    ),
+    *rows("api post", ADMIN, "/api/v1/users/Zoë/link", "/api/v1/users/Zoë/tokens", answer=201),
+    *rows("api patch", ADMIN, "/api/v1/users/Zoë"),
+    *rows("api delete", ADMIN, "/api/v1/groups/finance", "/api/v1/users/Zoë/tokens?number={token}"),
     # Agents, their tools and their sessions
     *rows("page", ADMIN, "/agents/", "/agents/new/", "/agents/{agent}/", "/tools/"),
     *rows("post", ADMIN, "/agents/pause/", "/agents/resume/"),
@@ -64,6 +72,13 @@ ROUTES = [
     *rows("post", ADMIN, "/agents/{agent}/keys/", "/agents/keys/{key}/revoke/", "/tools/{tool}/accept/"),
     *rows("page", ANY_ROLE, "/sessions/", f"/sessions/timeline/{SESSION}"),
     *rows("post", ADMIN, f"/sessions/reset/{SESSION}"),
+    *rows("api get", ADMIN, "/api/v1/agents", "/api/v1/agents/scene-bot"),
+    *rows("api get", ANY_ROLE, "/api/v1/pause", "/api/v1/agents/scene-bot/sessions"),
+    *rows("api post", ADMIN, "/api/v1/agents/scene-bot/keys", answer=201),
+    *rows("api patch", ADMIN, "/api/v1/agents/scene-bot"),
+    *rows(
+        "api delete", ADMIN, "/api/v1/agents/scene-bot/keys", "/api/v1/agents/scene-bot/sessions?session=s"
+    ),
     # Approvals
     *rows("page", REVIEWER, "/approvals/", "/approvals/{pending}/", arguments=REVIEWER),
     *rows("page", REVIEWER, "/approvals/history/", "/approvals/denials/"),

@@ -7,7 +7,7 @@ from allauth.mfa.totp.internal.auth import TOTP, generate_totp_secret
 
 from accounts import actions, links
 from accounts.credentials import digest
-from accounts.models import ROLES, User
+from accounts.models import ROLES, ClaimMapping, User
 from approvals.actions import cast_vote
 from approvals.grants import GrantRequest
 from approvals.models import Approval, Grant
@@ -71,6 +71,7 @@ def build():
     jobs.ask(Job.Kind.VERIFY, by=BY)
     return {
         "user": other.pk,
+        "mapping": ClaimMapping.objects.create(claim="groups", value="staff", role="reviewer").pk,
         "token": other.tokens.get().pk,
         "group": reviewer.review_groups.get().pk,
         "link": links.password_link(other, by=BY).split("/")[-2],

@@ -114,7 +114,8 @@ def test_a_route_admits_its_roles(site, row):
 @pytest.mark.parametrize("row", [row for row in ROUTES if row.who != ANYONE], ids=lambda row: row.address)
 def test_a_route_refuses_everyone_else_and_changes_nothing(site, row):
     for asker in (asker for asker in ASKERS if asker not in row.who):
-        for method in "GET", "POST":
+        # An API route has a row for each method, and may check a body before it checks the role.
+        for method in [row.method] if row.kind.startswith("api") else ["GET", "POST"]:
             response = site.ask_as(asker, row, method)
             # Someone else's token looks like a missing one.
             hidden = response.status_code == 404 and "{token}" in row.address

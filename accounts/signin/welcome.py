@@ -1,6 +1,5 @@
 """Where one-time links lead."""
 
-from allauth.account.adapter import get_adapter
 from allauth.account.utils import perform_login
 from django.contrib.auth import logout
 from django.http import HttpRequest, HttpResponse
@@ -8,8 +7,8 @@ from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from accounts import actions, links
-from accounts.forms import FirstAdminForm, PasswordForm
 from accounts.models import Link, User
+from accounts.signin.forms import FirstAdminForm, PasswordForm
 from accounts.views.errors import error_page
 from accounts.views.forms import posted, refusals_on
 from custos.errors import NotFound
@@ -39,8 +38,7 @@ def _follow(request: HttpRequest, link: Link) -> HttpResponse:
                 return _sign_in(
                     request, actions.add_first_admin(link, form.cleaned_data["username"], password)
                 )
-            actions.set_password(user, password, link=link, by=user.username)
-            get_adapter().forgive_failures(request, user)
+            actions.set_password(user, password, link=link, by=user)
             return _sign_in(request, user)
     return render(request, "accounts/welcome.html", {"form": form, "invited": user})
 

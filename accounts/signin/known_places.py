@@ -1,7 +1,6 @@
 """The browsers and addresses that a user has signed in from.
 
-Failed attempts at a name are counted apart for each of them, and together for everywhere else. So
-strangers share one allowance of guesses, and using it up shuts out only other strangers.
+Attempts from these never wait behind those of strangers: see `throttle`.
 """
 
 import secrets
@@ -38,11 +37,10 @@ def remember(request: HttpRequest, response: HttpResponse, user: User, address: 
             cache.set(key, list(dict.fromkeys([mark, *cache.get(key, [])]))[:KEPT], LIFETIME)
 
 
-def allowance(request: HttpRequest, name: str, address: str) -> str:
-    """What an attempt at `name` counts against. Every spelling of a name counts against the same."""
+def known_place(request: HttpRequest, name: str, address: str) -> str | None:
+    """A mark for this browser, or else this address, if the user called `name` has signed in from it."""
     places = _places(name, _cookie(request)[1], address)
-    place = next((mark for key, mark in places if mark in cache.get(key, [])), "elsewhere")
-    return f"{place} {_blind(folded(name))}"
+    return next((mark for key, mark in places if mark in cache.get(key, [])), None)
 
 
 def last_user(request: HttpRequest) -> str:

@@ -12,12 +12,11 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from accounts import actions, links
 from accounts.access import role_required, signed_in
-from accounts.forms import GroupForm, NewUserForm, UserForm
 from accounts.models import ReviewGroup, User
 from accounts.names import folded
 from accounts.signin.oidc import identity_of
+from accounts.users.forms import GroupForm, NewUserForm, UserForm
 from accounts.views.forms import PAGE_SIZE, posted, refusals_on, reported
-from custos_base.db import write
 
 #: The buttons on a user's page that take no input: the action, and what is said afterwards.
 CHANGES = {
@@ -48,11 +47,10 @@ def index(request: HttpRequest) -> HttpResponse:
 def add(request: HttpRequest) -> HttpResponse:
     form = NewUserForm(posted(request), initial={"roles": ["reviewer"]})
     if form.is_valid():
-        by = signed_in(request).username
         with refusals_on(form):
-            with write():
-                person = actions.add_user(form.cleaned_data["name"], **form.changes(), by=by)
-                link = links.password_link(person, by=by)
+            person, link = actions.invite_user(
+                form.cleaned_data["name"], **form.changes(), by=signed_in(request)
+            )
             return _page(request, person, link=link)
     return render(request, "accounts/user_new.html", {"form": form})
 
@@ -65,7 +63,7 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
     if not form.is_valid():
         return _page(request, person, form=form)
     with reported(request, "Saved."):
-        actions.change_user(person, **form.changes(), by=signed_in(request).username)
+        actions.change_user(person, **form.changes(), by=signed_in(request))
     return _back_to(request, person)
 
 
@@ -73,7 +71,7 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def link(request: HttpRequest, pk: int) -> HttpResponse:
     person = get_object_or_404(User, pk=pk)
-    return _page(request, person, link=links.password_link(person, by=signed_in(request).username))
+    return _page(request, person, link=links.password_link(person, by=signed_in(request)))
 
 
 @role_required("admin")
@@ -82,7 +80,7 @@ def change(request: HttpRequest, pk: int, what: str) -> HttpResponse:
     person = get_object_or_404(User, pk=pk)
     action, done = CHANGES[what]
     with reported(request, done):
-        action(person, by=signed_in(request).username)
+        action(person, by=signed_in(request))
     return _back_to(request, person)
 
 
@@ -92,7 +90,7 @@ def groups(request: HttpRequest) -> HttpResponse:
     form = GroupForm(posted(request))
     if form.is_valid():
         with refusals_on(form):
-            actions.add_group(form.cleaned_data["name"], by=signed_in(request).username)
+            actions.add_group(form.cleaned_data["name"], by=signed_in(request))
             return redirect("accounts:groups")
     members = Prefetch("members", User.objects.order_by("folded_name"))
     context = {"form": form, "groups": ReviewGroup.objects.prefetch_related(members)}
@@ -104,7 +102,7 @@ def groups(request: HttpRequest) -> HttpResponse:
 def delete_group(request: HttpRequest, pk: int) -> HttpResponse:
     group = get_object_or_404(ReviewGroup, pk=pk)
     with reported(request, f"The group {group} is deleted."):
-        actions.delete_group(group, by=signed_in(request).username)
+        actions.delete_group(group, by=signed_in(request))
     return redirect("accounts:groups")
 
 

@@ -8,10 +8,10 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from accounts import actions
 from accounts.access import role_required, signed_in
-from accounts.forms import AgentForm, NewAgentForm, RotationForm
+from accounts.agents.forms import AgentForm, NewAgentForm, RotationForm
+from accounts.agents.snippets import snippets
 from accounts.lookups import published_policies
 from accounts.models import Agent, AgentKey
-from accounts.snippets import snippets
 from accounts.views.forms import PAGE_SIZE, posted, refusals_on, reported
 from custos.errors import InvalidInput
 
@@ -34,11 +34,11 @@ def index(request: HttpRequest) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def add(request: HttpRequest) -> HttpResponse:
     policies = published_policies()
-    form = NewAgentForm(posted(request), policies=policies)
+    form = NewAgentForm(posted(request), initial={"owner": request.user.pk}, policies=policies)
     if form.is_valid():
         name, policy, owner = (form.cleaned_data[field] for field in ("name", "policy", "owner"))
         with refusals_on(form):
-            agent, key = actions.add_agent(name, policy=policy, owner=owner, by=signed_in(request).username)
+            agent, key = actions.add_agent(name, policy=policy, owner=owner, by=signed_in(request))
             return _page(request, agent, key=key)
     return render(request, "accounts/agent_new.html", {"form": form, "policies": policies})
 
@@ -52,7 +52,7 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
         return _page(request, agent, form=form)
     policy, owner = form.cleaned_data["policy"], form.cleaned_data["owner"]
     with reported(request, "Saved. The agent’s next call uses these settings."):
-        actions.change_agent(agent, policy=policy, owner=owner, by=signed_in(request).username)
+        actions.change_agent(agent, policy=policy, owner=owner, by=signed_in(request))
     return redirect("accounts:agent", pk)
 
 
@@ -62,7 +62,7 @@ def issue_key(request: HttpRequest, pk: int) -> HttpResponse:
     agent, form = get_object_or_404(Agent, pk=pk), RotationForm(request.POST)
     if not form.is_valid():
         raise InvalidInput("Choose when the agent’s other keys end.")
-    key = actions.issue_agent_key(agent, overlap=form.cleaned_data["hours"], by=signed_in(request).username)
+    key = actions.issue_agent_key(agent, overlap=form.cleaned_data["hours"], by=signed_in(request))
     return _page(request, agent, key=key)
 
 
@@ -71,21 +71,21 @@ def issue_key(request: HttpRequest, pk: int) -> HttpResponse:
 def revoke_key(request: HttpRequest, pk: int) -> HttpResponse:
     key = get_object_or_404(AgentKey, pk=pk)
     with reported(request, f"Key {pk} is revoked."):
-        actions.revoke_agent_keys(key.agent, only=pk, by=signed_in(request).username)
+        actions.revoke_agent_keys(key.agent, only=pk, by=signed_in(request))
     return redirect("accounts:agent", key.agent_id)
 
 
 @role_required("admin")
 @require_POST
 def pause(request: HttpRequest, pk: int, paused: bool) -> HttpResponse:
-    actions.pause_agent(get_object_or_404(Agent, pk=pk), paused, by=signed_in(request).username)
+    actions.pause_agent(get_object_or_404(Agent, pk=pk), paused, by=signed_in(request))
     return redirect("accounts:agent", pk)
 
 
 @role_required("admin")
 @require_POST
 def pause_all(request: HttpRequest, paused: bool) -> HttpResponse:
-    actions.pause_all(paused, by=signed_in(request).username)
+    actions.pause_all(paused, by=signed_in(request))
     return redirect("accounts:agents")
 
 

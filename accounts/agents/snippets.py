@@ -43,18 +43,20 @@ def snippets(key: str = "") -> list[Snippet]:
 
 def _sdk(url: str, key: str) -> str:
     return f"""\
-from pathlib import Path
 from custos import Gate
 
 def read_file(path):
-    return Path(path).read_text()
+    return f"(the text of {{path}})"
 
 gate = Gate.connect(
     {json.dumps(url)},
     {json.dumps(key)},
 )
-r = gate.call("read_file", {{"path": "README.md"}}, fn=read_file)
-print(r.decision, r.reason)"""
+# wait=0 returns at once. Without it, a held call waits for a person.
+r = gate.authorize("read_file", {{"path": "/workspace/README.md"}}, wait=0)
+print(r.decision, r.reason)
+if r:
+    gate.finish(r, read_file(**r.args))"""
 
 
 def _curl(url: str, key: str) -> str:
@@ -62,7 +64,7 @@ def _curl(url: str, key: str) -> str:
 curl {shlex.quote(f"{url}/api/v1/calls")} \\
   -H 'Authorization: Bearer {key}' \\
   -H 'Content-Type: application/json' \\
-  -d '{{"tool": "read_file", "args": {{"path": "README.md"}}}}'"""
+  -d '{{"tool": "read_file", "args": {{"path": "/workspace/README.md"}}}}'"""
 
 
 def _proxy(environment: dict[str, str]) -> str:

@@ -25,9 +25,9 @@ from requests import RequestException
 
 from accounts import actions, links
 from accounts.access import signed_in
-from accounts.forms import ResetForm
 from accounts.models import User
 from accounts.names import VISITOR, folded
+from accounts.signin.forms import ResetForm
 from accounts.signin.oidc import PROVIDER_ID, provider_name
 from accounts.views.errors import error_page
 from accounts.views.forms import posted
@@ -131,6 +131,6 @@ def _ask_provider(view: Callable[..., HttpResponse], request: HttpRequest, provi
     try:
         return view(request, provider_id)
     except (RequestException, KeyError, ValueError):
-        logger.exception("the OpenID Connect provider did not answer as one")
+        logger.exception("the OpenID Connect provider did not answer as one; check CUSTOS_OIDC_ISSUER")
         message = "It is down, or CUSTOS_OIDC_ISSUER is wrong. Passwords still work."
         return error_page(request, 502, message, "The sign-in provider is not answering")

@@ -9,9 +9,9 @@ from django.views.decorators.http import require_POST, require_safe
 
 from accounts import actions
 from accounts.access import signed_in
-from accounts.forms import TokenForm
 from accounts.models import UserToken
 from accounts.signin.oidc import identity_of, provider_name
+from accounts.users.forms import TokenForm
 from accounts.views.forms import refusals_on, reported
 
 
@@ -28,7 +28,9 @@ def issue_token(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         name, lifetime = form.cleaned_data["name"], form.cleaned_data["days"]
         with refusals_on(form):
-            secret = actions.issue_user_token(user, name=name, lifetime=lifetime, by=user.username)
+            secret = actions.issue_user_token(
+                user, name=name, lifetime=lifetime, scopes=form.scopes(), by=user
+            )
             return _page(request, TokenForm(), secret)
     return _page(request, form)
 
@@ -40,7 +42,7 @@ def revoke_token(request: HttpRequest, pk: int) -> HttpResponse:
     user = signed_in(request)
     token = get_object_or_404(UserToken.objects.all() if user.is_admin else user.tokens.all(), pk=pk)
     with reported(request, f"The token {token.name} is revoked."):
-        actions.revoke_user_token(token, by=user.username)
+        actions.revoke_user_token(token, by=user)
     return redirect("accounts:account") if token.user == user else redirect("accounts:user", token.user_id)
 
 
@@ -49,7 +51,7 @@ def revoke_token(request: HttpRequest, pk: int) -> HttpResponse:
 def disconnect(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     with reported(request, "Single sign-on is disconnected."):
-        actions.disconnect_identity(user, by=user.username)
+        actions.disconnect_identity(user, by=user)
     return redirect("accounts:account")
 
 

@@ -1,19 +1,18 @@
-"""Changes to users, their tokens and review groups."""
+"""Changes to users and review groups."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from django.contrib.auth.hashers import make_password
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.utils import timezone
 
-from accounts import credentials, links
+from accounts import links
 from accounts.models import ROLES, Link, ReviewGroup, Switch, User, UserToken
 from accounts.names import clean_name, folded
+from accounts.permissions import Actor, change_event, require_role
 from custos.errors import Conflict, InvalidInput, NotFound
-from custos.evidence.records import admin_event, timestamp
 from custos.text import one_line
 from custos_base.db import write
 from ledger.recording import record
@@ -41,18 +40,25 @@ def add_user(
     groups: Collection[str] = (),
     email: str = "",
     password: str | None = None,
-    by: str,
+    by: Actor,
 ) -> User:
     """Groups that don't exist yet are made. Without `password`, the user needs a link to sign in."""
-    user = User(username=clean_name(name, "A user's name"), email=_clean_email(email))
-    user.password = make_password(password)
-    _set_roles(user, roles)
+    require_role(by, "admin")
+    hashed = make_password(password)  # Slow, so it is done before taking the lock.
     with in_turn():
-        if taken := User.objects.filter(folded_name=folded(user.username)).first():
-            raise Conflict(f"There is already a user named {taken}.")
-        user.save()
+        user = _create_user(name, roles, email, hashed)
         joined = _set_groups(user, groups, by)
-        record(admin_event("user.add", by=by, subject=user.username, roles=user.roles, groups=joined))
+        record(change_event("user.add", by=by, subject=user.username, roles=user.roles, groups=joined))
+    return user
+
+
+def add_own_account(
+    name: str, *, roles: Collection[str], email: str = "", password: str | None = None
+) -> User:
+    """Add the account of a visitor who has proved their right to one, by a link or at the provider."""
+    with in_turn():
+        user = _create_user(name, roles, email, make_password(password))
+        record(change_event("user.add", by=user, subject=user.username, roles=user.roles, groups=[]))
     return user
 
 
@@ -61,7 +67,16 @@ def add_first_admin(link: Link, name: str, password: str) -> User:
         if links.admin_exists():
             raise NotFound(links.SPENT)
         links.spend(link)
-        return add_user(name, roles=ROLES, password=password, by=clean_name(name, "A user's name"))
+        return add_own_account(name, roles=ROLES, password=password)
+
+
+def invite_user(
+    name: str, *, roles: Collection[str], groups: Collection[str], email: str, by: Actor
+) -> tuple[User, str]:
+    """Add a user, and return them with a link for setting the password."""
+    with write():
+        user = add_user(name, roles=roles, groups=groups, email=email, by=by)
+        return user, links.password_link(user, by=by)
 
 
 def change_user(
@@ -70,38 +85,40 @@ def change_user(
     roles: Collection[str] | None = None,
     groups: Collection[str] | None = None,
     email: str | None = None,
-    by: str,
+    by: Actor,
 ) -> None:
     """Replace whichever of the three are given."""
+    require_role(by, "admin")
     with in_turn(user):
         require_active(user)
         name = user.username
         if roles is not None and set(roles) != set(before := user.roles):
             if "admin" not in roles:
-                _step_down(user)
+                _give_up_admin(user)
             _set_roles(user, roles)
-            record(admin_event("user.roles", by=by, subject=name, roles=user.roles, before=before))
+            record(change_event("user.roles", by=by, subject=name, roles=user.roles, before=before))
         if groups is not None:
             before = sorted(group.name for group in user.review_groups.all())
             if (after := _set_groups(user, groups, by)) != before:
-                record(admin_event("user.groups", by=by, subject=name, groups=after, before=before))
+                record(change_event("user.groups", by=by, subject=name, groups=after, before=before))
         if email is not None and (email := _clean_email(email)) != user.email:
             if user.email:
                 user.links.all().delete()  # One may lie in the old mailbox.
             user.email = email
-            record(admin_event("user.email", by=by, subject=name))
+            record(change_event("user.email", by=by, subject=name))
         user.save(update_fields=["email", *(f"is_{role}" for role in ROLES)])
 
 
-def deactivate_user(user: User, *, by: str) -> None:
+def deactivate_user(user: User, *, by: Actor) -> None:
     """Take away everything: roles, groups, password, tokens, links and open browser sessions."""
+    require_role(by, "admin")
     with in_turn(user):
         if not user.is_active:
             return
-        _step_down(user)
-        record(admin_event("user.deactivate", by=by, subject=user.username, before=user.roles))
+        _give_up_admin(user)
+        record(change_event("user.deactivate", by=by, subject=user.username, before=user.roles))
         _set_roles(user, ())
-        user.is_active, user.mail_due_at = False, None
+        user.is_active, user.mail_due_at, user.from_claims = False, None, {}
         user.set_unusable_password()
         user.save()
         user.review_groups.clear()
@@ -109,16 +126,18 @@ def deactivate_user(user: User, *, by: str) -> None:
         user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
 
 
-def reactivate_user(user: User, *, by: str) -> None:
+def reactivate_user(user: User, *, by: Actor) -> None:
+    require_role(by, "admin")
     with in_turn(user):
         if not user.is_active:
             user.is_active = True
             user.save(update_fields=["is_active"])
-            record(admin_event("user.reactivate", by=by, subject=user.username))
+            record(change_event("user.reactivate", by=by, subject=user.username))
 
 
-def set_password(user: User, password: str, *, link: Link | None = None, by: str) -> None:
+def set_password(user: User, password: str, *, link: Link | None = None, by: Actor) -> None:
     """Ends the user's browser sessions and voids their links. A `link` is used up."""
+    require_role(by, "admin", or_user=user.pk)
     hashed = make_password(password)
     with in_turn(user):
         require_active(user)
@@ -127,42 +146,36 @@ def set_password(user: User, password: str, *, link: Link | None = None, by: str
         user.password = hashed
         user.save(update_fields=["password"])
         user.links.all().delete()
-        record(admin_event("user.password", by=by, subject=user.username, by_link=bool(link)))
+        record(change_event("user.password", by=by, subject=user.username, by_link=bool(link)))
 
 
-def issue_user_token(user: User, *, name: str = "token", lifetime: timedelta | None = None, by: str) -> str:
-    """The token acts with whatever roles its user has when it is used."""
-    secret = credentials.draw(credentials.USER_TOKEN)
-    name = clean_name(name, "A token's name")
-    ends = timezone.now() + lifetime if lifetime else None
-    with in_turn(user):
-        require_active(user)
-        token = user.tokens.create(name=name, expires_at=ends, **credentials.stored(secret))
-        expires = timestamp(ends.timestamp()) if ends else None
-        record(admin_event("token.issue", by=by, subject=user.username, token=token.pk, expires=expires))
-    return secret
-
-
-def revoke_user_token(token: UserToken, *, by: str) -> None:
-    with write():
-        if UserToken.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
-            record(admin_event("token.revoke", by=by, subject=token.user.username, token=token.pk))
-
-
-def add_group(name: str, *, by: str) -> ReviewGroup:
+def add_group(name: str, *, by: Actor) -> ReviewGroup:
     """The group of this name, made if need be."""
+    require_role(by, "admin")
     with write():
         group, created = ReviewGroup.objects.get_or_create(name=clean_name(name, "A group's name"))
         if created:
-            record(admin_event("group.add", by=by, subject=group.name))
+            record(change_event("group.add", by=by, subject=group.name))
     return group
 
 
-def delete_group(group: ReviewGroup, *, by: str) -> None:
+def delete_group(group: ReviewGroup, *, by: Actor) -> None:
+    require_role(by, "admin")
     with in_turn():
         members = sorted(user.username for user in group.members.all())
         if ReviewGroup.objects.filter(pk=group.pk).delete()[0]:
-            record(admin_event("group.delete", by=by, subject=group.name, members=members))
+            record(change_event("group.delete", by=by, subject=group.name, members=members))
+
+
+def _create_user(name: str, roles: Collection[str], email: str, hashed_password: str) -> User:
+    user = User(
+        username=clean_name(name, "A user's name"), email=_clean_email(email), password=hashed_password
+    )
+    _set_roles(user, roles)
+    if taken := User.objects.filter(folded_name=folded(user.username)).first():
+        raise Conflict(f"There is already a user named {taken}.")
+    user.save()
+    return user
 
 
 def _set_roles(user: User, roles: Collection[str]) -> None:
@@ -172,7 +185,7 @@ def _set_roles(user: User, roles: Collection[str]) -> None:
         setattr(user, f"is_{role}", role in roles)
 
 
-def _set_groups(user: User, names: Collection[str], by: str) -> list[str]:
+def _set_groups(user: User, names: Collection[str], by: Actor) -> list[str]:
     groups = {add_group(name, by=by) for name in names}
     user.review_groups.set(groups)
     return sorted(group.name for group in groups)
@@ -183,11 +196,18 @@ def require_active(user: User) -> None:
         raise Conflict(f"{user} is deactivated.")
 
 
-def _step_down(user: User) -> None:
-    """Refuse to lose the last admin, and void the links into other accounts that this one may have kept."""
-    if user.is_admin and not User.objects.filter(is_admin=True, is_active=True).exclude(pk=user.pk).exists():
+def is_last_admin(user: User) -> bool:
+    return (
+        user.is_admin and not User.objects.filter(is_admin=True, is_active=True).exclude(pk=user.pk).exists()
+    )
+
+
+def _give_up_admin(user: User) -> None:
+    """Refuse to lose the last admin, and void the ways into other accounts that this one may have kept."""
+    if is_last_admin(user):
         raise Conflict(f"{user} is the last admin. Make someone else an admin first.")
     Link.objects.filter(issued_by=user.username).delete()
+    UserToken.objects.filter(issued_by=user.username, revoked_at=None).update(revoked_at=timezone.now())
 
 
 def _clean_email(text: str) -> str:

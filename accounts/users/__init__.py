@@ -1,0 +1,1 @@
+"""People: users, their tokens and review groups."""
