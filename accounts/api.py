@@ -62,6 +62,8 @@ class Endpoint:
             raise TooLarge("the request's body is too large") from None
         if body and "body" not in self.types:  # Else a DELETE would overlook the one key that its body names.
             raise InvalidInput("this request takes no body")
+        if request.GET and "query" not in self.types:
+            raise InvalidInput("this request takes no query")
         answer = self.run(user, body, request.GET.dict(), **arguments)
         if isinstance(answer, HttpResponse):
             return answer

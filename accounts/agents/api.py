@@ -58,7 +58,7 @@ class NewKey(Body):
 
 
 class WhichKey(Body):
-    number: Number | None = None
+    number: int | None = None
 
 
 class RevokedKeys(Struct):

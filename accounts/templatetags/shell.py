@@ -21,7 +21,7 @@ register.simple_tag(lookups.all_paused)
 NAVIGATION: list[list[tuple[str, str, tuple[str, ...]]]] = [
     [
         ("Overview", "/", ROLES),
-        ("Approvals", "/approvals/", ("reviewer", "assignee")),
+        ("Approvals", "/approvals/", ("decider",)),
         ("Sessions", "/sessions/", (*ROLES, "owner")),
         ("Policies", "/policies/", ROLES),
         ("Ledger", "/ledger/", ("admin", "auditor")),
@@ -36,14 +36,14 @@ NAVIGATION: list[list[tuple[str, str, tuple[str, ...]]]] = [
 
 
 @register.simple_tag(takes_context=True)
-def navigation(context: template.Context, decides: bool = False) -> list[list[dict[str, Any]]]:
-    """List the menu's sections. `decides` says that held calls can be assigned to this user."""
+def navigation(context: template.Context, decides: bool) -> list[list[dict[str, Any]]]:
+    """List the menu's sections. `decides` says that the user is a reviewer, or has been assigned a call."""
     request = context["request"]
     held, area = set(request.user.roles), request.path.split("/")[1]
     if not held and request.user.agents.exists():
         held.add("owner")
     if decides:
-        held.add("assignee")
+        held.add("decider")
     sections = (
         [
             {"label": label, "path": path, "icon": label.lower(), "current": path.strip("/") == area}

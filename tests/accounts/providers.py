@@ -10,6 +10,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 KEY = rsa.generate_private_key(65537, 2048)
+SIGNER = jwt.PyJWK(jwt.algorithms.RSAAlgorithm.to_jwk(KEY, as_dict=True), "RS256")
 SECRET = "the-client-secret"
 
 
@@ -64,7 +65,9 @@ class Handler(BaseHTTPRequestHandler):
                 {"error": "invalid_client", "error_description": "AADSTS7000222: free text"}, 401
             )
         claims = {"iss": provider.issuer, "aud": "custos", "exp": int(time.time()) + 300, **provider.token}
-        return self.answer({"access_token": "a", "id_token": jwt.encode(claims, KEY, "RS256", {"kid": "1"})})
+        return self.answer(
+            {"access_token": "a", "id_token": jwt.encode(claims, SIGNER, "RS256", {"kid": "1"})}
+        )
 
     def answer(self, body, status=200, location=""):
         self.send_response(status)

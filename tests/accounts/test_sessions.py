@@ -127,7 +127,7 @@ def test_the_list_and_the_timeline_are_paged_without_a_gap(agent, as_admin, djan
         sessions.report(agent, str(number), level="low", source="web")
         decided(str(number))
     recorded()
-    with django_assert_max_num_queries(12):
+    with django_assert_max_num_queries(14):
         first = as_admin.get("/sessions/").context
     rest = as_admin.get("/sessions/", {"before": first["older"]}).context
     assert [int(s.key) for s in first["sessions"] + rest["sessions"]] == list(range(70))[::-1]

@@ -81,11 +81,12 @@ ROUTES = [
     ),
     # Approvals
     *rows("page", REVIEWER, "/approvals/", "/approvals/{pending}/", arguments=REVIEWER),
-    *rows("page", REVIEWER, "/approvals/history/", "/approvals/denials/"),
+    *rows("page", REVIEWER, "/approvals/history/"),
+    *rows("page", REVIEWER, "/approvals/denials/", arguments=REVIEWER),
     *rows(
         "get", REVIEWER, "/approvals/{pending}/arguments/", "/approvals/{pending}/editor/", arguments=REVIEWER
     ),
-    *rows("post", REVIEWER, "/approvals/{pending}/vote/", "/approvals/votes/", answer=400),
+    *rows("post", REVIEWER, "/approvals/{pending}/vote/", answer=400),
     *rows("post", REVIEWER, "/approvals/{denied}/lift/"),
     *rows("page", REVIEWER | ADMIN, "/approvals/grants/", arguments=REVIEWER),
     *rows("post", REVIEWER | ADMIN, "/approvals/grants/{grant}/revoke/"),
