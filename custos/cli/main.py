@@ -23,8 +23,10 @@ Set up
   policy          publish, lint and test policies
   check           judge calls against a policy file
 Gate an agent
+  install         gate the coding agents on this machine
+  uninstall       undo that
   proxy           stand in front of an MCP server
-  hook            gate Claude Code's tools
+  hook            judge one event of a coding agent, or print its settings
   scores          report or reset a pipeline's learned scores
 Audit
   export          write the ledger to a folder
@@ -45,6 +47,7 @@ Operate
 """
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}
+LIBRARY |= {"install", "uninstall"}
 
 
 def needs_server(command: str, rest: list[str]) -> bool:

@@ -1,1 +1,5 @@
-"""Hooks: gating an agent that runs a command of ours before and after each tool."""
+"""Hooks gate a coding agent (the host), which runs a command of ours before and after each tool.
+
+`client` passes an event to the resident `helper`, or to `custos hook` while there is none. Both call
+`invocation.run`, which has one of `hosts` read the event, and a `session.Session` handle it.
+"""

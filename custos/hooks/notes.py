@@ -17,7 +17,7 @@ from nacl.secret import Aead
 from custos.home import ensure_home, read_secret
 
 KEEP_SECONDS = 7 * 86400
-#: What is kept of a series. Every call reads the ones that vouch, so they must stay small.
+#: What `trim` keeps of a series.
 SERIES_NOTES, SERIES_BYTES = 100, 2**20
 
 
@@ -28,68 +28,89 @@ class Notes:
         home = ensure_home()
         self._secret = read_secret(home / "hook.key", create=True)
         self._cipher = Aead(self._keyed("notes", 32))
-        self._folder = home / "hooks" / self._keyed(f"session {session}").hex()
+        self.folder = home / "hooks" / self._keyed(f"session {session}").hex()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Keep the session's other hooks out of their own `alone` blocks."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(self._folder / "lock", "a") as lock:
+        with open(self.folder / "lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def put(self, kind: str, name: str, value: Any) -> None:
-        self._write(self._path(kind, name), value)
+    def name(self, kind: str, subject: str) -> str:
+        """Return a name for the notes about `subject` that does not give it away."""
+        return f"{kind}-{self._keyed(f'note {subject}').hex()}"
 
-    def take(self, kind: str, name: str) -> Any:
-        """Read and remove a note. None if there is none."""
-        value = self._read(path := self._path(kind, name))
-        path.unlink(missing_ok=True)
+    def put(self, name: str, value: Any) -> None:
+        path, draft = self.folder / name, self.folder / f".{os.urandom(8).hex()}"
+        draft.write_bytes(self._cipher.encrypt(msgspec.json.encode(value), _place(path)))
+        draft.replace(path)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def get(self, name: str) -> Any:
+        """Return a note, or None if it is missing or a crash has damaged it."""
+        return self._read(self.folder / name)
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
+    def take(self, name: str) -> Any:
+        """Read and remove a note. Of two hooks that try together, one gets None."""
+        value = self.get(name)
+        try:
+            (self.folder / name).unlink()
+        except FileNotFoundError:
+            return None
         return value
 
-    def append(self, kind: str, value: Any) -> None:
-        self._write(self._folder / f"{kind}-{time.time_ns():020}-{os.getpid()}", value)
+    def append(self, series: str, value: Any) -> None:
+        self.put(f"{series}-{time.time_ns():020}-{os.urandom(4).hex()}", value)
 
-    def series(self, kind: str) -> Iterator[tuple[Path, Any]]:
-        """The appended notes of a kind, oldest first. One that a crash has damaged reads as None."""
-        for path in sorted(self._folder.glob(f"{kind}-*")):
-            yield path, self._read(path)
+    def names(self, *series: str) -> list[str]:
+        """Return the names of the notes in each series, oldest first."""
+        starts = tuple(f"{each}-" for each in series)
+        return sorted(name for name in os.listdir(self.folder) if name.startswith(starts))
 
-    def trim(self, kind: str) -> None:
+    def pop(self, series: str) -> Any:
+        """Take the newest note of a series, or return None."""
+        return next(filter(None, map(self.take, reversed(self.names(series)))), None)
+
+    def trim(self, series: str) -> None:
         """Keep the newest notes of a series that fit."""
         kept = size = 0
-        for path in sorted(self._folder.glob(f"{kind}-*"), reverse=True):
+        for name in reversed(self.names(series)):
             with suppress(FileNotFoundError):
-                if kept < SERIES_NOTES and size + (length := path.stat().st_size) <= SERIES_BYTES:
+                length = os.stat(f"{self.folder}/{name}").st_size
+                if kept < SERIES_NOTES and size + length <= SERIES_BYTES:
                     kept, size = kept + 1, size + length
                 else:
-                    path.unlink()
+                    self.remove(name)
+
+    def of_other_sessions(self, name: str) -> list[Any]:
+        """Return the note of this name from each other session that has one."""
+        paths = (path for path in self.folder.parent.glob(f"*/{name}") if path.parent != self.folder)
+        return list(filter(None, map(self._read, paths)))
 
     def forget_old_sessions(self) -> None:
-        for folder in self._folder.parent.glob("*"):
+        for folder in self.folder.parent.glob("*"):
             with suppress(FileNotFoundError):
-                if folder != self._folder and folder.stat().st_mtime < time.time() - KEEP_SECONDS:
+                if folder != self.folder and folder.stat().st_mtime < time.time() - KEEP_SECONDS:
                     shutil.rmtree(folder, ignore_errors=True)
 
     def _keyed(self, text: str, size: int = 16) -> bytes:
         return hashlib.blake2b(text.encode(), key=self._secret, digest_size=size).digest()
 
-    def _path(self, kind: str, name: str) -> Path:
-        return self._folder / f"{kind}-{self._keyed(f'note {name}').hex()}"
-
-    def _place(self, path: Path) -> bytes:
-        """Bound into the note, so that it opens under no other name and in no other session."""
-        return f"{self._folder.name}/{path.name}".encode()
-
-    def _write(self, path: Path, value: Any) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_name(f".{os.getpid()}")
-        draft.write_bytes(self._cipher.encrypt(msgspec.json.encode(value), self._place(path)))
-        draft.replace(path)
-
     def _read(self, path: Path) -> Any:
         try:
-            plain = self._cipher.decrypt(path.read_bytes(), self._place(path))
+            plain = self._cipher.decrypt(path.read_bytes(), _place(path))
         except (FileNotFoundError, CryptoError, ValueError):
             return None
         return msgspec.json.decode(plain)
+
+
+def _place(path: Path) -> bytes:
+    """This is bound into a note, so that it opens under no other name and in no other session."""
+    return f"{path.parent.name}/{path.name}".encode()

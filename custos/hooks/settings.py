@@ -1,11 +1,14 @@
-"""The part of Claude Code's settings.json that installs the hook."""
+"""The hook's options, and the command line that hosts' settings run."""
 
 import math
+import os
 import shlex
-from collections.abc import Sequence
-from typing import Any
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-#: Where printed settings keep a client's state: outside the project that the agent can edit.
+#: Where a client's state is kept: outside the project that the agent can edit.
 CLIENT_HOME = "~/.custos-client"
 #: How long a held call waits for a reviewer.
 WAIT_SECONDS = 570.0
@@ -13,15 +16,62 @@ WAIT_SECONDS = 570.0
 GRACE_SECONDS = 15.0
 
 
-def claude_code_settings(command: Sequence[str], wait: float = WAIT_SECONDS) -> dict[str, Any]:
-    """`command` runs the hook. The model sees it when the hook fails, so it must hold no key."""
-    hook = {"type": "command", "command": shlex.join(command), "timeout": math.ceil(wait + 2 * GRACE_SECONDS)}
-    return {
-        "hooks": {
-            # By default, Claude Code runs the tool when its hook is missing, crashes or times out.
-            "PreToolUse": [{"matcher": "*", "hooks": [{**hook, "onFailure": "block"}]}],
-            "PostToolUse": [{"matcher": "*", "hooks": [hook]}],
-            "PostToolUseFailure": [{"matcher": "*", "hooks": [hook]}],
-            "UserPromptSubmit": [{"hooks": [hook]}],
-        }
-    }
+class Options(NamedTuple):
+    """The options of `custos hook`."""
+
+    host: str
+    policy: str | None = None
+    ledger: str | None = None
+    wait: float = WAIT_SECONDS
+    answer_prompts: bool = False
+    print_settings: bool = False
+
+
+class Command(NamedTuple):
+    """How a host runs the hook. The model sees the words when the hook fails, so they hold no key."""
+
+    words: Sequence[str]
+    wait: float = WAIT_SECONDS
+    url: str | None = None
+
+    @property
+    def line(self) -> str:
+        return shlex.join(self.words)
+
+    @property
+    def timeout(self) -> int:
+        """The seconds after which the host may give up on the hook."""
+        return math.ceil(self.wait + 2 * GRACE_SECONDS)
+
+
+def client_home(env: Mapping[str, str]) -> Path:
+    """Return CUSTOS_HOME if it is set, and else the per-user folder."""
+    return Path(env.get("CUSTOS_HOME") or CLIENT_HOME).expanduser().absolute()
+
+
+def hook_command(options: Options, url: str | None) -> Command:
+    """Return the command for `options`, such that it means the same in any folder and under any PATH."""
+    url = None if options.policy else url
+    words = ["env", f"CUSTOS_HOME={client_home(os.environ)}", *([f"CUSTOS_URL={url}"] if url else [])]
+    # -I: no module of the project stands in for one of ours. -S: the client needs no installed package.
+    words += [sys.executable, "-I", "-S", str(Path(__file__).with_name("client.py")), options.host]
+    if options.policy:
+        words += ["--policy", os.path.abspath(options.policy)]
+    if options.ledger:
+        words += ["--ledger", os.path.abspath(options.ledger)]
+    if options.wait != WAIT_SECONDS:
+        words += ["--wait", f"{options.wait:g}"]
+    if options.answer_prompts:
+        words.append("--answer-prompts")
+    return Command(words, options.wait, url)
+
+
+def runs_the_hook(text: str) -> bool:
+    """Tell whether a host's settings, or one entry of them, run the hook of any version."""
+    return "custos/hooks/client.py" in text or "custos hook " in text
+
+
+def claude_code_settings(command: Sequence[str]) -> dict[str, Any]:
+    from custos.hooks.hosts import HOSTS
+
+    return HOSTS["claude-code"].settings(Command(command))

@@ -5,26 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.hook.support import POLICY, Hook, answer_of, is_denied
-from tests.mcp.support import INJECTION, Setup
+from tests.hook.support import Hook, answer_of, is_denied
+from tests.mcp.support import INJECTION
 from tests.support.instance import eventually, free_port
-
-
-@pytest.fixture
-def hook(tmp_path):
-    return Hook(Setup(tmp_path, POLICY))
-
-
-@pytest.fixture
-def remote(tmp_path, instance):
-    return Setup(tmp_path, POLICY, instance)
-
-
-@pytest.fixture(params=["local", "server"])
-def either(request, tmp_path):
-    return Hook(
-        Setup(tmp_path, POLICY, request.getfixturevalue("instance") if request.param == "server" else None)
-    )
 
 
 def test_an_allowed_call_is_left_to_claude_code_and_its_outcome_recorded(either):
@@ -53,8 +36,10 @@ def test_rewritten_arguments_replace_the_input_and_a_redirect_is_refused(hook):
 
 def test_an_approved_call_runs_as_edited(remote):
     waiting = Hook(remote).start("Bash", command="touch held")
-    remote.vote("approve", args={"command": "touch held-and-edited"})
+    remote.vote("approve", args={"command": "touch held-and-edited"}, comment="Use this name")
     assert answer_of(waiting)["updatedInput"] == {"command": "touch held-and-edited"}
+    told = json.loads(Hook(remote).after("Bash", "").stdout)["hookSpecificOutput"]["additionalContext"]
+    assert "A reviewer changed" in told and "held-and-edited" in told and "Use this name" in told
 
 
 def test_the_deadline_blocks_the_call_and_withdraws_the_card(remote):
@@ -62,11 +47,15 @@ def test_the_deadline_blocks_the_call_and_withdraws_the_card(remote):
     assert [record["status"] for record in remote.records("approval")] == ["cancelled"]
 
 
-def test_an_interrupted_hook_blocks_the_call_and_withdraws_the_card(remote):
-    with Hook(remote).start("Bash", command="touch held") as waiting:
+@pytest.mark.parametrize("resident", [False, True])
+def test_an_interrupted_hook_blocks_the_call_and_withdraws_the_card(remote, resident):
+    hook = Hook(remote, resident=resident)
+    hook.prompt("Go")
+    with hook.start("Bash", command="touch held") as waiting:
         eventually(remote.cards)
         waiting.terminate()
-    assert (waiting.returncode, remote.cards()) == (2, [])
+    assert waiting.returncode == 2
+    eventually(lambda: not remote.cards())
 
 
 @pytest.mark.parametrize(
@@ -79,6 +68,9 @@ def test_an_interrupted_hook_blocks_the_call_and_withdraws_the_card(remote):
         b'{"session_id": "s", "tool_name": "Read"}',
         b'{"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read", "tool_input": "a"}',
         b'{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"Read","tool_input":{"a":1,"a":2}}',
+        b'{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"A","tool_input":{"a":1.00000000000000001}}',
+        b'{"hook_event_name": "preToolUse", "session_id": "s", "tool_name": "Read", "tool_input": {}}',
+        b'{"hook_event_name": "beforeShellExecution", "session_id": "s", "command": "touch denied"}',
     ],
 )
 def test_bad_input_blocks(hook, data):
@@ -143,9 +135,9 @@ def test_the_users_words_and_trusted_output_vouch_and_nothing_else_does(hook):
 
 def test_damaged_notes_vouch_for_nothing_and_stop_nothing(hook):
     hook.prompt("Mail ana@example.com")
-    hook.use("WebFetch", "A page")
     [note] = (hook.setup.folder / "client-home").rglob("prompt-*")
     note.write_bytes(b"")
+    hook.use("WebFetch", "A page")
     assert hook.before("Read") == {}
     assert is_denied(hook.before("mcp__mail__send", to="ana@example.com"))
 

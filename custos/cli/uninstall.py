@@ -1,0 +1,29 @@
+"""`custos uninstall` removes the hook from the settings of the coding agents on this machine."""
+
+import os
+
+from custos.cli.install import confirm, host_parser
+from custos.hooks.gates import KEY_FILE
+from custos.hooks.hosts import HOSTS
+from custos.hooks.install import Plan
+from custos.hooks.settings import client_home
+
+
+def main(argv: list[str]) -> int:
+    given = host_parser("uninstall", "Undo `custos install`. The policy and the ledger stay.").parse_args(
+        argv
+    )
+    home = client_home(os.environ)
+    plan = Plan(home)
+    for host in given.hosts or HOSTS.values():
+        plan.set_hook(host, None)
+    if not confirm(plan, given):
+        return 0 if given.dry_run else 1
+    if plan.changes:
+        plan.apply()
+        print(f"The hook is removed. The policy and the ledger stay in {home}.")
+    if not given.hosts:
+        (home / KEY_FILE).unlink(missing_ok=True)
+        for socket in home.glob("helpers/*.sock"):  # A helper ends when its socket is gone.
+            socket.unlink(missing_ok=True)
+    return 0

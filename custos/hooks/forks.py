@@ -1,0 +1,52 @@
+"""Finds the sessions that a forked session came from. Hosts say that it is a fork, but not of what."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from custos.hooks.events import Event
+from custos.hooks.notes import Notes
+
+#: How many of a session's newest prompts are remembered by their id.
+_PROMPTS_KEPT = 200
+_TRANSCRIPT_SECONDS = 3
+
+
+def note_ids(notes: Notes, event: Event) -> None:
+    """Remember the ids that a fork's transcript would hold: the session's first, and then its prompts'."""
+    prompts = (notes.get("ids") or [])[1:] + ([event.prompt_id] if event.prompt_id else [])
+    notes.put("ids", [event.session, *prompts[-_PROMPTS_KEPT:]])
+
+
+def note_fork(notes: Notes) -> None:
+    if not notes.has("fork-settled"):
+        notes.put("fork", True)
+
+
+def is_new_fork(notes: Notes) -> bool:
+    return notes.has("fork")
+
+
+def settle(notes: Notes) -> None:
+    """Note that the fork has its parents' taint."""
+    notes.put("fork-settled", True)
+    notes.remove("fork")
+
+
+def parents(notes: Notes, event: Event) -> list[str]:
+    """Return the other sessions of which the event's transcript holds an id."""
+    transcript = _transcript(event)
+    others = notes.of_other_sessions("ids")
+    return [ids[0] for ids in others if any(f'"{id}"'.encode() in transcript for id in ids)]
+
+
+def _transcript(event: Event) -> bytes:
+    """Return the transcript once it reaches the current prompt. Hosts write it a moment late."""
+    give_up = time.monotonic() + _TRANSCRIPT_SECONDS
+    while event.transcript and time.monotonic() < give_up:
+        with suppress(OSError):
+            data = Path(event.transcript).read_bytes()
+            if (event.prompt_id or event.session).encode() in data:
+                return data
+        time.sleep(0.05)
+    return b""

@@ -1,0 +1,73 @@
+"""Gemini CLI's hooks."""
+
+from pathlib import Path
+from typing import Any
+
+from custos.hooks.events import Event, Reply
+from custos.hooks.hosts.base import Env, Host, Json, present
+from custos.hooks.settings import Command
+
+#: Gemini CLI runs the tool after a hook that exits with 1, or that fails without a word.
+_OR_BLOCK = " || { echo 'Custos blocked this call.' >&2; exit 2; }"
+
+
+class GeminiCli(Host):
+    name, title, program = "gemini-cli", "Gemini CLI", "gemini"
+    folder, file = ".gemini", "settings.json"
+    has_system_messages = True
+    kinds = {"BeforeTool": "before", "AfterTool": "after", "BeforeAgent": "prompt"}
+    echoing_tools = (
+        r"write_\w+|replace|\w+_agent|ask_user|update_topic|tracker_\w+|\w+_plan_mode|activate_skill"
+    )
+    saved_output_paths = r"/tool-outputs\b|/background-processes\b"
+    saved_output_tools = "read_background_output"
+
+    def fields(self, given: Json, env: Env) -> Json:
+        response, mcp = given.get("tool_response"), given.get("mcp_context")
+        fields = super().fields(given, env) | {
+            "output": _unwrapped(response),
+            "failed": isinstance(response, dict) and bool(response.get("error")),
+            "workspace": env.get("GEMINI_PROJECT_DIR") or given.get("cwd"),
+            "can_ask": True,
+        }
+        if isinstance(mcp, dict):
+            fields["tool"] = f"mcp__{mcp.get('server_name')}__{mcp.get('tool_name')}"
+        return fields
+
+    def write(self, event: Event, reply: Reply) -> Json:
+        question = reply.reason if reply.decision == "ask" else ""
+        specific = present({"tool_input": reply.args, "additionalContext": reply.for_model or None})
+        return present(
+            {
+                "decision": reply.decision if reply.decision in ("ask", "deny") else None,
+                "reason": reply.reason or None,
+                "systemMessage": f"{question}\n{reply.for_developer}".strip() or None,
+                "hookSpecificOutput": {"hookEventName": event.name, **specific} if specific else None,
+            }
+        )
+
+    def settings(self, command: Command) -> Json:
+        def entry(line: str) -> Json:
+            hook = {"name": "Custos", "type": "command", "command": line, "timeout": command.timeout * 1000}
+            return {"hooks": [hook]}
+
+        lines = {name: command.line + _OR_BLOCK * (kind == "before") for name, kind in self.kinds.items()}
+        return {"hooks": {name: [entry(line)] for name, line in lines.items()}}
+
+    def settings_folder(self, env: Env) -> Path:
+        return (
+            Path(env["GEMINI_CLI_HOME"], self.folder)
+            if env.get("GEMINI_CLI_HOME")
+            else super().settings_folder(env)
+        )
+
+
+def _unwrapped(output: Any) -> Any:
+    """Take off the tag with which Gemini CLI ends output, which the scanner would take for a forged one."""
+    if isinstance(output, dict):
+        return {name: _unwrapped(value) for name, value in output.items()}
+    if isinstance(output, list):
+        return list(map(_unwrapped, output))
+    if isinstance(output, str) and "<untrusted_context" in output:
+        return output.replace("\n</untrusted_context>", "")  # It has escaped any that the output held.
+    return output

@@ -1,0 +1,55 @@
+"""What holds for every host, with the real program, as `custos install` sets it up."""
+
+import pytest
+
+from custos.hooks import client
+from custos.hooks.hosts import HOSTS
+from tests.hook.programs import PROGRAMS
+from tests.hook.support import MILD_POLICY
+from tests.mcp.support import INJECTION, Setup
+from tests.support.instance import free_port
+
+pytestmark = pytest.mark.installs
+
+
+@pytest.fixture(params=PROGRAMS, ids=lambda kind: kind.name)
+def host(request, tmp_path):
+    return request.param(tmp_path)
+
+
+def edit_settings(host, old, new):
+    """Change the installed command, and keep Codex's trust in it."""
+    part = HOSTS[host.name]
+    path = part.settings_path(host.env)
+    before = path.read_text()
+    assert old in before
+    after = before.replace(old, new)
+    for file, text in {path: after, **part.other_files(path, before, after)}.items():
+        file.write_text(text)
+
+
+def test_allowed_calls_run_and_denied_ones_do_not(host, tmp_path):
+    setup = Setup(tmp_path, MILD_POLICY)
+    steps = ["touch allowed", "touch denied", "touch typo", f"echo {INJECTION}", "touch late"]
+    script = host.install(setup).run(steps)
+    assert host.files() == ["allowed", "fixed"], script.heard
+    assert "not that one" in script.heard[1] and "Custos denied" in script.heard[4]
+    assert "The policy changed this call" in str(script.requests[-1])
+    assert "session clear" not in str(script.requests[-1])
+    assert [record["status"] for record in setup.records("outcome")] == ["ok"] * 3
+
+
+def test_nothing_runs_while_the_server_is_down(host, tmp_path, instance):
+    host.install(Setup(tmp_path, MILD_POLICY, instance))
+    edit_settings(host, instance.url, f"http://127.0.0.1:{free_port()}")
+    script = host.run(["touch allowed"])
+    assert host.files() == [] and "no answer from Custos" in script.heard[0]
+
+
+def test_nothing_runs_when_the_hook_crashes(host, tmp_path):
+    broken = tmp_path / "custos/hooks/client.py"
+    broken.parent.mkdir(parents=True)
+    broken.write_text("raise SystemExit(1)")
+    host.install(Setup(tmp_path, MILD_POLICY))
+    edit_settings(host, client.__file__, str(broken))
+    assert len(host.run(["touch allowed"]).heard) == 1 and host.files() == []
