@@ -12,7 +12,6 @@ id: {id}
 tools:
   send_email: {{risk: high, targets: [to], output: trusted}}
   "*": {{risk: medium, output: trusted}}
-approval: {{group: {group}}}
 rules:
   - {{id: never, when: {{tool: pay, args.amount: {{gt: 100000}}}}, decision: deny, reason: far too much}}
   - id: large
@@ -27,7 +26,8 @@ rules:
     when: {{tool: send_email}}
     decision: needs_approval
     approval: {{group: {group}, remember: true}}
-  - {{id: rest, when: {{tool: "*"}}, decision: needs_approval}}
+  - {{id: own, when: {{tool: book}}, decision: needs_approval, approval: {{by: user}}}}
+  - {{id: rest, when: {{tool: "*"}}, decision: needs_approval, approval: {{group: {group}}}}}
 """
 
 
@@ -42,12 +42,12 @@ class Team:
     def reviewer(self, name="ana", group=None):
         return self.instance.user("reviewer", name=unique(name), groups=[group or self.group])
 
-    def ask(self, tool, **args):
-        body = {"tool": tool, "args": args, "session": "chat"}
+    def ask(self, tool, call_options=None, **args):
+        body = {"tool": tool, "args": args, "session": "chat", **(call_options or {})}
         return self.instance.api(self.key, "POST", "calls", body).json()
 
-    def hold(self, tool, **args):
-        answer = self.ask(tool, **args)
+    def hold(self, tool, call_options=None, **args):
+        answer = self.ask(tool, call_options, **args)
         assert answer["decision"] == "needs_approval", answer
         return answer["id"]
 

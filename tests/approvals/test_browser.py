@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.approvals.team import Team
@@ -13,24 +12,6 @@ APPROVAL = """from django.db.models import F; from approvals.models import Appro
 held = Approval.objects.filter(call_id=call)
 """
 expect.set_options(timeout=20_000)
-
-
-@pytest.fixture
-def team(instance):
-    return Team(instance)
-
-
-@pytest.fixture
-def queue(team, open_page):
-    def queue(user=None, team=team, before=None, **options):
-        page = open_page(team.instance, user or team.reviewer(), "/approvals/history/", **options)
-        if before:
-            before(page)
-        page.goto(f"/approvals/?agent={team.name}")
-        page.wait_for_selector("#queue[data-connected]", state="attached")
-        return page
-
-    return queue
 
 
 def card(page, call):

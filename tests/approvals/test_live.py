@@ -2,20 +2,14 @@
 
 import json
 
-import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from approvals import cards
-from tests.approvals.team import Team, greet, hear
-from tests.support.instance import eventually, free_port
+from tests.approvals.team import greet, hear
+from tests.support.instance import eventually
 
 USER = "from accounts.actions import *; user = User.objects.get(username=name); "
-
-
-@pytest.fixture
-def team(instance):
-    return Team(instance)
 
 
 def until_closed(socket):
@@ -107,24 +101,15 @@ def test_a_bad_message_closes_only_its_own_socket(team, text):
         assert hear(good, "arrived")["text"] == f"{team.name} wants to run pay"
 
 
-def test_cards_and_onlookers_reach_another_web_process(team, instance):
-    if not instance.postgres:
+def test_cards_and_viewers_reach_another_web_process(team, second_web):
+    if not second_web:
         pytest.skip("the embedded profile has one web process")
-    url = f"http://127.0.0.1:{free_port()}"
     ana, ben = team.reviewer("ana"), team.reviewer("ben")
-    cookies = team.cookie(ana), team.cookie(ben)
-    second = instance.spawn("serve", "--port", url.rpartition(":")[2])
-    try:
-        patient = httpx.Client(transport=httpx.HTTPTransport(retries=8), trust_env=False)
-        patient.get(f"{url}/healthz")
-        with team.socket(cookies[0]) as here, team.socket(cookies[1], url) as there:
-            for socket in (here, there):
-                greet(socket, filters={"agent": team.name})
-            team.hold("pay", amount=5)
-            [card] = hear(here, "cards")
-            assert hear(there, "cards") == [card]
-            here.send(json.dumps({"type": "look", "at": card["id"]}))
-            assert hear(there, "looking") == {str(card["id"]): [ana]}
-    finally:
-        second.terminate()
-        second.wait(30)
+    with team.socket(team.cookie(ana)) as here, team.socket(team.cookie(ben), second_web) as there:
+        for socket in (here, there):
+            greet(socket, filters={"agent": team.name})
+        team.hold("pay", amount=5)
+        [card] = hear(here, "cards")
+        assert hear(there, "cards") == [card]
+        here.send(json.dumps({"type": "look", "at": card["id"]}))
+        assert hear(there, "looking") == {str(card["id"]): [ana]}
