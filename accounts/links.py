@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from accounts.credentials import digest, draw
+from accounts.credentials import digest, new_secret
 from accounts.models import Link, User
 from accounts.permissions import Actor, change_event, require_role
 from custos.errors import Conflict, NotFound
@@ -14,9 +14,9 @@ from custos.evidence.records import COMMAND_LINE
 from custos_base.db import write
 from ledger.recording import record
 
-HANDED_OVER = timedelta(days=3)
-MAILED = timedelta(hours=1)
-SPENT = "This link has been used, has expired or has been replaced by a newer one."
+LIFETIME = timedelta(days=3)
+RESET_LIFETIME = timedelta(hours=1)
+NO_LONGER_VALID = "This link has been used, has expired or has been replaced by a newer one."
 
 
 def first_admin_link() -> str | None:
@@ -24,7 +24,7 @@ def first_admin_link() -> str | None:
     if admin_exists():
         return None
     with write():
-        return _issue(Link.Purpose.FIRST_ADMIN, None, HANDED_OVER)
+        return _issue(Link.Purpose.FIRST_ADMIN, None, LIFETIME)
 
 
 def password_link(user: User, *, by: Actor) -> str:
@@ -35,7 +35,7 @@ def password_link(user: User, *, by: Actor) -> str:
 
 def mailed_link(user: User) -> str:
     """Anyone can ask for this one, so it voids no other. It is on the ledger from when it was asked for."""
-    return _issue(Link.Purpose.PASSWORD, user, MAILED if user.has_usable_password() else HANDED_OVER)
+    return _issue(Link.Purpose.PASSWORD, user, RESET_LIFETIME if user.has_usable_password() else LIFETIME)
 
 
 def login_link(user: User) -> str:
@@ -46,14 +46,14 @@ def find(secret: str) -> Link:
     """The link with this secret, if it can still be used."""
     link = _unexpired().filter(digest=digest(secret)).select_related("user").first()
     if link is None or not (link.user.is_active if link.user else not admin_exists()):
-        raise NotFound(SPENT)
+        raise NotFound(NO_LONGER_VALID)
     return link
 
 
-def spend(link: Link) -> None:
+def use_up(link: Link) -> None:
     """Use a link up. Of two requests that found it, only one deletes the row."""
     if not _unexpired().filter(pk=link.pk).delete()[0]:
-        raise NotFound(SPENT)
+        raise NotFound(NO_LONGER_VALID)
 
 
 def admin_exists() -> bool:
@@ -70,11 +70,11 @@ def _issue_for(user: User, purpose: str, by: Actor) -> str:
     with write():
         user.links.filter(purpose=purpose).delete()
         record(change_event(f"user.{purpose}_link", by=by, subject=user.username))
-        return _issue(purpose, user, HANDED_OVER, str(by))
+        return _issue(purpose, user, LIFETIME, str(by))
 
 
 def _issue(purpose: str, user: User | None, lifetime: timedelta, by: str = "") -> str:
-    secret = draw()
+    secret = new_secret()
     Link.objects.create(
         digest=digest(secret), purpose=purpose, user=user, issued_by=by, expires_at=timezone.now() + lifetime
     )

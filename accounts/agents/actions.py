@@ -57,7 +57,7 @@ def change_agent(
 def issue_agent_key(agent: Agent, *, overlap: timedelta | None = None, by: Actor) -> str:
     """A new key. With `overlap`, the agent's other keys end after that long, unless they end sooner."""
     require_role(by, "admin")
-    secret = credentials.draw(credentials.AGENT_KEY)
+    secret = credentials.new_secret(credentials.AGENT_KEY)
     with write():
         _lock(agent)
         detail: dict[str, object] = {}
@@ -66,7 +66,7 @@ def issue_agent_key(agent: Agent, *, overlap: timedelta | None = None, by: Actor
             older = agent.keys.filter(Q(expires_at=None) | Q(expires_at__gt=ends), revoked_at=None)
             detail = {"replaces": sorted(key.pk for key in older), "from": timestamp(ends.timestamp())}
             older.update(expires_at=ends)
-        key = agent.keys.create(**credentials.stored(secret))
+        key = agent.keys.create(**credentials.stored_fields(secret))
         record(change_event("key.issue", by=by, subject=agent.name, key=key.pk, **detail))
     return secret
 

@@ -52,8 +52,9 @@ gate = Gate.connect(
     {json.dumps(url)},
     {json.dumps(key)},
 )
-# wait=0 returns at once. Without it, a held call waits for a person.
-r = gate.authorize("read_file", {{"path": "/workspace/README.md"}}, wait=0)
+args = {{"path": "/workspace/README.md"}}
+# Without wait=0, a held call waits for a person.
+r = gate.authorize("read_file", args, wait=0)
 print(r.decision, r.reason)
 if r:
     gate.finish(r, read_file(**r.args))"""

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from accounts.models import User
 from accounts.permissions import Actor, change_event, require_role
-from accounts.users.actions import in_turn, require_active
+from accounts.users.actions import locking_users, require_active
 from custos.errors import Conflict
 from ledger.recording import record
 
@@ -15,7 +15,7 @@ from ledger.recording import record
 def queue_password_mail(user: User, *, by: Actor) -> None:
     """Have the worker mail the user a link for setting the password."""
     require_role(by, "admin")
-    with in_turn(user):
+    with locking_users(user):
         require_active(user)
         if not settings.CUSTOS_MAIL or not user.email:
             raise Conflict("Mail needs CUSTOS_SMTP_HOST, and an address for the user.")
@@ -27,7 +27,7 @@ def queue_password_mail(user: User, *, by: Actor) -> None:
 def remove_second_factor(user: User, *, by: Actor) -> None:
     """For a lost authenticator. Users remove their own through allauth."""
     require_role(by, "admin")
-    with in_turn():
+    with locking_users():
         if Authenticator.objects.filter(user=user).delete()[0]:
             record(change_event("user.second_factor_remove", by=by, subject=user.username))
 
@@ -35,7 +35,7 @@ def remove_second_factor(user: User, *, by: Actor) -> None:
 def connect_identity(user: User, identity: SocialAccount, *, by: Actor) -> None:
     """Let an identity at the OpenID Connect provider sign in as `user`."""
     require_role(by, "admin", or_user=user.pk)
-    with in_turn(user):
+    with locking_users(user):
         require_active(user)
         if SocialAccount.objects.filter(provider=identity.provider, uid=identity.uid).exists():
             raise Conflict("This identity is already connected to an account.")
@@ -46,7 +46,7 @@ def connect_identity(user: User, identity: SocialAccount, *, by: Actor) -> None:
 
 def disconnect_identity(user: User, *, by: Actor) -> None:
     require_role(by, "admin", or_user=user.pk)
-    with in_turn(user):
+    with locking_users(user):
         if user.is_active and not user.has_usable_password():
             raise Conflict(f"{user} has no password, and would be left with no way to sign in.")
         if SocialAccount.objects.filter(user=user).delete()[0]:

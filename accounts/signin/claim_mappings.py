@@ -6,7 +6,7 @@ from accounts.models import ROLES, ClaimMapping, ReviewGroup, User
 from accounts.names import SINGLE_SIGN_ON
 from accounts.permissions import Actor, change_event, require_role
 from accounts.signin.claims import Claims
-from accounts.users.actions import change_user, in_turn, is_last_admin
+from accounts.users.actions import change_user, is_last_admin, locking_users
 from custos.errors import InvalidInput
 from ledger.recording import record
 
@@ -19,7 +19,7 @@ def add_mapping(
     require_role(by, "admin")
     if not (role or group) or role not in ("", *ROLES):
         raise InvalidInput("Choose a role, a review group or both.")
-    with in_turn():
+    with locking_users():
         row, created = ClaimMapping.objects.get_or_create(claim=claim, value=value, role=role, group=group)
         if created:
             _record("claim.add", row, by)
@@ -27,7 +27,7 @@ def add_mapping(
 
 def delete_mapping(row: ClaimMapping, *, by: Actor) -> None:
     require_role(by, "admin")
-    with in_turn():
+    with locking_users():
         if ClaimMapping.objects.filter(pk=row.pk).delete()[0]:
             _record("claim.delete", row, by)
 
@@ -36,7 +36,7 @@ def apply(user: User, claims: Claims) -> None:
     """Give the user what the table now gives, and take away what it gave before and no longer does."""
     if claims.first("_claim_names.groups"):
         logger.warning("the provider left out a user's groups as too many; have it send only assigned groups")
-    with in_turn(user):
+    with locking_users(user):
         rows = [row for row in ClaimMapping.objects.select_related("group") if _matches(row, claims)]
         roles = {row.role for row in rows if row.role}
         groups = {row.group.name for row in rows if row.group}

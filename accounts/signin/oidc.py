@@ -21,7 +21,7 @@ from accounts.models import User
 from accounts.names import clean_name, folded
 from accounts.signin import claim_mappings
 from accounts.signin.claims import Claims
-from accounts.users.actions import add_own_account, in_turn
+from accounts.users.actions import add_own_account, locking_users
 from custos.errors import Conflict, Forbidden, InvalidInput, RequestFailed
 
 logger = logging.getLogger("custos.accounts")
@@ -131,7 +131,7 @@ def _account_for(identity: SocialAccount, claims: Claims) -> User:
     name = _first_usable_name(
         email, claims.first("preferred_username"), claims.first("sub"), identity.uid[:12]
     )
-    with in_turn():
+    with locking_users():
         same_address = list(User.objects.filter(email__iexact=email)) if email else []
         if len(same_address) == 1 and _is_invited(same_address[0], email):
             user = same_address[0]

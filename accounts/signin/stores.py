@@ -12,7 +12,7 @@ from django.contrib.sessions.models import Session
 from django.core.cache.backends import db as caches
 from django.utils import timezone
 
-from accounts.credentials import digest, draw
+from accounts.credentials import digest, new_secret
 from custos_base import encryption
 from custos_base.db import write
 
@@ -52,7 +52,7 @@ class SessionStore(SessionBase):
         return Session.objects.filter(pk=row_key(session_key)).exists()
 
     def create(self) -> None:
-        self._session_key = draw()
+        self._session_key = new_secret()
         self.save(must_create=True)
         self.modified = True
 

@@ -14,7 +14,7 @@ from django.http import HttpRequest
 
 from accounts.names import folded
 from accounts.signin.known_places import known_place
-from accounts.users.actions import in_turn
+from accounts.users.actions import locking_users
 from custos_base import encryption
 
 DAY = 24 * 3600
@@ -37,7 +37,7 @@ class Attempt:
 
     def wait_for_turn(self) -> bool:
         """Sleep until the password may be checked. Return False at once if the queue is too long."""
-        with in_turn():
+        with locking_users():
             now = time.time()
             queues = [queue for counter, queue, free in self.limits if cache.get(counter, 0) >= free]
             turn = max([now, *(cache.get(queue, 0) for queue in queues)])
@@ -53,7 +53,7 @@ class Attempt:
         return True
 
     def succeeded(self) -> None:
-        with in_turn():
+        with locking_users():
             self._count(-1)
 
     def _count(self, change: int) -> None:

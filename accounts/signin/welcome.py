@@ -28,7 +28,7 @@ def _follow(request: HttpRequest, link: Link) -> HttpResponse:
     user = link.user
     if user and link.purpose == Link.Purpose.LOGIN:
         with write():
-            links.spend(link)
+            links.use_up(link)
         return _sign_in(request, user)
     form = (PasswordForm if user else FirstAdminForm)(posted(request), user=user)
     if form.is_valid():

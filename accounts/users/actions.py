@@ -21,7 +21,7 @@ MAX_EMAIL = 254
 
 
 @contextmanager
-def in_turn(user: User | None = None) -> Iterator[None]:
+def locking_users(user: User | None = None) -> Iterator[None]:
     """A transaction that no other change to users overlaps, with `user` read afresh.
 
     Two admins who remove each other at once would otherwise each see the other remain.
@@ -45,7 +45,7 @@ def add_user(
     """Groups that don't exist yet are made. Without `password`, the user needs a link to sign in."""
     require_role(by, "admin")
     hashed = make_password(password)  # Slow, so it is done before taking the lock.
-    with in_turn():
+    with locking_users():
         user = _create_user(name, roles, email, hashed)
         joined = _set_groups(user, groups, by)
         record(change_event("user.add", by=by, subject=user.username, roles=user.roles, groups=joined))
@@ -56,17 +56,17 @@ def add_own_account(
     name: str, *, roles: Collection[str], email: str = "", password: str | None = None
 ) -> User:
     """Add the account of a visitor who has proved their right to one, by a link or at the provider."""
-    with in_turn():
+    with locking_users():
         user = _create_user(name, roles, email, make_password(password))
         record(change_event("user.add", by=user, subject=user.username, roles=user.roles, groups=[]))
     return user
 
 
 def add_first_admin(link: Link, name: str, password: str) -> User:
-    with in_turn():
+    with locking_users():
         if links.admin_exists():
-            raise NotFound(links.SPENT)
-        links.spend(link)
+            raise NotFound(links.NO_LONGER_VALID)
+        links.use_up(link)
         return add_own_account(name, roles=ROLES, password=password)
 
 
@@ -89,7 +89,7 @@ def change_user(
 ) -> None:
     """Replace whichever of the three are given."""
     require_role(by, "admin")
-    with in_turn(user):
+    with locking_users(user):
         require_active(user)
         name = user.username
         if roles is not None and set(roles) != set(before := user.roles):
@@ -112,7 +112,7 @@ def change_user(
 def deactivate_user(user: User, *, by: Actor) -> None:
     """Take away everything: roles, groups, password, tokens, links and open browser sessions."""
     require_role(by, "admin")
-    with in_turn(user):
+    with locking_users(user):
         if not user.is_active:
             return
         _give_up_admin(user)
@@ -128,7 +128,7 @@ def deactivate_user(user: User, *, by: Actor) -> None:
 
 def reactivate_user(user: User, *, by: Actor) -> None:
     require_role(by, "admin")
-    with in_turn(user):
+    with locking_users(user):
         if not user.is_active:
             user.is_active = True
             user.save(update_fields=["is_active"])
@@ -139,10 +139,10 @@ def set_password(user: User, password: str, *, link: Link | None = None, by: Act
     """Ends the user's browser sessions and voids their links. A `link` is used up."""
     require_role(by, "admin", or_user=user.pk)
     hashed = make_password(password)
-    with in_turn(user):
+    with locking_users(user):
         require_active(user)
         if link:
-            links.spend(link)
+            links.use_up(link)
         user.password = hashed
         user.save(update_fields=["password"])
         user.links.all().delete()
@@ -161,7 +161,7 @@ def add_group(name: str, *, by: Actor) -> ReviewGroup:
 
 def delete_group(group: ReviewGroup, *, by: Actor) -> None:
     require_role(by, "admin")
-    with in_turn():
+    with locking_users():
         members = sorted(user.username for user in group.members.all())
         if ReviewGroup.objects.filter(pk=group.pk).delete()[0]:
             record(change_event("group.delete", by=by, subject=group.name, members=members))

@@ -214,7 +214,7 @@ def _user(user: User) -> UserInfo:
 
 
 def _with_link(user: User, link: str) -> UserWithLink:
-    return UserWithLink(**asdict(_user(user)), link=link, link_days=links.HANDED_OVER.days)
+    return UserWithLink(**asdict(_user(user)), link=link, link_days=links.LIFETIME.days)
 
 
 def _token(token: UserToken) -> TokenInfo:

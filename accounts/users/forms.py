@@ -56,7 +56,7 @@ class TokenForm(forms.Form):
         choices=[(7, "in 7 days"), (30, "in 30 days"), (90, "in 90 days"), (365, "in a year"), (0, "never")],
     )
     scope = forms.ChoiceField(
-        label="Reaches", required=False, choices=[("", "all that you may do"), *((a, a) for a in AREAS)]
+        label="Reaches", required=False, choices=[("", "everything"), *((a, a) for a in AREAS)]
     )
     only = forms.CharField(label="Only this agent or policy (optional)", required=False, max_length=256)
 

@@ -9,7 +9,7 @@ from accounts import credentials
 from accounts.models import User, UserToken
 from accounts.names import clean_name
 from accounts.permissions import Actor, change_event, require_role
-from accounts.users.actions import in_turn, require_active
+from accounts.users.actions import locking_users, require_active
 from custos.errors import Forbidden, InvalidInput
 from custos.evidence.records import timestamp
 from custos.text import one_line
@@ -55,11 +55,11 @@ def issue_user_token(
         if not all(map(parent.covers, scopes)):
             raise Forbidden("A token can't make one that reaches further than itself.")
         ends = min(filter(None, [ends, parent.expires_at]), default=None)
-    secret = credentials.draw(credentials.USER_TOKEN)
-    with in_turn(user):
+    secret = credentials.new_secret(credentials.USER_TOKEN)
+    with locking_users(user):
         require_active(user)
         issued_by = "" if by == user else str(by)
-        stored = credentials.stored(secret)
+        stored = credentials.stored_fields(secret)
         token = user.tokens.create(name=name, expires_at=ends, scopes=scopes, issued_by=issued_by, **stored)
         detail = {"token": token.pk, "expires": ends and timestamp(ends.timestamp()), "scopes": scopes}
         record(change_event("token.issue", by=by, subject=user.username, **detail))

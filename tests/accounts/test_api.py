@@ -1,8 +1,10 @@
 """The admin API, tokens' limits, and the check that each action makes itself."""
 
 from datetime import timedelta
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.test import Client
 
 from accounts import actions, links, sessions
@@ -130,3 +132,9 @@ def test_the_account_page_makes_a_limited_token(admin):
     form = {"name": "ci", "days": 7, "scope": "policies", "only": "office"}
     assert secret_on(signed_in(admin).post("/account/tokens/", form))
     assert admin.tokens.get().scopes == ["policies/office"]
+
+
+def test_tokens_from_before_the_admin_api_keep_only_their_old_reach(api):
+    import_module("accounts.migrations.0003_scopes_forms_and_claims").limit_older_tokens(apps, None)
+    assert api("get", "agents").json()["error"]["code"] == "scope"
+    assert UserToken.objects.get().scopes == ["approvals", "metrics"]
