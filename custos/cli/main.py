@@ -53,6 +53,8 @@ LIBRARY |= {"install", "uninstall"}
 def needs_server(command: str, rest: list[str]) -> bool:
     if command == "policy":
         return rest[:1] in (["publish"], ["list"], ["replay"])
+    if command in ("agent", "user"):
+        return not os.environ.get("CUSTOS_TOKEN")
     if command in ("verify", "coverage"):
         return has_server_state() and not any(word.partition("=")[0] == "--ledger" for word in rest)
     return command not in LIBRARY
