@@ -27,7 +27,7 @@ def measure(source: Instance, label: str) -> Iterator[Row]:
     (passphrase := source.folder / "passphrase").write_text(os.urandom(16).hex())
     file = source.folder / "backup"
     for kind, options in ("", []), (", encrypted", ["--passphrase-file", passphrase]):
-        yield from timed(source, f"{label}: backup{kind}", "backup", file, *options)
+        yield from timed(source, f"{label}: backup{kind}", "backup", file, *(options or ["--unencrypted"]))
         with unstarted() as target:
             yield from timed(target, f"{label}: restore{kind}", "restore", file, *options)
         size = file.stat().st_size

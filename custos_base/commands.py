@@ -1,8 +1,11 @@
 """The base of Custos's management commands."""
 
 import fcntl
+import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from django.conf import settings
@@ -12,32 +15,41 @@ from django.db.migrations.executor import MigrationExecutor
 from django.dispatch import Signal
 
 from custos.errors import CustosError, RequestFailed
-from custos_base.db import query
 
 #: Sent once the tables exist. Receivers make first-use state, or raise to refuse the start.
 preparing = Signal()
 
-SETUP_LOCK = int.from_bytes(b"custos")
+SETUP_LOCK = int.from_bytes(b"custos", "little")
+logger = logging.getLogger("custos.setup")
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
+def _setup_lock() -> Iterator[None]:
     """Keep processes that start together from setting up the same installation twice."""
     if connection.vendor == "sqlite":
         with open(settings.CUSTOS_HOME / "setup.lock", "ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
         return
-    query("SELECT pg_advisory_lock(%s)", [SETUP_LOCK])
-    try:
+    import psycopg
+
+    # A transaction's lock, since behind PgBouncer a session's would be left on a connection that we lose.
+    # Those who wait do so outside a transaction, or they could take every connection that it has.
+    with connection.wrap_database_errors, psycopg.connect(**connection.get_connection_params()) as holder:
+        for tries in count(1):
+            if holder.execute(f"SELECT pg_try_advisory_xact_lock({SETUP_LOCK})").fetchone() == (True,):
+                break
+            holder.rollback()
+            if tries == 50:
+                logger.warning("waiting for another process, which is setting up or migrating the database")
+            time.sleep(0.1)
+        holder.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         yield
-    finally:
-        query("SELECT pg_advisory_unlock(%s)", [SETUP_LOCK])
 
 
 def prepare() -> None:
     """Migrate, make the keys on first use, and check that they are this database's."""
-    with _alone():
+    with _setup_lock():
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)

@@ -1,41 +1,58 @@
 """The commands that act on a server's installation. They run as Django's management commands."""
 
+import atexit
 import os
-import sys
+import shutil
+import tempfile
 from importlib import import_module
 
-from custos.home import has_server_state, home_path
+from custos.home import has_server_state
+from custos_site.operations import installation
 
-# In the wrong folder these must fail, not report on a new and empty installation.
-READERS = {"export", "verify", "coverage", "bundle", "receipt", "report", "rotate_key"}
-# These start Django themselves, once they know that doing so will not set an installation up.
+#: These set an installation up where there is none.
+STARTING = {"serve", "worker"}
+#: These start Django themselves, once they know that doing so will not set an installation up.
 OPERATING = {"backup", "restore", "doctor"}
+#: These, and every `add`, may set one up in a home that CUSTOS_HOME names.
+ADDING = {"apply", "migrate", "policy publish"}
+#: These, and every `list`, change nothing.
+READING = {"export", "verify", "coverage", "bundle", "receipt", "report", "policy replay"}
+#: Django's own, which need settings but no installation.
+CODE_ONLY = {"check", "makemigrations", "help", "version", ""}
 
 
 def use_throwaway_home() -> None:
     """Keep the demo away from any real installation that the environment names."""
-    import atexit
-    import shutil
-    import tempfile
-
     for name in [name for name in os.environ if name.startswith("CUSTOS_")]:
         del os.environ[name]
-    home = tempfile.mkdtemp(prefix="custos-demo-")
+    home = _temporary_home("custos-demo-")
+    os.environ.update(CUSTOS_THROWAWAY=home, DATABASE_URL="", REDIS_URL="")
+
+
+def _temporary_home(prefix: str) -> str:
+    home = os.environ["CUSTOS_HOME"] = tempfile.mkdtemp(prefix=prefix)
     atexit.register(shutil.rmtree, home, ignore_errors=True)
-    os.environ.update(CUSTOS_HOME=home, CUSTOS_THROWAWAY=home, DATABASE_URL="", REDIS_URL="")
+    return home
 
 
 def manage(argv: list[str]) -> int:
-    """Run a Django management command."""
-    if argv[1:2] and argv[1] in OPERATING:
-        return import_module("custos_site.operations.commands").run(argv[1], argv[2:])
-    if argv[1:2] and argv[1] in READERS and not has_server_state() and not {"-h", "--help"} & set(argv):
-        print(f"custos: no installation in {home_path()}; change folder or set CUSTOS_HOME", file=sys.stderr)
-        return 2
-    if argv[1:2] == ["demo"]:
+    """Run a Django management command, unless it would act on an installation that is not there."""
+    command, verb, *_ = [*(word for word in argv[1:] if not word.startswith("-")), "", ""]
+    if command in OPERATING:
+        return import_module("custos_site.operations.commands").run(command, argv[2:])
+    names, changes = {command, f"{command} {verb}"}, False
+    if command == "demo":
         use_throwaway_home()
+    elif command in CODE_ONLY or {"-h", "--help"} & set(argv):
+        if not has_server_state():
+            _temporary_home("custos-")
+    elif command not in STARTING:
+        installation.require(may_create=verb == "add" or bool(names & ADDING))
+        changes = not (verb == "list" or names & READING or "--dry-run" in argv)
     os.environ["DJANGO_SETTINGS_MODULE"] = "custos_site.settings"
     from django.core.management import execute_from_command_line
 
     execute_from_command_line(argv)
+    if changes:
+        installation.announce_change()
     return 0

@@ -1,13 +1,13 @@
 """Real parts for the tests: a running installation, and Chromium."""
 
 import os
-import shutil
 
 import pytest
 
 from tests.ledger.isolation import ledger_can_be_flushed  # noqa: F401
 from tests.support import migrated
 from tests.support.instance import Instance
+from tests.support.programs import lacks, program  # noqa: F401
 
 QUIET_CHROMIUM = [
     "--disable-background-networking",
@@ -41,15 +41,6 @@ def own_instance(tmp_path):
     """An installation that the test may stop, pause or break."""
     with Instance(tmp_path) as running:
         yield running
-
-
-def lacks(what):
-    """Skip a test whose outside program is not installed. In CI everything must be."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-
-
-def program(*names):
-    return next(filter(None, map(shutil.which, names)), None) or lacks(names[0])
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,9 @@ from typing import IO, Any, cast
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.report import count
 from custos_site.operations import backup_encryption
+from custos_site.operations.backup_encryption import VARIABLE
 from custos_site.operations.backup_file import Manifest, sync
-from custos_site.operations.commands import start_django
+from custos_site.operations.installation import start_django
 
 
 def main(argv: list[str]) -> int:
@@ -25,8 +26,16 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
     backup_encryption.add_option(parser, "encrypt")
+    parser.add_argument("--unencrypted", action="store_true", help="write the private keys in clear")
     options = parser.parse_args(argv)
     passphrase = backup_encryption.read_passphrase(options.passphrase_file)
+    if passphrase and options.unencrypted:
+        raise InvalidInput(f"give --unencrypted or a passphrase, not both (is {VARIABLE} set?)")
+    if not (passphrase or options.unencrypted):
+        raise InvalidInput(
+            f"a backup holds every private key. Encrypt it with a passphrase, in --passphrase-file or "
+            f"{VARIABLE}, or pass --unencrypted"
+        )
     start_django()
     from custos_site.operations.backup_writer import require_whole_installation
 
@@ -45,7 +54,7 @@ def main(argv: list[str]) -> int:
     print(
         "It is encrypted. Keep the passphrase on another machine too: nothing else opens it."
         if passphrase
-        else "It holds the private keys, and is not encrypted: see --passphrase-file."
+        else "It holds the private keys, and is not encrypted."
     )
     return 0
 

@@ -14,8 +14,9 @@ import msgspec
 
 from custos.errors import InvalidInput
 from custos_site.operations import backup_encryption
+from custos_site.operations.installation import SQLITE
 
-MANIFEST, CHECKPOINT, SQLITE = "manifest.json", "sealed.checkpoint", "custos.sqlite3"
+MANIFEST, CHECKPOINT = "manifest.json", "sealed.checkpoint"
 MAX_SMALL_MEMBER = 2**20
 
 FileName = Annotated[str, msgspec.Meta(pattern=r"\A[^./\x00][^/\x00]*\Z")]

@@ -10,31 +10,21 @@ from django.conf import settings
 from django.db import connection, transaction
 
 from custos import __version__
-from custos.errors import CustosError, NotFound
+from custos.errors import CustosError
 from custos.evidence.records import timestamp
 from custos_base.db import query
 from custos_site.operations import home_lock, tables
-from custos_site.operations.backup_file import CHECKPOINT, MANIFEST, SQLITE, Manifest, key_member
-from custos_site.operations.commands import require_connection
+from custos_site.operations.backup_file import CHECKPOINT, MANIFEST, Manifest, key_member
+from custos_site.operations.installation import SQLITE, require_database
 from ledger import bootstrap, checkpoint_file
-from ledger.models import Head
 
 _HEAD = "SELECT origin, size, checkpoint FROM ledger_head"
 _MIGRATIONS = "SELECT app, name FROM django_migrations ORDER BY id"
 
 
-def require_installation() -> None:
-    """Connecting to SQLite would create the file, and checking the keys would found a ledger."""
-    if not settings.CUSTOS_CLUSTER and not (settings.CUSTOS_HOME / SQLITE).exists():
-        raise NotFound(f"{settings.CUSTOS_HOME / SQLITE} is missing, and DATABASE_URL is not set")
-    require_connection()
-    if Head._meta.db_table not in tables.own_tables() or not Head.objects.exists():
-        raise NotFound("the database holds no Custos installation")
-
-
 def require_whole_installation() -> None:
     """A backup that lacked a key, or held a wrong one, would not restore."""
-    require_installation()
+    require_database()
     bootstrap.found_or_check()
     bootstrap.require_ledger_key()
 
@@ -49,7 +39,7 @@ def write_backup(out: IO[bytes]) -> Manifest:
                 [head], migrations, columns = query(_HEAD), query(_MIGRATIONS), tables.dump_postgres(archive)
         else:
             with (
-                home_lock.alone(settings.CUSTOS_HOME / "keys", "another backup is being taken"),
+                home_lock.exclusive(settings.CUSTOS_HOME / "keys", "another backup is being taken"),
                 home_lock.scratch(settings.CUSTOS_HOME, ".backup-") as scratch,
             ):
                 tables.copy_sqlite(copy := scratch / SQLITE)

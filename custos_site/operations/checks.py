@@ -12,8 +12,8 @@ from accounts.models import Agent, User
 from custos.errors import CustosError
 from custos.evidence.report import count
 from custos_base.db import query
-from custos_site.operations import backup_writer, spans, tables
-from custos_site.operations.findings import Findings, broken, doubtful, fine
+from custos_site.operations import installation, spans, tables
+from custos_site.operations.findings import Findings, failure, ok, warning
 from ledger import bootstrap, checkpoint_file, health
 from ledger import keys as key_files
 from policies import store
@@ -26,17 +26,17 @@ def redis() -> Findings:
     if settings.CUSTOS_CLUSTER:
         with Redis.from_url(settings.CELERY_BROKER_URL, socket_timeout=3, socket_connect_timeout=3) as client:
             client.ping()
-        yield fine("it answers")
+        yield ok("it answers")
 
 
 def tracing() -> Findings:
     if settings.CUSTOS_OTLP_ENDPOINT:
         spans.make_provider().shutdown()
-        yield fine("the exporter is installed; the collector was not called")
+        yield ok("the exporter is installed; the collector was not called")
 
 
 def database() -> Findings:
-    backup_writer.require_installation()
+    installation.require_database()
     faults = [*(_postgres() if settings.CUSTOS_CLUSTER else _sqlite())]
     yield from faults
     executor = MigrationExecutor(connection)
@@ -45,7 +45,7 @@ def database() -> Findings:
     if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
         raise CustosError(f"it lacks {count(len(plan), 'migration')}: take a backup, then start the server")
     if not faults:
-        yield fine(f"{connection.display_name}, migrated and durable")
+        yield ok(f"{connection.display_name}, migrated and durable")
 
 
 def _sqlite() -> Findings:
@@ -61,12 +61,12 @@ def _postgres() -> Findings:
         ("transaction_read_only", "on", "nothing can be recorded"),
     ):
         if query("SELECT current_setting(%s)", [setting]) == [(bad,)]:
-            yield broken(f"{setting} is {bad}, so {harm}")
+            yield failure(f"{setting} is {bad}, so {harm}")
     if (encoding := query("SHOW server_encoding")[0][0]) != "UTF8":
-        yield broken(f"its encoding is {encoding}, and names in other scripts need UTF8")
+        yield failure(f"its encoding is {encoding}, and names in other scripts need UTF8")
     skew = abs(float(query("SELECT extract(epoch FROM clock_timestamp())")[0][0]) - time.time())
     if skew > MAX_CLOCK_SKEW_SECONDS:
-        yield doubtful(
+        yield warning(
             f"its clock is {skew:.0f} seconds from this machine's; deadlines need clocks that agree"
         )
     yield from _guarded(
@@ -76,54 +76,54 @@ def _postgres() -> Findings:
 
 def _guarded(triggers: str) -> Findings:
     if not query(triggers):
-        yield broken("the triggers that keep the ledger append-only are gone: run `custos verify`")
+        yield failure("the triggers that keep the ledger append-only are gone: run `custos verify`")
 
 
 def keys() -> Findings:
     bootstrap.found_or_check()
     lacking = "" if key_files.has_ledger_key() else "; without ledger.key this host can't seal or back up"
-    yield fine(f"they are this database's{lacking}")
+    yield ok(f"they are this database's{lacking}")
 
 
 def ledger() -> Findings:
     checkpoint_file.compare()  # As a worker would, so that a database that is behind shows while none runs.
     state = health.health()
     sealed = f"{count(state.sealed, 'record')} sealed, {state.waiting:,} waiting"
-    yield broken(state.problem) if state.problem else fine(sealed)
+    yield failure(state.problem) if state.problem else ok(sealed)
     if health.failed_verification():
-        yield broken("the last verification failed: `custos verify` names the record")
+        yield failure("the last verification failed: `custos verify` names the record")
     if gaps := health.gap_seqs():
-        yield doubtful(f"records were lost in a restore, as record {gaps[-1]} admits")
+        yield warning(f"records were lost in a restore, as record {gaps[-1]} admits")
 
 
 def users() -> Findings:
     active = User.objects.filter(is_active=True)
     admins, reviewers = active.filter(is_admin=True).count(), active.filter(is_reviewer=True).count()
     if not admins:
-        yield doubtful("there is no admin: run `custos user add NAME --role admin`")
+        yield warning("there is no admin: run `custos user add NAME --role admin`")
     if not reviewers:
-        yield doubtful("there is no reviewer, so every held call will expire")
+        yield warning("there is no reviewer, so every held call will expire")
     if admins and reviewers:
-        yield fine(f"{count(admins, 'admin')}, {count(reviewers, 'reviewer')}")
+        yield ok(f"{count(admins, 'admin')}, {count(reviewers, 'reviewer')}")
 
 
 def policies() -> Findings:
     names = sorted(set(Agent.objects.values_list("policy", flat=True)))
     faults = [fault for name in names for fault in _policy(name)]
     if all_paused():
-        faults.append(doubtful("all agents are paused, so every call is denied"))
-    yield from faults or [fine(f"{len(names):,} in use")]
+        faults.append(warning("all agents are paused, so every call is denied"))
+    yield from faults or [ok(f"{len(names):,} in use")]
 
 
 def _policy(name: str) -> Findings:
     try:
         policy = store.current(name)
     except CustosError as error:
-        yield broken(f"{name} can't be loaded: {error}")
+        yield failure(f"{name} can't be loaded: {error}")
         return
     if policy is None:
-        yield doubtful(f"{name} is not published, so its agents' calls are denied")
+        yield warning(f"{name} is not published, so its agents' calls are denied")
         return
     if policy.mode == "shadow":
-        yield doubtful(f"{name} is in shadow mode, and blocks nothing")
-    yield from (doubtful(f"{name}: {warning}") for warning in installation_warnings(policy))
+        yield warning(f"{name} is in shadow mode, and blocks nothing")
+    yield from (warning(f"{name}: {text}") for text in installation_warnings(policy))

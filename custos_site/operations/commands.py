@@ -1,17 +1,11 @@
 """`backup`, `restore` and `doctor`. Unlike other server commands, they must not set an installation up."""
 
-import os
 import signal
 import sqlite3
 import sys
 from importlib import import_module
 
-import django
 from django.db import Error as DatabaseError
-from django.db import connection
-
-from custos.errors import NotFound
-from custos.home import home_path
 
 
 def run(command: str, argv: list[str]) -> int:
@@ -23,25 +17,3 @@ def run(command: str, argv: list[str]) -> int:
     except (DatabaseError, sqlite3.Error) as error:
         print(f"custos: the database is not usable: {error}", file=sys.stderr)
         return 1
-
-
-def is_cluster() -> bool:
-    """For before the settings are loaded."""
-    return bool(os.environ.get("DATABASE_URL", "").strip())
-
-
-def start_django() -> None:
-    """Loading the settings draws a secret where there is none."""
-    if not (secret := home_path() / "keys" / "secret.key").exists():
-        raise NotFound(f"no installation in {home_path()} ({secret.name} is missing); set CUSTOS_HOME")
-    os.environ["DJANGO_SETTINGS_MODULE"] = "custos_site.settings"
-    django.setup()
-
-
-def require_connection() -> None:
-    """Through PostgreSQL's pool, any failure would be a timeout without its cause."""
-    if connection.vendor == "postgresql":
-        import psycopg
-
-        with connection.wrap_database_errors:
-            psycopg.connect(**connection.get_connection_params()).close()

@@ -12,15 +12,15 @@ from custos.errors import CustosError
 from custos.evidence.report import count
 from custos.home import home_path
 from custos.text import one_line
-from custos_site.operations.commands import is_cluster, start_django
-from custos_site.operations.findings import Check, Findings, broken, doubtful, fine
+from custos_site.operations.findings import Check, Findings, failure, ok, warning
+from custos_site.operations.installation import is_cluster, start_django
 from custos_site.operations.variables import VARIABLES
 
 LOW_DISK_BYTES, FULL_DISK_BYTES = 2**30, 64 * 2**20
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "fuse.sshfs")
 
 
-class Examination:
+class Report:
     def __init__(self) -> None:
         self.levels: Counter[str] = Counter()
 
@@ -31,7 +31,7 @@ class Examination:
                 self._say(topic, *finding)
         except Exception as error:
             kind = "" if isinstance(error, CustosError) else f"{type(error).__name__}: "
-            self._say(topic, *broken(kind + " ".join(str(error).split())))
+            self._say(topic, *failure(kind + " ".join(str(error).split())))
             return False
         return True
 
@@ -47,28 +47,30 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--offline", action="store_true", help="don't call the public URL")
     options = parser.parse_args(argv)
-    exam = Examination()
-    exam.run("environment", environment)
+    report = Report()
+    report.run("environment", environment)
     whole = (
-        exam.run("home", home) and exam.run("settings", settings) and _examine_stores(exam, options.offline)
+        report.run("home", home)
+        and report.run("settings", settings)
+        and _check_stores(report, options.offline)
     )
-    summary = f"{count(exam.levels['FAIL'], 'problem')}, {count(exam.levels['warn'], 'warning')}."
+    summary = f"{count(report.levels['FAIL'], 'problem')}, {count(report.levels['warn'], 'warning')}."
     print(f"\n{summary}" if whole else f"\n{summary} Some checks could not run: fix these, and ask again.")
-    return 1 if exam.levels["FAIL"] else 0
+    return 1 if report.levels["FAIL"] else 0
 
 
-def _examine_stores(exam: Examination, offline: bool) -> bool:
+def _check_stores(report: Report, offline: bool) -> bool:
     from custos_site.operations import checks, reachability
 
-    exam.run("address", reachability.address)
+    report.run("address", reachability.address)
     if not offline:
-        exam.run("server", reachability.server)
-    exam.run("redis", checks.redis)
-    exam.run("tracing", checks.tracing)
-    if not exam.run("database", checks.database):
+        report.run("server", reachability.server)
+    report.run("redis", checks.redis)
+    report.run("tracing", checks.tracing)
+    if not report.run("database", checks.database):
         return False
     for check in (checks.keys, checks.ledger, checks.users, checks.policies):
-        exam.run(check.__name__, check)
+        report.run(check.__name__, check)
     return True
 
 
@@ -77,7 +79,7 @@ def environment() -> Findings:
         if name.startswith("CUSTOS_") and "_TEST_" not in name:
             unprefixed = [name[7:]] if name[7:] in VARIABLES else []
             meant = unprefixed or difflib.get_close_matches(name, VARIABLES, 1, 0.8)
-            yield doubtful(f"{name} is set, but is no setting" + (f": is it {meant[0]}?" if meant else ""))
+            yield warning(f"{name} is set, but is no setting" + (f": is it {meant[0]}?" if meant else ""))
 
 
 def home() -> Findings:
@@ -85,36 +87,36 @@ def home() -> Findings:
     if not folder.is_dir():
         raise CustosError(f"there is no installation in {folder}: change folder or set CUSTOS_HOME")
     faults = [*_permissions(folder), *_disk(folder)]
-    yield from faults or [fine(f"{folder} is private, and has room")]
+    yield from faults or [ok(f"{folder} is private, and has room")]
 
 
 def _permissions(folder: Path) -> Findings:
     if folder.stat().st_mode & 0o077:
-        yield broken(f"other users can open {folder}: chmod 700 it")
+        yield failure(f"other users can open {folder}: chmod 700 it")
     for key in sorted(folder.glob("keys/*.key")):
         if key.stat().st_mode & (stat.S_IRWXO | stat.S_IWGRP):
-            yield broken(f"{key} is open to other users: chmod 600 it")
+            yield failure(f"{key} is open to other users: chmod 600 it")
     for path in [folder, *sorted(folder.glob("custos.sqlite3*")), *sorted(folder.glob("*.lock"))]:
         if not os.access(path, os.R_OK | os.W_OK):
-            yield broken(f"this user can't write {path}")
+            yield failure(f"this user can't write {path}")
         elif path.stat().st_uid != folder.stat().st_uid:
-            yield doubtful(f"{path} belongs to another user than its folder; was a command run as root?")
+            yield warning(f"{path} belongs to another user than its folder; was a command run as root?")
 
 
 def _disk(folder: Path) -> Findings:
     if (free := shutil.disk_usage(folder).free) < LOW_DISK_BYTES:
-        level = broken if free < FULL_DISK_BYTES else doubtful
+        level = failure if free < FULL_DISK_BYTES else warning
         yield level(f"{free // 2**20} MiB are free in {folder}, and a full disk refuses every call")
     if (mounts := Path("/proc/self/mounts")).exists() and not is_cluster():
         kinds = {Path(place): kind for _, place, kind, *_ in map(str.split, mounts.read_text().splitlines())}
         real = folder.resolve()
         kind = next((kinds[place] for place in (real, *real.parents) if place in kinds), "")
         if kind.startswith(NETWORK_FILE_SYSTEMS):
-            yield broken(f"{folder} is on {kind}, where SQLite's locks are not safe: use a local disk")
+            yield failure(f"{folder} is on {kind}, where SQLite's locks are not safe: use a local disk")
         elif kind == "tmpfs":
-            yield doubtful(f"{folder} is in memory, and is lost at the next boot")
+            yield warning(f"{folder} is in memory, and is lost at the next boot")
 
 
 def settings() -> Findings:
     start_django()
-    yield fine("cluster profile" if is_cluster() else "embedded profile")
+    yield ok("cluster profile" if is_cluster() else "embedded profile")

@@ -14,13 +14,13 @@ Findings = Iterator[Finding]
 Check = Callable[[], Findings]
 
 
-def fine(text: str) -> Finding:
+def ok(text: str) -> Finding:
     return Finding("ok", text)
 
 
-def doubtful(text: str) -> Finding:
+def warning(text: str) -> Finding:
     return Finding("warn", text)
 
 
-def broken(text: str) -> Finding:
+def failure(text: str) -> Finding:
     return Finding("FAIL", text)

@@ -17,21 +17,21 @@ def require_owner(home: Path) -> None:
         raise Conflict(f"{home} belongs to the user with id {owner}: run this as that user, not as root")
 
 
-def move_in(home: Path) -> None:
+def lock_shared(home: Path) -> None:
     """Wait for a restore to end, and keep any other away for as long as this process lives."""
     with suppress(OSError):  # Some network file systems have no locks.
         fcntl.flock(os.open(home, os.O_RDONLY), fcntl.LOCK_SH)
 
 
 @contextmanager
-def alone(folder: Path, refusal: str) -> Iterator[None]:
+def exclusive(folder: Path, refusal: str) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Conflict(refusal) from None
-        except OSError:  # As in `move_in`.
+        except OSError:  # As in `lock_shared`.
             pass
         yield
     finally:
@@ -40,8 +40,11 @@ def alone(folder: Path, refusal: str) -> Iterator[None]:
 
 @contextmanager
 def scratch(home: Path, prefix: str) -> Iterator[Path]:
-    """A private folder, for a caller that is `alone`. Any other with this prefix outlived a `kill -9`."""
+    """Make a private folder, under `exclusive`. Any other with this prefix outlived a `kill -9`."""
     for left in home.glob(f"{prefix}*"):
         shutil.rmtree(left, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=home) as folder:
         yield Path(folder)
+
+
+move_in = lock_shared

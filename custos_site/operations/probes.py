@@ -21,40 +21,43 @@ logger = logging.getLogger("custos.probes")
 
 #: Anyone may ask, so one look at the database serves everyone for this long.
 FRESH_SECONDS = 1.0
-PATIENCE_SECONDS = 3.0
+TIMEOUT_SECONDS = 3.0
 #: A database that can be read but has just refused to record, as on a full disk, is not ready.
-DISTRUST_SECONDS = 5.0
+AFTER_FAILURE_SECONDS = 5.0
 
 
-def _look() -> dict[str, bool]:
+def _check() -> dict[str, bool]:
     try:
         sealing = health().problem is None
     except DatabaseError:
         logger.exception("the readiness check could not read the database")
         return {"database": False, "sealing": False}
-    return {"database": time.monotonic() - meter.database_failed_at > DISTRUST_SECONDS, "sealing": sealing}
+    return {
+        "database": time.monotonic() - meter.database_failed_at > AFTER_FAILURE_SECONDS,
+        "sealing": sealing,
+    }
 
 
 class Readiness:
     def __init__(self) -> None:
-        self._looking: asyncio.Task[dict[str, bool]] | None = None
+        self._checking: asyncio.Task[dict[str, bool]] | None = None
         self._stale_at = 0.0
 
     async def __call__(self, scope: Scope, send: Send) -> None:
-        if self._looking is None or (self._looking.done() and time.monotonic() > self._stale_at):
+        if self._checking is None or (self._checking.done() and time.monotonic() > self._stale_at):
             self._stale_at = time.monotonic() + FRESH_SECONDS
-            self._looking = asyncio.create_task(database_sync_to_async(_look, thread_sensitive=False)())
-        done, _ = await asyncio.wait([self._looking], timeout=PATIENCE_SECONDS)
+            self._checking = asyncio.create_task(database_sync_to_async(_check, thread_sensitive=False)())
+        done, _ = await asyncio.wait([self._checking], timeout=TIMEOUT_SECONDS)
         checks = done.pop().result() if done else {"database": False, "sealing": False}
         ready = all(checks.values())
         await respond(send, 200 if ready else 503, {"status": "ready" if ready else "not_ready", **checks})
 
 
-def _scrape(authorization: str, in_hand: int) -> bytes:
+def _scrape(authorization: str, backlog: int) -> bytes:
     try:
         if not user_for_bearer(authorization, "metrics").has_perm("ledger.view_record"):
             raise Forbidden("metrics need the token of an admin or an auditor")
-        return metrics.exposition(in_hand)
+        return metrics.exposition(backlog)
     except DatabaseError:
         raise ServerBusy("the database can't be read now") from None
 

@@ -8,7 +8,7 @@ import httpx
 from django.conf import settings
 
 from custos.gate.network import is_loopback
-from custos_site.operations.findings import Findings, broken, doubtful, fine
+from custos_site.operations.findings import Findings, failure, ok, warning
 
 UPGRADE = {
     "Connection": "Upgrade",
@@ -21,14 +21,14 @@ UPGRADE = {
 def address() -> Findings:
     url = urlsplit(settings.CUSTOS_PUBLIC_URL)
     if url.scheme == "http" and not is_loopback(url.hostname):
-        yield doubtful(f"{url.geturl()} is not https, so keys, passwords and arguments travel in clear")
+        yield warning(f"{url.geturl()} is not https, so keys, passwords and arguments travel in clear")
     else:
-        yield fine(url.geturl())
+        yield ok(url.geturl())
 
 
 def server() -> Findings:
     if not (os.environ.get("CUSTOS_PUBLIC_URL") or (settings.CUSTOS_HOME / "url").exists()):
-        yield doubtful("it has not been started here, and CUSTOS_PUBLIC_URL is not set")
+        yield warning("it has not been started here, and CUSTOS_PUBLIC_URL is not set")
         return
     url = settings.CUSTOS_PUBLIC_URL
     with httpx.Client(
@@ -37,26 +37,28 @@ def server() -> Findings:
         try:
             faults = list(_faults(client))
         except httpx.TransportError as error:
-            level = broken if "SSL" in str(error) else doubtful
+            level = failure if "SSL" in str(error) else warning
             faults = [level(f"no answer from {url}: {error}")]
-    yield from faults or [fine("it is ready, and pages and WebSockets get through")]
+    yield from faults or [ok("it is ready, and pages and WebSockets get through")]
 
 
 def _faults(client: httpx.Client) -> Findings:
     ready = client.get("/readyz")
     if '"sealing":' not in ready.text:
-        level = doubtful if ready.status_code in (401, 403, 502, 503, 504) else broken
+        level = warning if ready.status_code in (401, 403, 502, 503, 504) else failure
         yield level(
             f"/readyz gave {ready.status_code}, and not from Custos: is it running behind that address?"
         )
         return
     if not ready.is_success:
-        yield broken(f"it is not ready: {ready.text}")
+        yield failure(f"it is not ready: {ready.text}")
     page = client.get("/login/")
     if page.status_code == 301:
-        yield broken("pages redirect for ever: the proxy must send `X-Forwarded-Proto: https`")
+        yield failure("pages redirect for ever: the proxy must send `X-Forwarded-Proto: https`")
     elif page.status_code == 400:
-        yield broken("pages refuse the Host header: give the server this CUSTOS_PUBLIC_URL, and pass Host on")
+        yield failure(
+            "pages refuse the Host header: give the server this CUSTOS_PUBLIC_URL, and pass Host on"
+        )
     # A handshake without a key gets 403. A plain request there gets 404.
     if client.get("/api/v1/stream", headers=UPGRADE).status_code != 403:
-        yield broken("WebSockets don't get through: the proxy must pass the Upgrade and Connection headers")
+        yield failure("WebSockets don't get through: the proxy must pass the Upgrade and Connection headers")

@@ -16,8 +16,15 @@ from custos.evidence.report import count
 from custos.evidence.signing import BadEvidence
 from custos.home import ensure_home, home_path, write_durably
 from custos_site.operations import backup_encryption, home_lock
-from custos_site.operations.backup_file import CHECKPOINT, SQLITE, Backup, open_backup, sync
-from custos_site.operations.commands import is_cluster, require_connection, start_django
+from custos_site.operations.backup_file import CHECKPOINT, Backup, open_backup, sync
+from custos_site.operations.installation import (
+    SQLITE,
+    announce_change,
+    is_cluster,
+    require_connection,
+    require_database,
+    start_django,
+)
 
 
 def main(argv: list[str]) -> int:
@@ -44,7 +51,9 @@ def main(argv: list[str]) -> int:
         _restore_file(options.file, backup_encryption.read_passphrase(options.passphrase_file), outside)
     else:
         _adopt_database(external=options.external)
-    return _go_on(accept_gap=options.accept_gap)
+    status = _check_for_gap(accept_gap=options.accept_gap)
+    announce_change()
+    return status
 
 
 def _given_checkpoint(path: Path) -> Checkpoint:
@@ -60,7 +69,9 @@ def _restore_file(name: str, passphrase: str | None, outside: list[Checkpoint]) 
     with sys.stdin.buffer if name == "-" else open(Path(name).expanduser(), "rb") as file:
         home_lock.require_owner(home := home_path())
         with (
-            home_lock.alone(ensure_home(), f"Custos is running in {home}: stop each of its processes first"),
+            home_lock.exclusive(
+                ensure_home(), f"Custos is running in {home}: stop each of its processes first"
+            ),
             open_backup(file, "the input" if name == "-" else name, passphrase, home) as backup,
         ):
             _restore(backup, outside)
@@ -71,7 +82,7 @@ def _restore(backup: Backup, outside: list[Checkpoint]) -> None:
     home, cluster = home_path(), is_cluster()
     kept = [read_kept_checkpoint(home / CHECKPOINT)] if (home / CHECKPOINT).exists() else []
     checkpoints = [parse_checkpoint(backup.checkpoint), *outside, *kept]
-    _require_room(home, backup, cluster)
+    _require_no_installation(home, backup, cluster)
     _require_origin(checkpoints, backup.manifest.origin)
     with home_lock.scratch(home, ".restore-") as stage:
         _install_keys(stage, backup.keys)
@@ -94,7 +105,7 @@ def _restore(backup: Backup, outside: list[Checkpoint]) -> None:
             sync(home)
     _move_django_to(home)
     print(f"Restored {count(backup.manifest.records, 'record')}, as of {backup.manifest.created}, to {home}")
-    _tell_of_aftermath(expired)
+    _report_what_ended(expired)
 
 
 def _load(backup: Backup, stage: Path, checkpoints: list[Checkpoint]) -> int:
@@ -121,15 +132,15 @@ def _load(backup: Backup, stage: Path, checkpoints: list[Checkpoint]) -> int:
 def _adopt_database(*, external: bool) -> None:
     start_django()
     from custos_base.commands import prepare
-    from custos_site.operations import after_restore, backup_writer
+    from custos_site.operations import after_restore
 
-    backup_writer.require_installation()
+    require_database()
     prepare()
     if external:
-        _tell_of_aftermath(after_restore.admit_restore(by=COMMAND_LINE))
+        _report_what_ended(after_restore.admit_restore(by=COMMAND_LINE))
 
 
-def _go_on(*, accept_gap: bool) -> int:
+def _check_for_gap(*, accept_gap: bool) -> int:
     from custos_site.operations import after_restore
     from ledger import checkpoint_file
 
@@ -148,14 +159,14 @@ def _go_on(*, accept_gap: bool) -> int:
     return 0
 
 
-def _tell_of_aftermath(expired: int) -> None:
+def _report_what_ended(expired: int) -> None:
     print(f"Expired {count(expired, 'held call')}, and ended every grant, sign-in and one-time link.")
     print(
         "Changes made since the backup are undone: repeat any revocation, pause, policy change or rotation."
     )
 
 
-def _require_room(home: Path, backup: Backup, cluster: bool) -> None:
+def _require_no_installation(home: Path, backup: Backup, cluster: bool) -> None:
     if not cluster and backup.manifest.tables is not None:
         raise InvalidInput("this is a backup of the cluster profile: set DATABASE_URL and REDIS_URL")
     # A log that outlived its database would be played into the new one.

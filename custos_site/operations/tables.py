@@ -78,7 +78,8 @@ def load_postgres(manifest: Manifest, archive: ZipFile, sqlite_file: Path) -> No
                 following = f"COALESCE(MAX({_quoted(sequence['column'])}), 0) + 1"
                 query(f"SELECT setval(%s, {following}, false) FROM {_quoted(table)}", [sequence["name"]])
             query(f"ANALYZE {_quoted(table)}")
-    connection.check_constraints()
+    # Also for the migrations that follow: a table whose checks are put off can't be altered.
+    query("SET CONSTRAINTS ALL IMMEDIATE")
 
 
 def _copy_rows(sqlite_file: Path, table: str, columns: list[str], target: Any) -> None:

@@ -1,7 +1,7 @@
 """The two profiles: embedded (SQLite, in-process messages) and cluster (PostgreSQL, Redis)."""
 
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import dj_database_url
 
@@ -26,6 +26,9 @@ _database = _url("DATABASE_URL", ("postgres", "postgresql"), "postgres://USER:PA
 _redis = _url("REDIS_URL", ("redis", "rediss"), "redis://HOST/0")
 if bool(_database) != bool(_redis):
     raise InvalidInput("set both DATABASE_URL and REDIS_URL for the cluster profile, or neither")
+# Celery alone would take any certificate, unless the URL itself asks for the check.
+if _redis.lower().startswith("rediss:") and "ssl_cert_reqs" not in parse_qs(urlsplit(_redis).query):
+    _redis += f"{'&' if '?' in _redis else '?'}ssl_cert_reqs=required"
 
 CUSTOS_CLUSTER = bool(_database)
 DATABASES: dict[str, Any]

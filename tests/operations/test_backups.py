@@ -79,7 +79,7 @@ def past(tmp_path_factory):
         link = source.login_link(source.user("admin", name="Zoë\\N"))
         backup = source.folder / "backups" / "custos.zip"
         with traffic(agent):
-            source.run("backup", backup)
+            source.run("backup", backup, "--unencrypted")
         source.vote("approve", call_id=pending)
         for call in approved, pending:
             assert agent.post(f"calls/{call}/claim").status_code == 200
@@ -153,13 +153,13 @@ def test_a_witness_s_checkpoint_shows_the_gap_on_a_new_machine(past, vacant):
 
 
 def test_nothing_is_overwritten(past, vacant):
-    vacant.run("agent", "list")
+    vacant.run("user", "add", "ana", "--role", "admin")
     keys, backup = files(vacant.home / "keys"), past.backup.read_bytes()
     for command, cause in (
-        ("restore", "another installation" if vacant.postgres else "never overwrites"),
-        ("backup", "exists"),
+        (["restore"], "another installation" if vacant.postgres else "never overwrites"),
+        (["backup", "--unencrypted"], "exists"),
     ):
-        done = vacant.run(command, past.backup, check=False)
+        done = vacant.run(*command, past.backup, check=False)
         assert done.returncode == 2 and cause in done.stderr
     assert files(vacant.home / "keys") == keys and past.backup.read_bytes() == backup
 
@@ -217,6 +217,13 @@ def test_an_encrypted_backup_shows_nothing_and_opens_only_with_its_passphrase(pa
     vacant.run("verify", "--replay")
 
 
+def test_without_a_passphrase_there_is_no_backup_unless_it_is_asked_for(past, tmp_path):
+    for name in tmp_path / "out", "-":
+        done = past.source.run("backup", name, check=False)
+        assert (done.returncode, done.stdout, os.listdir(tmp_path)) == (2, "", [])
+        assert "--passphrase-file" in done.stderr and "--unencrypted" in done.stderr
+
+
 def test_a_passphrase_that_failed_to_load_makes_no_backup(past, tmp_path, monkeypatch):
     monkeypatch.setitem(past.source.env, PASSPHRASE, "")
     done = past.source.run("backup", tmp_path / "out", check=False)
@@ -227,7 +234,7 @@ def test_a_passphrase_that_failed_to_load_makes_no_backup(past, tmp_path, monkey
 def test_a_file_that_the_shell_opened_is_private_and_whole(past, tmp_path, mode):
     with open(file := tmp_path / "redirected", mode) as out:
         file.chmod(0o644)
-        subprocess.run([*CUSTOS, "backup", "-"], env=past.source.env, stdout=out, check=True)
+        subprocess.run([*CUSTOS, "backup", "-", "--unencrypted"], env=past.source.env, stdout=out, check=True)
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     with zipfile.ZipFile(file) as archive:
         assert archive.testzip() is None
@@ -238,23 +245,25 @@ def test_a_file_that_the_shell_opened_is_private_and_whole(past, tmp_path, mode)
 )
 def test_a_place_that_can_t_take_a_backup_is_named(past, tmp_path, name, cause):
     (tmp_path / "a").touch()
-    done = past.source.run("backup", f"{tmp_path}/{name}", check=False)
+    done = past.source.run("backup", f"{tmp_path}/{name}", "--unencrypted", check=False)
     assert done.returncode == 2 and cause in done.stderr and os.listdir(tmp_path) == ["a"]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_backup_that_is_stopped_leaves_no_copy_of_the_database_for_long(tmp_path, ending):
     with unstarted(tmp_path, postgres="") as source:
-        source.run("agent", "list")
+        source.run("user", "add", "ana", "--role", "admin")
         with closing(sqlite3.connect(source.home / "custos.sqlite3")) as database:
             database.execute("CREATE TABLE more_than_a_pipe_holds AS SELECT randomblob(4000000)")
-        with subprocess.Popen([*CUSTOS, "backup", "-"], env=source.env, stdout=subprocess.PIPE) as stuck:
+        with subprocess.Popen(
+            [*CUSTOS, "backup", "-", "--unencrypted"], env=source.env, stdout=subprocess.PIPE
+        ) as stuck:
             stuck.stdout.read(1)
-            assert "another backup" in source.run("backup", "second", check=False).stderr
+            assert "another backup" in source.run("backup", "second", "--unencrypted", check=False).stderr
             stuck.send_signal(ending)
             stuck.communicate()
         if ending == signal.SIGKILL:
-            source.run("backup", "next")
+            source.run("backup", "next", "--unencrypted")
         assert stuck.returncode != 0 and not list(source.home.glob(".backup-*"))
 
 
@@ -274,9 +283,11 @@ def test_a_file_that_is_no_checkpoint_is_bad_input(past, vacant):
 
 
 def test_without_an_installation_there_is_nothing_to_back_up(past, vacant):
-    assert vacant.run("backup", "out.zip", check=False).returncode == 2 and is_untouched(vacant)
+    assert vacant.run("backup", "out.zip", "--unencrypted", check=False).returncode == 2 and is_untouched(
+        vacant
+    )
     shutil.copytree(past.source.home / "keys", vacant.home / "keys")
-    assert vacant.run("backup", "out.zip", check=False).returncode == 2
+    assert vacant.run("backup", "out.zip", "--unencrypted", check=False).returncode == 2
     assert not (vacant.folder / "out.zip").exists() and not (vacant.home / "custos.sqlite3").exists()
 
 
@@ -296,7 +307,9 @@ def test_a_piped_backup_of_the_embedded_profile_restores_on_this_one(vacant, tmp
         first = agent.call("read", id="first")
         source.vote("deny", {"comment": "no"}, call_id=agent.call("pay", id="held")["id"])
         before = source.records()
-        piped = subprocess.run([*CUSTOS, "backup", "-"], env=source.env, capture_output=True, check=True)
+        piped = subprocess.run(
+            [*CUSTOS, "backup", "-", "--unencrypted"], env=source.env, capture_output=True, check=True
+        )
     subprocess.run([*CUSTOS, "restore", "-"], env=vacant.env, input=piped.stdout, check=True)
     vacant.start()
     agent.instance = vacant

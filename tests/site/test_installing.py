@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import instance as support
 from tests.support.instance import Instance
 
@@ -16,6 +18,7 @@ def block(language, containing):
     return next(text for text in blocks if containing in text)
 
 
+@pytest.mark.installs
 def test_the_readme_works_from_a_wheel(tmp_path, monkeypatch):
     uv, venv = [sys.executable, "-m", "uv", "--quiet"], tmp_path / ".venv"
     subprocess.run([*uv, "build", "--out-dir", tmp_path / "dist", ROOT], check=True)
@@ -28,7 +31,7 @@ def test_the_readme_works_from_a_wheel(tmp_path, monkeypatch):
     (tmp_path / "agent.py").write_text(block("python", "send_email"))
     script = f"set -e\n{block('sh', 'policy publish')}python agent.py\n{block('sh', 'custos export')}"
 
-    with Instance(tmp_path) as server:
+    with Instance(tmp_path, empty=True) as server:
         page = server.http.get(server.first_admin_link).text
         assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', page)
         assert assets and all(server.http.get(asset).status_code == 200 for asset in assets)

@@ -50,14 +50,6 @@ def test_a_port_in_use_is_named(instance):
     assert done.returncode == 2 and "--port" in done.stderr and "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize(
-    "words", [["verify"], ["export", "out"], ["bundle", "out.tar.gz"], ["coverage"], ["nonsense"]]
-)
-def test_in_the_wrong_folder_a_reading_command_fails_and_creates_nothing(tmp_path, words):
-    assert Instance(tmp_path, postgres="").run(*words, check=False).returncode == 2
-    assert list(tmp_path.iterdir()) == []
-
-
 def test_links_lead_to_the_first_of_two_servers_on_a_home_until_it_ends(embedded):
     def link():
         return embedded.run("user", "add", unique("user"), "--role", "auditor").stdout

@@ -16,6 +16,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.instance import eventually, free_port
+from tests.support.programs import program
 
 
 class Service:
@@ -64,7 +65,7 @@ class Postgres(Service):
 
     def __init__(self, parent=None):
         super().__init__(parent)
-        found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [shutil.which("initdb")]
+        found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [program("initdb")]
         self.programs = Path(found[-1]).resolve().parent
         self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
         if self.user:
@@ -97,13 +98,36 @@ class Postgres(Service):
         psycopg.connect(self.url).close()
 
 
+class PgBouncer(Service):
+    """A pooler in transaction mode, which hands its few server connections out in turn."""
+
+    user = Postgres.user
+
+    def __init__(self, postgres):
+        super().__init__()
+        self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\ndefault_pool_size = 4\n"
+        )
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def command(self):
+        return [program("pgbouncer", "/usr/sbin/pgbouncer"), "pgbouncer.ini"]
+
+    def probe(self):
+        psycopg.connect(self.url).close()
+
+
 class Redis(Service):
     @property
     def url(self):
         return f"redis://127.0.0.1:{self.port}/0"
 
     def command(self):
-        return ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        return [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
 
     def probe(self):
         socket.create_connection(("127.0.0.1", self.port)).close()

@@ -1,0 +1,43 @@
+"""A command in the wrong folder, or without the server's environment, fails and creates nothing."""
+
+import shutil
+
+import pytest
+
+from tests.operations.test_backups import unstarted, vacant  # noqa: F401
+
+ADDING = [["policy", "publish", "policy.yaml"], ["user", "add", "ana", "--role", "admin"]]
+OTHERS = [["agent", "pause", "--all"], ["agent", "revoke", "bot"], ["agent", "list"], ["export", "out"]]
+
+
+@pytest.fixture
+def nowhere(tmp_path):
+    (tmp_path / "policy.yaml").write_text("version: 1\nid: office\nrules: []\n")
+    with unstarted(tmp_path, postgres="") as instance:
+        yield instance
+
+
+def is_refused(instance, *words):
+    done = instance.run(*words, check=False)
+    return done.returncode == 2 and done.stdout == "" and "Traceback" not in done.stderr
+
+
+def test_no_command_but_a_start_or_a_restore_creates_the_default_home(nowhere):
+    del nowhere.env["CUSTOS_HOME"]
+    assert [words for words in [*ADDING, *OTHERS, ["verify"]] if not is_refused(nowhere, *words)] == []
+    assert "pause" in nowhere.run("agent", "--help").stdout
+    assert [path.name for path in nowhere.folder.iterdir()] == ["policy.yaml"]
+
+
+def test_a_named_home_is_created_only_by_adding_something_and_each_change_names_it(nowhere):
+    assert [words for words in OTHERS if not is_refused(nowhere, *words)] == []
+    assert not nowhere.home.exists()
+    for words in ADDING[0], OTHERS[0]:
+        assert f"changed the installation in {nowhere.home}" in nowhere.run(*words).stderr
+    assert "changed" not in nowhere.run("agent", "list").stderr
+
+
+def test_a_home_without_its_database_is_no_installation(instance, vacant):  # noqa: F811
+    shutil.copytree(instance.home / "keys", vacant.home / "keys")
+    assert is_refused(vacant, *OTHERS[0]) and is_refused(vacant, *ADDING[1])
+    assert not (vacant.home / "custos.sqlite3").exists()
