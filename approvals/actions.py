@@ -97,6 +97,7 @@ def _summary(approval: Approval) -> str:
         return ""
     room = bounds.MAX_SUMMARY // min(len(fields) or 1, 4)
     text = ", ".join(f"{each.name}: {each.text[:room]}{'…' * (len(each.text) > room)}" for each in fields)
+    text = " ".join(text.split())
     return text[: bounds.MAX_SUMMARY] + "…" * (len(text) > bounds.MAX_SUMMARY)
 
 

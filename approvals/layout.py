@@ -28,8 +28,9 @@ def rows_of(
     for old, new in paired:
         sides = [whole.get(each.name, each) for each in (old, new) if each]
         if new and not any(side.cut for side in sides):
-            found = [(_compared(f"{old.name} → {new.name}", *(s.text for s in sides), room=room), sides)]
-            room = max(MIN_FIELD, room - sum(len(each.shown + each.folded) for each in found[0][0].blocks))
+            compared = _compared(f"{old.name} → {new.name}", sides[0].text, sides[1].text, room=room)
+            room = max(MIN_FIELD, room - sum(len(each.shown) + len(each.folded) for each in compared.blocks))
+            found = [(compared, sides)]
         else:
             found = [(_row(each), [each]) for each in (old, new) if each]
         for row, shown in found:
@@ -58,7 +59,11 @@ def parts_of(fields: list[Field]) -> list[list[Row]]:
     parts: list[list[Row]] = [[]]
     room = CHARACTERS_PER_PART
     for old, new in _paired(fields):
-        name, style = (f"{old.name} → {new.name}", "compared") if new else (old.name, "block")
+        name, style = (
+            (f"{old.name} → {new.name}", "compared")
+            if new
+            else (old.name, "block" if _is_block(old) else "line")
+        )
         row = None
         for block in blocks.whole_diff(old.text, new.text) if new else [Block("text", _text(old))]:
             at = 0

@@ -88,6 +88,7 @@ def create(
     card = Preview(
         fields_of(verdict.args),
         more=max(0, len(verdict.args) - MAX_ARGUMENTS),
+        lasts=bool(verdict.approval and verdict.approval.lasts == "until_new_content"),
         asked_tool=call.tool if verdict.rewritten else "",
         unvouched=verdict.unvouched if approval.taint != "clean" else (),
         sources=list(sources),

@@ -58,6 +58,7 @@ class Preview(Struct, omit_defaults=True):
     more: int = 0  # arguments that have no row
     context: list[Field] = []
     more_context: int = 0
+    lasts: bool = False  # A yes also covers the rule's later calls.
     asked_tool: str = ""  # set if the policy rewrote the call
     unvouched: tuple[str, ...] = ()
     sources: list[str] = []
