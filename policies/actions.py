@@ -1,61 +1,109 @@
-"""Every change to a stored policy. Each records its event in the same transaction."""
+"""Every change to a stored policy. Each needs an admin, and records its event in the same transaction."""
 
 from collections.abc import Collection
 
 import msgspec
 
+from accounts.permissions import Actor, change_event, require_role
 from custos.errors import Conflict, InvalidInput
-from custos.evidence.records import admin_event
 from custos.policy import Policy
 from custos_base.db import write
 from ledger.recording import keep_policy, record
-from policies import checks, store
-from policies.imports import StoredImports, as_referenced, references
-from policies.models import PolicyVersion, Publication, StoredPolicy
+from policies import checks, importers, inputs, store
+from policies.imports import StoredImports, as_referenced, pinned_hashes, references
+from policies.models import MAX_NOTE, PolicyVersion, Publication, StoredPolicy
 
 MAX_KEEP_DAYS = 365
 
 
 def publish(
-    source: bytes | str, *, by: str, note: str = "", base: str | None = None
+    source: bytes | str, *, by: Actor, note: str = "", base: str | None = None, with_importers: bool = False
 ) -> tuple[PolicyVersion, bool]:
     """Make `source` its policy's current version, and say whether that changed anything.
 
     With `base` (the hash that the edit began from; empty for a new policy), raises Conflict if someone
-    else has published since. Imports are other stored policies.
+    else has published since. Imports are other stored policies. `with_importers` also republishes the
+    policies that import this one: all of them with it, or nothing.
     """
+    require_role(by, "admin")
     imports = StoredImports(base)
-    return publish_loaded(imports.load(source), by=by, note=note, base=base, files=imports.files)
+    policy = imports.load(source)
+    return publish_loaded(
+        policy, by=by, note=note, base=base, files=imports.files, with_importers=with_importers
+    )
 
 
-def publish_from_files(policy: Policy, *, by: str, note: str = "") -> tuple[PolicyVersion, bool]:
+def publish_from_files(
+    policy: Policy, *, by: Actor, note: str = "", with_importers: bool = False
+) -> tuple[PolicyVersion, bool]:
     """`publish`, for a policy loaded from a file. The files that it imports are stored with the version."""
-    return publish_loaded(policy, by=by, note=note, files=references(policy.sources[0][1]))
+    files = references(policy.sources[0][1])
+    return publish_loaded(policy, by=by, note=note, files=files, with_importers=with_importers)
 
 
 def publish_loaded(
-    policy: Policy, *, by: str, note: str = "", base: str | None = None, files: Collection[str] = ()
+    policy: Policy,
+    *,
+    by: Actor,
+    note: str = "",
+    base: str | None = None,
+    files: Collection[str] = (),
+    with_importers: bool = False,
 ) -> tuple[PolicyVersion, bool]:
+    require_role(by, "admin")
     checks.require_usable_name(policy.id)
     checks.require_usable_note(note)
     checks.require_passing_tests(policy)
+    rebuilt = _rebuilt_importers(policy) if with_importers else []
+    with write():
+        version, changed = _store(policy, files, by=by, note=note, base=base)
+        for old, new in rebuilt:
+            why = f"Takes up the version of {policy.id} in force"[:MAX_NOTE]
+            changed |= _store(new, old.file_imports, by=by, note=why, base=old.hash)[1]
+    return version, changed
+
+
+def republish_importers(name: str, *, by: Actor) -> bool:
+    """Have every importer take up this policy's version in force. False if all have it already."""
+    require_role(by, "admin")
+    current = store.named(name).current_hash
+    return publish_loaded(store.by_hash(current), by=by, base=current, with_importers=True)[1]
+
+
+def _rebuilt_importers(policy: Policy) -> list[tuple[PolicyVersion, Policy]]:
+    found = []
+    for version, rebuilt in importers.rebuild(policy.id, policy.sources):
+        if isinstance(rebuilt, Policy) and not checks.importer_problems(rebuilt):
+            found.append((version, rebuilt))
+        else:
+            cause = checks.importer_problems(rebuilt)[0]
+            message = f"{version.policy.name}, which imports {policy.id}, can't take it up: {cause}"
+            raise InvalidInput(message, code="importer_breaks")
+    return found
+
+
+def _store(
+    policy: Policy, files: Collection[str], *, by: Actor, note: str, base: str | None
+) -> tuple[PolicyVersion, bool]:
     sources = as_referenced(policy)
     contents = {
         "packed_sources": msgspec.msgpack.encode(sources),
         "file_imports": [name for name, _ in sources[1:] if name in files],
     }
-    with write():
-        StoredPolicy.objects.get_or_create(name=policy.id)
-        stored = _locked(policy.id)
-        version, _ = PolicyVersion.objects.get_or_create(hash=policy.hash, policy=stored, defaults=contents)
-        changed = _make_current(stored, policy.hash, by=by, note=note, base=base, rollback=False)
-        if changed:
-            keep_policy(policy.snapshot())
+    StoredPolicy.objects.get_or_create(name=policy.id)
+    stored = _locked(policy.id)
+    version, is_new = PolicyVersion.objects.get_or_create(hash=policy.hash, policy=stored, defaults=contents)
+    if is_new and len(sources) > 1:
+        version.imports.set(PolicyVersion.objects.filter(hash__in=pinned_hashes(sources, files)))
+    changed = _make_current(stored, policy.hash, by=by, note=note, base=base, rollback=False)
+    if changed:
+        keep_policy(policy.snapshot())
     return version, changed
 
 
-def roll_back(policy_hash: str, *, by: str, note: str = "", base: str | None = None) -> bool:
+def roll_back(policy_hash: str, *, by: Actor, note: str = "", base: str | None = None) -> bool:
     """Make an earlier version current again, with the imports that it had. False if it already is."""
+    require_role(by, "admin")
     checks.require_usable_note(note)
     name = store.version(policy_hash).policy.name
     store.by_hash(policy_hash)  # A version that no longer loads here would deny every call.
@@ -63,16 +111,19 @@ def roll_back(policy_hash: str, *, by: str, note: str = "", base: str | None = N
         return _make_current(_locked(name), policy_hash, by=by, note=note, base=base, rollback=True)
 
 
-def set_input_log(name: str, days: int | None, *, by: str) -> None:
+def set_input_log(name: str, days: int | None, *, by: Actor) -> None:
     """Keep whole calls under this policy for so many days, or with None keep none."""
+    require_role(by, "admin")
     if days is not None and not 1 <= days <= MAX_KEEP_DAYS:
         raise InvalidInput(f"inputs can be kept for 1 to {MAX_KEEP_DAYS} days")
+    # What is out of reach must be gone before a longer period could bring it back.
+    inputs.erase_expired_of(name)
     with write():
         stored = _locked(name)
         if stored.keep_inputs_days != days:
             previous, stored.keep_inputs_days = stored.keep_inputs_days, days
             stored.save(update_fields=["keep_inputs_days"])
-            record(admin_event("policy.input_log", by=by, subject=name, days=days, previous_days=previous))
+            record(change_event("policy.input_log", by=by, subject=name, days=days, previous_days=previous))
 
 
 def _locked(name: str) -> StoredPolicy:
@@ -80,7 +131,7 @@ def _locked(name: str) -> StoredPolicy:
 
 
 def _make_current(
-    stored: StoredPolicy, policy_hash: str, *, by: str, note: str, base: str | None, rollback: bool
+    stored: StoredPolicy, policy_hash: str, *, by: Actor, note: str, base: str | None, rollback: bool
 ) -> bool:
     previous = stored.current_hash
     if previous == policy_hash:
@@ -93,8 +144,8 @@ def _make_current(
     stored.current_hash = policy_hash
     stored.save(update_fields=["current_hash"])
     Publication.objects.create(
-        policy=stored, hash=policy_hash, previous_hash=previous, rollback=rollback, by=by, note=note
+        policy=stored, hash=policy_hash, previous_hash=previous, rollback=rollback, by=str(by), note=note
     )
     action = "policy.rollback" if rollback else "policy.publish"
-    record(admin_event(action, by=by, subject=stored.name, hash=policy_hash, previous_hash=previous or None))
+    record(change_event(action, by=by, subject=stored.name, hash=policy_hash, previous_hash=previous or None))
     return True

@@ -1,21 +1,62 @@
 """What is checked before a version becomes current."""
 
+from contextlib import suppress
 from unicodedata import category
 
 from django.dispatch import Signal
 
+from accounts.models import Agent
 from custos.errors import InvalidInput
-from custos.policy import Policy, lint, run_tests
+from custos.policy import Policy, PolicyError, lint, run_tests
 from custos.text import one_line
+from policies import store
+from policies.importers import ImportGraph
 from policies.models import MAX_NAME, MAX_NOTE
+
+MOST_AGENTS_NAMED = 5
 
 #: Sent with `policy=`. Each receiver returns a list of warnings for the admin.
 publish_warnings = Signal()
 
 
 def installation_warnings(policy: Policy) -> list[str]:
-    """What other apps have to say, such as a quorum that no group can reach."""
-    return [warning for _, found in publish_warnings.send(None, policy=policy) for warning in found or ()]
+    """Return what is amiss with the policy on this installation, such as a quorum that nobody can reach."""
+    found = [warning for _, said in publish_warnings.send(None, policy=policy) for warning in said or ()]
+    if _bars_the_owner(policy):
+        ownerless = Agent.objects.filter(policy=policy.id, owner=None).order_by("name")
+        if count := ownerless.count():
+            names = ", ".join(ownerless.values_list("name", flat=True)[:MOST_AGENTS_NAMED])
+            more = f" and {count - MOST_AGENTS_NAMED} more" if count > MOST_AGENTS_NAMED else ""
+            found.append(f"`not_owner` does nothing for an agent that has no owner: {names}{more}")
+    if store.current_hash(policy.id) == policy.hash:
+        found += [f"it {_outdated(name)}" for name in ImportGraph().outdated.get(policy.id, ())]
+    return found
+
+
+def agent_warnings(agent: Agent) -> list[str]:
+    """Return sentences on where an agent's policy does less for it than an admin would think."""
+    found = [f"Its policy {_outdated(name)}." for name in ImportGraph().outdated.get(agent.policy, ())]
+    with suppress(PolicyError):
+        if agent.owner_id is None and (policy := store.current(agent.policy)) and _bars_the_owner(policy):
+            found.append("It has no owner, so not_owner in its policy keeps nobody from approving its calls.")
+    return found
+
+
+def _outdated(imported: str) -> str:
+    return f"imports an older version of {imported} than the one in force, until it is published again"
+
+
+def _bars_the_owner(policy: Policy) -> bool:
+    return policy.approval.not_owner or any(
+        rule.approval and rule.approval.not_owner for rule in policy.rules
+    )
+
+
+def importer_problems(rebuilt: Policy | PolicyError) -> list[str]:
+    """Return why an importer could not be published with a new version of what it imports."""
+    if isinstance(rebuilt, PolicyError):
+        return [f"{problem.message} ({problem.hint})" for problem in rebuilt.problems]
+    return [f"its test “{test.name}” fails: {test.message}" for test in run_tests(rebuilt) if not test.passed]
 
 
 def warnings(policy: Policy) -> list[str]:

@@ -1,12 +1,17 @@
 """An admin's unpublished text. Nothing here changes what agents may do, except `publish`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from django.db.models import QuerySet
+
+from accounts.permissions import Actor, require_role
 from custos.errors import Conflict, InvalidInput, TooLarge
 from custos.policy import MAX_POLICY_BYTES, Policy, PolicyError, starters
 from custos.policy.document import Document
 from custos.policy.problems import Fault
+from custos.protocol.canonical import sha256
 from custos_base.db import write
 from policies import actions, checks, splicing, store
 from policies.imports import StoredImports
@@ -40,6 +45,10 @@ class Edit:
         """Untouched text keeps the bytes that it had, with any byte-order mark and CRLF."""
         return self.version.source if self.version and not self.is_changed else self.text.encode()
 
+    @property
+    def digest(self) -> str:
+        return sha256(self.source)
+
     @cached_property
     def policy(self) -> Policy:
         """Raises PolicyError."""
@@ -52,45 +61,68 @@ class Edit:
         return policy
 
 
-def resume(name: str, *, by: str) -> Edit:
-    """The admin's draft, or else the current version."""
-    if draft := Draft.objects.filter(name=name, author=by).first():
+def resume(name: str, *, by: Actor) -> Edit:
+    """Return the admin's draft, or else the current version."""
+    if draft := _own(name, by).first():
         return Edit(name, as_text(bytes(draft.source)), draft.base_hash)
     version = store.version(store.named(name).current_hash)
     return Edit(name, as_text(version.source), version.hash)
 
 
-def begin(name: str, starter: str, *, by: str) -> None:
+def begin(name: str, starter: str, *, by: Actor) -> None:
     """Draft a new policy, from a starter or empty."""
     checks.require_usable_name(name)
-    if store.current_hash(name) or Draft.objects.filter(name=name, author=by).exists():
+    if store.current_hash(name) or _own(name, by).exists():
         raise Conflict("a policy with this id exists already")
     save(Edit(name, splicing.with_id(starters().get(starter, EMPTY), name), ""), by=by)
 
 
-def save(edit: Edit, *, by: str) -> None:
-    """Keep the text, valid or not. Text that equals its base is no draft."""
+def save(edit: Edit, *, by: Actor, seen: str | None = None) -> None:
+    """Keep the text, valid or not. Text that equals its base is no draft.
+
+    `seen` is the `digest` of the text that this tab last loaded or saved. Raises Conflict if another tab has
+    saved something else since.
+    """
     checks.require_usable_name(edit.name)
     if len(edit.source) > MAX_POLICY_BYTES:
         raise TooLarge("a policy can be 1 MiB at most")
-    if not edit.is_changed:
-        discard(edit.name, by=by)
-        return
     with write():
-        Draft.objects.update_or_create(
-            name=edit.name, author=by, defaults={"source": edit.source, "base_hash": edit.base}
-        )
+        _require_seen(edit.name, by, seen, edit.digest)
+        if edit.is_changed:
+            Draft.objects.update_or_create(
+                name=edit.name, author=str(by), defaults={"source": edit.source, "base_hash": edit.base}
+            )
+        else:
+            _own(edit.name, by).delete()
 
 
-def discard(name: str, *, by: str) -> None:
+def discard(name: str, *, by: Actor, seen: str | None = None) -> None:
     with write():
-        Draft.objects.filter(name=name, author=by).delete()
+        _require_seen(name, by, seen)
+        _own(name, by).delete()
 
 
-def publish(edit: Edit, *, by: str, note: str) -> bool:
-    """False if nothing changed. The draft is saved first, so a refusal loses nothing."""
-    save(edit, by=by)
+def publish(
+    edit: Edit, *, by: Actor, note: str, seen: str | None = None, with_importers: bool = False
+) -> bool:
+    """Publish the text and say whether anything changed. It is saved first, so a refusal loses nothing."""
+    save(edit, by=by, seen=seen)
     files = edit.version.file_imports if edit.version else ()
-    _, changed = actions.publish_loaded(edit.policy, by=by, note=note, base=edit.base, files=files)
-    discard(edit.name, by=by)
+    _, changed = actions.publish_loaded(
+        edit.policy, by=by, note=note, base=edit.base, files=files, with_importers=with_importers
+    )
+    with suppress(Conflict):  # another tab has begun the next draft
+        discard(edit.name, by=by, seen=edit.digest)
     return changed
+
+
+def _own(name: str, by: Actor) -> QuerySet[Draft]:
+    require_role(by, "admin")
+    return Draft.objects.filter(name=name, author=str(by))
+
+
+def _require_seen(name: str, by: Actor, seen: str | None, same: str = "") -> None:
+    # The row's lock puts two tabs' saves in order.
+    draft = _own(name, by).select_for_update().first()
+    if draft and seen is not None and sha256(bytes(draft.source)) not in (seen, same):
+        raise Conflict("you have changed this draft in another tab", code="draft_changed")

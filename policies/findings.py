@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import islice
 from typing import NamedTuple
 
 from django.db.models import Sum
 from django.utils import timezone
 
-from custos.policy import ApprovalTerms, Policy, PolicyError, Problem, Rule, lint, run_tests
+from custos.policy import Policy, PolicyError, Problem, Rule, TestResult, lint, run_tests
 from custos.policy.conditions import conjuncts
 from custos.policy.describing import describe_condition
 from custos.policy.document import Document
 from custos.policy.problems import Fault
 from ledger.decision_counts import LONGEST_NAME
 from ledger.models import Tally
-from policies import checks
+from policies import checks, importers
+from policies.approvers import terms_in_words
 from policies.drafts import Edit
 
 HIT_DAYS = 7
 MOST_FINDINGS = 50
+#: Checked as the admin types. Publishing checks them all.
+MOST_IMPORTERS = 20
 
 
 class Finding(NamedTuple):
@@ -36,7 +40,11 @@ class Findings(NamedTuple):
 
     policy: Policy | None
     found: list[Finding]
-    tests_passed: int = 0
+    tests: Sequence[TestResult] = ()
+
+    @property
+    def tests_passed(self) -> int:
+        return sum(test.passed for test in self.tests)
 
     @property
     def errors(self) -> int:
@@ -62,7 +70,10 @@ def examine(edit: Edit) -> Findings:
     found = [Finding("error", f"{t.name} fails: {t.message}", line=t.line) for t in tests if not t.passed]
     found += [finding("warning", problem) for problem in lint(policy)]
     found += [Finding("warning", warning) for warning in checks.installation_warnings(policy)]
-    return Findings(policy, found, sum(test.passed for test in tests))
+    for version, rebuilt in islice(importers.rebuild(edit.name, policy.sources), MOST_IMPORTERS):
+        where = f"In `{version.policy.name}`, which imports this"
+        found += [Finding("error", f"{where}: {cause}") for cause in checks.importer_problems(rebuilt)]
+    return Findings(policy, sorted(found, key=lambda one: one.severity != "error"), tests)
 
 
 class Row(NamedTuple):
@@ -112,11 +123,5 @@ def _effect(rule: Rule) -> str:
     parts += [f"sets {'.'.join(path)}" for path, _ in rule.set]
     parts += [f"removes {'.'.join(path)}" for path in rule.unset]
     if rule.approval and rule.decision == "needs_approval":
-        parts += _terms(rule.approval)
+        parts.append(terms_in_words(rule.approval))
     return ", ".join(parts)
-
-
-def _terms(terms: ApprovalTerms) -> list[str]:
-    who = f"{terms.quorum} {'reviewer' if terms.quorum == 1 else 'reviewers'}"
-    limit = f"{terms.timeout / 60:g} min" if terms.timeout >= 60 else f"{terms.timeout:g} s"
-    return [f"{who} of {terms.group}" if terms.group else who, f"within {limit}"]

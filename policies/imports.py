@@ -2,12 +2,14 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from custos.errors import InvalidInput, NotFound
 from custos.policy import Policy, load_policy
 from custos.policy.document import Document
 from custos.policy.format import IMPORT
+from custos.policy.policy import policy_hash
+from custos.protocol.canonical import sha256
 from policies import store
 
 Source = tuple[str, bytes]
@@ -16,16 +18,27 @@ _EXTENSION = re.compile(r"\.(?:ya?ml|json)$")
 
 
 class StoredImports:
-    """Resolves one text's imports. `base` is the hash of the version that the text was edited from."""
+    """Resolves one text's imports. `base` is the hash of the version that the text was edited from.
 
-    def __init__(self, base: str | None = None) -> None:
+    With `replacing`, which holds sources by policy id, every other import stays as the base has it.
+    """
+
+    def __init__(
+        self, base: str | None = None, *, replacing: Mapping[str, list[Source]] | None = None
+    ) -> None:
         #: Files that were published with the base from the command line. They stay with its edits.
         self.files: dict[str, list[Source]] = {}
         self._name = ""
         self._nested: deque[Source] = deque()
-        if base and (version := store.version(base)).file_imports:
-            branches = _branches(version.sources)
-            self.files = {branch[0][0]: branch for branch in branches if branch[0][0] in version.file_imports}
+        self._pinned: dict[str, list[Source]] = {}
+        if not base or not ((version := store.version(base)).file_imports or replacing):
+            return
+        names = dict(version.imports.values_list("hash", "policy__name"))
+        for branch in _branches(version.sources):
+            if (reference := branch[0][0]) in version.file_imports:
+                self.files[reference] = branch
+            elif replacing:
+                self._pinned[reference] = replacing.get(names.get(_hash(branch), ""), branch)
 
     def load(self, source: bytes | str, name: str = "") -> Policy:
         """`name` is the policy's id, where that is known. Problems in `source` itself carry it."""
@@ -35,15 +48,17 @@ class StoredImports:
     def _resolve(self, reference: str) -> bytes:
         # An import comes whole, with what it was published with. The loader asks for that next, in order.
         if not self._nested:
-            self._nested.extend(self.files.get(reference) or self._stored(reference))
+            self._nested.extend(
+                self.files.get(reference) or self._pinned.get(reference) or self._stored(reference)
+            )
         return self._nested.popleft()[1]
 
     def _stored(self, reference: str) -> list[Source]:
         for name in (reference, _EXTENSION.sub("", reference)):
             if name == self._name:
                 raise InvalidInput("a policy can't import itself")
-            if name.isprintable() and (policy_hash := store.current_hash(name)):
-                return store.version(policy_hash).sources
+            if name.isprintable() and (current := store.current_hash(name)):
+                return store.version(current).sources
         raise NotFound("no stored policy has this id, and the server reads no files")
 
 
@@ -55,6 +70,15 @@ def as_referenced(policy: Policy) -> list[Source]:
 def import_sizes(policy: Policy) -> list[int]:
     """How many of its sources each of its own imports brings, in order."""
     return [len(branch) for branch in _branches(policy.sources)] if len(policy.sources) > 1 else []
+
+
+def pinned_hashes(sources: Sequence[Source], files: Collection[str]) -> list[str]:
+    """Return the hashes of the stored versions that a policy imports. `files` names its other imports."""
+    return [_hash(branch) for branch in _branches(sources) if branch[0][0] not in files]
+
+
+def _hash(sources: Sequence[Source]) -> str:
+    return policy_hash([sha256(data) for _, data in sources])
 
 
 def references(source: bytes) -> list[str]:

@@ -103,12 +103,15 @@ class Lookup:
 
 def erase_expired() -> int:
     """Erase what is past its policy's retention, and all that a policy kept before its log was turned off."""
-    erased = 0
     with_inputs = StoredPolicy.objects.filter(Exists(LoggedInput.objects.filter(policy=OuterRef("name"))))
-    for name in with_inputs.values_list("name", flat=True):
-        expired = LoggedInput.objects.filter(policy=name, at__lt=_oldest_kept(name))
-        # Short transactions, since agents' calls wait behind each.
-        while chunk := list(expired.values_list("pk", flat=True)[:ROWS_PER_ERASURE]):
-            with write():
-                erased += LoggedInput.objects.filter(pk__in=chunk).delete()[0]
+    return sum(map(erase_expired_of, with_inputs.values_list("name", flat=True)))
+
+
+def erase_expired_of(policy_name: str) -> int:
+    erased = 0
+    expired = LoggedInput.objects.filter(policy=policy_name, at__lt=_oldest_kept(policy_name))
+    # Short transactions, since agents' calls wait behind each.
+    while chunk := list(expired.values_list("pk", flat=True)[:ROWS_PER_ERASURE]):
+        with write():
+            erased += LoggedInput.objects.filter(pk__in=chunk).delete()[0]
     return erased

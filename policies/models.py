@@ -26,6 +26,8 @@ class PolicyVersion(models.Model):
     packed_sources = models.BinaryField()
     #: Names of the imports that came from files, not from other stored policies.
     file_imports = models.JSONField(default=list)
+    #: The versions of other stored policies that its own text imports.
+    imports = models.ManyToManyField("self", symmetrical=False, related_name="+")
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         if not self._state.adding:

@@ -12,6 +12,7 @@ import msgspec
 from django.db.models import Q
 from django.utils import timezone
 
+from accounts.permissions import Actor, require_role
 from custos.policy import Policy, load_snapshot
 from custos_base.db import write
 from ledger import jobs, sealing
@@ -36,9 +37,10 @@ class _Stop(Exception):
     """This run is not to go on: it is too slow for the web process, replaced, or its worker is stopping."""
 
 
-def start_preview(draft: Policy, hours: int, *, by: str) -> Simulation:
+def start_preview(draft: Policy, hours: int, *, by: Actor) -> Simulation:
+    require_role(by, "admin")
     simulation = Simulation(
-        kind=Simulation.Kind.PREVIEW, name=draft.id, author=by, hash=draft.hash, hours=hours
+        kind=Simulation.Kind.PREVIEW, name=draft.id, author=str(by), hash=draft.hash, hours=hours
     )
     deadline = time.thread_time() + AT_ONCE_SECONDS
 
@@ -55,8 +57,9 @@ def start_preview(draft: Policy, hours: int, *, by: str) -> Simulation:
     return _replacing_earlier(simulation)
 
 
-def start_replay(name: str, *, by: str) -> Simulation:
-    return _replacing_earlier(Simulation(kind=Simulation.Kind.REPLAY, name=name, author=by))
+def start_replay(name: str, *, by: Actor) -> Simulation:
+    require_role(by, "admin")
+    return _replacing_earlier(Simulation(kind=Simulation.Kind.REPLAY, name=name, author=str(by)))
 
 
 def _replacing_earlier(simulation: Simulation) -> Simulation:

@@ -1,7 +1,8 @@
 """Reading stored policies. A hash names one text for ever, so compiled versions are cached."""
 
+import threading
+from collections import OrderedDict
 from collections.abc import Collection
-from functools import lru_cache
 
 from custos.errors import NotFound
 from custos.policy import Policy, load_snapshot
@@ -9,6 +10,12 @@ from ledger.snapshot import StoredPolicies
 from policies.models import PolicyVersion, StoredPolicy
 
 COMPILED_VERSIONS = 1024
+#: The version in force, and room for a few that pages or earlier calls refer to.
+COMPILED_PER_POLICY = 3
+
+#: By hash, the least recently used first.
+_compiled: OrderedDict[str, Policy] = OrderedDict()
+_lock = threading.Lock()
 
 
 def named(name: str) -> StoredPolicy:
@@ -25,10 +32,19 @@ def version(policy_hash: str) -> PolicyVersion:
     return found
 
 
-@lru_cache(maxsize=COMPILED_VERSIONS)
 def by_hash(policy_hash: str) -> Policy:
-    """Compiled from the files that auditors get, each checked against its hash."""
-    return load_snapshot(policy_hash, StoredPolicies([]).get)
+    """Return a version, compiled from the files that auditors get, each checked against its hash."""
+    with _lock:
+        if policy := _compiled.get(policy_hash):
+            _compiled.move_to_end(policy_hash)
+            return policy
+    policy = load_snapshot(policy_hash, StoredPolicies([]).get)
+    with _lock:
+        _compiled[policy_hash] = policy
+        versions = [key for key, other in _compiled.items() if other.id == policy.id]
+        for key in {*versions[:-COMPILED_PER_POLICY], *list(_compiled)[:-COMPILED_VERSIONS]}:
+            del _compiled[key]
+    return policy
 
 
 def current_hash(name: str) -> str:

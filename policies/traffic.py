@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from custos.call import Actor, Call, Decision, Restrict, RiskName, Taint
-from custos.evidence.call_history import Enforcement, Named, Rewritten
+from custos.protocol.records import Enforcement, Named, Rewritten
 from ledger import queries
 from ledger import store as records
 from policies.inputs import Lookup

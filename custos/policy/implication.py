@@ -1,6 +1,9 @@
 """Whether one condition holds whenever another does. A yes is certain; a no may only mean unknown."""
 
+import operator
 from collections.abc import Sequence
+from itertools import chain, product
+from math import prod
 from typing import Any
 
 from custos.policy.conditions import (
@@ -12,10 +15,12 @@ from custos.policy.conditions import (
     OnEffects,
     Reference,
     checks,
+    conjuncts,
 )
 from custos.policy.operators import ALL_OPERATORS
 from custos.policy.patterns import glob, glob_head, is_glob
 
+_MAX_CASES = 50
 _ON_ITS_OWN = ALL_OPERATORS.keys() - {"command"}
 
 
@@ -101,6 +106,39 @@ def _opens(wide: str, narrow: str) -> bool:
     return wide.endswith(" *") and f"{narrow} ".startswith(wide[:-1])
 
 
+def cases(condition: Condition, others: Sequence[Condition]) -> list[Condition]:
+    """Split a condition by the tools that it lists, and at each number where one of `others` draws a line."""
+    parts = conjuncts(condition)
+    splits: list[list[tuple[Condition, ...]]] = []
+    for part in parts:
+        if isinstance(part, Check) and part.path == ("tool",) and part.op in ("is", "in"):
+            splits.append([(Check(part.path, part.op, (name,)),) for name in part.operand])
+    if path := next((p.path for p in parts if isinstance(p, Check) and p.op in ORDERINGS), None):
+        on_path = (check for other in others for check in checks(other) if check.path == path)
+        if lines := sorted({check.operand for check in on_path if check.op in ORDERINGS}):
+            above = [(), *((Check(path, "gt", line),) for line in lines)]
+            below = [*((Check(path, "lt", line),) for line in lines), ()]
+            splits.append([*map(operator.add, above, below), *((Check(path, "eq", line),) for line in lines)])
+    if not 1 < prod(map(len, splits)) <= _MAX_CASES:
+        return []
+    combined = ((*chain(*choice), *parts) for choice in product(*splits))
+    return [AllOf(case) for case in combined if not is_impossible(case)]
+
+
+def may_overlap(first: Condition, second: Condition) -> bool:
+    """Whether some call may meet both. Here a yes may only mean unknown."""
+    return not is_impossible((*conjuncts(first), *conjuncts(second)))
+
+
+def _are_apart(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """Whether no name matches a glob of each list, going by how they start. Paths have other spellings."""
+    items = first + second
+    if len(items) > _MAX_CASES or not all(type(item) is str and "/" not in item for item in items):
+        return False
+    pairs = product(map(glob_head, first), map(glob_head, second))
+    return not any(a.startswith(b) or b.startswith(a) for a, b in pairs)
+
+
 def is_impossible(parts: Sequence[Condition]) -> bool:
     found = [part for part in parts if isinstance(part, Check)][:50]
     if any(_listed(check) == () for check in found):
@@ -111,6 +149,8 @@ def is_impossible(parts: Sequence[Condition]) -> bool:
 def _excludes(first: Check, second: Check) -> bool:
     if first.op == "exists" and not first.operand:
         return second.op != "exists" or second.operand
+    if first.op == second.op == "is" and _are_apart(first.operand, second.operand):
+        return True
     if values := _listed(first):
         return not any(truth is True for truth in _truths(second, values) or [True])
     if first.op in ("gt", "gte") and second.op in ("lt", "lte"):

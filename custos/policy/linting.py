@@ -1,11 +1,11 @@
 """Warnings about a policy that loads but may not do what its author meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from custos.policy.conditions import QUANTIFIERS, Check, checks, conjuncts
+from custos.policy.conditions import QUANTIFIERS, Check, Condition, checks, conjuncts
 from custos.policy.document import Document
-from custos.policy.implication import implies, is_impossible
+from custos.policy.implication import cases, implies, is_impossible
 from custos.policy.index import TOOL
 from custos.policy.model import ApprovalTerms, Rule
 from custos.policy.patterns import is_glob
@@ -14,6 +14,7 @@ from custos.policy.problems import MAX_PROBLEMS, Fault, Problem, quoted
 
 # Comparing rules in pairs is quadratic, so it stops here. Warnings may then be missing, never wrong.
 _MAX_COMPARISONS = 200_000
+_MAX_TOGETHER = 50
 
 
 def lint(policy: Policy) -> list[Problem]:
@@ -43,35 +44,47 @@ def _settings(policy: Policy) -> Iterator[Fault]:
         yield Fault(f"the policy {message}", hint, ("approval",), on_key=True)
 
 
-def _covering_rules(policy: Policy) -> Iterator[Rule | None]:
-    """For each rule, an earlier one that takes every call that it would."""
+def _covering_rules(policy: Policy) -> Iterator[list[Rule]]:
+    """Yield for each rule the earlier ones that, between them, take every call that it would."""
     index, budget = policy.index, _MAX_COMPARISONS
     for position, rule in enumerate(policy.rules):
+        if budget <= 0 or policy.format != "custos":
+            yield []
+            continue
         names = index.compiled[position].names
-        rivals = (
-            sorted((*index.plan(names[0]).own, *index.general)) if names and budget > 0 else range(position)
-        )
-        cover = None
-        for at in rivals:
-            budget -= 1
-            if at >= position or budget < 0:
-                break
-            if _covers(policy.rules[at], rule):
-                cover = policy.rules[at]
-                break
-        yield cover if policy.format == "custos" else None
+        near = {*index.general, *(at for name in names for at in index.plan(name).own)} if names else None
+        earlier = [policy.rules[at] for at in sorted(near or range(position)) if at < position]
+        budget -= len(near or earlier)
+        yield covering(rule, earlier)
 
 
-def _covers(earlier: Rule, later: Rule) -> bool:
+def covering(rule: Rule, earlier: Sequence[Rule]) -> list[Rule]:
+    """Return those of `earlier` that leave no call to `rule`, or none if they may leave one."""
     # A call comes back past a transform that was applied.
-    if earlier.decision == "transform":
-        return False
-    return implies(later.when, later.decision == "allow", earlier.when, earlier.decision == "allow")
+    earlier = [other for other in earlier if other.decision != "transform"]
+
+    def first_to_take(when: Condition) -> Rule | None:
+        allows = rule.decision == "allow"
+        return next(
+            (one for one in earlier if implies(when, allows, one.when, one.decision == "allow")), None
+        )
+
+    if alone := first_to_take(rule.when):
+        return [alone]
+    if not 1 < len(earlier) <= _MAX_TOGETHER:
+        return []
+    found: dict[str, Rule] = {}
+    for case in cases(rule.when, [other.when for other in earlier]):
+        if (taker := first_to_take(case)) is None:
+            return []
+        found[taker.id] = taker
+    return [other for other in earlier if other.id in found]
 
 
-def _rule(policy: Policy, rule: Rule, earlier: Rule | None) -> Iterator[tuple[str, str]]:
+def _rule(policy: Policy, rule: Rule, earlier: list[Rule]) -> Iterator[tuple[str, str]]:
     if earlier:
-        yield f"is unreachable: rule {quoted(earlier.id)} always matches first", "move it up, or remove it"
+        names = " or ".join(quoted(other.id) for other in earlier)
+        yield f"is unreachable: rule {names} always matches first", "move it up, or remove it"
     elif is_impossible(conjuncts(rule.when)):
         yield "is unreachable: its conditions can never all hold", "use `any_of` for alternatives"
     if rule.approval and rule.approval != policy.approval:

@@ -21,6 +21,11 @@ UNDECLARED = Tool("*", risk="high")
 UNTRACKED = Tool("*")
 
 
+def policy_hash(file_hashes: list[str]) -> str:
+    """Return a policy's hash, given those of its files in the order read."""
+    return file_hashes[0] if len(file_hashes) == 1 else sha256(canonical(file_hashes))
+
+
 @dataclass(eq=False, kw_only=True)
 class Policy:
     """Made by `load_policy`. It does not change afterwards, and threads may share it."""
@@ -54,7 +59,7 @@ class Policy:
 
     def __post_init__(self) -> None:
         self._hashes = [sha256(source) for _, source in self.sources]
-        self.hash = self._hashes[0] if len(self._hashes) == 1 else sha256(canonical(self._hashes))
+        self.hash = policy_hash(self._hashes)
         self.has_rate_limits = any(tool.max_calls_per_min for tool in self.tools)
         #: Some tool has `targets`, so trusted text is worth keeping to vouch for them.
         self.has_targets = any(tool.targets for tool in self.tools)

@@ -75,7 +75,7 @@ def _page(request: HttpRequest, edit: Edit, refused: RequestFailed | None = None
 @role_required("admin")
 @require_http_methods(["GET", "HEAD", "POST"])
 def edit(request: HttpRequest, name: str) -> HttpResponse:
-    by = signed_in(request).username
+    by = signed_in(request)
     if request.method != "POST":
         return _page(request, drafts.resume(name, by=by))
     edit = posted(request, name)
@@ -100,7 +100,7 @@ def edit(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def check(request: HttpRequest, name: str) -> HttpResponse:
     edit = posted(request, name)
-    drafts.save(edit, by=signed_in(request).username)
+    drafts.save(edit, by=signed_in(request))
     return render(request, "policies/_checked.html", _state(edit))
 
 
@@ -148,7 +148,7 @@ def suggest(request: HttpRequest, name: str = "") -> HttpResponse:
     )
     if not tool or "\0" in tool + agent:
         raise InvalidInput("a suggestion names a tool and an agent")
-    by = signed_in(request).username
+    by = signed_in(request)
     edit = drafts.resume(name or agent_named(agent).policy, by=by)
     address = reverse("policies:edit", args=[edit.name])
     try:

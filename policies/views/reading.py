@@ -50,7 +50,7 @@ def new(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         name = form.cleaned_data["name"]
         try:
-            drafts.begin(name, form.cleaned_data["starter"], by=signed_in(request).username)
+            drafts.begin(name, form.cleaned_data["starter"], by=signed_in(request))
             return redirect("policies:edit", name=name)
         except (InvalidInput, Conflict) as error:
             form.add_error("name", str(error))
@@ -102,7 +102,7 @@ def roll_back(request: HttpRequest, hash: str) -> HttpResponse:
     name = store.version(hash).policy.name
     try:
         note, base = request.POST.get("note", "").strip(), request.POST.get("base", "")
-        if actions.roll_back(hash, by=signed_in(request).username, note=note, base=base):
+        if actions.roll_back(hash, by=signed_in(request), note=note, base=base):
             messages.success(request, "Rolled back. The next call is judged by this version.")
         else:
             messages.info(request, "This version is already in force.")

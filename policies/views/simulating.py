@@ -37,13 +37,13 @@ def preview(request: HttpRequest, name: str) -> HttpResponse:
         draft = posted(request, name).policy
     except InvalidInput as error:
         return refusal(request, error)
-    return _shown(request, simulations.start_preview(draft, hours, by=signed_in(request).username))
+    return _shown(request, simulations.start_preview(draft, hours, by=signed_in(request)))
 
 
 @role_required("admin")
 @require_POST
 def replay(request: HttpRequest, name: str) -> HttpResponse:
-    return _shown(request, simulations.start_replay(store.named(name).name, by=signed_in(request).username))
+    return _shown(request, simulations.start_replay(store.named(name).name, by=signed_in(request)))
 
 
 @role_required("admin")
@@ -73,7 +73,7 @@ def kept_input(request: HttpRequest, pk: int, seq: int) -> HttpResponse:
 @role_required("admin")
 @require_http_methods(["GET", "HEAD", "POST"])
 def input_log(request: HttpRequest, name: str) -> HttpResponse:
-    stored, by = store.named(name), signed_in(request).username
+    stored, by = store.named(name), signed_in(request)
     form = forms.InputLogForm(
         request.POST if request.method == "POST" else None,
         initial={"days": stored.keep_inputs_days or DEFAULT_KEEP_DAYS},

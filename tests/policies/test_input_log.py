@@ -113,3 +113,12 @@ def test_a_replay_checks_the_kept_input_against_the_records_hash(logged):
 def test_replaying_an_empty_log_is_not_a_pass(call):
     with pytest.raises(CommandError, match="holds no calls"):
         command("replay", "office")
+
+
+def test_turning_the_log_off_and_on_again_brings_nothing_back(call):
+    set_input_log("office", 7, by="ada")
+    call("pay", {"amount": 5})
+    assert LoggedInput.objects.count() == 1
+    set_input_log("office", None, by="ada")
+    set_input_log("office", 7, by="ada")
+    assert not LoggedInput.objects.exists()

@@ -1,16 +1,18 @@
 """Versions, rollback, imports and the `policy` command."""
 
+import gc
+import weakref
 from functools import partial
 from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
 
-from custos.errors import Conflict, InvalidInput
+from custos.errors import Conflict, Forbidden, InvalidInput
 from custos.policy import PolicyError
 from custos.protocol.canonical import sha256
 from ledger.models import PolicyFile
-from policies import store
+from policies import actions, checks, drafts, simulations, store
 from policies.actions import publish, roll_back
 from policies.checks import publish_warnings
 from policies.models import PolicyVersion, Publication, StoredPolicy
@@ -173,3 +175,35 @@ def test_racing_publications_without_a_base_form_one_history():
     )
     assert (*previous, store.current_hash("office")) == ("", *hashes)
     assert PolicyVersion.objects.count() == 3
+
+
+def test_publishing_warns_that_not_owner_needs_an_owner(call, admin):
+    publish(OFFICE + "approval: {not_owner: true}\n", by="test")
+    warning = "`not_owner` does nothing for an agent that has no owner: mailer"
+    assert warning in checks.warnings(store.current("office"))
+    assert "no owner" in checks.agent_warnings(call.agent)[0]
+    call.agent.owner = admin
+    call.agent.save()
+    assert warning not in checks.warnings(store.current("office"))
+    assert checks.agent_warnings(call.agent) == []
+
+
+def test_old_versions_do_not_stay_compiled(db):
+    compiled = [
+        weakref.ref(store.by_hash(publish(f"{OFFICE}# v{n}\n", by="test")[0].hash)) for n in range(10)
+    ]
+    gc.collect()
+    assert [version() is not None for version in compiled] == [False] * 7 + [True] * 3
+
+
+def test_only_an_admin_changes_a_policy_whoever_calls_the_action(office, reviewer):
+    for change in (
+        partial(publish, OFFICE + "# mine\n"),
+        partial(actions.roll_back, office.hash),
+        partial(actions.republish_importers, "office"),
+        partial(actions.set_input_log, "office", 7),
+        partial(drafts.begin, "new", ""),
+        partial(simulations.start_replay, "office"),
+    ):
+        with pytest.raises(Forbidden):
+            change(by=reviewer)

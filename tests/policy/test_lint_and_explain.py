@@ -105,3 +105,16 @@ def test_an_explanation_says_why_earlier_rules_did_not_decide():
 def test_without_arguments_a_verdict_is_given_only_where_they_do_not_matter(tool, taint, decision):
     verdict = decide_without_args(POLICY, tool=tool, actor=AGENT, taint=taint)
     assert (verdict and verdict.decision) == decision
+
+
+@pytest.mark.parametrize(("upper", "warns"), [("gt: 1000", True), ("gte: 1001", False)])
+def test_lint_finds_a_rule_that_several_cover_between_them(upper, warns):
+    policy = load_policy(f"""
+        rules:
+          - {{id: small, when: {{tool: pay, args.n: {{gt: 0, lte: 1000}}}}, decision: allow}}
+          - {{id: large, when: {{tool: pay, args.n: {{{upper}}}}}, decision: deny}}
+          - {{id: wires, when: {{tool: wire}}, decision: deny}}
+          - {{id: late, when: {{tool: [pay, wire], args.n: {{gt: 500}}}}, decision: needs_approval}}
+    """)
+    message = "rule `late` is unreachable: rule `small` or `large` or `wires` always matches first"
+    assert [problem.message for problem in lint(policy)] == [message] * warns
