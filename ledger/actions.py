@@ -4,7 +4,7 @@ from typing import Any
 
 from custos.errors import Forbidden, InvalidInput, TooLarge
 from custos.evidence.signing import b64, parse_public_key
-from ledger import jobs
+from ledger import filters, jobs
 from ledger.models import Job
 
 MAX_UPLOAD_BYTES = 16 * 2**20
@@ -20,9 +20,11 @@ def ask_for_verification(*, by: Any) -> Job:
     return jobs.ask(Job.Kind.VERIFY, by=by.get_username())
 
 
-def ask_for_bundle(*, by: Any) -> Job:
+def ask_for_bundle(*, by: Any, since: str = "", until: str = "") -> Job:
+    """Has the worker sign a bundle of the whole ledger, or of the period that these times bound."""
     require_auditor(by)
-    return jobs.ask(Job.Kind.BUNDLE, by=by.get_username())
+    period = filters.spell(filters.period({"since": since, "until": until}))
+    return jobs.ask(Job.Kind.BUNDLE, by=by.get_username(), upload=None, **period)
 
 
 def ask_for_bundle_check(bundle: bytes, *, name: str, key: str, by: Any) -> Job:

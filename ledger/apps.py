@@ -6,6 +6,6 @@ class LedgerConfig(AppConfig):
 
     def ready(self) -> None:
         from custos_base.commands import preparing
-        from ledger.bootstrap import found_or_check
+        from ledger.bootstrap import prepare_ledger
 
-        preparing.connect(found_or_check)
+        preparing.connect(prepare_ledger)

@@ -8,7 +8,8 @@ from ledger import chain, index, keys, token_key
 from ledger.models import Fingerprint, Head, LedgerKey
 
 
-def found_or_check(**_: object) -> None:
+def found_or_check() -> None:
+    """Begins the ledger, or checks its keys. `backup` and `doctor` call it before any migration."""
     current = head()
     if not Fingerprint.objects.filter(name=keys.SECRET, value=_secret_fingerprint()).exists():
         raise keys.WrongKey(
@@ -16,11 +17,16 @@ def found_or_check(**_: object) -> None:
             "copy it from the first server, or from a backup"
         )
     token_key.check()
-    index.catch_up(current.size)
     for first in LedgerKey.objects.filter(seq=0):
         keys.publish("ledger.pub", first.public)
     if keys.has_ledger_key():
         keys.ledger_signer(current.public)
+
+
+def prepare_ledger(**_: object) -> None:
+    """Runs at each start, once the tables are migrated."""
+    found_or_check()
+    index.catch_up(head().size)
 
 
 def require_ledger_key() -> None:

@@ -1,14 +1,23 @@
-"""Bundles. The manifest is signed where the ledger's key is; any process can then stream the archive."""
+"""Makes bundles. The manifest is signed where the ledger's key is; any process can then stream it."""
 
+import json
 from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from custos.errors import InvalidInput
 from custos.evidence.bundles import Manifest, bundle_chunks, sign_manifest
-from custos.evidence.signing import BadEvidence
+from custos.evidence.periods import PeriodProof, find_range, policies_named
+from custos.evidence.records import timestamp
+from custos.evidence.signing import BadEvidence, b64
+from custos.evidence.snapshots import files_of
 from custos.evidence.verify import verify
-from ledger import bootstrap, checkpoint_file, keys
+from ledger import bootstrap, checkpoint_file, keys, queries, snapshot, store, waiting
 from ledger.snapshot import Snapshot, StoredPolicies
+
+Progress = Callable[[int], None] | None
 
 
 class SignedBundle(Struct, frozen=True):
@@ -17,18 +26,63 @@ class SignedBundle(Struct, frozen=True):
     sig: str
 
     @classmethod
-    def make(cls, progress: Callable[[int], None] | None = None) -> "SignedBundle":
-        """Verifies the ledger and signs its manifest. Raises `BadEvidence` if the ledger fails."""
-        kept = checkpoint_file.read()  # Before the head, which can then only be ahead.
-        snapshot = Snapshot.take(head := bootstrap.head())
-        if problem := verify(snapshot.export(), since=kept, progress=progress).problem:
+    def make(
+        cls, *, since: datetime | None = None, until: datetime | None = None, progress: Progress = None
+    ) -> "SignedBundle":
+        """Verifies the ledger, and signs for all of it or for a period. Raises `BadEvidence` if it fails."""
+        # Both before the head, which can then only be ahead.
+        kept, sealed_until = checkpoint_file.read(), timestamp(waiting.sealed_until())
+        taken = Snapshot.take(head := bootstrap.head())
+        report = verify(taken.export(), since=kept, progress=progress)
+        if report.problem:
             raise BadEvidence(
-                f"No bundle was signed, because the ledger fails verification: {problem.message}. "
+                f"No bundle was signed, because the ledger fails verification: {report.problem.message}. "
                 "To keep what is there as it is, use `custos export`."
             )
-        policies = StoredPolicies(snapshot.policy_names)
-        signed = sign_manifest(keys.ledger_signer(head.public), records=head.size, policies=policies)
-        return cls(snapshot, signed.text, signed.sig)
+        period = None
+        if since or until:
+            begins, ends = queries.stamp(since or "1970-01-01T00:00:00.000Z"), queries.stamp(until or "9999")
+            period = _prove(taken, begins, ends, sealed_until, [gap.seq for gap in report.gaps], progress)
+            taken = _narrowed(taken, period)
+        signed = sign_manifest(
+            keys.ledger_signer(head.public),
+            records=taken.records,
+            policies=StoredPolicies(taken.policy_names),
+            period=period,
+        )
+        return cls(taken, signed.text, signed.sig)
 
-    def chunks(self, progress: Callable[[int], None] | None = None) -> Iterator[bytes]:
+    @property
+    def period(self) -> dict[str, Any] | None:
+        return json.loads(self.manifest).get("period")
+
+    def chunks(self, progress: Progress = None) -> Iterator[bytes]:
         return bundle_chunks(self.snapshot.export(progress), Manifest(self.manifest, self.sig))
+
+
+def _prove(
+    whole: Snapshot, since: str, until: str, sealed_until: str, gaps: list[int], progress: Progress
+) -> PeriodProof:
+    """The range is found in the verified lines, and not through the index, as it is to be signed for."""
+    if not (found := find_range(whole.export(progress).batches(), since, until)):
+        raise InvalidInput("The ledger has no record in that period.")
+    [(_, first)] = store.lines_at([found.start])
+    return PeriodProof(
+        since=since,
+        until=max(since, min(until, sealed_until)),
+        start=found.start,
+        stop=found.stop,
+        prev_hash=json.loads(first)["prev_hash"],
+        frontier=b64(store.tree.frontier(found.start)),
+        consistency=[*map(b64, store.tree.consistency(found.stop, whole.size))],
+        rotations=[line.decode() for line in snapshot.rotations(whole.size)],
+        gaps=[line.decode() for _, line in store.lines_at([seq for seq in gaps if seq >= found.start])],
+    )
+
+
+def _narrowed(whole: Snapshot, period: PeriodProof) -> Snapshot:
+    """Returns the period's range, with only the policies that it names."""
+    part = structs.replace(whole, start=period.start, size=period.stop)
+    hashes = {named for lines in part.export().batches() for named in policies_named(lines, 0)}
+    names = {name for named in hashes for name in files_of(named, StoredPolicies(whole.policy_names))}
+    return structs.replace(part, policy_names=sorted(names))

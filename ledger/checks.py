@@ -17,7 +17,7 @@ from custos.evidence.gate_runs import GateRuns
 from custos.evidence.report import Problem, Report
 from custos.evidence.signing import BadEvidence, unb64
 from custos.evidence.verify import verify
-from ledger import checkpoint_file, index, jobs, snapshot, store
+from ledger import checkpoint_file, filters, index, jobs, snapshot, store
 from ledger.bundles import SignedBundle
 from ledger.jobs import Outcome, Pace
 from ledger.models import Job, Upload
@@ -95,7 +95,9 @@ def _fault_in_derived_tables(pages: Iterator[list[bytes]]) -> Problem | None:
 def sign_bundle(job: Job, pace: Pace) -> Outcome:
     job.total = store.size()
     try:
-        bundle = SignedBundle.make(progress=lambda read: pace.step(read - job.done))
+        bundle = SignedBundle.make(
+            **filters.period(job.given), progress=lambda read: pace.step(read - job.done)
+        )
     except BadEvidence:
         jobs.ask(Job.Kind.VERIFY, by=job.by)  # That raises the alarm for everyone.
         raise

@@ -27,7 +27,11 @@ CHOICES = {
     "decision": DECISIONS,
     "type": ("decision", "approval", "outcome", "taint", "admin", "attestation"),
 }
-TIMES = ("since", "until")
+TIME_HELP = {
+    "since": "a date or time in ISO 8601, in UTC unless it says otherwise",
+    "until": "likewise; a date includes that whole day",
+}
+TIMES = tuple(TIME_HELP)
 #: Asks for the decisions that no rule made.
 DEFAULT_RULE = "(default)"
 LONGEST = 1024
@@ -41,6 +45,10 @@ def parse(given: Mapping[str, Any]) -> dict[str, Any]:
     if "since" in filters and "until" in filters and filters["since"] >= filters["until"]:
         raise InvalidInput("The period is empty: its end must come after its start.")
     return filters
+
+
+def period(given: Mapping[str, Any]) -> dict[str, Any]:
+    return parse({name: given.get(name) for name in TIMES})
 
 
 def number(given: Mapping[str, Any], name: str) -> int | None:

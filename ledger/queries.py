@@ -94,9 +94,9 @@ def records(
     if later_steps and (decided := _equal({name: fields.pop(name, None) for name in _OF_THE_DECISION})):
         rows = rows.filter(Exists(_decision_of_outer_row().filter(decided)))
     if since:
-        rows = rows.filter(ts__gte=_stamp(since))
+        rows = rows.filter(ts__gte=stamp(since))
     if until:
-        rows = rows.filter(ts__lt=_stamp(until))
+        rows = rows.filter(ts__lt=stamp(until))
     if not heartbeats:
         rows = rows.exclude(detail=index.HEARTBEAT)
     return rows.filter(_equal(fields), seq__lt=size)
@@ -147,7 +147,7 @@ def _equal(fields: dict[str, str | None]) -> Q:
     return Q(**{FIELDS[name]: index.key(value) for name, value in fields.items() if value is not None})
 
 
-def _stamp(moment: Moment) -> str:
+def stamp(moment: Moment) -> str:
     """Spells a time as records do, which sorts as text."""
     if isinstance(moment, str):
         return moment

@@ -15,6 +15,12 @@ class Snapshot(Struct, frozen=True):
     checkpoint: str
     first_public: str
     policy_names: list[str]
+    #: A period's bundle leaves out the records before this one, and its `size` may be below the checkpoint's.
+    start: int = 0
+
+    @property
+    def records(self) -> int:
+        return self.size - self.start
 
     @classmethod
     def take(cls, head: Head | None = None) -> "Snapshot":
@@ -26,10 +32,10 @@ class Snapshot(Struct, frozen=True):
         """`progress` is told how many records each pass has read."""
 
         def batches() -> Iterator[list[bytes]]:
-            for number, lines in enumerate(store.batches(self.size), 1):
+            for number, lines in enumerate(store.batches(self.size, self.start), 1):
                 yield lines
                 if progress:
-                    progress(min(number * store.PAGE, self.size))
+                    progress(min(number * store.PAGE, self.records))
 
         return Export(batches, self.checkpoint, unb64(self.first_public), StoredPolicies(self.policy_names))
 

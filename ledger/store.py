@@ -56,10 +56,10 @@ def _select(condition: str, params: Sequence[int]) -> list[Stored]:
     return read_bytes(f"SELECT seq, {line} FROM ledger_record WHERE {condition}", params)
 
 
-def batches(stop: int) -> Iterator[list[bytes]]:
-    """The first `stop` lines, a page at a time. One long read would keep SQLite from recycling its log."""
-    for start in range(0, stop, PAGE):
-        yield [line for _, line in between(start, min(start + PAGE, stop))]
+def batches(stop: int, start: int = 0) -> Iterator[list[bytes]]:
+    """Yields the lines a page at a time. One long read would keep SQLite from recycling its log."""
+    for first in range(start, stop, PAGE):
+        yield [line for _, line in between(first, min(first + PAGE, stop))]
 
 
 def append_rows(table: str, types: dict[str, str], rows: Sequence[Sequence[Any]]) -> None:

@@ -1,5 +1,6 @@
 """The queue of recorded events, as the sealer reads it."""
 
+import time
 from itertools import accumulate
 
 import msgspec
@@ -12,6 +13,7 @@ from ledger import store
 
 #: Large enough to share one commit among many, small enough to write in a few milliseconds.
 BATCH = 500
+COMMITTED_WITHIN_SECONDS = 60
 #: The action of the record that is sealed in place of a damaged event.
 UNREADABLE = "ledger.unreadable"
 
@@ -23,6 +25,13 @@ _decode = msgspec.json.Decoder(float_hook=str).decode
 
 def last_id() -> int:
     return query("SELECT MAX(id) FROM ledger_waiting")[0][0] or 0
+
+
+def sealed_until() -> float:
+    """Returns a time before which every event is sealed. An event is stamped a moment before it commits."""
+    now = time.time()
+    [(oldest,)] = query("SELECT MIN(recorded_at) FROM ledger_waiting")
+    return min(now, oldest or now) - COMMITTED_WITHIN_SECONDS
 
 
 def any_up_to(last: int) -> bool:

@@ -14,10 +14,11 @@ from hashlib import sha256 as _sha256
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from msgspec import json
+from msgspec import convert, json, to_builtins
 
 from custos.errors import InvalidInput, TooLarge
 from custos.evidence.exports import MAX_POLICY_BYTES, Export, PolicyFiles, as_chunks, companions, open_export
+from custos.evidence.periods import PeriodProof, verify_period
 from custos.evidence.report import Problem, Report
 from custos.evidence.signing import Signer, fingerprint, is_signed_as_text, unb64
 from custos.evidence.verify import verify
@@ -36,10 +37,14 @@ class Manifest(NamedTuple):
     sig: str
 
 
-def sign_manifest(signer: Signer, *, records: int, policies: Mapping[str, bytes]) -> Manifest:
+def sign_manifest(
+    signer: Signer, *, records: int, policies: Mapping[str, bytes], period: PeriodProof | None = None
+) -> Manifest:
     """`signer` holds the key that signed the export's checkpoint."""
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     manifest = {"v": 1, "created": created, "records": records, "pubkey": signer.public_b64}
+    if period:
+        manifest |= {"v": 2, "period": to_builtins(period)}
     text = sorted_json({**manifest, "policies_hash": policies_hash(policies)})
     return Manifest(text, signer.sign_as_text(_sha256(text).digest()))
 
@@ -93,10 +98,33 @@ def verify_bundle(bundle: Path | str | IO[bytes], **options: Any) -> Report:
         except _Damaged as error:
             return Report(problem=Problem("bad_bundle", str(error)))
         export = replace(open_export(scratch), policies=policies, name="the bundle")
-        report = verify(export, **options)
+        period = _stated_period(scratch)
+        report = _verify_part(export, period, **options) if period else verify(export, **options)
         if report.ok and (fault := _manifest_fault(scratch, export, report)):
             report.ok, report.problem = False, Problem("bad_manifest", fault)
         return report
+
+
+def _stated_period(scratch: Path) -> PeriodProof | None:
+    """Returns the manifest's period, if it has one that can be read. Its signature is checked later."""
+    try:
+        return convert(json.decode((scratch / "manifest.json").read_bytes())["period"], PeriodProof)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def _verify_part(
+    export: Export,
+    period: PeriodProof,
+    *,
+    since: Any = None,
+    replay: Any = None,
+    threads: int = 1,
+    **options: Any,
+) -> Report:
+    if since or replay:
+        raise InvalidInput("this bundle holds one period, and --since and --replay need the whole ledger")
+    return verify_period(export, period, **options)
 
 
 def _manifest_fault(scratch: Path, export: Export, report: Report) -> str | None:
@@ -110,6 +138,8 @@ def _manifest_fault(scratch: Path, export: Export, report: Report) -> str | None
         return "the manifest names a key that is not the ledger's"
     if not is_signed_as_text(signer, sig.decode(errors="replace"), _sha256(text).digest()):
         return "the manifest was changed: its signature does not match"
+    if ("period" in manifest) != (report.period is not None):
+        return "the manifest's period can't be read"
     if manifest.get("records") != report.records:
         return f"the manifest counts {manifest.get('records')} records, and the ledger has {report.records}"
     # custos-mcp leaves the hash out when there are no policies.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from custos.evidence.checkpoints import Checkpoint
+from custos.evidence.checkpoints import Checkpoint, origin_of
 from custos.evidence.lines import BadRecord, check_signature, digest_of, parse
 from custos.evidence.sealing import ROTATE, consent_text
 from custos.evidence.signing import BadEvidence, b64, fingerprint, is_signed_as_text, unb64
@@ -44,6 +44,14 @@ class Keyring:
         key = self.at(checkpoint.size)
         if not checkpoint.is_signed_by(key):
             raise BadEvidence(f"{name} is not signed by the ledger's key {fingerprint(key)}")
+
+    def check_against(self, trusted: bytes, checkpoint: Checkpoint) -> None:
+        """Checks that the checkpoint is this ledger's, and that the trusted key or a successor signed it."""
+        if not self.vouches(trusted, checkpoint.size):
+            raise BadRecord("wrong_key", f"it is signed by another key, {fingerprint(self.current)}")
+        self.check(checkpoint)
+        if checkpoint.origin != origin_of(self.keys[0]):
+            raise BadEvidence("the checkpoint is another ledger's")
 
     def vouches(self, trusted: bytes, size: int) -> bool:
         """Whether trust in one key extends to whoever signs at `size`. It passes forwards only."""

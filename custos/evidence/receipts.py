@@ -9,7 +9,7 @@ from msgspec import Struct, convert, json, to_builtins
 from custos.errors import InvalidInput, TooLarge
 from custos.evidence import merkle
 from custos.evidence.call_history import CallHistory, call_of, record_at
-from custos.evidence.checkpoints import origin_of, parse_checkpoint
+from custos.evidence.checkpoints import parse_checkpoint
 from custos.evidence.keyring import Keyring
 from custos.evidence.lines import BadRecord, check_signature, digest_of, parse
 from custos.evidence.report import KeySource, Problem, count, describe_key, rows
@@ -160,11 +160,7 @@ def verify_receipt(
 def _proven_records(receipt: Receipt, key: bytes) -> tuple[int, list[dict[str, Any]]]:
     keys = Keyring(unb64(receipt.pubkey), [line.encode() for line in receipt.rotations])
     checkpoint = parse_checkpoint(receipt.checkpoint)
-    if not keys.vouches(key, checkpoint.size):
-        raise BadRecord("wrong_key", f"the receipt is signed by another key, {fingerprint(keys.current)}")
-    keys.check(checkpoint)
-    if checkpoint.origin != origin_of(keys.keys[0]):
-        raise BadEvidence("the checkpoint is another ledger's")
+    keys.check_against(key, checkpoint)
     records: list[dict[str, Any]] = []
     for proven in receipt.records:
         line = proven.line.encode()

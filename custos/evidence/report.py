@@ -48,6 +48,20 @@ class Rotation(Struct):
     key: str
 
 
+class CoveredPeriod(Struct):
+    """A bundle holds the records from `start` up to `stop`: among them, all from `since` up to `until`."""
+
+    since: str
+    until: str
+    start: int
+    stop: int
+
+    def __str__(self) -> str:
+        return (
+            f"every record from {self.since} up to {self.until}, as records {self.start} to {self.stop - 1}"
+        )
+
+
 class Replayed(Struct):
     """`problems` holds the first few of `problem_count`."""
 
@@ -79,6 +93,7 @@ class Report(Struct):
     gaps: list[Gap] = []
     notes: list[str] = []
     replay: Replayed | None = None
+    period: CoveredPeriod | None = None
 
 
 def count(number: int, noun: str) -> str:
@@ -104,6 +119,8 @@ def describe(report: Report) -> list[str]:
             f"OK{', BUT WITH A GAP' if report.gaps else ''}  {count(report.records, 'record')} verified"
         )
     labelled: list[tuple[str, object]] = [("GAP", gap) for gap in report.gaps]
+    if report.period:
+        labelled.append(("period", report.period))
     if report.key:
         labelled.append(("key", describe_key(report.key, report.key_source)))
     labelled += [("rotated", f"to {rotation.key} by record {rotation.seq}") for rotation in report.rotations]

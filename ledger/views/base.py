@@ -36,12 +36,12 @@ def named_call(request: HttpRequest) -> tuple[str, str]:
 
 def download(request: HttpRequest, name: str, kind: str, chunks: Iterator[bytes]) -> StreamingHttpResponse:
     # Under ASGI, Django would gather a plain iterator in memory before sending any of it.
-    content = _one_by_one(chunks) if isinstance(request, ASGIRequest) else chunks
+    content = one_by_one(chunks) if isinstance(request, ASGIRequest) else chunks
     headers = {"Content-Disposition": content_disposition_header(True, name) or ""}
     return StreamingHttpResponse(content, content_type=kind, headers=headers)
 
 
-async def _one_by_one(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def one_by_one(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     @sync_to_async
     def take() -> bytes | None:
         try:

@@ -10,8 +10,9 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from custos.errors import InvalidInput
 from custos.evidence.coverage import duration
 from custos.evidence.report import Report
-from ledger import actions, bootstrap, checks, health, jobs, token_key
+from ledger import actions, bootstrap, checks, filters, health, jobs, token_key
 from ledger.actions import MAX_UPLOAD_BYTES
+from ledger.bundles import SignedBundle
 from ledger.coverage import up_to_now
 from ledger.models import Job, LedgerKey
 from ledger.views.base import for_auditors
@@ -78,14 +79,18 @@ def coverage(request: HttpRequest) -> HttpResponse:
 @for_auditors
 @get_or_post
 def bundles(request: HttpRequest) -> HttpResponse:
-    if request.method == "POST":
-        return redirect("ledger:job", actions.ask_for_bundle(by=request.user).pk)
-    return _bundles_page(request)
+    if request.method != "POST":
+        return _bundles_page(request)
+    period = {name: request.POST.get(name, "") for name in filters.TIMES}
+    try:
+        return redirect("ledger:job", actions.ask_for_bundle(by=request.user, **period).pk)
+    except InvalidInput as error:
+        return _bundles_page(request, error, "make")
 
 
-def _bundles_page(request: HttpRequest, error: InvalidInput | None = None) -> HttpResponse:
+def _bundles_page(request: HttpRequest, error: InvalidInput | None = None, form: str = "") -> HttpResponse:
     history = _latest(Job.Kind.BUNDLE, Job.Kind.CHECK_BUNDLE)
-    context = {"tab": "bundles", "history": history, "max_upload": MAX_UPLOAD_BYTES, "error": error}
+    context = {"tab": "bundles", "history": history, "max_upload": MAX_UPLOAD_BYTES, "errors": {form: error}}
     return render(request, "ledger/bundles.html", context, status=error.status if error else 200)
 
 
@@ -99,7 +104,7 @@ def check_bundle(request: HttpRequest) -> HttpResponse:
             bundle, name=name, key=request.POST.get("key", ""), by=request.user
         )
     except InvalidInput as error:
-        return _bundles_page(request, error)
+        return _bundles_page(request, error, "check")
     return redirect("ledger:job", job.pk)
 
 
@@ -108,6 +113,8 @@ def check_bundle(request: HttpRequest) -> HttpResponse:
 def job(request: HttpRequest, pk: int) -> HttpResponse:
     found = get_object_or_404(Job, pk=pk)
     context = {**_findings(found), "failed_since": health.failed_verification(since=found.touched_at)}
+    if "bundle" in found.result:
+        context["bundle"] = msgspec.convert(found.result["bundle"], SignedBundle)
     return render(request, "ledger/job.html", context)
 
 

@@ -113,8 +113,8 @@ def test_the_bundle_command_writes_one_that_the_first_key_verifies(tmp_path):
         call_command("bundle", tmp_path)
 
 
-def made_in_browser(client):
-    page = client.post("/ledger/bundles/").url
+def made_in_browser(client, **period):
+    page = client.post("/ledger/bundles/", period).url
     assert client.get(page + "bundle.tar.gz").status_code == 404
     checks.serve_bundles()
     assert "Download bundle" in client.get(page).text

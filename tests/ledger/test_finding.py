@@ -82,7 +82,7 @@ def test_values_that_postgresql_could_not_index_are_sealed_and_found():
 def test_records_that_an_earlier_version_sealed_are_indexed_at_the_next_start():
     sealed(*held_call())
     tamper("DELETE FROM ledger_indexrow")
-    bootstrap.found_or_check()
+    bootstrap.prepare_ledger()
     assert [row.seq for row in queries.calls(store.size(), policy="office", reviewer="rui")] == [1]
 
 

@@ -113,7 +113,7 @@ def test_a_run_whose_worker_died_is_given_up_and_neither_raises_nor_clears_the_a
 def test_a_stopping_worker_leaves_its_run_at_the_next_step(monkeypatch):
     monkeypatch.setattr(jobs, "stopping", type(jobs.stopping)())
     batches = store.batches
-    monkeypatch.setattr(store, "batches", lambda size: jobs.stopping.set() or batches(size))
+    monkeypatch.setattr(store, "batches", lambda *span: jobs.stopping.set() or batches(*span))
     checks.verify_when_due()
     assert Job.objects.get().state == "broken"
 

@@ -8,11 +8,6 @@ from ledger.management.base import ReadingCommand
 from ledger.reports import FORMATS
 from ledger.search import VIEWS, Search
 
-TIME_HELP = {
-    "since": "a date or time in ISO 8601, in UTC unless it says otherwise",
-    "until": "likewise; a date includes that whole day",
-}
-
 
 class Command(ReadingCommand):
     help = "Write the calls or records of a period or filter as HTML, JSON or CSV. Filters match exactly."
@@ -25,7 +20,9 @@ class Command(ReadingCommand):
         )
         for name in filters.LABELS:
             flag = "--" + name.removesuffix("_id")
-            parser.add_argument(flag, dest=name, choices=filters.CHOICES.get(name), help=TIME_HELP.get(name))
+            parser.add_argument(
+                flag, dest=name, choices=filters.CHOICES.get(name), help=filters.TIME_HELP.get(name)
+            )
 
     def read(self, **options: Any) -> None:
         out: Path | None = options["out"]
