@@ -9,11 +9,8 @@ from custos.protocol.records import (
     ApprovalRecord,
     CallRecord,
     DecisionRecord,
-    Enforcement,  # noqa: F401
-    Named,  # noqa: F401
     OutcomeRecord,
     Record,
-    Rewritten,  # noqa: F401
     read_record,
 )
 
