@@ -15,7 +15,7 @@ from typing import Annotated, Any, get_type_hints
 
 import msgspec
 from django.core.exceptions import RequestDataTooBig
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern, path
 from django.views.decorators.csrf import csrf_exempt
 
@@ -54,7 +54,7 @@ class Endpoint:
             raise InvalidInput(str(error)) from None
         return self.function(user, **arguments)
 
-    def respond(self, request: HttpRequest, **arguments: Any) -> HttpResponse:
+    def respond(self, request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         user = user_for_token(request)
         try:
             body = strictjson.loads(request.body or b"{}")
@@ -65,7 +65,7 @@ class Endpoint:
         if request.GET and "query" not in self.types:
             raise InvalidInput("this request takes no query")
         answer = self.run(user, body, request.GET.dict(), **arguments)
-        if isinstance(answer, HttpResponse):
+        if isinstance(answer, HttpResponseBase):
             return answer
         return HttpResponse(msgspec.json.encode(answer), content_type="application/json", status=self.status)
 
@@ -91,9 +91,9 @@ def api_urls(*endpoints: Endpoint) -> list[URLPattern]:
     return [path(API_ROOT[1:] + route, _view(methods)) for route, methods in routes.items()]
 
 
-def _view(methods: dict[str, Endpoint]) -> Callable[..., HttpResponse]:
+def _view(methods: dict[str, Endpoint]) -> Callable[..., HttpResponseBase]:
     @csrf_exempt  # Cookies count for nothing here.
-    def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
+    def view(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         if request.method not in methods:
             user_for_token(request)
             raise RequestFailed(f"use {' or '.join(methods)} here", code="method_not_allowed", status=405)

@@ -11,4 +11,5 @@ urlpatterns = [
     path("", include("policies.urls")),
     path("", include("accounts.urls")),
     path("", include("ledger.urls")),
+    path("", include("custos_site.ledger_api")),
 ]

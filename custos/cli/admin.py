@@ -27,7 +27,19 @@ class Api(Protocol):
 
 
 def remote_api(method: str, route: str, name: str = "", /, **fields: Any) -> Any:
-    """Ask the server at CUSTOS_URL, as the user whose token is CUSTOS_TOKEN."""
+    """Return the JSON answer to `remote_request`, and say which server a change was made on."""
+    response = remote_request(method, route, name, **fields)
+    try:
+        answer = response.json()
+    except ValueError:
+        raise _not_custos(response) from None
+    if method != "GET":
+        remark(f"Changed the server at {response.url.netloc.decode()}.")
+    return answer
+
+
+def remote_request(method: str, route: str, name: str = "", /, **fields: Any) -> httpx.Response:
+    """Ask the server at CUSTOS_URL, as the user whose token is CUSTOS_TOKEN. A refusal is raised."""
     url, token = (os.environ.get(variable, "").strip() for variable in ("CUSTOS_URL", "CUSTOS_TOKEN"))
     if not url.startswith(("http://", "https://")):
         raise InvalidInput("CUSTOS_TOKEN is set, so CUSTOS_URL must be the server's http(s):// address")
@@ -46,20 +58,19 @@ def remote_api(method: str, route: str, name: str = "", /, **fields: Any) -> Any
         )
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise Unavailable(f"no answer from CUSTOS_URL ({type(error).__name__}: {error})") from None
+    if response.is_success:
+        return response
     try:
-        if response.is_success:
-            answer = response.json()
-            if method != "GET":
-                remark(f"Changed the server at {response.url.netloc.decode()}.")
-            return answer
         message = one_line(response.json()["error"]["message"])
     except (ValueError, KeyError, TypeError):
-        raise Unavailable(f"CUSTOS_URL answered HTTP {response.status_code}, not as Custos's API") from None
-    raise (
-        Unavailable(message)
-        if response.is_server_error
-        else RequestFailed(message, status=response.status_code)
-    )
+        raise _not_custos(response) from None
+    if response.is_server_error:
+        raise Unavailable(message)
+    raise RequestFailed(message, status=response.status_code)
+
+
+def _not_custos(response: httpx.Response) -> Unavailable:
+    return Unavailable(f"CUSTOS_URL answered HTTP {response.status_code}, not as Custos's API")
 
 
 def run_remotely(parser: ArgumentParser, argv: list[str]) -> int:

@@ -13,7 +13,7 @@ from custos_site.settings.stores import *  # noqa: F403
 
 home_lock.require_owner(home_path())
 CUSTOS_HOME = ensure_home()
-home_lock.move_in(CUSTOS_HOME)
+home_lock.lock_shared(CUSTOS_HOME)
 CUSTOS_SECRET = read_secret(CUSTOS_HOME / "keys" / "secret.key", create=True)
 SECRET_KEY = hashlib.blake2b(b"django", key=CUSTOS_SECRET).hexdigest()
 DEBUG = False

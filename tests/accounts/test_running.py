@@ -219,3 +219,15 @@ def test_the_menu_opens_on_a_phone(instance, open_page):
     page.get_by_role("button", name="Menu").click()
     menu.get_by_role("button", name="Sign out").click()
     page.wait_for_url(re.compile("/login/"))
+
+
+def test_an_agents_page_says_that_not_owner_needs_an_owner(instance, open_page):
+    admin, name = instance.user("admin"), unique("agent")
+    instance.agent(policy() + "approval: {not_owner: true}\n", name)
+    page = open_page(instance, admin, f"/agents/?q={name}")
+    page.get_by_role("link", name=name).click()
+    page.get_by_text("It has no owner").wait_for()
+    page.get_by_label("Owner").select_option(admin)
+    page.get_by_role("button", name="Save").click()
+    page.get_by_text("Saved.").wait_for()
+    assert "It has no owner" not in page.content()

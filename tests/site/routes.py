@@ -122,6 +122,7 @@ ROUTES = [
     *rows("get", LEDGER, "/ledger/receipt-checker.html", "/ledger/ledger.pub"),
     *rows("post", LEDGER, "/ledger/bundles/check/", answer=400),
     *rows("get", ANYONE, "/ledger/checkpoint", "/ledger/consistency?old=1", "/ledger/keys"),
+    *rows("api get", LEDGER, "/api/v1/ledger"),
     # Operating. /healthz, /readyz and /metrics come ahead of Django: see tests/operations/test_probes.py.
     *rows("get", ANYONE, "/api/v1/openapi.json"),
 ]

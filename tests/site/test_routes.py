@@ -57,7 +57,9 @@ class Site:
             client.cookies["custos_session"] = self.cookies[cookie]
         with undone(), CaptureQueriesContext(connection) as queries:
             response = client.generic(method, row.address.format(**self.values))
-            response.seen = b"".join(response) if response.streaming else response.content
+            # The ledger's feed reads the database from an event loop, which can't see this transaction.
+            feed = response.streaming and response.is_async and row.kind.startswith("api")
+            response.seen = b"" if feed else b"".join(response)
             response.writes = [
                 q["sql"] for q in queries if q["sql"].startswith(("INSERT", "UPDATE", "DELETE"))
             ]
