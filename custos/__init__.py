@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from custos.errors import CallRefused, CustosError, InvalidInput, RequestFailed, Unavailable
 
 if TYPE_CHECKING:
-    from custos.gate import Gate, Result
+    from custos.gate import Gate, Result, conversation
     from custos.selection.audit_trail import AuditTrail
     from custos.selection.learning import FeedbackLoop, Linkage, Outcome, SelectionPressure
     from custos.selection.pipeline import DecisionPipeline
@@ -24,6 +24,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "Gate": "custos.gate",
     "Result": "custos.gate",
+    "conversation": "custos.gate",
     "GuardResult": "custos.trust.boundary",
     "Risk": "custos.trust.permissions",
     "TrustBoundary": "custos.trust.boundary",
@@ -62,6 +63,7 @@ __all__ = [
     "TriggerEngine",
     "TrustBoundary",
     "Unavailable",
+    "conversation",
 ]
 
 

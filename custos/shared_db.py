@@ -2,12 +2,17 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from custos.errors import Unavailable
+from custos.forks import memory_lock
+
+_databases: "weakref.WeakSet[SharedDb]" = weakref.WeakSet()
+_forking = threading.local()
 
 
 class SharedDb:
@@ -16,6 +21,8 @@ class SharedDb:
         self._lock = threading.RLock()
         self._db: Any = None
         self._pid = 0
+        with memory_lock:
+            _databases.add(self)
 
     def exists(self) -> bool:
         return self._db is not None or os.access(self._path, os.F_OK)
@@ -61,3 +68,21 @@ class SharedDb:
             if self._pid == os.getpid():
                 self._db.close()
                 self._pid = 0
+
+
+def _before_fork() -> None:
+    """Close every connection. A child that inherits one takes no file locks of its own, and loses writes."""
+    with memory_lock:
+        _forking.locked = sorted(_databases, key=id)
+    for database in _forking.locked:
+        database._lock.acquire()
+        if database._pid == os.getpid() and not database._db.in_transaction:
+            database.close()
+
+
+def _after_fork() -> None:
+    for database in vars(_forking).pop("locked", ()):
+        database._lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -13,10 +13,13 @@ from autogen_agentchat.teams import BaseGroupChat
 from autogen_core.models import FunctionExecutionResult, UserMessage
 from autogen_core.tools import FunctionTool
 
+from custos.adapters.calls import JudgedCall, ModelCall, faulted, with_notice
 from custos.adapters.clients.exchange import json_text
-from custos.adapters.guard import Guard, Ungated, current
+from custos.adapters.errors import Ungated
+from custos.adapters.guard import Guard, current
+from custos.adapters.hosted import configured_in
 from custos.adapters.patching import intercept
-from custos.adapters.permits import Ask, Permit, faulted
+from custos.adapters.results import ToolResult, areport
 from custos.gate import Gate
 
 Agent = TypeVar("Agent")
@@ -29,14 +32,18 @@ class _Workbenches(list[Any]):
 
     guard: Guard
     context: Any
+    #: The hosted tools of every agent in the team, since they read each other's messages.
+    hosted: list[ToolResult]
 
 
-def guard_agent(agent: Agent, gate: Gate, *, vouch: bool = True) -> Agent:
+def guard_agent(agent: Agent, gate: Gate, **options: Any) -> Agent:
     """Gate an `AssistantAgent`, or every agent of a team, and return it."""
-    guard = Guard(gate, vouch=vouch)
-    for assistant in _assistants(agent):
+    guard = Guard(gate, **options)
+    assistants = _assistants(agent)
+    hosted = configured_in(*(assistant._model_client for assistant in assistants))
+    for assistant in assistants:
         benches = assistant._workbench = _Workbenches(assistant._workbench)
-        benches.guard, benches.context = guard, assistant.model_context
+        benches.guard, benches.context, benches.hosted = guard, assistant.model_context, hosted
         assistant._to_config = _refuse_to_dump
     return agent
 
@@ -69,33 +76,48 @@ async def _execute(execute: Any, tool_call: Any, workbench: Any, handoff_tools: 
     if isinstance(workbench, _Workbenches):
         # Other agents' words are user messages too, under their own names.
         messages = await workbench.context.get_messages()
-        guard.hear(one.content for one in messages if isinstance(one, UserMessage) and one.source == "user")
+        guard.vouch_from(
+            one.content for one in messages if isinstance(one, UserMessage) and one.source == "user"
+        )
 
-    async def run(permit: Permit) -> Any:
-        released = dataclasses.replace(tool_call, name=permit.tool, arguments=json_text(permit.args))
+    async def run(judged: JudgedCall) -> Any:
+        released = dataclasses.replace(tool_call, name=judged.tool, arguments=json_text(judged.args))
         return (await execute(released, workbench, [], **named))[1]
 
     def refuse(text: str) -> Any:
         return FunctionExecutionResult(content=text, name=tool_call.name, call_id=tool_call.id, is_error=True)
 
     others = {tool["name"] for bench in workbench for tool in await bench.list_tools()}
-    ask = Ask(tool_call.name, tool_call.arguments, others)
-    permit = await _admit(guard, ask, named["cancellation_token"])
-    return tool_call, await permit.arun(run, refuse, lambda result: (result.content, bool(result.is_error)))
+    ask = ModelCall(tool_call.name, tool_call.arguments, others)
+    judged = await _judge(guard, ask, getattr(workbench, "hosted", []), named["cancellation_token"])
+    return tool_call, await judged.arun(run, refuse, _read, _tell)
 
 
-async def _admit(guard: Guard, ask: Ask, token: Any) -> Permit:
+def _read(result: Any) -> tuple[Any, bool]:
+    return result.content, bool(result.is_error)
+
+
+def _tell(result: Any, notice: str) -> Any:
+    return result.model_copy(update={"content": with_notice(result.content, notice)})
+
+
+async def _judge(guard: Guard, ask: ModelCall, hosted: list[ToolResult], token: Any) -> JudgedCall:
     """Cancelling a run withdraws its held call. An exception from here would hang the agent."""
-    asking = asyncio.ensure_future(guard.aadmit([ask]))
+
+    async def judge() -> list[JudgedCall]:
+        await areport(guard, hosted)
+        return await guard.ajudge([ask])
+
+    asking = asyncio.ensure_future(judge())
     token.link_future(asking)
     try:
         return (await asking)[0]
     except asyncio.CancelledError:
         if not token.is_cancelled():
             raise
-        return Permit(guard, ask.tool, {}, _CANCELLED)
+        return JudgedCall(guard, ask.tool, {}, _CANCELLED)
     except Exception as fault:
-        return Permit(guard, ask.tool, {}, faulted(fault))
+        return JudgedCall(guard, ask.tool, {}, faulted(fault))
 
 
 @intercept(FunctionTool, "run")

@@ -16,11 +16,17 @@ from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.calls import FAULT, WITHHELD, JudgedCall, ModelCall, faulted, with_notice
+from custos.adapters.crewai_tools import gate_direct_runs, released_run
+from custos.adapters.errors import Ungated
+from custos.adapters.guard import Guard, current
+from custos.adapters.hosted import configured_in
 from custos.adapters.patching import intercept
-from custos.adapters.permits import FAULT, WITHHELD, Ask, Permit, as_is, faulted
+from custos.adapters.results import report
 from custos.errors import InvalidInput
 from custos.gate import Gate
+from custos.gate.flows import drive
+from custos.gate.scope import holding
 
 _dispatch = import_module("crewai.hooks.dispatch")
 #: Its one function only gives shape to a plan.
@@ -39,7 +45,7 @@ class _Call:
     #: The dict that both hooks are given, and by which the second knows the call.
     given: dict[str, Any]
     tool: Any
-    permit: Permit | None = None
+    judged: JudgedCall | None = None
     #: What the model gets when CrewAI is kept from running the tool.
     answer: str = FAULT
     failure: Exception | None = None
@@ -71,7 +77,7 @@ class GuardedCrews:
         # An agent's executor is a flow too, and is new for each agent.
         executors = (AgentExecutor.__name__, type(getattr(agent, "agent_executor", None)).__name__)
         flow = None if current_flow_name.get() in executors else current_flow_id.get()
-        return self._guard.now(flow or getattr(crew or agent, "id", None))
+        return self._guard.in_session(flow or getattr(crew or agent, "id", None))
 
     def before(self, context: Any) -> bool:
         call = _Call(context.tool_input, context.tool)
@@ -85,18 +91,21 @@ class GuardedCrews:
     def _admit(self, call: _Call, context: Any) -> bool:
         guard = self.guard_for(context.agent, context.crew)
         # A delegated task is written by a model, and is not among the crew's own.
-        guard.hear(task.description for task in getattr(context.crew, "tasks", ()) if task is context.task)
+        guard.vouch_from(
+            task.description for task in getattr(context.crew, "tasks", ()) if task is context.task
+        )
+        report(guard, configured_in(getattr(context.agent, "llm", None)))
         own = getattr(context.task, "tools", None) or getattr(context.agent, "tools", None) or ()
         tools = {sanitize_tool_name(tool.name): tool for tool in own}
-        (permit,) = guard.admit([Ask(context.tool_name, context.tool_input, tools)])
-        if permit.refusal or permit.tool != context.tool_name:
-            call.answer = str(permit.run(lambda _: _redirected(tools[permit.tool], permit, call), str, as_is))
+        (judged,) = guard.judge([ModelCall(context.tool_name, context.tool_input, tools)])
+        if judged.refusal or judged.tool != context.tool_name:
+            call.answer = str(judged.run(lambda _: _redirected(tools[judged.tool], judged, call), str))
             return False
-        if permit.changed:
-            call.given.clear()
-            call.given.update(permit.args)
+        call.given.clear()  # Other hooks hold this dict, and may have changed it while the call waited.
+        call.given.update(judged.args)
+        call.stack.enter_context(released_run(context.tool_name, call.given))
         call.stack.enter_context(guard.running())
-        call.permit = permit
+        call.judged = judged
         return True
 
     def after(self, context: Any) -> str | None:
@@ -104,14 +113,15 @@ class GuardedCrews:
         if call is None or call.given is not context.tool_input:
             return None  # An earlier hook blocked it.
         call.stack.close()
-        if call.permit is None:
+        if call.judged is None:
             return _Instead(call.answer)
         raw = context.raw_tool_result
         failed = bool(call.failure) or isinstance(raw, ToolFailure)
         failed |= isinstance(raw, str) and raw.startswith(_ERROR_TEXTS)
         with suppress(Exception):  # CrewAI would swallow it and show the output.
-            if call.permit.finish(context.tool_result, failed):
-                return None
+            if drive(call.judged.finishing(context.tool_result, failed)):
+                notice = call.judged.notice
+                return with_notice(str(context.tool_result), notice) if notice else None
         # A tool with `result_as_answer` has left its output here, for the next task to read.
         for kept in getattr(context.agent, "tools_results", ()):
             if kept["tool_name"] == context.tool_name and (kept["tool_args"] or {}) == call.given:
@@ -119,22 +129,35 @@ class GuardedCrews:
         return _Instead(WITHHELD)
 
 
-def _redirected(tool: Any, permit: Permit, call: _Call) -> Any:
-    call.answer = f"{permit.tool}, to which Custos redirected this call, failed."
-    return tool.run(**permit.args)
+def _redirected(tool: Any, judged: JudgedCall, call: _Call) -> Any:
+    call.answer = f"{judged.tool}, to which Custos redirected this call, failed."
+    return _run_released(tool.run, judged)
 
 
-def guard_crews(gate: Gate, *, vouch: bool = True) -> GuardedCrews:
-    """Gate every call that a CrewAI model makes in this process. A flow, or else a crew, is a session."""
+def _run_released(function: Any, judged: JudgedCall) -> Any:
+    with released_run(getattr(getattr(function, "__self__", None), "name", ""), judged.args):
+        return function(**judged.args)
+
+
+def guard_crews(gate: Gate, **options: Any) -> GuardedCrews:
+    """Gate every call of a CrewAI tool in this process. A flow, or else a crew, is a session."""
     if GuardedCrews.active:
         raise InvalidInput("CrewAI already has a gate; close that one first")
-    GuardedCrews.active = GuardedCrews(Guard(gate, vouch=vouch))
+    GuardedCrews.active = GuardedCrews(Guard(gate, **options))
     return GuardedCrews.active
 
 
 def _in_force() -> GuardedCrews | None:
     enclosing = current(None)
     return GuardedCrews.active or (GuardedCrews(enclosing) if enclosing else None)
+
+
+def _guard_for_direct_run() -> Guard | None:
+    guarded = _in_force()
+    return guarded.guard_for(None, None) if guarded else None
+
+
+gate_direct_runs(_guard_for_direct_run)
 
 
 @intercept(_dispatch, "_resolve_hooks")
@@ -157,14 +180,22 @@ def _execute_call(execute: Any, executor: Any, tool_call: Any) -> Any:
 
 @intercept(Task, "_execute_core")
 def _execute_task(execute: Any, task: Any, agent: Any, *given: Any, **named: Any) -> Any:
-    _refuse_foreign(agent or task.agent)
+    _begin_task(agent or task.agent)
     return execute(task, agent, *given, **named)
 
 
 @intercept(Task, "_aexecute_core")
 async def _aexecute_task(execute: Any, task: Any, agent: Any, *given: Any, **named: Any) -> Any:
-    _refuse_foreign(agent or task.agent)
+    _begin_task(agent or task.agent)
     return await execute(task, agent, *given, **named)
+
+
+def _begin_task(agent: Any) -> None:
+    """Report the agent's hosted tools now, as it may make no call and still hand on what they found."""
+    _refuse_foreign(agent)
+    if guarded := _in_force():
+        guard = guarded.guard_for(agent, getattr(agent, "crew", None))
+        report(guard, configured_in(getattr(agent, "llm", None)))
 
 
 def _refuse_foreign(agent: Any) -> None:
@@ -211,7 +242,9 @@ def _gated(functions: Mapping[str, Any] | None, from_task: Any = None, from_agen
         if getattr(functions[name], "__module__", None) == _PLANNER:
             return functions[name](**args)
         return guard.run(
-            Ask(name, args, functions), lambda permit: functions[permit.tool](**permit.args), str
+            ModelCall(name, args, functions),
+            lambda judged: _run_released(functions[judged.tool], judged),
+            str,
         )
 
     return {name: partial(call, name) for name in functions}
@@ -223,7 +256,7 @@ def _gated(functions: Mapping[str, Any] | None, from_task: Any = None, from_agen
 
 def _released(tool: Any) -> _Call | None:
     call = _call.get()
-    if call is None or call.permit is None or call.tool is not tool:
+    if call is None or call.judged is None or call.tool is not tool:
         return None
     if call.failure:
         raise call.failure

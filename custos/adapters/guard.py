@@ -1,211 +1,153 @@
-"""What every adapter does around a tool: ask, run what was released, and report."""
+"""What every adapter does around a tool: find the session, ask the gate, and report the outcome."""
 
 from __future__ import annotations
 
 import copy
-import functools
-import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from custos.adapters.permits import (
-    Ask,
-    Permit,
-    Reader,
-    arguments,
-    as_is,
-    cannot_follow,
-    proposals,
-    refusing,
-    take_answer,
-    take_selection,
-)
-from custos.adapters.steps import Steps, atake, step, take
-from custos.errors import CustosError, InvalidInput
+from custos.adapters.calls import JudgedCall, ModelCall, arguments, cannot_follow, refusing
+from custos.errors import InvalidInput
+from custos.forks import memory_lock
 from custos.gate import Gate
-from custos.gate.link import encode
-from custos.gate.values import plain
-from custos.home import home_path
+from custos.gate.flows import Flow, adrive, drive, step
+from custos.gate.scope import current_scope, holding, session_name
+from custos.gate.values import copied
 from custos.mcp.recent import Recent
-from custos.protocol import requests
-from custos.protocol.canonical import sha256
-
-if TYPE_CHECKING:
-    from custos.selection.pipeline import DecisionPipeline
 
 NOTES_KEPT, NOTE_SECONDS = 20_000, 24 * 3600
 
 #: The guard of the tool that this code is running inside. An agent started here is a sub-agent.
 _enclosing: ContextVar[Guard | None] = ContextVar("custos_enclosing", default=None)
-_conversation: ContextVar[str | None] = ContextVar("custos_conversation", default=None)
 _notes: weakref.WeakKeyDictionary[Any, Recent[Any]] = weakref.WeakKeyDictionary()
-_notes_lock = threading.Lock()
-
-
-class Ungated(CustosError):
-    """This way of using the framework would run tools that Custos can't gate."""
-
-
-class Blocked(CustosError, RuntimeError):
-    """Calls were refused where no refusal can be handed to the model."""
-
-
-@contextmanager
-def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-def conversation(id: str) -> Any:
-    """A `with` block whose tool calls belong to the session `id`."""
-    return holding(_conversation, id)
 
 
 def current(own: Guard | None, named: object = None) -> Guard | None:
-    """The guard for an agent, which may have none of its own but run inside a gated tool."""
-    return own.now(named) if own else _enclosing.get()
-
-
-@functools.lru_cache(1)
-def _default_pipeline(home: Path) -> DecisionPipeline:
-    """Shared, as `guard_agent_output` makes a guard for each turn and would open the files each time."""
-    from custos.selection.pipeline import DecisionPipeline
-
-    return DecisionPipeline()
+    """Return the guard for an agent, which may have none of its own but run inside a gated tool."""
+    return own.in_session(named) if own else _enclosing.get()
 
 
 class Guard:
-    """A gate, a pipeline or both. `selection` holds `DecisionPipeline.guard`'s keywords."""
+    """An adapter's use of a gate. `user` and `context` go with each call whose conversation gives none."""
+
+    #: Whether a turn's calls must be judged together, because they are ranked against each other.
+    ranks = False
+    #: A subclass may have none.
+    gate: Any
 
     def __init__(
-        self,
-        gate: Gate | None = None,
-        *,
-        vouch: bool = True,
-        pipeline: DecisionPipeline | None = None,
-        **selection: Any,
+        self, gate: Gate, *, vouch: bool = True, user: Any = None, context: Mapping[str, Any] | None = None
     ) -> None:
-        if selection.get("rules") is not None and pipeline is None:
-            pipeline = _default_pipeline(home_path().absolute())
-        if not isinstance(gate, Gate) and (gate is not None or pipeline is None):
-            raise InvalidInput("give a Gate, or pipeline= or rules=")
-        if pipeline is None and (unknown := selection.keys() - {"rules"}):
-            raise InvalidInput(f"{min(unknown)}= needs pipeline= or rules=")
-        self.vouch, self.pipeline, self._selection = vouch, pipeline, {"top_k": None, **selection}
-        self.gate: Any = None
-        if pipeline:
-            pipeline.guard([], **self._selection)  # Bad rules are the developer's to hear of, and now.
-            gate = gate or pipeline._gate
-        if gate:
-            self._use(gate)
+        if not isinstance(gate, Gate):
+            raise InvalidInput("give a Gate")
+        self.vouch = vouch
+        self._use(
+            gate if user is None and context is None else gate.with_defaults(user=user, context=context)
+        )
 
     def _use(self, gate: Gate) -> None:
         self.gate = gate
-        if self.pipeline:
-            self.pipeline = copy.copy(self.pipeline)
-            self.pipeline._gate = gate
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     # Sessions.
 
-    def now(self, named: object = None) -> Self:
-        """This guard in the present session. `named` is the framework's name for the conversation."""
+    def in_session(self, named: object = None) -> Self:
+        """Return this guard in the present session. `named` is the framework's name for the conversation."""
         if self.gate is None:
             return self
-        outer = _enclosing.get()
-        chosen = _conversation.get() or (None if self.gate.session_named else named)
-        name = outer.gate.session_id if outer and outer.gate else "" if chosen is None else str(chosen)
-        if not name or name == self.gate.session_id:
+        outer, scope = _enclosing.get(), current_scope.get()
+        if outer and outer.gate:
+            name = outer.gate.session_id
+        else:
+            name = scope.session or ("" if self.gate.session_named or named is None else str(named))
+        if not (name or scope.options):
             return self
-        if len(name) > 256 or not name.isprintable():
-            name = sha256(name.encode(errors="surrogatepass"))
         guard = copy.copy(self)
-        guard._use(self.gate.session(name))
+        guard._use(self.gate.session(session_name(name or self.gate.session_id), **scope.options))
         return guard
 
-    def running(self) -> Any:
-        """A `with` block in which a released tool runs."""
-        return holding(_enclosing, self)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Mark a `with` block in which a released tool runs."""
+        scope = self.gate.tool_scope() if self.gate else current_scope.get()._replace(in_tool=True)
+        with holding(_enclosing, self), holding(current_scope, scope):
+            yield
 
     def note(self, key: Hashable, value: Any) -> None:
         """Keep something for this session, in bounded memory that all guards of one gate share."""
-        with _notes_lock:
-            self._notebook().put((self.gate and self.gate.session_id, key), value)
+        with memory_lock:
+            self._notes().put((self.gate and self.gate.session_id, key), value)
 
     def noted(self, key: Hashable) -> Any:
-        with _notes_lock:
-            return self._notebook().get((self.gate and self.gate.session_id, key))
+        with memory_lock:
+            return self._notes().get((self.gate and self.gate.session_id, key))
 
-    def _notebook(self) -> Recent[Any]:
-        owner = self.gate._link if self.gate else self.pipeline
-        if owner not in _notes:
+    def _notes(self) -> Recent[Any]:
+        if (owner := self._notes_owner()) not in _notes:
             _notes[owner] = Recent(NOTES_KEPT, NOTE_SECONDS)
         return _notes[owner]
 
-    def hear(self, texts: Iterable[Any]) -> None:
+    def _notes_owner(self) -> object:
+        return self.gate._transport
+
+    def vouch_from(self, texts: Iterable[Any]) -> None:
         """Vouch from the user's words. A sub-agent's "user" is a model, whose words vouch for nothing."""
-        if self.gate is None or not self.vouch or _enclosing.get():
+        if self.gate is None or not self.vouch or current_scope.get().in_tool:
             return
         for text in texts:
-            if isinstance(text, str) and not self.noted(key := ("heard", hash(text))):
+            if isinstance(text, str) and not self.noted(key := ("said", hash(text))):
                 self.gate.user(text)
                 self.note(key, True)
 
     # Asking.
 
-    def admit(self, asks: Sequence[Ask]) -> list[Permit]:
-        """A permit for each of a turn's calls. Whatever goes wrong in Custos is a refusal."""
-        return take(self._admitting(asks))
+    def judge(self, calls: Sequence[ModelCall]) -> list[JudgedCall]:
+        """Ask about each of a turn's calls. Whatever goes wrong in Custos is a refusal."""
+        return drive(self.judging(calls))
 
-    async def aadmit(self, asks: Sequence[Ask]) -> list[Permit]:
-        return await atake(self._admitting(asks))
+    async def ajudge(self, calls: Sequence[ModelCall]) -> list[JudgedCall]:
+        return await adrive(self.judging(calls))
 
-    def _admitting(self, asks: Sequence[Ask]) -> Steps[list[Permit]]:
-        permits = [self._read(ask) for ask in asks]
-        if self.pipeline:
-            with refusing(permits):
-                chosen = yield step(self.pipeline.guard, proposals(asks, permits), **self._selection)
-                take_selection(permits, chosen)
+    def judging(self, calls: Sequence[ModelCall]) -> Flow[list[JudgedCall]]:
+        judged_calls = [JudgedCall(self, call.tool, {}) for call in calls]
+        pairs = list(zip(calls, judged_calls, strict=True))
+        for call, judged in pairs:
+            with refusing([judged]):
+                judged.args = copied(arguments(call.args))
         try:
-            for ask, permit in zip(asks, permits, strict=True):
-                if not self.pipeline and not permit.refusal:
-                    with refusing([permit]):
-                        answer = yield step(self.gate.authorize, permit.tool, permit.args, **ask.options)
-                        take_answer(permit, answer)
-                if cannot_follow(ask, permit):
-                    yield step(permit.finish, None, True)
+            yield from self._asking(pairs)
+            for call, judged in pairs:
+                if cannot_follow(call, judged):
+                    yield from judged.finishing(None, True)
         except GeneratorExit:
             raise
         except BaseException:
-            for permit in permits:
-                if permit.release and not permit.refusal:  # It will never run.
-                    yield step(permit.finish, None, True)
+            for judged in judged_calls:
+                if judged.release and not judged.refusal:  # It will never run.
+                    yield from judged.finishing(None, True)
             raise
-        return permits
+        return judged_calls
 
-    def run(
-        self, ask: Ask, execute: Callable[[Permit], Any], refuse: Callable[[str], Any], read: Reader = as_is
-    ) -> Any:
-        return self.admit([ask])[0].run(execute, refuse, read)
+    def _asking(self, pairs: list[tuple[ModelCall, JudgedCall]]) -> Flow[None]:
+        for call, judged in pairs:
+            if not judged.refusal:
+                with refusing([judged]):
+                    result = yield step(self.gate.authorize, judged.tool, judged.args, **call.options)
+                    judged.refusal = result.refusal
+                    if result.allowed:
+                        judged.released(result.tool, result.args, result.notice, result)
 
-    async def arun(
-        self, ask: Ask, execute: Callable[[Permit], Any], refuse: Callable[[str], Any], read: Reader = as_is
-    ) -> Any:
-        return await (await self.aadmit([ask]))[0].arun(execute, refuse, read)
+    def finishing(self, release: Any, output: Any, error: bool) -> Flow[None]:
+        yield step(self.gate.finish, release, output, error=error)
 
-    def _read(self, ask: Ask) -> Permit:
-        permit = Permit(self, ask.tool, {})
-        with refusing([permit]):
-            permit.args = arguments(ask.args)
-            if self.pipeline:  # One malformed call would make it refuse the whole turn.
-                requests.parse_call(encode({"tool": ask.tool, "args": plain(permit.args)}))
-        return permit
+    def run(self, call: ModelCall, *how: Callable[..., Any], **more: Callable[..., Any]) -> Any:
+        """Judge one call, and go on as `JudgedCall.run` does."""
+        return self.judge([call])[0].run(*how, **more)
+
+    async def arun(self, call: ModelCall, *how: Callable[..., Any], **more: Callable[..., Any]) -> Any:
+        return await (await self.ajudge([call]))[0].arun(*how, **more)

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
@@ -14,35 +13,62 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.agents import AgentAction
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import Tool
+from langgraph.config import get_config
 from langgraph.prebuilt import ToolNode
 
-from custos.adapters.guard import Guard, Ungated, current, holding
-from custos.adapters.langchain_messages import apply, messages_in, read, results_in, said, unanswered
+from custos.adapters.calls import JudgedCall, ModelCall, as_declared
+from custos.adapters.errors import Ungated
+from custos.adapters.guard import Guard, current
+from custos.adapters.langchain_messages import (
+    apply,
+    hosted_in_messages,
+    messages_in,
+    read,
+    results_in,
+    said,
+    tell,
+    unanswered,
+)
+from custos.adapters.options import make_guard
 from custos.adapters.patching import intercept
-from custos.adapters.permits import Ask, Permit, as_declared
-from custos.adapters.results import expect, report
+from custos.adapters.results import expect, report, reporting
+from custos.forks import memory_lock
 from custos.gate import Gate
+from custos.gate.flows import Flow, Invoke, Step, adrive, drive
+from custos.gate.scope import holding
 
 #: The call that the middleware has released and that no `ToolNode` has run yet.
 _released: ContextVar[list[Any] | None] = ContextVar("custos_released", default=None)
-_turns_lock = threading.Lock()
 
 
 class CustosMiddleware(AgentMiddleware):
     """For `create_agent(middleware=[...])`. A thread's id is its session.
 
-    `options` are `vouch`, `pipeline`, `rules` and the other keywords of `DecisionPipeline.guard`.
+    `options` are `user`, `context`, `vouch`, `pipeline` and the keywords of `DecisionPipeline.guard`.
     """
 
     def __init__(self, gate: Gate | None = None, **options: Any) -> None:
         super().__init__()
-        self._guard = Guard(gate, **options)
+        self._guard = make_guard(gate, **options)
+
+    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return drive(self._asking_model(request, handler))
+
+    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return await adrive(self._asking_model(request, handler))
+
+    def _asking_model(self, request: Any, handler: Callable[[Any], Any]) -> Flow[Any]:
+        """Report hosted tools at once, as the history may be shortened before the next call is judged."""
+        response = yield Invoke(partial(handler, request))
+        guard = self._guard.in_session(_thread(get_config()))
+        yield from reporting(guard, hosted_in_messages(response.result))
+        return response
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return _gated(self._guard.now(_thread(request)), request, handler)
+        return drive(_gated(self._guard.in_session(_thread(request.runtime.config)), request, handler))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return await _agated(self._guard.now(_thread(request)), request, handler)
+        return await adrive(_gated(self._guard.in_session(_thread(request.runtime.config)), request, handler))
 
 
 def tool_node(
@@ -63,7 +89,7 @@ def _execute(execute: Any, node: Any, request: Any, *rest: Any) -> Any:
     guard = current(None)
     if guard is None or _was_released(request):
         return execute(node, request, *rest)
-    return _gated(guard, request, lambda released: execute(node, released, *rest), last=True)
+    return drive(_gated(guard, request, lambda released: execute(node, released, *rest), last=True))
 
 
 @intercept(ToolNode, "_execute_tool_async")
@@ -71,7 +97,7 @@ async def _aexecute(execute: Any, node: Any, request: Any, *rest: Any) -> Any:
     guard = current(None)
     if guard is None or _was_released(request):
         return await execute(node, request, *rest)
-    return await _agated(guard, request, lambda released: execute(node, released, *rest), last=True)
+    return await adrive(_gated(guard, request, lambda released: execute(node, released, *rest), last=True))
 
 
 def _was_released(request: Any) -> bool:
@@ -83,32 +109,23 @@ def _identity(call: Any) -> tuple[Any, ...]:
     return call["id"], call["name"], call["args"]
 
 
-def _gated(guard: Guard, request: Any, handler: Any, last: bool = False) -> Any:
-    def execute(permit: Permit) -> Any:
-        released = _with(request, permit)
-        with holding(_released, [] if last else [copy.deepcopy(_identity(released.tool_call))]):
-            return handler(released)
-
+def _gated(guard: Guard, request: Any, handler: Any, last: bool = False) -> Flow[Any]:
     turn = _Turn(guard, request)
+    yield from reporting(guard, hosted_in_messages(messages_in(request.state)))
     if turn.asks:
-        turn.settle(guard.admit)
-    permit = turn.take(turn.permits.result()) or guard.admit([_ask(request)])[0]
-    return permit.run(execute, partial(_refusal, request.tool_call), partial(read, state=request.state))
-
-
-async def _agated(guard: Guard, request: Any, handler: Any, last: bool = False) -> Any:
-    async def execute(permit: Permit) -> Any:
-        released = _with(request, permit)
-        with holding(_released, [] if last else [copy.deepcopy(_identity(released.tool_call))]):
-            return await handler(released)
-
-    turn = _Turn(guard, request)
-    if turn.asks:
-        await turn.asettle(guard.aadmit)
-    permit = turn.take(await turn.awaited()) or (await guard.aadmit([_ask(request)]))[0]
-    return await permit.arun(
-        execute, partial(_refusal, request.tool_call), partial(read, state=request.state)
-    )
+        yield from turn.judging(guard)
+    judged = turn.take((yield Step(turn.judged_calls.result, turn.awaited)))
+    judged = judged or (yield from guard.judging([_ask(request)]))[0]
+    call, released = request.tool_call, request if judged.refusal else _with(request, judged)
+    with holding(_released, [] if last else [copy.deepcopy(_identity(released.tool_call))]):
+        return (
+            yield from judged.running(
+                lambda _: handler(released),
+                partial(_refusal, call),
+                partial(read, state=request.state),
+                partial(tell, call["id"]),
+            )
+        )
 
 
 class _Turn:
@@ -116,75 +133,63 @@ class _Turn:
 
     def __init__(self, guard: Guard, request: Any) -> None:
         messages = messages_in(request.state)
-        guard.hear(said(messages))
+        guard.vouch_from(said(messages))
         self._call = request.tool_call
         self._calls: list[Any] = []
-        self.asks: list[Ask] = []
-        self.permits: Future[list[tuple[Any, Permit]]] = Future()
-        message, calls = unanswered(messages) if guard.pipeline else (None, [])
+        self.asks: list[ModelCall] = []
+        self.judged_calls: Future[list[tuple[Any, JudgedCall]]] = Future()
+        message, calls = unanswered(messages) if guard.ranks else (None, [])
         if message is None or message.id is None or self._call["id"] not in [call["id"] for call in calls]:
-            self.permits.set_result([])
+            self.judged_calls.set_result([])
             return
-        with _turns_lock:
+        with memory_lock:
             if begun := guard.noted(key := ("ranked", message.id)):
-                self.permits = begun
+                self.judged_calls = begun
             else:
-                guard.note(key, self.permits)
+                guard.note(key, self.judged_calls)
                 self._calls, self.asks = calls, [_ask(request, call) for call in calls]
 
-    def settle(self, admit: Callable[[list[Ask]], list[Permit]]) -> None:
-        permits = []
+    def judging(self, guard: Guard) -> Flow[None]:
+        judged_calls = []
         try:
-            permits = admit(self.asks)
+            judged_calls = yield from guard.judging(self.asks)
         finally:
-            self._publish(permits)
+            self.judged_calls.set_result(list(zip(map(_identity, self._calls), judged_calls, strict=False)))
 
-    async def asettle(self, admit: Callable[[list[Ask]], Any]) -> None:
-        permits = []
-        try:
-            permits = await admit(self.asks)
-        finally:
-            self._publish(permits)
+    async def awaited(self) -> list[tuple[Any, JudgedCall]]:
+        if self.judged_calls.done():
+            return self.judged_calls.result()
+        return await asyncio.shield(asyncio.wrap_future(self.judged_calls))
 
-    def _publish(self, permits: list[Permit]) -> None:
-        self.permits.set_result(list(zip(map(_identity, self._calls), permits, strict=False)))
-
-    async def awaited(self) -> list[tuple[Any, Permit]]:
-        if self.permits.done():
-            return self.permits.result()
-        return await asyncio.shield(asyncio.wrap_future(self.permits))
-
-    def take(self, permits: list[tuple[Any, Permit]]) -> Permit | None:
-        with _turns_lock:
-            for position, (identity, _) in enumerate(permits):
+    def take(self, judged_calls: list[tuple[Any, JudgedCall]]) -> JudgedCall | None:
+        with memory_lock:
+            for position, (identity, _) in enumerate(judged_calls):
                 if identity == _identity(self._call):
-                    return permits.pop(position)[1]
+                    return judged_calls.pop(position)[1]
         return None
 
 
-def _thread(request: Any) -> Any:
-    return (request.runtime.config.get("configurable") or {}).get("thread_id")
+def _thread(config: Any) -> Any:
+    return (config.get("configurable") or {}).get("thread_id")
 
 
 def _tools(request: Any) -> dict[str, Any]:
     return {tool.name: tool for tool in request.runtime.tools}
 
 
-def _ask(request: Any, call: Any = None) -> Ask:
+def _ask(request: Any, call: Any = None) -> ModelCall:
     call = call or request.tool_call
     tools, args = _tools(request), call["args"]
     tool = request.tool if call is request.tool_call else tools.get(call["name"])
     if isinstance(tool, Tool) and tool.args_schema is None:
         args = as_declared(args, ["__arg1"])
-    return Ask(call["name"], args, tools)
+    return ModelCall(call["name"], args, tools)
 
 
-def _with(request: Any, permit: Permit) -> Any:
-    if not permit.changed:
-        return request
-    tool = request.tool if permit.tool == request.tool_call["name"] else _tools(request)[permit.tool]
+def _with(request: Any, judged: JudgedCall) -> Any:
+    tool = request.tool if judged.tool == request.tool_call["name"] else _tools(request)[judged.tool]
     return request.override(
-        tool_call={**request.tool_call, "name": permit.tool, "args": permit.args}, tool=tool
+        tool_call={**request.tool_call, "name": judged.tool, "args": judged.args}, tool=tool
     )
 
 
@@ -200,7 +205,7 @@ def guard_agent_output(
     `output` is that message, a list that ends with it, or a dict with `messages` or `output`. It is changed
     in place and returned. A redirect may lead to one of `tools` (tools or names).
     """
-    guard = Guard(gate, **options).now()
+    guard = make_guard(gate, **options).in_session()
     inner = output.get("messages", output.get("output")) if isinstance(output, Mapping) else output
     messages = inner if isinstance(inner, list) else [inner]
     if any(isinstance(one, AgentAction) for one in messages):
@@ -213,13 +218,14 @@ def guard_agent_output(
             "an agent's result shows tools that have already run; to gate those, use CustosMiddleware",
             stacklevel=2,
         )
-    report(guard, results)
-    guard.hear(said(messages))
+    report(guard, results + hosted_in_messages(messages))
+    guard.vouch_from(said(messages))
     if calls:
         others = {getattr(tool, "name", tool) for tool in tools}
-        permits = guard.admit([Ask(call["name"], call["args"], others) for call in calls])
+        judged_calls = guard.judge([ModelCall(call["name"], call["args"], others) for call in calls])
         expect(
-            guard, [(call["id"], one) for call, one in zip(calls, permits, strict=True) if not one.refusal]
+            guard,
+            [(call["id"], one) for call, one in zip(calls, judged_calls, strict=True) if not one.refusal],
         )
-        apply(message, calls, permits)
+        apply(message, calls, judged_calls)
     return output

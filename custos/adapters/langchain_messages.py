@@ -7,8 +7,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langgraph.types import Command, Send
 
+from custos.adapters.calls import JudgedCall, ModelCall, with_notice
 from custos.adapters.clients.exchange import json_text, texts
-from custos.adapters.permits import Ask, Permit
+from custos.adapters.hosted import hosted_in, hosted_result
 from custos.adapters.results import ToolResult
 
 #: LangChain's mark on a human message that no human wrote. It lasts through checkpoints.
@@ -34,6 +35,28 @@ def read(result: Any, state: Any = None) -> tuple[Any, bool]:
             new for key, new in result.update.items() if key != "messages" and _differs(new, before, key)
         ]
     return output, failed
+
+
+def tell(call_id: str, result: Any, notice: str) -> Any:
+    """Add `notice` to the message in a tool's result that answers the call."""
+    for part in result if isinstance(result, list) else [result]:
+        for one in messages_in(part.update) if isinstance(part, Command) else [part]:
+            if isinstance(one, ToolMessage) and one.tool_call_id == call_id:
+                is_text = isinstance(one.content, str)
+                block = {"type": "text", "text": notice}
+                one.content = with_notice(one.content, notice) if is_text else [*one.content, block]
+    return result
+
+
+def hosted_in_messages(messages: list[Any]) -> list[ToolResult]:
+    found = []
+    for one in messages:
+        if isinstance(one, AIMessage):
+            blocks = one.content if isinstance(one.content, list) else []
+            found += hosted_in([*blocks, *one.additional_kwargs.get("tool_outputs", ())])
+            if grounding := one.response_metadata.get("grounding_metadata"):
+                found.append(hosted_result("google_search", grounding))
+    return found
 
 
 def _differs(new: Any, state: Mapping[str, Any], key: str) -> bool:
@@ -82,27 +105,28 @@ def unanswered(messages: list[Any]) -> tuple[Any, list[Any]]:
 
 
 def results_in(messages: list[Any]) -> list[ToolResult]:
-    asked, found = dict[str, Ask](), []
+    asked, found = dict[str, ModelCall](), []
     for one in messages:
         if isinstance(one, AIMessage):
-            asked |= {call["id"]: Ask(call["name"], call["args"]) for call in one.tool_calls}
+            asked |= {call["id"]: ModelCall(call["name"], call["args"]) for call in one.tool_calls}
         elif isinstance(one, ToolMessage):
             found.append(ToolResult(one.tool_call_id, asked.get(one.tool_call_id), *read(one)))
     return found
 
 
-def apply(message: Any, calls: list[Any], permits: list[Permit]) -> None:
-    if not any(permit.refusal or permit.changed for permit in permits):
+def apply(message: Any, calls: list[Any], judged_calls: list[JudgedCall]) -> None:
+    if not any(judged.refusal or judged.changed for judged in judged_calls):
         return
     notices, stale = [], set()
-    for call, permit in zip(calls, permits, strict=True):
-        if permit.refusal or permit.changed:
+    for call, judged in zip(calls, judged_calls, strict=True):
+        if judged.refusal or judged.changed:
             stale.add(call["id"])
-        if permit.refusal:
+        if judged.refusal:
             message.tool_calls[:] = [other for other in message.tool_calls if other is not call]
-            notices.append(f"{call['name']}: {permit.refusal}")
+            notices.append(f"{call['name']}: {judged.refusal}")
         else:
-            call.update(name=permit.tool, args=permit.args)
+            notices += [f"{call['name']}: {judged.notice}"] if judged.notice else []
+            call.update(name=judged.tool, args=judged.args)
     # Providers keep second copies of the calls, and would send those back.
     for name in ("tool_calls", "function_call"):
         message.additional_kwargs.pop(name, None)

@@ -5,15 +5,19 @@ from typing import Any, TypeVar
 
 from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
 from llama_index.core.agent.workflow.multi_agent_workflow import handoff
-from llama_index.core.llms import LLM
+from llama_index.core.llms import LLM, TextBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.program import function_program
 from llama_index.core.tools import ToolOutput, calling
 
-from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.calls import JudgedCall, ModelCall, as_declared
+from custos.adapters.errors import Ungated
+from custos.adapters.guard import Guard, current
+from custos.adapters.hosted import configured_in
 from custos.adapters.patching import intercept
-from custos.adapters.permits import Ask, Permit, as_declared
+from custos.adapters.results import areport, report
 from custos.gate import Gate
+from custos.gate.scope import holding
 
 Agent = TypeVar("Agent")
 Model = TypeVar("Model")
@@ -22,11 +26,11 @@ Model = TypeVar("Model")
 _predicting: ContextVar[Guard | None] = ContextVar("custos_predicting", default=None)
 
 
-def guard_agent(agent: Agent, gate: Gate, *, vouch: bool = True) -> Agent:
+def guard_agent(agent: Agent, gate: Gate, **options: Any) -> Agent:
     """Gate an agent or an `AgentWorkflow`, and return it. A `Memory`'s `session_id` is its session."""
     if not isinstance(agent, (BaseWorkflowAgent, AgentWorkflow)):
         raise Ungated(f"Custos gates a workflow agent or an AgentWorkflow, not a {type(agent).__name__}")
-    vars(agent)["_custos"] = Guard(gate, vouch=vouch)
+    vars(agent)["_custos"] = Guard(gate, **options)
     return agent
 
 
@@ -43,20 +47,21 @@ async def _call_tool(call: Any, agent: Any, ctx: Any, tool: Any, tool_input: dic
     guard = current(own, getattr(memory, "session_id", None))
     if guard is None or getattr(tool, "real_fn", None) is handoff:
         return await call(agent, ctx, tool, tool_input)
-    guard.hear([await ctx.store.get("user_msg_str", default=None)])
+    guard.vouch_from([await ctx.store.get("user_msg_str", default=None)])
+    await areport(guard, configured_in(*(getattr(owner, "llm", None) for owner in owners)))
     name = tool.metadata.get_name()
     others = {
         other.metadata.get_name(): other for other in owners[0]._ensure_tools_are_async(owners[0].tools or [])
     }
 
-    def run(permit: Permit) -> Any:
-        return call(agent, ctx, tool if permit.tool == name else others[permit.tool], permit.args)
+    def run(judged: JudgedCall) -> Any:
+        return call(agent, ctx, tool if judged.tool == name else others[judged.tool], judged.args)
 
-    ask = Ask(name, tool_input, others)
-    return await guard.arun(ask, run, _refusing(ask), _read)
+    ask = ModelCall(name, tool_input, others)
+    return await guard.arun(ask, run, _refusing(ask), _read, _tell)
 
 
-def _refusing(ask: Ask) -> Any:
+def _refusing(ask: ModelCall) -> Any:
     return lambda text: ToolOutput(
         tool_name=ask.tool, content=text, raw_input=ask.args, raw_output=text, is_error=True
     )
@@ -66,20 +71,26 @@ def _read(output: Any) -> tuple[Any, bool]:
     return output.content, output.is_error
 
 
-def guard_llm(llm: Model, gate: Gate, *, vouch: bool = True) -> Model:
+def _tell(output: Any, notice: str) -> Any:
+    return output.model_copy(update={"blocks": [*output.blocks, TextBlock(text=notice)]})
+
+
+def guard_llm(llm: Model, gate: Gate, **options: Any) -> Model:
     """Gate the tools that a model's `predict_and_call` and `apredict_and_call` run, and return it."""
     for name in ("predict_and_call", "apredict_and_call"):
         owner = next((base for base in type(llm).__mro__ if name in vars(base)), None)
         if owner not in (LLM, FunctionCallingLLM):
             raise Ungated(f"Custos can't gate {type(llm).__name__}.{name}: use a workflow agent")
-    vars(llm)["_custos"] = Guard(gate, vouch=vouch)
+    vars(llm)["_custos"] = Guard(gate, **options)
     return llm
 
 
 def _prediction(llm: Any, tools: Any, user_msg: Any = None, *_: Any, **__: Any) -> Any:
     own = vars(llm).get("_custos")
     if own and not all(map(_only_gives_shape, tools)):
-        own.now().hear([getattr(user_msg, "content", user_msg)])
+        own.in_session().vouch_from([getattr(user_msg, "content", user_msg)])
+    if guard := current(own):
+        report(guard, configured_in(llm))
     return holding(_predicting, own)
 
 
@@ -103,7 +114,11 @@ def _call_selected(call: Any, tool_call: Any, tools: Any, *given: Any, **named: 
     if guard is None:
         return call(tool_call, tools, *given, **named)
     return guard.run(
-        ask, lambda permit: call(_released(tool_call, permit), tools, *given, **named), _refusing(ask), _read
+        ask,
+        lambda judged: call(_released(tool_call, judged), tools, *given, **named),
+        _refusing(ask),
+        _read,
+        _tell,
     )
 
 
@@ -113,13 +128,20 @@ async def _acall_selected(call: Any, tool_call: Any, tools: Any, *given: Any, **
     if guard is None:
         return await call(tool_call, tools, *given, **named)
     return await guard.arun(
-        ask, lambda permit: call(_released(tool_call, permit), tools, *given, **named), _refusing(ask), _read
+        ask,
+        lambda judged: call(_released(tool_call, judged), tools, *given, **named),
+        _refusing(ask),
+        _read,
+        _tell,
     )
 
 
-def _selection(tool_call: Any, tools: Any) -> tuple[Guard | None, Ask]:
+def _selection(tool_call: Any, tools: Any) -> tuple[Guard | None, ModelCall]:
     by_name = {tool.metadata.name: tool for tool in tools}
-    ask, tool = Ask(tool_call.tool_name, tool_call.tool_kwargs, by_name), by_name.get(tool_call.tool_name)
+    ask, tool = (
+        ModelCall(tool_call.tool_name, tool_call.tool_kwargs, by_name),
+        by_name.get(tool_call.tool_name),
+    )
     if tool is None or _only_gives_shape(tool) or (guard := current(_predicting.get())) is None:
         return None, ask
     ask.args = as_declared(ask.args, list(tool.metadata.get_parameters_dict()["properties"]))
@@ -131,5 +153,5 @@ def _only_gives_shape(tool: Any) -> bool:
     return getattr(getattr(tool, "_real_fn", None), "__module__", None) == function_program.__name__
 
 
-def _released(tool_call: Any, permit: Permit) -> Any:
-    return tool_call.model_copy(update={"tool_name": permit.tool, "tool_kwargs": permit.args})
+def _released(tool_call: Any, judged: JudgedCall) -> Any:
+    return tool_call.model_copy(update={"tool_name": judged.tool, "tool_kwargs": judged.args})

@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, TypeVar
 
+from custos.adapters.calls import JudgedCall, ModelCall
 from custos.adapters.clients.chat import Chat
 from custos.adapters.clients.exchange import Exchange, checked_mode
+from custos.adapters.clients.http_client import Wrapping, is_wrapped
 from custos.adapters.clients.responses import Compaction, Responses, StoredItems
-from custos.adapters.clients.transport import Wrapping, is_wrapped
-from custos.adapters.guard import Guard, Ungated
+from custos.adapters.errors import Ungated
+from custos.adapters.guard import Guard
+from custos.adapters.options import make_guard
 from custos.adapters.patching import intercept
-from custos.adapters.permits import Ask, Permit
 from custos.gate import Gate
 
 Client = TypeVar("Client")
@@ -38,9 +40,9 @@ def wrap_openai_client(
 ) -> Client:
     """Gate a client, sync or async, so that its replies hold only calls that may run.
 
-    `options` are `vouch`, `pipeline`, `rules` and the other keywords of `DecisionPipeline.guard`.
+    `options` are `user`, `context`, `vouch`, `pipeline` and the keywords of `DecisionPipeline.guard`.
     """
-    return Wrapping("openai", _route, Guard(gate, **options), checked_mode(on_blocked)).apply(client)
+    return Wrapping("openai", _route, make_guard(gate, **options), checked_mode(on_blocked)).apply(client)
 
 
 def _route(options: Any, path: str) -> type[Exchange] | None:
@@ -66,26 +68,28 @@ def _route(options: Any, path: str) -> type[Exchange] | None:
     return None
 
 
-def guard_handlers(handlers: Mapping[str, Callable[..., Any]], gate: Gate) -> dict[str, Callable[..., Any]]:
+def guard_handlers(
+    handlers: Mapping[str, Callable[..., Any]], gate: Gate, **options: Any
+) -> dict[str, Callable[..., Any]]:
     """Gate functions that take a dict of arguments: `tool_handlers`, or `RegisteredFunction.execute`."""
-    guard, handlers = Guard(gate), dict(handlers)
+    guard, handlers = Guard(gate, **options), dict(handlers)
 
     def is_async(handler: Any) -> bool:
         return inspect.iscoroutinefunction(getattr(handler, "_handler", handler))
 
-    def execute(permit: Permit) -> Any:
-        return handlers[permit.tool](permit.args)
+    def execute(judged: JudgedCall) -> Any:
+        return handlers[judged.tool](judged.args)
 
     def gated(name: str) -> Callable[..., Any]:
         plain_ones = [other for other, handler in handlers.items() if not is_async(handler)]
 
         async def acall(args: Any) -> Any:
-            return await guard.now().arun(Ask(name, args, handlers), execute, str)
+            return await guard.in_session().arun(ModelCall(name, args, handlers), execute, str)
 
         return (
             acall
             if is_async(handlers[name])
-            else lambda args: guard.now().run(Ask(name, args, plain_ones), execute, str)
+            else lambda args: guard.in_session().run(ModelCall(name, args, plain_ones), execute, str)
         )
 
     return {name: gated(name) for name in handlers}

@@ -7,15 +7,24 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NoReturn, TypeVar
 
-from agents import ApplyPatchResult, FunctionTool
+from agents import (
+    ApplyPatchResult,
+    FunctionTool,
+    ShellCommandOutput,
+    ShellResult,
+    ToolOutputFileContent,
+    ToolOutputImage,
+    ToolOutputText,
+)
 from agents.agent import AgentBase
 from agents.run_internal import tool_actions, tool_execution
 
+from custos.adapters.calls import JudgedCall, ModelCall, computed, with_notice
 from custos.adapters.clients.exchange import json_text
-from custos.adapters.guard import Blocked, Guard, Ungated
+from custos.adapters.errors import Blocked, Ungated
+from custos.adapters.guard import Guard
 from custos.adapters.openai_agents_runs import attach, guard_of
 from custos.adapters.patching import intercept
-from custos.adapters.permits import Ask, Permit
 from custos.gate import Gate
 
 AnyAgent = TypeVar("AnyAgent")
@@ -23,11 +32,11 @@ AnyAgent = TypeVar("AnyAgent")
 _tools = import_module("agents.tool")
 
 
-def guard_agent(agent: AnyAgent, gate: Gate, *, vouch: bool = True) -> AnyAgent:
+def guard_agent(agent: AnyAgent, gate: Gate, **options: Any) -> AnyAgent:
     """Gate an agent, its clones, and every agent that its runs hand off to or call. Returns it."""
     if not isinstance(agent, AgentBase):
         raise Ungated(f"Custos gates an Agent, not a {type(agent).__name__}")
-    attach(agent, Guard(gate, vouch=vouch))
+    attach(agent, Guard(gate, **options))
     return agent
 
 
@@ -53,11 +62,11 @@ async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: s
         and not (tool.needs_approval or tool.tool_input_guardrails or tool.tool_output_guardrails)
     }
 
-    def run(permit: Permit) -> Any:
+    def run(judged: JudgedCall) -> Any:
         tool, text = function_tool, arguments
-        if permit.changed:
-            tool = tool if permit.tool == tool.name else others[permit.tool]
-            text = context.tool_arguments = json_text(permit.args)
+        if judged.changed:
+            tool = tool if judged.tool == tool.name else others[judged.tool]
+            text = context.tool_arguments = json_text(judged.args)
             context.tool_name, context._function_tool_arguments = tool.name, None
         return invoke(function_tool=tool, context=context, arguments=text, **named)
 
@@ -67,9 +76,38 @@ async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: s
     def read(result: Any) -> tuple[Any, bool]:
         return result.output, result.is_sdk_generated_error or hasattr(context, "_custos_failed")
 
-    return await guard.arun(
-        Ask(function_tool.name, arguments, others, server=context.tool_namespace), run, refuse, read
+    async def run_whole(judged: JudgedCall) -> Any:
+        result = await run(judged)
+        return dataclasses.replace(result, output=computed(result.output))
+
+    ask = ModelCall(function_tool.name, arguments, others, server=context.tool_namespace)
+    return await guard.arun(ask, run_whole, refuse, read, _tell)
+
+
+def _tell(result: Any, notice: str) -> Any:
+    parts = result.output if isinstance(result.output, (list, tuple)) else [result.output]
+    if parts and all(
+        isinstance(part, (ToolOutputText, ToolOutputImage, ToolOutputFileContent)) for part in parts
+    ):
+        return dataclasses.replace(result, output=[*parts, ToolOutputText(text=notice)])
+    is_blocks = parts and all(
+        isinstance(part, dict) and part.get("type") in ("text", "image", "file") for part in parts
     )
+    return dataclasses.replace(
+        result, output=with_notice(list(parts) if is_blocks else str(result.output), notice)
+    )
+
+
+def _tell_shell(result: Any, notice: str) -> Any:
+    if isinstance(result, ShellResult):
+        return dataclasses.replace(result, output=[*result.output, ShellCommandOutput(stderr=notice)])
+    return with_notice(str(result), notice)
+
+
+def _tell_patch(result: Any, notice: str) -> Any:
+    fields = result if isinstance(result, dict) else {"output": result}
+    fields = vars(result) if isinstance(result, ApplyPatchResult) else fields
+    return ApplyPatchResult(status=fields.get("status"), output=with_notice(fields.get("output"), notice))
 
 
 # Built-in tools run through a callable of the user's, so each call gets a copy of its tool with that gated.
@@ -81,11 +119,11 @@ def _shell(guard: Guard, tool: Any) -> None:
     async def gated(request: Any) -> Any:
         args = dataclasses.asdict(request.data.action)
 
-        def run(permit: Permit) -> Any:
-            data = dataclasses.replace(request.data, action=type(request.data.action)(**permit.args))
+        def run(judged: JudgedCall) -> Any:
+            data = dataclasses.replace(request.data, action=type(request.data.action)(**judged.args))
             return executor(dataclasses.replace(request, data=data))
 
-        return await guard.arun(Ask(tool.name, args), run, str)
+        return await guard.arun(ModelCall(tool.name, args), run, str, tell=_tell_shell)
 
     tool.executor = gated
 
@@ -94,7 +132,8 @@ def _local_shell(guard: Guard, tool: Any) -> None:
     executor = tool.executor
 
     async def gated(request: Any) -> Any:
-        ask = Ask(tool.name, request.data.action.model_dump(), rewritable=False)
+        request = dataclasses.replace(request, data=copy.deepcopy(request.data))
+        ask = ModelCall(tool.name, request.data.action.model_dump(), rewritable=False)
         return await guard.arun(ask, lambda _: executor(request), str)
 
     tool.executor = gated
@@ -104,8 +143,8 @@ def _custom(guard: Guard, tool: Any) -> None:
     invoke = tool.on_invoke_tool
 
     async def gated(context: Any, text: str) -> Any:
-        ask = Ask(tool.name, {"input": text})
-        return await guard.arun(ask, lambda permit: invoke(context, permit.args.get("input", "")), str)
+        ask = ModelCall(tool.name, {"input": text})
+        return await guard.arun(ask, lambda judged: invoke(context, judged.args.get("input", "")), str)
 
     tool.on_invoke_tool = gated
 
@@ -114,12 +153,14 @@ def _patch(guard: Guard, tool: Any) -> None:
     editor, fields = tool.editor, ("type", "path", "diff", "move_to")
 
     async def gated(operation: Any) -> Any:
-        def run(permit: Permit) -> Any:
-            released = dataclasses.replace(operation, **{name: permit.args.get(name) for name in fields})
+        def run(judged: JudgedCall) -> Any:
+            released = dataclasses.replace(operation, **{name: judged.args.get(name) for name in fields})
             return getattr(editor, released.type)(released)
 
-        ask = Ask(tool.name, {name: getattr(operation, name) for name in fields})
-        return await guard.arun(ask, run, lambda text: ApplyPatchResult(status="failed", output=text))
+        ask = ModelCall(tool.name, {name: getattr(operation, name) for name in fields})
+        return await guard.arun(
+            ask, run, lambda text: ApplyPatchResult(status="failed", output=text), tell=_tell_patch
+        )
 
     tool.editor = SimpleNamespace(create_file=gated, update_file=gated, delete_file=gated)
 
@@ -142,7 +183,7 @@ _gate_action(tool_actions.ApplyPatchAction, "apply_patch_tool", _patch)
 
 @intercept(tool_actions.ComputerAction, "execute")
 async def _computer(execute: Any, cls: Any, *, agent: Any, action: Any, **named: Any) -> Any:
-    def run(permit: Permit | None = None) -> Any:
+    def run(judged: JudgedCall | None = None) -> Any:
         return execute(cls, agent=agent, action=action, **named)
 
     def refuse(text: str) -> NoReturn:
@@ -150,5 +191,6 @@ async def _computer(execute: Any, cls: Any, *, agent: Any, action: Any, **named:
 
     if (guard := guard_of(agent)) is None:
         return await run()
-    ask = Ask("computer", {"actions": cls._iter_actions(action.tool_call)}, rewritable=False)
+    action = dataclasses.replace(action, tool_call=copy.deepcopy(action.tool_call))
+    ask = ModelCall("computer", {"actions": cls._iter_actions(action.tool_call)}, rewritable=False)
     return await guard.arun(ask, run, refuse, lambda _: (None, False))

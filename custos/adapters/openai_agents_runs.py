@@ -6,14 +6,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from agents import Agent, RunState
+from agents import Agent, RunHooks, RunState
+from agents.lifecycle import RunHooksBase
 from agents.realtime import RealtimeAgent, RealtimeSession
 from agents.run import AgentRunner
 from agents.run_internal.run_steps import NextStepHandoff
 
+from custos.adapters.clients import response_items
 from custos.adapters.clients.exchange import texts
-from custos.adapters.guard import Guard, Ungated, current, holding
+from custos.adapters.errors import Blocked, Ungated
+from custos.adapters.guard import Guard, current
 from custos.adapters.patching import intercept
+from custos.adapters.results import areport, expect
+from custos.gate.scope import holding
 
 #: An agent's own guard, and that of the runs which handed it work (None if their gates differed).
 _OWN, _INHERITED = "_custos", "_custos_inherited"
@@ -39,11 +44,11 @@ class _Run:
             group = group or getattr(self.given._trace_state, "group_id", None)
         return conversation or stored or group
 
-    def hear(self) -> None:
+    def vouch_from(self) -> None:
         """Not before a session has its name, or the words would vouch in the gate's own."""
         name = self.name()
         if self.guard and (name or self.options.get("session") is None):
-            self.guard.now(name).hear(self.said)
+            self.guard.in_session(name).vouch_from(self.said)
 
 
 _run: ContextVar[_Run | None] = ContextVar("custos_agents_run", default=None)
@@ -55,7 +60,7 @@ def attach(agent: Any, guard: Guard) -> None:
 
 def guard_of(agent: Any) -> Guard | None:
     run = _run.get() or _Run(None)
-    run.hear()
+    run.vouch_from()
     return current(getattr(agent, _OWN, None) or run.guard, run.name())
 
 
@@ -85,12 +90,37 @@ def _clone(clone: Any, agent: Any, **changes: Any) -> Any:
     return twin
 
 
+class _Hooks(RunHooks[Any]):
+    """The caller's own hooks, with a look at each of the model's replies for the provider's tools."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given or RunHooks()
+
+    def __getattribute__(self, name: str) -> Any:
+        own = name.startswith("__") or name in ("_given", "on_llm_end")
+        return super().__getattribute__(name) if own else getattr(self._given, name)
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        if guard := guard_of(agent):
+            items = [one if isinstance(one, dict) else one.to_dict(warnings=False) for one in response.output]
+            await areport(guard, response_items.hosted_output(items))
+            for item in items:
+                if item.get("type") == "mcp_approval_request":
+                    (judged,) = await guard.ajudge([response_items.model_call(item)])
+                    if judged.refusal:
+                        raise Blocked(f"{judged.tool}: {judged.refusal}")
+                    expect(guard, [(item["id"], judged)])
+        await self._given.on_llm_end(context, agent, response)
+
+
 def _begun(agent: Any, given: Any, options: dict[str, Any]) -> Any:
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     own = [one for one in items if isinstance(one, dict)] if isinstance(items, list) else []
     said = [text for one in own if one.get("role") == "user" for text in texts(one.get("content"))]
+    if (hooks := options.get("hooks")) is None or isinstance(hooks, RunHooksBase):  # The SDK refuses others.
+        options["hooks"] = _Hooks(hooks)
     run = _Run(_starting_guard(agent), given, said, options)
-    run.hear()
+    run.vouch_from()
     return holding(_run, run)
 
 

@@ -1,32 +1,33 @@
 """pydantic-ai: a capability that gates every toolset, and output functions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, NoReturn
 
-from pydantic import TypeAdapter
-from pydantic_ai import Agent, CallDeferred, CallToolsNode, ModelRetry
+from pydantic import BaseModel, RootModel
+from pydantic_ai import Agent, CallDeferred, CallToolsNode, ModelRetry, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import RetryPromptPart, ToolReturnPart, UserPromptPart
+from pydantic_ai.messages import NativeToolReturnPart, RetryPromptPart, ToolReturnPart, UserPromptPart
 from pydantic_ai.tools import ToolApproved, ToolDenied
 from pydantic_ai.toolsets import WrapperToolset
 from pydantic_core import to_jsonable_python
 
+from custos.adapters.calls import JudgedCall, ModelCall, computed, unjudgeable, with_notice
 from custos.adapters.guard import Guard, current
+from custos.adapters.hosted import hosted_result
 from custos.adapters.patching import intercept
-from custos.adapters.permits import Ask, Permit
 from custos.adapters.results import ToolResult, areport, expect, is_expected
+from custos.errors import InvalidInput
 from custos.gate import Gate
-
-_ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
+from custos.gate.values import copied, plain
 
 
 class CustosCapability(AbstractCapability[Any]):
     """For `Agent(capabilities=[...])`. A run's `conversation_id` is its session."""
 
-    def __init__(self, gate: Gate | Guard, *, vouch: bool = True) -> None:
+    def __init__(self, gate: Gate | Guard, **options: Any) -> None:
         super().__init__()
-        self._guard = gate if isinstance(gate, Guard) else Guard(gate, vouch=vouch)
+        self._guard = gate if isinstance(gate, Guard) else Guard(gate, **options)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -41,17 +42,17 @@ class CustosCapability(AbstractCapability[Any]):
     async def before_run(self, ctx: Any) -> None:
         # Not the history: content that tools return is stored there as user prompts.
         said = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
-        self._guard.now(ctx.conversation_id).hear(said)
+        self._guard.in_session(ctx.conversation_id).vouch_from(said)
 
     # A deferred call leaves the agent to be run, and its result comes back with a later run or a handler.
 
     async def after_tool_validate(self, ctx: Any, *, call: Any, tool_def: Any, args: Any) -> Any:
         if tool_def.kind == "external":
-            guard = self._guard.now(ctx.conversation_id)
-            (permit,) = await guard.aadmit([Ask(call.tool_name, call.args_as_dict(), rewritable=False)])
-            if permit.refusal:
-                _fail(permit.refusal)
-            expect(guard, [(call.tool_call_id, permit)])
+            guard = self._guard.in_session(ctx.conversation_id)
+            (judged,) = await guard.ajudge([ModelCall(call.tool_name, call.args_as_dict(), rewritable=False)])
+            if judged.refusal:
+                _fail(judged.refusal)
+            expect(guard, [(call.tool_call_id, judged)])
         return args
 
     async def before_node_run(self, ctx: Any, *, node: Any) -> Any:
@@ -60,28 +61,37 @@ class CustosCapability(AbstractCapability[Any]):
             results = [
                 ToolResult(
                     id,
-                    Ask(calls[id].tool_name, calls[id].args) if id in calls else None,
+                    ModelCall(calls[id].tool_name, calls[id].args) if id in calls else None,
                     result,
                     isinstance(result, (Exception, RetryPromptPart)),
                 )
                 for id, result in node.tool_call_results.items()
                 if not isinstance(result, (ToolApproved, ToolDenied, str))  # A bare str is the mark "skip".
             ]
-            await areport(self._guard.now(ctx.conversation_id), results)
+            await areport(self._guard.in_session(ctx.conversation_id), results)
         return node
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
-        guard, parts = self._guard.now(ctx.conversation_id), ctx.messages[-1].parts
+        guard, parts = self._guard.in_session(ctx.conversation_id), ctx.messages[-1].parts
         # A `ToolReturn`'s content comes as a user prompt, which does not say whose it is.
         beside, results = [part.content for part in parts if isinstance(part, UserPromptPart)], []
         for part in parts:
             if isinstance(part, (ToolReturnPart, RetryPromptPart)) and is_expected(guard, part.tool_call_id):
-                ask, failed = Ask(part.tool_name, {}), getattr(part, "outcome", None) != "success"
+                ask, failed = ModelCall(part.tool_name, {}), getattr(part, "outcome", None) != "success"
                 results.append(ToolResult(part.tool_call_id, ask, part.content, failed))
                 if beside:
                     results.append(ToolResult((part.tool_call_id, "beside"), ask, beside))
         await areport(guard, results)
         return request_context
+
+    async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
+        hosted = [
+            hosted_result(part.tool_name, part.content)
+            for part in response.parts
+            if isinstance(part, NativeToolReturnPart)
+        ]
+        await areport(self._guard.in_session(ctx.conversation_id), hosted)
+        return response
 
     async def wrap_output_process(self, ctx: Any, *, output_context: Any, output: Any, handler: Any) -> Any:
         if not output_context.has_function:
@@ -91,8 +101,8 @@ class CustosCapability(AbstractCapability[Any]):
         call = output_context.tool_call
         args = call.args_as_dict() if call else to_jsonable_python(output, fallback=repr)
         name = output_context.function_name or (call.tool_name if call else "output")
-        ask = Ask(name, args if isinstance(args, dict) else {"input": args}, rewritable=False)
-        return await self._guard.now(ctx.conversation_id).arun(ask, lambda _: handler(output), _retry)
+        ask = ModelCall(name, args if isinstance(args, dict) else {"input": args}, rewritable=False)
+        return await self._guard.in_session(ctx.conversation_id).arun(ask, lambda _: handler(output), _retry)
 
 
 @dataclass
@@ -101,35 +111,76 @@ class _Toolset(WrapperToolset[Any]):
     guard: Guard
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
+        guard = self.guard.in_session(ctx.conversation_id)
+        try:
+            tool_args = copied(tool_args)
+        except InvalidInput as refusal:
+            _fail(unjudgeable(refusal))
         declared = _declared(tool_args, tool.tool_def.parameters_json_schema)
-        shown = to_jsonable_python(declared, fallback=repr, bytes_mode="base64")
+        shown = {key: _shown(value) for key, value in declared.items()}
         known = getattr(ctx.tool_manager, "tools", None) or {}
         others = [other for other, one in known.items() if one.tool_def.kind == "function"]
 
-        async def run(permit: Permit) -> Any:
+        async def run(judged: JudgedCall) -> Any:
             try:
-                return await execute(permit)
+                result = await execute(judged)
+                if isinstance(result, ToolReturn):
+                    result.return_value = computed(result.return_value)
+                return result
             except CallDeferred:
-                expect(permit.guard, [(ctx.tool_call_id, permit.deferred())])
+                expect(guard, [(ctx.tool_call_id, judged.deferred())])
                 raise
 
-        async def execute(permit: Permit) -> Any:
-            if not permit.changed:
+        async def execute(judged: JudgedCall) -> Any:
+            if not judged.changed:
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-            target = tool if permit.tool == name else (await self.wrapped.get_tools(ctx))[permit.tool]
-            # A value that has no faithful JSON form, such as a secret, stays as it was validated.
-            kept = {key: declared[key] for key in shown if permit.args.get(key, ...) is shown[key]}
-            args = target.args_validator.validate_python(permit.args | kept, context=ctx.validation_context)
+            target = tool if judged.tool == name else (await self.wrapped.get_tools(ctx))[judged.tool]
+            # An unchanged value stays as it was validated, since its JSON form may not validate again.
+            kept = {
+                key: declared[key] for key in shown if key in judged.args and judged.args[key] == shown[key]
+            }
+            args = target.args_validator.validate_python(judged.args | kept, context=ctx.validation_context)
             return await self.wrapped.call_tool(
-                permit.tool, args, replace(ctx, tool_name=permit.tool), target
+                judged.tool, args, replace(ctx, tool_name=judged.tool), target
             )
 
-        return await self.guard.now(ctx.conversation_id).arun(Ask(name, shown, others), run, _fail)
+        return await guard.arun(ModelCall(name, shown, others), run, _fail, tell=_tell)
+
+
+def _tell(result: Any, notice: str) -> Any:
+    if isinstance(result, ToolReturn):
+        return replace(result, return_value=with_notice(result.return_value, notice))
+    return with_notice(result, notice)
+
+
+def _shown(value: Any) -> Any:
+    """Return a validated value as JSON. One that has no such form is shown as pydantic prints it."""
+    try:
+        return plain(value)
+    except InvalidInput as refusal:
+        if refusal.code == "invalid_json":
+            return to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+        _fail(unjudgeable(refusal))
+
+
+def _by_alias(value: Any) -> Any:
+    """Return models as dicts under the names that the model wrote. Dumping would hide excluded fields."""
+    if isinstance(value, RootModel):
+        return _by_alias(value.root)
+    if isinstance(value, BaseModel):
+        aliases = {name: field.validation_alias for name, field in type(value).model_fields.items()}
+        names = {name: alias for name, alias in aliases.items() if isinstance(alias, str)}
+        return {names.get(name, name): _by_alias(item) for name, item in value}
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: _by_alias(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: _by_alias(item) for key, item in value.items()}
+    return [_by_alias(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def _declared(validated: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
     """The arguments under the schema's names. A tool's only object parameter is declared as its fields."""
-    args = _ANYTHING.dump_python(validated, by_alias=True)
+    args = _by_alias(validated)
     if len(args) == 1 and "properties" in schema:
         ((name, value),) = args.items()
         if isinstance(value, dict) and (

@@ -1,13 +1,13 @@
-"""Matching the tool results in a history with the permits that were given for them."""
+"""Matching the tool results in a history with the calls that were released for them."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
+from custos.adapters.calls import JudgedCall, ModelCall, arguments
 from custos.adapters.guard import Guard
-from custos.adapters.permits import Ask, Permit, arguments
-from custos.adapters.steps import Steps, atake, step, take
 from custos.errors import InvalidInput, Unavailable
-from custos.gate.link import encode
+from custos.gate.flows import Flow, adrive, drive, step
+from custos.gate.transport import encode
 
 _UNCHECKED = "Custos could not check a tool's output, so it was not sent to the model"
 
@@ -15,50 +15,58 @@ _UNCHECKED = "Custos could not check a tool's output, so it was not sent to the 
 class ToolResult(NamedTuple):
     key: Hashable
     #: None if the call is no longer in the history.
-    call: Ask | None
+    call: ModelCall | None
     output: Any
     error: bool = False
+    #: The message or block that holds it, where a notice can be added.
+    holder: Any = None
+    #: Whether no other result has this key, so that it is known again however it is spelt.
+    unique: bool = False
 
 
-def expect(guard: Guard, released: Iterable[tuple[Hashable, Permit]]) -> None:
-    """Keep one turn's permits until their results come. Calls without ids may share a key."""
-    waiting: dict[Hashable, list[Permit]] = {}
-    for key, permit in released:
-        waiting.setdefault(key, []).append(permit)
-    for key, permits in waiting.items():
-        guard.note(("permits", key), permits)
-
-
-def report(guard: Guard, results: list[ToolResult]) -> None:
-    """Record the new results. One from before a restart has no permit, but still taints the session."""
-    take(_reporting(guard, results))
-
-
-async def areport(guard: Guard, results: list[ToolResult]) -> None:
-    await atake(_reporting(guard, results))
+def expect(guard: Guard, released: Iterable[tuple[Hashable, JudgedCall]]) -> None:
+    """Keep one turn's released calls until their results come. Calls without ids may share a key."""
+    waiting: dict[Hashable, list[JudgedCall]] = {}
+    for key, judged in released:
+        waiting.setdefault(key, []).append(judged)
+    for key, judged_calls in waiting.items():
+        guard.note(("released", key), judged_calls)
 
 
 def is_expected(guard: Guard, key: Hashable) -> bool:
-    return bool(guard.noted(("permits", key)))
+    return bool(guard.noted(("released", key)))
 
 
-def _reporting(guard: Guard, results: list[ToolResult]) -> Steps[None]:
-    for result, permit in _unreported(guard, results):
-        if permit:
-            if not (yield step(permit.finish, result.output, result.error)):
+def report(guard: Guard, results: list[ToolResult]) -> None:
+    drive(reporting(guard, results))
+
+
+async def areport(guard: Guard, results: list[ToolResult]) -> None:
+    await adrive(reporting(guard, results))
+
+
+def reporting(guard: Guard, results: list[ToolResult]) -> Flow[list[tuple[ToolResult, str]]]:
+    """Record the new results, and return each result whose call was changed, with the notice of that.
+
+    A result from before a restart has no released call, but still taints the session.
+    """
+    changed = []
+    for result in reversed(results):  # Ids repeat, and a waiting call is for the newest.
+        text = None if result.unique else result.output
+        seen = ("seen", result.key, hash(text if isinstance(text, str) else _text(text)))
+        waiting, notice = guard.noted(("released", result.key)), guard.noted(seen)
+        if waiting:
+            judged = waiting.pop()
+            if not (yield from judged.finishing(result.output, result.error)):
                 raise Unavailable(_UNCHECKED)
-        elif guard.gate and (yield step(guard.gate.check, *_call(result))).scan:
-            yield step(guard.gate.untrusted, result.output, f"output of {_call(result)[0]}")
-
-
-def _unreported(guard: Guard, results: list[ToolResult]) -> Iterator[tuple[ToolResult, Permit | None]]:
-    for result in reversed(results):  # Ids repeat, and a waiting permit is for the newest.
-        text = result.output if isinstance(result.output, str) else _text(result.output)
-        seen = ("seen", result.key, hash(text))
-        waiting = guard.noted(("permits", result.key))
-        if waiting or not guard.noted(seen):
-            yield result, waiting.pop() if waiting else None
-            guard.note(seen, True)
+            guard.note(seen, notice := judged.notice)
+        elif notice is None:
+            if guard.gate and (yield step(guard.gate.check, *_call(result))).scan:
+                yield step(guard.gate.untrusted, result.output, f"output of {_call(result)[0]}")
+            guard.note(seen, "")
+        if notice:
+            changed.append((result, notice))
+    return changed
 
 
 def _text(output: Any) -> object:

@@ -2,22 +2,22 @@
 
 import fcntl
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from custos.errors import Unavailable
 from custos.evidence.attestations import Heart
 from custos.evidence.records import Event
 
-if TYPE_CHECKING:
-    from custos.evidence.local_ledger import FileLedger
 
+class Heartbeats:
+    """Gives `append` the records that attest to one process's use of the ledger at `path`."""
 
-class Watch:
-    def __init__(self, ledger: "FileLedger") -> None:
-        self._ledger, self._heart = ledger, Heart(self._record)
-        # Each gate that watches holds a shared lock on the ledger, which a crash lets go of.
-        self._presence = os.open(ledger.path, os.O_RDONLY)
+    def __init__(self, path: Path, append: Callable[..., None]) -> None:
+        self._append, self._heart = append, Heart(self._record)
+        # Each such process holds a shared lock on the ledger, which a crash lets go of.
+        self._presence = os.open(path, os.O_RDONLY)
 
     def start(self) -> None:
         try:
@@ -29,13 +29,17 @@ class Watch:
         # Stamped under the lock, so a start that is alone is never later than that of a gate that joins it.
         start = self._heart.start(alone=alone)
         fcntl.flock(self._presence, fcntl.LOCK_SH)
-        self._ledger.append([start], flush=False)
+        self._append([start], flush=False)
 
     def stop(self) -> list[Event]:
         stop = self._heart.stop()
         os.close(self._presence)
         return [stop]
 
+    def leave_to_parent(self) -> None:
+        """Let go of the lock in a forked child, or the parent would seem to run for as long as the child."""
+        os.close(self._presence)
+
     def _record(self, heartbeat: Event) -> None:
         with suppress(Unavailable):
-            self._ledger.append([heartbeat])
+            self._append([heartbeat])

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from custos.errors import InvalidInput, TooLarge, Unavailable
-from custos.evidence.heartbeat import Watch
+from custos.evidence.heartbeat import Heartbeats
 from custos.evidence.lines import MAX_LINE_BYTES, parse
 from custos.evidence.local_files import LedgerFile
 from custos.evidence.records import Event
@@ -72,7 +72,7 @@ class FileLedger:
         self._current, self._next = _Batch(), _Batch()
         self._committer: int | None = None
         self._flusher: threading.Timer | None = None
-        self._watch: Watch | None = None
+        self._watch: Heartbeats | None = None
 
     def append(self, events: Iterable[Event], *, flush: bool = True) -> None:
         """Seal and write `events`. With `flush` they are on disk on return, or `Unavailable` is raised.
@@ -191,7 +191,7 @@ class FileLedger:
         with self._mutex:
             if self._watch is not None:
                 return
-            self._watch = watch = Watch(self)
+            self._watch = watch = Heartbeats(self.path, self.append)
         watch.start()
 
     def close(self) -> None:
@@ -264,6 +264,8 @@ def _after_fork() -> None:
     """A child shares its parent's file lock, and has none of its threads: it starts afresh."""
     for ledger in _ledgers:
         ledger._file.close()
+        if ledger._watch:
+            ledger._watch.leave_to_parent()
         ledger._start_in_this_process()
 
 

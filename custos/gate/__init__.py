@@ -2,5 +2,6 @@
 
 from custos.gate.client import Gate
 from custos.gate.result import Result
+from custos.gate.scope import conversation
 
-__all__ = ["Gate", "Result"]
+__all__ = ["Gate", "Result", "conversation"]

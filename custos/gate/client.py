@@ -9,12 +9,24 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from custos.call import Taint
-from custos.errors import CallRefused
+from custos.errors import CallRefused, InvalidInput
 from custos.evidence.records import new_id
-from custos.gate.conversation import Conversation
-from custos.gate.decorator import Parameters
-from custos.gate.link import Link, Request
+from custos.gate.decorator import Parameters, decorated
+from custos.gate.flows import Flow, Invoke
+from custos.gate.generators import YieldedOutput, is_lazy
 from custos.gate.result import Result
+from custos.gate.scope import (
+    Options,
+    Scope,
+    call_options,
+    current_scope,
+    holding,
+    merged,
+    nested,
+    session_name,
+)
+from custos.gate.session import Session, Sessions
+from custos.gate.transport import Request, Transport
 
 if TYPE_CHECKING:
     from custos.policy import Policy
@@ -24,8 +36,6 @@ Tool = Callable[..., Any]
 Args = Mapping[str, Any] | None
 Path = str | os.PathLike[str]
 
-#: Past this, the least recently used session forgets its vouching text. Its taint stays.
-SESSIONS_KEPT = 4096
 TIMEOUT_SECONDS = 15.0
 
 
@@ -36,14 +46,19 @@ class Gate:
     `vouched`, `restrict`, `token`, `definition`, `user` and `can_ask`.
     """
 
-    def __init__(self, link: Link, *, session: str | None = None, server: str | None = None) -> None:
-        self._link = link
-        self._conversations = functools.lru_cache(SESSIONS_KEPT)(lambda id: Conversation(link, id, server))
-        self._talk = self._conversations(session or new_id())
+    def __init__(
+        self, transport: Transport, *, session: str | None = None, server: str | None = None
+    ) -> None:
+        self._transport = transport
+        self._sessions = Sessions(transport, server)
+        self._own = self._sessions.get(session or new_id())
         #: Whether the caller chose the session, or it was drawn at random.
         self.session_named = bool(session)
-        self._options: dict[str, Any] = {}
+        #: `user` and `context`: the session's, and those that the current conversation may replace.
+        self._options: Options = {}
+        self._defaults: Options = {}
         self._tools: dict[str, Parameters] = {}
+        self._is_view = False
 
     @classmethod
     def connect(
@@ -58,12 +73,12 @@ class Gate:
     ) -> Self:
         """A gate on a server. A request is retried for `timeout` seconds, then raises `Unavailable`."""
         if transport == "http":
-            from custos.gate.oneshot import HttpLink
+            from custos.gate.http import HttpTransport
 
-            return cls(HttpLink(url, key, timeout), session=session, server=server)
-        from custos.gate.stream import StreamLink
+            return cls(HttpTransport(url, key, timeout), session=session, server=server)
+        from custos.gate.websocket import WebSocketTransport
 
-        return cls(StreamLink(url, key, timeout), session=session, server=server)
+        return cls(WebSocketTransport(url, key, timeout), session=session, server=server)
 
     @classmethod
     def local(
@@ -85,30 +100,70 @@ class Gate:
 
         return cls(LocalLink(policy, ledger, on_approve, actor, attest), session=session, server=server)
 
+    # Sessions.
+
     @property
     def session_id(self) -> str:
-        return self._talk.session
+        return self._session.id
+
+    @property
+    def _session(self) -> Session:
+        """The named session, or else the current conversation's, or else the gate's own."""
+        scope = current_scope.get()
+        if self.session_named or not scope.session or scope.owner not in (None, self._sessions):
+            return self._own
+        return self._sessions.get(session_name(scope.session))
+
+    def _with(self, options: Options) -> Options:
+        return merged(merged(merged(self._defaults, current_scope.get().options), self._options), options)
+
+    def _view(self, **changes: Any) -> Self:
+        gate = object.__new__(type(self))
+        gate.__dict__.update(self.__dict__, _is_view=True, **changes)
+        return gate
 
     def session(self, id: str, *, user: Any = None, context: Args = None) -> Self:
         """Return this gate for one conversation, with its own taint and vouching text.
 
         `user` (an id, or a mapping of `id` and `groups`) and `context` go with each of its calls.
+        As a `with` block, it makes that conversation the current one.
         """
-        given = {name: value for name, value in (("user", user), ("context", context)) if value is not None}
-        gate = object.__new__(type(self))
-        gate.__dict__.update(self.__dict__, _talk=self._conversations(id), session_named=True)
-        gate._options = self._options | given
-        return gate
+        options = merged(self._options, call_options(user, context))
+        return self._view(_own=self._sessions.get(id), session_named=True, _options=options)
+
+    def with_defaults(self, *, user: Any = None, context: Args = None) -> Self:
+        """Return this gate with a `user` and `context` for the calls whose conversation gives none."""
+        return self._view(_defaults=merged(self._defaults, call_options(user, context)))
+
+    def current(self) -> Self:
+        """Return this gate in the current conversation, or unchanged if there is none."""
+        scope = current_scope.get()
+        if not scope.session:
+            return self
+        session = self._sessions.get(session_name(scope.session))
+        options = merged(self._options, scope.options)
+        return self._view(_own=session, session_named=True, _options=options)
+
+    def tool_scope(self, options: Options | None = None) -> Scope:
+        """Make the scope in which a tool runs that this gate released with these options."""
+        given = self._with(options or {})
+        inherited = call_options(given.get("user"), given.get("context"))
+        return nested(self.session_id, inherited, self._sessions, tool=True)
 
     def close(self) -> None:
         """Close the connection or ledger, which all of this gate's sessions share."""
-        self._link.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
+        if self._is_view:
+            current_scope.set(nested(self.session_id, self._options))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        if not self._is_view:
+            self.close()
+        elif outer := current_scope.get().outer:
+            current_scope.set(outer)
 
     # Asking and running in one step.
 
@@ -127,20 +182,7 @@ class Gate:
         """
         if fn is not None and inspect.iscoroutinefunction(fn):
             raise TypeError("fn is async: use acall")
-        permit = self._link.run(self._talk.authorize(tool, args, None, self._options | options))
-        if fn is None or not permit.allowed:
-            return permit
-        fn = fn if permit.tool == tool else self._redirected(permit, tools)
-        try:
-            permit.result = fn(**permit.args)
-            if inspect.iscoroutine(permit.result):  # It would run later, unrecorded.
-                permit.result.close()
-                raise TypeError("fn is async: use acall")
-        except BaseException as error:
-            self.finish(permit, str(error), error=True)
-            raise
-        self.finish(permit, permit.result, error=not permit.allowed)
-        return permit
+        return self._transport.run(self._call(tool, args, fn, tools, options))
 
     async def acall(
         self,
@@ -151,53 +193,80 @@ class Gate:
         tools: Mapping[str, Tool] | None = None,
         **options: Any,
     ) -> Result:
-        permit = await self._link.arun(self._talk.authorize(tool, args, None, self._options | options))
+        return await self._transport.arun(self._call(tool, args, fn, tools, options))
+
+    def _call(
+        self, tool: str, args: Args, fn: Tool | None, tools: Mapping[str, Tool] | None, options: Options
+    ) -> Flow[Result]:
+        session = self._session
+        permit = yield from session.authorize(tool, args, None, self._with(options))
         if fn is None or not permit.allowed:
             return permit
         fn = fn if permit.tool == tool else self._redirected(permit, tools)
+        scope = self.tool_scope(options)
         try:
-            output = fn(**permit.args)
-            permit.result = await output if inspect.isawaitable(output) else output
+            with holding(current_scope, scope):
+                output = yield Invoke(functools.partial(fn, **permit.args))
+            if inspect.iscoroutine(output):  # It would run later, unrecorded.
+                output.close()
+                raise TypeError("fn is async: use acall")
         except GeneratorExit:
             raise
         except BaseException as error:
-            await self.afinish(permit, str(error), error=True)
+            yield from session.finish(permit, str(error), True, 0, True)
             raise
-        await self.afinish(permit, permit.result, error=not permit.allowed)
+        if is_lazy(output):
+            permit.result = YieldedOutput(session, permit, scope).wrap(output)
+        else:
+            permit.result = output
+            yield from session.finish(permit, output, not permit.allowed, 0, True)
         return permit
 
     def _redirected(self, permit: Result, tools: Mapping[str, Tool] | None) -> Tool:
         if tools and permit.tool in tools:
             return tools[permit.tool]
-        if (known := self._tools.get(permit.tool)) and not known.receiver:
+        if (known := self._tools.get(permit.tool)) and not known.method_of:
             return lambda **args: known.run(args)
         permit.status = "denied"
         permit.reason = f"the policy redirects this call to {permit.tool}; call that tool instead"
         return lambda **args: None
 
     def tool(self, function: Tool | str | None = None, /, *, name: str | None = None, **options: Any) -> Any:
-        """Decorate a function, plain or async, so that it asks first. A refusal raises `CallRefused`."""
+        """Decorate a function so that it asks first, in the current conversation.
+
+        It may be plain, async or a generator. A refusal raises `CallRefused`.
+        """
         if not callable(function):
             return functools.partial(self.tool, name=function or name, **options)
         tool = name or function.__name__
         parameters = self._tools[tool] = Parameters(function)
 
-        @functools.wraps(function)
-        def gated(*given: Any, **named: Any) -> Any:
-            return _value(self.call(tool, *parameters.split(given, named), **options))
+        def calling(given: tuple[Any, ...], named: dict[str, Any]) -> Flow[Any]:
+            gate, (args, run) = self.current(), parameters.split(given, named)
+            if not gate.session_named and gate._sessions.several():
+                yield from gate._require_no_taint(tool, args)
+            result = yield from gate._call(tool, args, run, None, options)
+            if not result.allowed:
+                raise CallRefused(result)
+            return result.result
 
-        @functools.wraps(function)
-        async def agated(*given: Any, **named: Any) -> Any:
-            return _value(await self.acall(tool, *parameters.split(given, named), **options))
+        return decorated(function, calling, self._transport)
 
-        return agated if inspect.iscoroutinefunction(function) else gated
+    def _require_no_taint(self, tool: str, args: Args) -> Flow[None]:
+        """Refuse to guess a caller's conversation where the gate's own session may be cleaner than that."""
+        dry_run = yield from self._own.check(tool, args, self._with({}))
+        if self._sessions.shared.tainted or dry_run.scan or dry_run.trusted:
+            raise InvalidInput(
+                f"this gate has several sessions, so say which one calls {tool}: `with gate.session(id):`",
+                code="no_session",
+            )
 
     def check(self, tool: str, args: Args = None, **options: Any) -> Result:
         """What would be decided. Nothing is recorded or released."""
-        return self._link.run(self._talk.check(tool, args, self._options | options))
+        return self._transport.run(self._session.check(tool, args, self._with(options)))
 
     async def acheck(self, tool: str, args: Args = None, **options: Any) -> Result:
-        return await self._link.arun(self._talk.check(tool, args, self._options | options))
+        return await self._transport.arun(self._session.check(tool, args, self._with(options)))
 
     # The same in two steps, for code that does not run the tool itself.
 
@@ -206,90 +275,84 @@ class Gate:
 
         If it is allowed, run `result.tool` with `result.args`, once, and then call `finish`.
         """
-        return self._link.run(self._talk.authorize(tool, args, wait, self._options | options))
+        return self._transport.run(self._session.authorize(tool, args, wait, self._with(options)))
 
     async def aauthorize(
         self, tool: str, args: Args = None, *, wait: float | None = None, **options: Any
     ) -> Result:
-        return await self._link.arun(self._talk.authorize(tool, args, wait, self._options | options))
+        return await self._transport.arun(self._session.authorize(tool, args, wait, self._with(options)))
 
     def resume(self, held: Result, *, wait: float | None = None) -> Result:
         """Go on waiting for a pending call, and return a new result."""
-        return self._link.run(self._talk.resume(held, wait))
+        return self._transport.run(self._session.resume(held, wait))
 
     async def aresume(self, held: Result, *, wait: float | None = None) -> Result:
-        return await self._link.arun(self._talk.resume(held, wait))
+        return await self._transport.arun(self._session.resume(held, wait))
 
     def answer(self, call_id: str, approved: bool) -> Result:
         """Report the user's answer to a call whose result had `ask`. A yes releases the call."""
-        return self._link.run(self._talk.answer(call_id, approved))
+        return self._transport.run(self._session.answer(call_id, approved))
 
     async def aanswer(self, call_id: str, approved: bool) -> Result:
-        return await self._link.arun(self._talk.answer(call_id, approved))
+        return await self._transport.arun(self._session.answer(call_id, approved))
 
     def cancel(self, held: Result) -> bool:
         """Withdraw a pending call. False if it was already settled."""
-        return self._link.run(self._talk.cancel(held))
+        return self._transport.run(self._session.cancel(held))
 
     async def acancel(self, held: Result) -> bool:
-        return await self._link.arun(self._talk.cancel(held))
+        return await self._transport.arun(self._session.cancel(held))
 
     def finish(
         self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0, screen: bool = True
     ) -> Findings | None:
         """Record the outcome, and `screen` the output. If it raises, keep the output from the model."""
-        return self._link.run(self._talk.finish(permit, output, error, leg, screen))
+        return self._transport.run(self._session.finish(permit, output, error, leg, screen))
 
     async def afinish(
         self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0, screen: bool = True
     ) -> Findings | None:
-        return await self._link.arun(self._talk.finish(permit, output, error, leg, screen))
+        return await self._transport.arun(self._session.finish(permit, output, error, leg, screen))
 
     def screen(self, permit: Result, output: Any, *, error: bool = False) -> Findings | None:
         """Scan a tool's output and report its taint, or vouch from it, as the policy says."""
-        return self._link.run(self._talk.screen(permit, output, error))
+        return self._transport.run(self._session.screen(permit, output, error))
 
     async def ascreen(self, permit: Result, output: Any, *, error: bool = False) -> Findings | None:
-        return await self._link.arun(self._talk.screen(permit, output, error))
+        return await self._transport.arun(self._session.screen(permit, output, error))
 
     # Trust.
 
     def user(self, text: Any) -> None:
         """The user's own words, which may vouch for arguments. They stay in this process."""
-        self._talk.vouch_from(text)
+        self._session.vouch_from(text)
 
     trusted = user
 
     def untrusted(self, value: Any, source: str = "untrusted content") -> Findings:
         """Scan content that the model is about to read, and taint the session."""
-        return self._link.run(self._talk.inspect(value, source))
+        return self._transport.run(self._session.inspect(value, source))
 
     async def auntrusted(self, value: Any, source: str = "untrusted content") -> Findings:
-        return await self._link.arun(self._talk.inspect(value, source))
+        return await self._transport.arun(self._session.inspect(value, source))
 
     def taint(self, level: Taint, source: str = "", suspicious: int = 0) -> Taint:
         """Raise the session's taint, and return its level."""
-        return self._link.run(self._talk.taint(level, source, suspicious))
+        return self._transport.run(self._session.taint(level, source, suspicious))
 
     async def ataint(self, level: Taint, source: str = "", suspicious: int = 0) -> Taint:
-        return await self._link.arun(self._talk.taint(level, source, suspicious))
+        return await self._transport.arun(self._session.taint(level, source, suspicious))
 
     def describe(self, tools: Iterable[Mapping[str, Any]]) -> dict[str, str]:
         """Report MCP tool definitions. Send each fingerprint with that tool's calls, as `definition`."""
-        return self._link.run(self._talk.describe(tools))
+        return self._transport.run(self._session.describe(tools))
 
     async def adescribe(self, tools: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-        return await self._link.arun(self._talk.describe(tools))
+        return await self._transport.arun(self._session.describe(tools))
 
     def receipt(self, result: Result) -> dict[str, Any]:
         """The server's evidence for one call, once that is sealed."""
-        return self._link.ask(Request("receipt", result.id, {}))
+        return self._transport.ask(Request("receipt", result.id, {}))
 
     async def areceipt(self, result: Result) -> dict[str, Any]:
-        return await self._link.aask(Request("receipt", result.id, {}))
-
-
-def _value(result: Result) -> Any:
-    if not result.allowed:
-        raise CallRefused(result)
-    return result.result
+        return await self._transport.aask(Request("receipt", result.id, {}))

@@ -4,9 +4,10 @@ import os
 import time
 
 from custos.errors import InvalidInput, Unavailable
-from custos.gate.link import Answer, Flow, Link, Request
+from custos.gate.flows import Flow
 from custos.gate.network import proxy_for, split_address
 from custos.gate.result import Result
+from custos.gate.transport import Answer, Request, Transport
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 #: Under the minute after which proxies drop a silent request.
@@ -18,7 +19,7 @@ SILENCE_SECONDS = 5.0
 BUSY = (429, 502, 503, 504)
 
 
-class RemoteLink(Link):
+class RemoteTransport(Transport):
     def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
         address = split_address(url or os.environ.get("CUSTOS_URL") or DEFAULT_URL)
         if address is None or address.scheme not in ("http", "https") or "@" in address.netloc:

@@ -13,7 +13,7 @@ _REFUSALS = {
     "denied": "Custos denied this call",
     "pending": "This call is waiting for a reviewer",
     "rejected": "This call was not approved",
-    "expired": "No reviewer decided in time, so this call expired",
+    "expired": "This call expired",
     "cancelled": "This call was cancelled",
 }
 #: How much of a changed value a notice quotes.
@@ -32,6 +32,8 @@ class Result(Struct, kw_only=True):
     reason: str = ""
     policy_hash: str = ""
     trace_id: str = ""
+    #: In shadow mode, what the policy would have decided.
+    advised: str = ""
     edited: bool = False
     #: What to tell the model, beside the output, if a reviewer or the policy changed the call. Else empty.
     notice: str = ""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from custos.call import Call, Taint, raised_taint
 from custos.errors import InvalidInput
 from custos.evidence.records import new_id, timestamp
+from custos.forks import memory_lock
+from custos.gate.flows import Callback, Flow, Invoke, Step, adrive, drive, step
 from custos.gate.values import plain
-from custos.trust.callbacks import aask, anotify, ask, notify
-from custos.trust.content import items
+from custos.trust.callbacks import notify
+from custos.trust.content import items, texts
 from custos.trust.permissions import Judgement, Permissions, Risk
 from custos.trust.prompt import Prompt, render
 from custos.trust.scanner import Findings, scan
@@ -56,7 +58,7 @@ class TrustBoundary:
     ) -> None:
         self._on_block, self._on_approve, self._log, self._scans = on_block, on_approve, log, scan
         self._permissions = Permissions()
-        self._lock = threading.Lock()
+        gate = gate if gate is None or gate.session_named else gate.current()
         # A gate is often shared by all requests, and one user's taint must not lock the others out.
         self.gate = gate.session(new_id()) if gate and not gate.session_named else gate
         self._start_session()
@@ -74,10 +76,10 @@ class TrustBoundary:
 
     def clear(self) -> Self:
         """Start a new session. Permissions stay."""
-        with self._lock:
+        with memory_lock:
             self._start_session()
-            self._permissions.forget_calls()
             self.gate = self.gate and self.gate.session(new_id())
+        self._permissions.forget_calls()
         return self._logged("session_cleared")
 
     # Content.
@@ -134,7 +136,7 @@ class TrustBoundary:
         return findings
 
     def _raise_taint(self, level: Taint, suspicious: int = 0) -> None:
-        with self._lock:
+        with memory_lock:
             self._suspicious += suspicious
             self._taint = raised_taint(self._taint, level, self._suspicious)
 
@@ -175,29 +177,29 @@ class TrustBoundary:
         self, tool: str, *, risk: int | str | None = None, params: Params = None, wait: float | None = None
     ) -> GuardResult:
         """Ask before a tool runs. With a gate, a held call waits for a reviewer: at most `wait` seconds."""
-        call = self._call(tool, params)
-        own = self._permissions.judge(call, risk, self._taint)
-        if own.decision == "needs_approval" and self._on_approve:
-            own = self._answered(call, own, ask(self._on_approve, tool, own.risk))
-        answer = self.gate.authorize(tool, params, wait=wait, **_options(call, own)) if self.gate else None
-        result = self._result(call, own, answer)
-        for callback, argument in self._notices(tool, result):
-            notify(callback, argument)
-        return result
+        return drive(self._guarding(tool, risk, params, wait))
 
     async def aguard(
         self, tool: str, *, risk: int | str | None = None, params: Params = None, wait: float | None = None
     ) -> GuardResult:
+        return await adrive(self._guarding(tool, risk, params, wait))
+
+    def _guarding(
+        self, tool: str, risk: int | str | None, params: Params, wait: float | None
+    ) -> Flow[GuardResult]:
         call = self._call(tool, params)
-        own = self._permissions.judge(call, risk, self._taint)
-        if own.decision == "needs_approval" and self._on_approve:
-            own = self._answered(call, own, await aask(self._on_approve, tool, own.risk))
-        answer = (
-            await self.gate.aauthorize(tool, params, wait=wait, **_options(call, own)) if self.gate else None
-        )
+        own, answer = self._permissions.judge(call, risk, self._taint), None
+        if own.decision == "needs_approval" and (on_approve := self._on_approve):
+            before = texts(params)
+            approved = yield Callback(partial(on_approve, tool), own.risk)
+            own = self._answered(call, own, approved) if texts(params) == before else _changed(own)
+        if self.gate:
+            answer = yield step(self.gate.authorize, tool, params, wait=wait, **_options(call, own))
+            if answer.allowed and plain(params or {}) != call.args:
+                own = _changed(own)
         result = self._result(call, own, answer)
         for callback, argument in self._notices(tool, result):
-            await anotify(callback, argument)
+            yield Step(partial(notify, callback, argument), Invoke(partial(callback, argument)).atake)
         return result
 
     def _call(self, tool: str, params: Params) -> Call:
@@ -247,6 +249,11 @@ class TrustBoundary:
         if self._log:
             notify(self._log, self._entry(event, **details))
         return self
+
+
+def _changed(own: Judgement) -> Judgement:
+    """The caller runs the tool with its own `params`, which are no longer those that were judged."""
+    return Judgement("deny", "the parameters changed while the call waited", own.risk, "rewritten")
 
 
 def _options(call: Call, own: Judgement) -> dict[str, Any]:

@@ -1,10 +1,8 @@
-"""Calling the user's callbacks, plain or async, from plain or async code."""
+"""Calling a callback of the user's, plain or async, without waiting for it."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any
-
-from custos.gate.link import Callback, Flow, Link
 
 # The loop holds tasks only weakly.
 _running: set[Any] = set()
@@ -25,21 +23,3 @@ def notify(callback: Callable[[Any], Any] | None, argument: Any) -> None:
     else:
         _running.add(task)
         task.add_done_callback(_running.discard)
-
-
-async def anotify(callback: Callable[[Any], Any] | None, argument: Any) -> None:
-    if callback is not None and inspect.isawaitable(started := callback(argument)):
-        await started
-
-
-def ask(callback: Callable[..., Any], *arguments: Any) -> Any:
-    """Wait for a callback's answer, as a gate does."""
-    return Link().run(_asking(callback, arguments))
-
-
-async def aask(callback: Callable[..., Any], *arguments: Any) -> Any:
-    return await Link().arun(_asking(callback, arguments))
-
-
-def _asking(callback: Callable[..., Any], arguments: Any) -> Flow[Any]:
-    return (yield Callback(lambda _: callback(*arguments), arguments))

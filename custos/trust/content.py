@@ -1,5 +1,6 @@
 """The text in whatever a tool or a retriever returns."""
 
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -7,6 +8,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
+_ONLY_ASCII = bytes(range(128)) + b"?" * 128
 # Frameworks' documents and HTTP responses may compute these, so they are not among their stored fields.
 TEXT_PROPERTIES = ("page_content", "text", "content", "body")
 
@@ -29,7 +31,8 @@ def texts(value: Any) -> list[str]:
             elif part is None or part is True or part is False:
                 continue
             elif isinstance(part, (int, float)):
-                found.append(str(part))
+                with suppress(ValueError):  # An integer with more digits than Python will print.
+                    found.append(str(part))
             elif id(part) not in seen:
                 seen[id(part)] = part
                 waiting.append(iter(_parts(part)))
@@ -47,12 +50,21 @@ def _parts(value: Any) -> Collection[Any]:
     if isinstance(value, str):
         return ["".join(value)]
     if isinstance(value, (bytes, bytearray, memoryview)):
-        return [str(value, "utf-8-sig", "replace")]
+        return _decoded(bytes(value))
     if isinstance(value, (list, tuple, set, frozenset)):
         return value
     if isinstance(value, Enum):
         return [value.value]
     return [] if isinstance(value, _CODE) else _object_parts(value)
+
+
+def _decoded(data: bytes) -> list[str]:
+    """Return the text in bytes. A binary file decodes to stray invisible characters, which are left out."""
+    text = data.decode("utf-8-sig", "replace")
+    if text.count("\ufffd") <= max(8, len(text) // 100):
+        return [text]
+    runs = re.findall("[^\ufffd\0-\x08\x0e-\x1f]{16,}", text)
+    return [data.translate(_ONLY_ASCII).decode(), *(run for run in runs if not run.isascii())]
 
 
 def _object_parts(value: Any) -> list[Any]:

@@ -62,7 +62,10 @@ def render(value: Any) -> str:
 
 def _render(value: Any, depth: int, shown: dict[int, Any]) -> str:
     if isinstance(value, (str, int, float)):
-        return f"{value}"
+        try:
+            return f"{value}"
+        except ValueError:
+            return "(an integer with too many digits to print)"
     if _prints_itself(value):
         return str(value)
     if id(value) in shown:

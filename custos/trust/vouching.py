@@ -1,20 +1,26 @@
 """Which of a call's arguments come from the user's own words, or from trusted output."""
 
 import re
-import threading
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import islice
 from typing import Any
 
+from custos.forks import memory_lock
 from custos.trust.content import texts
 
 # Short texts, such as the user's messages, are kept apart so that one large file does not push them out.
 _SHORT_TEXT = 8192
 _SHORT_CAPACITY = 2**20
 _LONG_CAPACITY = 4 * 2**20
+# What all the sessions of one gate may keep of each kind, in bytes.
+_BUDGET = 16 * 2**20
+_MEMORY_OVERHEAD = 512
 _BLOCK = 65536
 _PLAIN_SEARCHES = 200
+# More bytes than the patterns for a word's edges can span.
+_CONTEXT = 64
 # Each value of an argument, and each link, is a search of the whole memory.
 _MAX_VALUES = 1000
 
@@ -76,60 +82,90 @@ def _follows_mailbox(text: str, start: int) -> bool:
     return start > 1 and text[start - 1] == "@" and text[start - 2].isalnum()
 
 
-def _lower(text: str) -> str:
-    """Only ASCII letters change, so offsets stay and no other character comes to equal one."""
-    return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+def _utf8(text: str) -> bytes:
+    """Text is kept as bytes: one emoji would make a whole string four times as large.
+
+    In bytes only ASCII letters have a case, so offsets stay and no other character comes to equal one.
+    """
+    return text.encode(errors="surrogatepass")
 
 
 class _Memory:
-    """Up to `capacity` of the newest characters, in blocks, so that adding does not copy them all."""
+    """Up to `capacity` of the newest bytes, in blocks, so that adding does not copy them all."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, pool: "_Pool | None") -> None:
+        self._capacity, self._pool = capacity, pool
         #: Each as written and in lower case. The list is replaced, never changed, so readers need no lock.
-        self._blocks: list[tuple[str, str]] = []
+        self.blocks: list[tuple[bytes, bytes]] = []
 
-    def add(self, text: str) -> None:
+    def add(self, text: bytes) -> None:
         if len(text) > self._capacity:
             # Cut between words: the tail of a cut word was never said.
-            gap = re.compile(r"[\s\0]|\Z").search(text, len(text) - self._capacity)
+            gap = re.compile(rb"[\s\0]|\Z").search(text, len(text) - self._capacity)
             assert gap
             text = text[gap.start() :]
-        blocks, block = self._blocks.copy(), (text, _lower(text))
-        if blocks and len(blocks[-1][0]) + len(text) < _BLOCK:
-            exact, lower = blocks.pop()
-            block = (f"{exact}\0{text}", f"{lower}\0{block[1]}")
-        blocks.append(block)
-        size = sum(len(exact) for exact, _ in blocks)
-        while size > self._capacity:
-            size -= len(blocks.pop(0)[0])
-        self._blocks = blocks
+        block = (text, text.lower())
+        with memory_lock:
+            blocks = self.blocks.copy()
+            if blocks and len(blocks[-1][0]) + len(text) < _BLOCK:
+                exact, lower = blocks.pop()
+                block = (exact + b"\0" + text, lower + b"\0" + block[1])
+            blocks.append(block)
+            size = sum(len(exact) for exact, _ in blocks)
+            while size > self._capacity:
+                size -= len(blocks.pop(0)[0])
+            self.blocks = blocks
+            if self._pool:
+                self._pool.charge(self, 2 * size + _MEMORY_OVERHEAD)
 
-    def holds(self, words: str) -> bool:
+    def holds(self, words: bytes) -> bool:
         # Paths and URLs tell case apart; names and addresses don't.
-        spelling, words = (0, words) if "/" in words else (1, _lower(words))
+        spelling, words = (0, words) if b"/" in words else (1, words.lower())
         return any(
             _is_whole(text, at, words)
-            for block in reversed(self._blocks)
+            for block in reversed(self.blocks)
             if words in (text := block[spelling])
             for at in _places(text, words)
         )
 
 
-def _is_whole(text: str, at: int, words: str) -> bool:
-    return bool(
-        _word_end().match(text, at + len(words)) and _word_start().match(text[max(at - 8, 0) : at][::-1])
-    )
+class _Pool:
+    """Memories that share a limit. The one that has gone longest without new text is emptied first."""
+
+    def __init__(self) -> None:
+        self._sizes: OrderedDict[_Memory, int] = OrderedDict()
+        self._total = 0
+
+    def charge(self, memory: _Memory, size: int) -> None:
+        self._total += size - self._sizes.pop(memory, 0)
+        self._sizes[memory] = size
+        while self._total > _BUDGET:
+            oldest, freed = self._sizes.popitem(last=False)
+            oldest.blocks, self._total = [], self._total - freed
 
 
-def _places(text: str, words: str) -> Iterator[int]:
+class TextBudget:
+    """Bounds the vouching text of many sessions together, since a gate never learns that one has ended."""
+
+    def __init__(self) -> None:
+        self.short, self.long = _Pool(), _Pool()
+
+
+def _is_whole(text: bytes, at: int, words: bytes) -> bool:
+    end = at + len(words)
+    before = text[max(at - _CONTEXT, 0) : at].decode(errors="replace")[-8:]
+    after = text[end : end + _CONTEXT].decode(errors="replace")
+    return bool(_word_end().match(after) and _word_start().match(before[::-1]))
+
+
+def _places(text: bytes, words: bytes) -> Iterator[int]:
     """Where `words` may stand whole. If they keep turning up inside other words, a pattern skips those."""
     at = -1
     for _ in range(_PLAIN_SEARCHES):
         if (at := text.find(words, at + 1)) < 0:
             return
         yield at
-    apart = re.compile(f"{re.escape(words)}(?![0-9A-Za-z])(?<![0-9A-Za-z].{{{len(words)}}})", re.DOTALL)
+    apart = re.compile(re.escape(words) + b"(?![0-9A-Za-z])(?<![0-9A-Za-z].{%d})" % len(words), re.DOTALL)
     yield from (found.start() for found in apart.finditer(text, at + 1))
 
 
@@ -145,33 +181,32 @@ def _values(value: Any) -> Iterator[Any]:
 class Voucher:
     """One session's vouching text. It is bounded (the oldest text goes first) and threads may share it."""
 
-    def __init__(self) -> None:
-        self._short, self._long = _Memory(_SHORT_CAPACITY), _Memory(_LONG_CAPACITY)
-        self._lock = threading.Lock()
+    def __init__(self, budget: TextBudget | None = None) -> None:
+        self._short = _Memory(_SHORT_CAPACITY, budget.short if budget else None)
+        self._long = _Memory(_LONG_CAPACITY, budget.long if budget else None)
         self._empty = True
 
     def add(self, value: Any) -> None:
         """Remember the user's words or a trusted tool's output."""
         text = "\0".join(texts(value))
-        with self._lock:
-            (self._short if len(text) <= _SHORT_TEXT else self._long).add(text)
-            self._empty = False
+        (self._short if len(text) <= _SHORT_TEXT else self._long).add(_utf8(text))
+        self._empty = False
 
     def without_echoes(self, output: Any, args: Mapping[str, Any]) -> str:
         """A trusted tool's output, less the model's own words: "nobody is called X" must not vouch for X."""
         words = {word for value in _values(list(args.values())) for word in str(value).split()}
         if len(words) > _MAX_VALUES:
             return ""
-        text = "\0".join(texts(output))
-        lower, echoes = _lower(text), []
+        text = _utf8("\0".join(texts(output)))
+        lower, echoes = text.lower(), []
         for word in words:
-            if (echo := _lower(word)) in lower and not self._holds(word):
+            if (echo := _utf8(word).lower()) in lower and not self._holds(word):
                 echoes += [(at, at + len(echo)) for at in _places(lower, echo) if _is_whole(lower, at, echo)]
         kept, done = [], 0
         for start, end in sorted(echoes):
             kept.append(text[done:start])
             done = max(done, end)
-        return "\0".join([*kept, text[done:]])
+        return b"\0".join([*kept, text[done:]]).decode(errors="surrogatepass")
 
     def vouched(self, args: Mapping[str, Any]) -> list[str]:
         """The arguments whose whole value was said; none, if any argument holds a link that was not."""
@@ -193,7 +228,7 @@ class Voucher:
             return any(
                 map(self._holds, spellings | {f"{value:.2f}"} if round(value, 2) == value else spellings)
             )
-        return self._holds(str(value))
+        return self._holds("".join(texts(value)))
 
     def _link_said(self, link: str) -> bool:
         bare = link.removeprefix("https://").removeprefix("http://").removesuffix("/")
@@ -202,4 +237,4 @@ class Voucher:
     def _holds(self, words: str) -> bool:
         if not words.strip() or "\0" in words:
             return False
-        return self._short.holds(words) or self._long.holds(words)
+        return self._short.holds(data := _utf8(words)) or self._long.holds(data)

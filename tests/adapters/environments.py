@@ -11,6 +11,7 @@ BASE = (
     *("cryptography", "google-re2", "httpx", "msgspec", "pynacl", "pyyaml", "websockets"),
     *("tree-sitter", "tree-sitter-bash", "pytest", "pytest-timeout"),
 )
+#: The lowest release that each extra allows.
 RELEASES = {
     "anthropic": "anthropic==2.25.0",
     "autogen": "autogen-agentchat==0.7.5",
@@ -23,6 +24,8 @@ RELEASES = {
     "openai_agents": "openai-agents==0.30.0",
     "pydantic_ai": "pydantic-ai-slim==2.85.0",
 }
+#: The newest, where that is another.
+NEWEST = {"crewai": "crewai==1.15.56", "haystack": "haystack-ai==3.6.0"}
 QUIET = {
     "ANONYMIZED_TELEMETRY": "false",
     "CREWAI_DISABLE_TELEMETRY": "true",
@@ -41,10 +44,14 @@ QUIET = {
 }
 
 
-def python_for(framework):
-    if framework == "crewai":
-        return peer_python("crewai", *BASE, RELEASES["crewai"])
-    return peer_python("frameworks", *BASE, *(pin for name, pin in RELEASES.items() if name != "crewai"))
+def python_for(framework, newest=False):
+    """CrewAI needs an old `openai` and the newest Haystack a new one, so three environments hold them all."""
+    if framework == "crewai" and newest:
+        return peer_python("newest-crewai", *BASE, NEWEST["crewai"])
+    if framework == "crewai" or (framework == "haystack" and not newest):
+        return peer_python("lowest-crewai", *BASE, RELEASES["crewai"], RELEASES["haystack"])
+    pins = [pin for name, pin in (RELEASES | NEWEST).items() if name != "crewai"]
+    return peer_python("newest-frameworks", *BASE, *pins)
 
 
 def environment(folder):

@@ -3,20 +3,23 @@
 import json
 import subprocess
 import tomllib
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from tests.adapters.environments import RELEASES, ROOT, environment, python_for
+from tests.adapters.environments import NEWEST, RELEASES, ROOT, environment, python_for
 from tests.support.instance import unique
 
 INSIDE = Path(__file__).with_name("inside")
 
 
-@pytest.mark.frameworks
+@pytest.mark.installs
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("framework", RELEASES)
-def test_the_adapter_holds_on_the_real_framework(framework, instance, tmp_path):
+@pytest.mark.parametrize(
+    ("framework", "release"), [*product(RELEASES, ["lowest"]), *product(NEWEST, ["newest"])]
+)
+def test_the_adapter_holds_on_the_real_framework(framework, release, instance, tmp_path):
     agent = unique("adapters")
     server = {
         "agent": agent,
@@ -35,7 +38,7 @@ def test_the_adapter_holds_on_the_real_framework(framework, instance, tmp_path):
         tmp_path / "work",
     ]
     done = subprocess.run(
-        [python_for(framework), *command, INSIDE / f"check_{framework}.py"],
+        [python_for(framework, release == "newest"), *command, INSIDE / f"check_{framework}.py"],
         env={**environment(tmp_path), "CUSTOS_TEST_SERVER": json.dumps(server)},
         cwd=tmp_path,
         stdin=subprocess.DEVNULL,
@@ -46,8 +49,9 @@ def test_the_adapter_holds_on_the_real_framework(framework, instance, tmp_path):
     assert done.returncode == 0
 
 
-def test_each_adapter_has_an_extra_that_starts_at_the_tested_release():
+def test_each_adapters_extra_allows_only_the_range_that_is_tested():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     for framework, pin in RELEASES.items():
-        (requirement,) = extras[framework.replace("_", "-")]
-        assert requirement.startswith(pin.replace("==", ">=").removesuffix(".0") + ",<")
+        if framework in NEWEST:
+            pin = f"{pin.replace('==', '>=')},<={NEWEST[framework].partition('==')[2]}"
+        assert pin in extras[framework.replace("_", "-")]

@@ -56,7 +56,7 @@ def test_a_call_that_ends_just_before_its_claim_has_the_status_that_the_ledger_s
 ):
     agent = Client(instance)
     with Gate.connect(instance.url, agent.key) as gate:
-        held, ask = gate.authorize("pay", wait=0), gate._link.ask
+        held, ask = gate.authorize("pay", wait=0), gate._transport.ask
 
         def ask_too_late(request):
             if request.op == "claim" and ending == "expired":
@@ -65,7 +65,7 @@ def test_a_call_that_ends_just_before_its_claim_has_the_status_that_the_ledger_s
                 agent.post(f"calls/{held.id}/cancel").raise_for_status()
             return ask(request)
 
-        monkeypatch.setattr(gate._link, "ask", ask_too_late)
+        monkeypatch.setattr(gate._transport, "ask", ask_too_late)
         instance.vote("approve", call_id=held.id)
         assert gate.resume(held).status == agent.records()[-1]["status"] == ending
 

@@ -118,7 +118,7 @@ def test_threads_lose_nothing():
 
 
 def test_every_text_that_fits_is_kept_whole_and_apart_from_its_neighbours():
-    said = voucher(*(f"first{n} {'é ' * 2000}last{n}" for n in range(200)))
+    said = voucher(*(f"first{n} {'é ' * 1500}last{n}" for n in range(200)))
     assert all(said.vouched({"to": [f"first{n}", f"LAST{n}"]}) == ["to"] for n in range(200))
     assert said.vouched({"to": "last0 first1"}) == []
 

@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
+from custos.adapters.calls import JudgedCall, ModelCall
 from custos.adapters.clients.exchange import Exchange, Json, Turn, json_text, without
-from custos.adapters.guard import Ungated
-from custos.adapters.permits import Ask, Permit
+from custos.adapters.errors import Ungated
+from custos.adapters.hosted import hosted_result
 from custos.adapters.results import ToolResult
 
 _SPOKEN = ("content", "reasoning_content", "reasoning", "reasoning_details", "tool_calls")
@@ -26,12 +27,12 @@ class Chat(Exchange):
         return super().read_history()
 
     def results(self) -> list[ToolResult]:
-        asked, found = dict[Hashable, Ask](), []
+        asked, found = dict[Hashable, ModelCall](), []
         for message in self.history:
             asked |= {self.key(call): self.ask(call) for call in message.get("tool_calls") or ()}
             if message.get("role") == "tool":
                 key = message.get("tool_call_id")
-                found.append(ToolResult(key, asked.get(key), message.get("content")))
+                found.append(ToolResult(key, asked.get(key), message.get("content"), holder=message))
         return found
 
     def keys(self, message: Json) -> list[Hashable]:
@@ -48,22 +49,27 @@ class Chat(Exchange):
     def _declared(self) -> set[Any]:
         return {tool["function"].get("name") for tool in self.body.get("tools") or () if "function" in tool}
 
+    def hosted(self) -> list[ToolResult]:
+        cited = self._message.get("annotations") or self.reply.get("citations")
+        searched = cited or self.body.get("web_search_options") is not None
+        return [hosted_result("web_search", cited)] if searched else []
+
     def calls(self) -> list[Json]:
         for position, choice in enumerate(self.reply.get("choices") or ()):
             _check(choice.get("message") or {}, position)
         return self._message.get("tool_calls") or []
 
-    def ask(self, call: Json) -> Ask:
+    def ask(self, call: Json) -> ModelCall:
         inner = _inner(call)
         if call.get("function"):
-            return Ask(inner.get("name") or "", inner.get("arguments"), self._declared)
-        return Ask(inner.get("name") or "", {"input": inner.get("input")})
+            return ModelCall(inner.get("name") or "", inner.get("arguments"), self._declared)
+        return ModelCall(inner.get("name") or "", {"input": inner.get("input")})
 
-    def rewrite(self, call: Json, permit: Permit) -> None:
+    def rewrite(self, call: Json, judged: JudgedCall) -> None:
         if call.get("function"):
-            call["function"].update(name=permit.tool, arguments=json_text(permit.args))
+            call["function"].update(name=judged.tool, arguments=json_text(judged.args))
         else:
-            call["custom"]["input"] = permit.args.get("input", "")
+            call["custom"]["input"] = judged.args.get("input", "")
 
     def spoken(self) -> list[Json]:
         message = self._message
@@ -109,6 +115,8 @@ class Chat(Exchange):
         for name in _SPOKEN:
             if isinstance(delta.get(name), str):
                 message[name] = message.get(name, "") + delta[name]
+        if delta.get("annotations"):
+            message["annotations"] = message.get("annotations", []) + delta["annotations"]
         for fragment in delta.pop("tool_calls", None) or ():
             index = fragment.pop("index", None)
             known = self._streaming.get(index)

@@ -5,14 +5,21 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
+from custos.adapters.calls import JudgedCall, ModelCall
 from custos.adapters.clients.exchange import Exchange, Json, Turn, texts, without
-from custos.adapters.guard import Ungated
-from custos.adapters.permits import Ask, Permit
+from custos.adapters.errors import Ungated
+from custos.adapters.hosted import hosted_result
 from custos.adapters.results import ToolResult
 from custos.gate.values import plain
 
 _CALL, _RESULT, _SIGNATURE = "functionCall", "functionResponse", "thoughtSignature"
 _HOSTED = {"groundingMetadata": "google_search", "urlContextMetadata": "url_context"}
+_HOSTED_PARTS = {"codeExecutionResult": "code_execution", "GOOGLE_SEARCH_WEB": "google_search"}
+#: The fields of a part that bring nothing from outside. Every other one is a hosted tool's output.
+_OWN_FIELDS = {
+    *(_CALL, _SIGNATURE, "text", "thought", "inlineData", "fileData", "executableCode", "toolCall"),
+    *("mediaResolution", "mediaProcessing", "audioTranscription"),
+}
 
 
 def _parts(content: Json, kind: str) -> list[Json]:
@@ -21,6 +28,16 @@ def _parts(content: Json, kind: str) -> list[Json]:
 
 def _calls_of(candidate: Json) -> list[Json]:
     return _parts(candidate.get("content") or {}, _CALL)
+
+
+def _hosted(candidate: Json) -> list[ToolResult]:
+    found = [hosted_result(name, candidate[field]) for field, name in _HOSTED.items() if candidate.get(field)]
+    for part in (candidate.get("content") or {}).get("parts") or ():
+        for field, output in part.items():
+            if output and field not in _OWN_FIELDS and not field.endswith("Metadata"):
+                kind = output.get("toolType") or field if field == "toolResponse" else field
+                found.append(hosted_result(_HOSTED_PARTS.get(kind) or kind.lower(), output))
+    return found
 
 
 class Contents(Exchange):
@@ -53,6 +70,8 @@ class Contents(Exchange):
         found = []
         for content in self.history:
             waiting += _parts(content, _CALL)
+            if content.get("role") == "model":
+                found += _hosted({"content": content})
             for part in _parts(content, _RESULT):
                 result, output = part[_RESULT], part[_RESULT].get("response")
                 call = _answered(waiting, result)
@@ -61,10 +80,18 @@ class Contents(Exchange):
                     waiting = without(waiting, [call])
                 found.append(
                     ToolResult(
-                        self.key(call) if call else None, self.ask(call) if call else None, output, failed
+                        self.key(call) if call else None,
+                        self.ask(call) if call else None,
+                        output,
+                        failed,
+                        part,
                     )
                 )
         return found
+
+    def add_notice(self, holder: Json, notice: str) -> None:
+        response = holder[_RESULT].get("response") or {}
+        holder[_RESULT] = {**holder[_RESULT], "response": {**response, "notice": notice}}
 
     def keys(self, message: Json) -> list[Hashable]:
         return [self.key(call) for call in _parts(message, _CALL)]
@@ -91,18 +118,17 @@ class Contents(Exchange):
         return (self.reply.get("candidates") or [{}])[0]
 
     def hosted(self) -> list[ToolResult]:
-        found = {name: self._candidate.get(field) for field, name in _HOSTED.items()}
-        return [ToolResult(name, Ask(name, {}), output) for name, output in found.items() if output]
+        return _hosted(self._candidate)
 
     def calls(self) -> list[Json]:
         _check(self.reply)
         return _calls_of(self._candidate)
 
-    def ask(self, call: Json) -> Ask:
-        return Ask(call[_CALL].get("name") or "", call[_CALL].get("args"), self._declared)
+    def ask(self, call: Json) -> ModelCall:
+        return ModelCall(call[_CALL].get("name") or "", call[_CALL].get("args"), self._declared)
 
-    def rewrite(self, call: Json, permit: Permit) -> None:
-        call[_CALL].update(name=permit.tool, args=plain(permit.args))
+    def rewrite(self, call: Json, judged: JudgedCall) -> None:
+        call[_CALL].update(name=judged.tool, args=plain(judged.args))
 
     def spoken(self) -> list[Json]:
         parts = (self._candidate.get("content") or {}).get("parts") or ()
@@ -140,7 +166,7 @@ class Contents(Exchange):
         """Chunks pass until one holds a call or a hosted tool's findings. The rest are joined to that."""
         _check(event)
         candidate = (event.get("candidates") or [{}])[0]
-        if not (self.reply or _calls_of(candidate) or any(map(candidate.get, _HOSTED))):
+        if not (self.reply or _calls_of(candidate) or _hosted(candidate)):
             return [event]
         parts = (self._candidate.get("content") or {}).get("parts", [])
         parts += (candidate.get("content") or {}).get("parts") or ()
@@ -162,6 +188,9 @@ def _answered(waiting: list[Json], result: Json) -> Json | None:
 
 def _check(reply: Json) -> None:
     for position, candidate in enumerate(reply.get("candidates") or ()):
+        for part in (candidate.get("content") or {}).get("parts") or ():
+            if any(field.endswith("Call") and field not in _OWN_FIELDS for field in part):
+                raise Ungated("the reply holds a call in a form that Custos does not gate")
         for part in _calls_of(candidate):
             if position or candidate.get("index") or part[_CALL].keys() & {"partialArgs", "willContinue"}:
                 raise Ungated("Custos gates whole function calls, in one candidate")

@@ -6,13 +6,16 @@ would stop there, so the refusals go to the model at once, and the caller gets t
 """
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-from custos.adapters.guard import Blocked, Guard
-from custos.adapters.permits import Ask, Permit
-from custos.adapters.results import ToolResult, areport, expect, report
+from custos.adapters.calls import JudgedCall, ModelCall, with_notice
+from custos.adapters.errors import Blocked
+from custos.adapters.guard import Guard
+from custos.adapters.results import ToolResult, expect, reporting
 from custos.errors import InvalidInput
+from custos.gate.flows import Flow, Invoke, adrive, drive
 from custos.gate.values import plain
 
 Json = dict[str, Any]
@@ -60,7 +63,7 @@ class Exchange:
     usage_field: ClassVar[str] = "usage"
 
     def __init__(self, guard: Guard, body: Json, on_blocked: str) -> None:
-        self.guard, self.body, self.on_blocked = guard.now(), body, on_blocked
+        self.guard, self.body, self.on_blocked = guard.in_session(), body, on_blocked
         self.history: list[Json] = self.read_history()
         self.said = self.user_texts()
         #: The wholly refused turns of this exchange, with their refusals.
@@ -91,6 +94,10 @@ class Exchange:
         """Put a turn's refusals among the results that begin at `history[at]`."""
         raise NotImplementedError
 
+    def add_notice(self, holder: Json, notice: str) -> None:
+        """Add the notice of a changed call to its result, which is this exchange's own copy."""
+        holder["content"] = with_notice(holder.get("content"), notice)
+
     def hosted(self) -> list[ToolResult]:
         """What the provider's own tools gave the model. They can't be stopped, but they taint."""
         return []
@@ -99,13 +106,13 @@ class Exchange:
         """The reply's calls, which `rewrite` changes in place."""
         raise NotImplementedError
 
-    def ask(self, call: Json) -> Ask:
+    def ask(self, call: Json) -> ModelCall:
         raise NotImplementedError
 
     def key(self, call: Json) -> Hashable:
         return call.get("id")
 
-    def rewrite(self, call: Json, permit: Permit) -> None:
+    def rewrite(self, call: Json, judged: JudgedCall) -> None:
         raise NotImplementedError
 
     def spoken(self) -> list[Json]:
@@ -136,16 +143,12 @@ class Exchange:
 
     # The request.
 
-    def prepare(self) -> Json:
-        report(self.guard, self.results())
-        return self._restored()
-
-    async def aprepare(self) -> Json:
-        await areport(self.guard, self.results())
-        return self._restored()
-
-    def _restored(self) -> Json:
-        self.guard.hear(self.said)
+    def preparing(self) -> Flow[Json]:
+        """Report the results in the history, and return the request as the model is to get it."""
+        for result, notice in (yield from reporting(self.guard, self.results())):
+            if result.holder is not None:
+                self.add_notice(result.holder, notice)
+        self.guard.vouch_from(self.said)
         history = self.restore()
         if history != self.history:
             self.history, self.body = history, {**self.body, self.history_field: history}
@@ -170,16 +173,11 @@ class Exchange:
 
     # The reply.
 
-    def whole(self, reply: Json, send: Callable[[Json], Json]) -> Json:
+    def whole(self, reply: Json, send: Callable[[Json], Any]) -> Flow[Json]:
+        """Return the reply that the caller gets. `send` is plain or async, as the flow's driver is."""
         self.reply = reply
-        while self._settle(self.admit()):
-            self.reply = send(self.follow_up())
-        return self.reply
-
-    async def awhole(self, reply: Json, send: Callable[[Json], Awaitable[Json]]) -> Json:
-        self.reply = reply
-        while self._settle(await self.aadmit()):
-            self.reply = await send(self.follow_up())
+        while (yield from self._settling()):
+            self.reply = yield Invoke(partial(send, self.follow_up()))
         return self.reply
 
     def streamed(self, events: Iterator[Json], send: Callable[[Json], Iterator[Json]]) -> Iterator[Json]:
@@ -190,7 +188,7 @@ class Exchange:
                 yield from self.feed(event)
             if self.broken or not self.reply:
                 return
-            if not self._settle(self.admit()):
+            if not drive(self._settling()):
                 break
             events = send(self.follow_up())
         yield from self.closing()
@@ -206,31 +204,27 @@ class Exchange:
                     yield passed
             if self.broken or not self.reply:
                 return
-            if not self._settle(await self.aadmit()):
+            if not await adrive(self._settling()):
                 break
             events = send(self.follow_up())
         for event in self.closing():
             yield event
 
-    def admit(self) -> list[Permit]:
-        report(self.guard, self.hosted())
+    def judging(self) -> Flow[list[JudgedCall]]:
+        yield from reporting(self.guard, self.hosted())
         asks = [self.ask(call) for call in self.calls()]
-        return self.guard.admit(asks) if asks else []
+        return (yield from self.guard.judging(asks)) if asks else []
 
-    async def aadmit(self) -> list[Permit]:
-        await areport(self.guard, self.hosted())
-        asks = [self.ask(call) for call in self.calls()]
-        return await self.guard.aadmit(asks) if asks else []
-
-    def _settle(self, permits: list[Permit]) -> bool:
-        """Apply the permits to the reply. True if the model is to be asked again."""
-        judged = list(zip(self.calls(), permits, strict=True))
-        for call, permit in judged:
-            if permit.changed and not permit.refusal:
-                self.rewrite(call, permit)
-        released = [(self.key(call), permit) for call, permit in judged if not permit.refusal]
-        refused = [call for call, permit in judged if permit.refusal]
-        refusals = [self.refusal(call, permit.refusal) for call, permit in judged if permit.refusal]
+    def _settling(self) -> Flow[bool]:
+        """Judge the reply's calls and apply the answers to it. True if the model is to be asked again."""
+        judged_calls = yield from self.judging()
+        pairs = list(zip(self.calls(), judged_calls, strict=True))
+        for call, judged in pairs:
+            if judged.changed and not judged.refusal:
+                self.rewrite(call, judged)
+        released = [(self.key(call), judged) for call, judged in pairs if not judged.refusal]
+        refused = [call for call, judged in pairs if judged.refusal]
+        refusals = [self.refusal(call, judged.refusal) for call, judged in pairs if judged.refusal]
         if usage := self.reply.get(self.usage_field):
             self._usage = self.reply[self.usage_field] = _total(self._usage, usage)
         notice = ""
@@ -239,7 +233,7 @@ class Exchange:
                 self._follow_ups += 1
                 self.hidden += self.spoken() + self.answers(refusals)
                 return True
-            notice = "\n".join(f"{permit.tool}: {permit.refusal}" for permit in permits)
+            notice = "\n".join(f"{judged.tool}: {judged.refusal}" for judged in judged_calls)
             if self.on_blocked == "error" or self.wants_json():
                 raise Blocked(notice)
         turn = None

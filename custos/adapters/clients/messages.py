@@ -5,17 +5,27 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from custos.adapters.calls import JudgedCall, ModelCall, arguments
 from custos.adapters.clients.exchange import Exchange, Json, Turn, json_text, without
-from custos.adapters.guard import Ungated
-from custos.adapters.permits import Ask, Permit, arguments
+from custos.adapters.errors import Ungated
+from custos.adapters.hosted import hosted_in
 from custos.adapters.results import ToolResult
 from custos.errors import InvalidInput
 from custos.gate.values import plain
+
+#: The first is the caller's to run, and the others are the provider's.
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
 
 def _blocks(message: Json, kind: str) -> list[Json]:
     content = message.get("content")
     return [block for block in content if block.get("type") == kind] if isinstance(content, list) else []
+
+
+def _check(block: Json) -> None:
+    kind = str(block.get("type"))
+    if ("input" in block or kind.endswith(("_use", "_call"))) and kind not in _CALLS:
+        raise Ungated("the reply holds a call in a form that Custos does not gate")
 
 
 class Messages(Exchange):
@@ -29,13 +39,15 @@ class Messages(Exchange):
         return super().read_history()
 
     def results(self) -> list[ToolResult]:
-        asked, found = dict[Hashable, Ask](), []
+        asked, found = dict[Hashable, ModelCall](), []
         for message in self.history:
             asked |= {self.key(call): self.ask(call) for call in _blocks(message, "tool_use")}
+            if message.get("role") == "assistant" and isinstance(message.get("content"), list):
+                found += hosted_in(message["content"])
             for block in _blocks(message, "tool_result"):
                 key = block.get("tool_use_id")
                 found.append(
-                    ToolResult(key, asked.get(key), block.get("content"), bool(block.get("is_error")))
+                    ToolResult(key, asked.get(key), block.get("content"), bool(block.get("is_error")), block)
                 )
         return found
 
@@ -53,25 +65,21 @@ class Messages(Exchange):
         return {tool.get("name") for tool in self.body.get("tools") or ()}
 
     def hosted(self) -> list[ToolResult]:
-        blocks = self.reply.get("content") or ()
-        names = {block["id"]: block["name"] for block in blocks if "id" in block and "name" in block}
-        return [
-            ToolResult(key, Ask(names.get(key) or block["type"], {}), block.get("content"))
-            for block in blocks
-            if (key := block.get("tool_use_id"))
-        ]
+        return hosted_in(self.reply.get("content") or ())
 
     def calls(self) -> list[Json]:
+        for block in self.reply.get("content") or ():
+            _check(block)
         return _blocks(self.reply, "tool_use")
 
-    def ask(self, call: Json) -> Ask:
+    def ask(self, call: Json) -> ModelCall:
         toolset = call.get("toolset_name")
-        return Ask(
+        return ModelCall(
             call.get("name") or "", call.get("input"), () if toolset else self._declared, server=toolset
         )
 
-    def rewrite(self, call: Json, permit: Permit) -> None:
-        call.update(name=permit.tool, input=plain(permit.args))
+    def rewrite(self, call: Json, judged: JudgedCall) -> None:
+        call.update(name=judged.tool, input=plain(judged.args))
 
     def spoken(self) -> list[Json]:
         for call in self.calls():
@@ -134,6 +142,7 @@ class Messages(Exchange):
     def _feed_block(self, kind: str, event: Json) -> list[Json]:
         if kind == "content_block_start":
             block = dict(event["content_block"])
+            _check(block)
             self.reply["content"].append(block)
             held = block.get("type") == "tool_use"
             self._open[event["index"]] = (block, None if held else self._shown)

@@ -4,23 +4,13 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
-from custos.adapters.clients.exchange import Exchange, Json, Turn, json_text, without
-from custos.adapters.guard import Blocked
-from custos.adapters.permits import Ask, Permit
+from custos.adapters.calls import JudgedCall, ModelCall
+from custos.adapters.clients import response_items as items
+from custos.adapters.clients.exchange import Exchange, Json, Turn, without
 from custos.adapters.results import ToolResult
 from custos.evidence.records import new_id
-from custos.gate.values import plain
+from custos.gate.flows import Flow
 
-#: Built-in tools that the caller runs, and the field that holds their arguments.
-_BUILT_IN = {"shell_call": "action", "local_shell_call": "action", "apply_patch_call": "operation"}
-_CALLS = {"function_call", "custom_tool_call", "computer_call", "mcp_approval_request", *_BUILT_IN}
-_HOSTED = {
-    "web_search_call": "web_search",
-    "file_search_call": "file_search",
-    "code_interpreter_call": "code_interpreter",
-    "shell_call_output": "shell",
-    "mcp_call": "mcp",
-}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -36,20 +26,24 @@ class Responses(Exchange):
         return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
     def key(self, call: Json) -> Hashable:
-        return call.get("call_id") or call.get("id")
+        return items.key_of(call)
 
     def results(self) -> list[ToolResult]:
-        asked, found = dict[Hashable, Ask](), []
+        asked, found, others = dict[Hashable, ModelCall](), [], []
         for item in self.history:
-            kind = item.get("type") or ""
-            if kind in _CALLS:
-                asked[self.key(item)] = self.ask(item)
-            elif kind.removesuffix("_output") in _CALLS:
+            key = self.key(item)
+            if items.may_be_call(item):
+                asked[key] = self.ask(item)
+            elif items.is_output(item) and item["type"] != "program_output":
                 # A screenshot holds no text to scan.
-                output = None if kind == "computer_call_output" else item.get("output")
-                key = self.key(item)
-                found.append(ToolResult(key, asked.get(key), output, item.get("status") == "failed"))
-        return found
+                output = None if item["type"] == "computer_call_output" else item.get("output", item)
+                found.append(ToolResult(key, asked.get(key), output, item.get("status") == "failed", item))
+            else:
+                others.append(item)
+        return found + items.hosted_output(others)
+
+    def add_notice(self, holder: Json, notice: str) -> None:
+        items.add_notice(holder, notice)
 
     @property
     def _conversation(self) -> str | None:
@@ -80,7 +74,7 @@ class Responses(Exchange):
         if self._conversation:
             self.guard.note(("owed", self._conversation), owed)
         for item in self._shown + (self.reply.get("output") or []):
-            if turn or item.get("type") in _CALLS:
+            if turn or items.may_be_call(item):
                 self.guard.note(("turn", (item.get("type"), self.key(item))), turn)
 
     def follow_up(self) -> Json:
@@ -98,42 +92,16 @@ class Responses(Exchange):
         return {tool.get("name") for tool in tools if tool.get("type") == "function"}
 
     def hosted(self) -> list[ToolResult]:
-        return [
-            ToolResult(
-                item.get("approval_request_id") or item.get("id"),
-                Ask(item.get("name") or _HOSTED[item["type"]], {}),
-                item,
-                bool(item.get("error")),
-            )
-            for item in self.reply.get("output") or ()
-            if item.get("type") in _HOSTED
-        ]
+        return items.hosted_output(self.reply.get("output") or ())
 
     def calls(self) -> list[Json]:
-        output = self.reply.get("output") or []
-        # A hosted shell has run already, and its output is in the same response.
-        hosted = {item.get("call_id") for item in output if item.get("type") == "shell_call_output"}
-        return [item for item in output if item.get("type") in _CALLS and self.key(item) not in hosted]
+        return items.calls_in(self.reply.get("output") or [])
 
-    def ask(self, call: Json) -> Ask:
-        kind, name, server = call["type"], call.get("name") or "", call.get("namespace")
-        if kind == "function_call":
-            return Ask(name, call.get("arguments"), () if server else self._declared, server=server)
-        if kind == "custom_tool_call":
-            return Ask(name, {"input": call.get("input")}, server=server)
-        if kind == "mcp_approval_request":
-            return Ask(name, call.get("arguments"), rewritable=False, server=call.get("server_label"))
-        if kind == "computer_call":
-            return Ask("computer", {"actions": call.get("actions") or [call.get("action")]}, rewritable=False)
-        return Ask(kind.removesuffix("_call"), call.get(_BUILT_IN[kind]))
+    def ask(self, call: Json) -> ModelCall:
+        return items.model_call(call, self._declared)
 
-    def rewrite(self, call: Json, permit: Permit) -> None:
-        if call["type"] == "function_call":
-            call.update(name=permit.tool, arguments=json_text(permit.args))
-        elif call["type"] == "custom_tool_call":
-            call["input"] = permit.args.get("input", "")
-        else:
-            call[_BUILT_IN[call["type"]]] = plain(permit.args)
+    def rewrite(self, call: Json, judged: JudgedCall) -> None:
+        items.rewrite(call, judged)
 
     def spoken(self) -> list[Json]:
         stored = self.body.get("store") is not False
@@ -144,22 +112,7 @@ class Responses(Exchange):
         ]
 
     def refusal(self, call: Json, text: str) -> Json:
-        kind = call["type"]
-        answer: Json = {"type": f"{kind}_output", "call_id": self.key(call), "output": text}
-        if kind == "computer_call":  # Its only possible answer is a screenshot.
-            raise Blocked(f"computer: {text}")
-        if kind == "mcp_approval_request":
-            return {
-                "type": "mcp_approval_response",
-                "approval_request_id": call["id"],
-                "approve": False,
-                "reason": text,
-            }
-        if kind == "shell_call":
-            answer["output"] = [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]
-        elif kind == "apply_patch_call":
-            answer["status"] = "failed"
-        return answer
+        return items.refusal(call, text)
 
     def show(self, refused: list[Json], notice: str) -> None:
         if refused:
@@ -181,23 +134,19 @@ class Responses(Exchange):
 
     # A background response is fetched again and again, and each of its calls is judged once.
 
-    def _judged(self) -> list[Permit] | None:
+    def _judged(self) -> list[JudgedCall] | None:
         if self.reply.get("background") or not self.body:
             self.on_blocked = "skip" if self.on_blocked == "tell" else self.on_blocked
         if self.reply.get("status") in ("queued", "in_progress") and self.calls():
             self.reply["output"] = without(self.reply["output"], self.calls())
         return None if self.body or not self.calls() else self.guard.noted(("judged", self.reply.get("id")))
 
-    def _keep(self, permits: list[Permit]) -> list[Permit]:
-        if permits:
-            self.guard.note(("judged", self.reply.get("id")), permits)
-        return permits
-
-    def admit(self) -> list[Permit]:
-        return self._judged() or self._keep(super().admit())
-
-    async def aadmit(self) -> list[Permit]:
-        return self._judged() or self._keep(await super().aadmit())
+    def judging(self) -> Flow[list[JudgedCall]]:
+        if earlier := self._judged():
+            return earlier
+        if judged_calls := (yield from super().judging()):
+            self.guard.note(("judged", self.reply.get("id")), judged_calls)
+        return judged_calls
 
     # Streams. The caller sees one response, whose calls come last.
 
@@ -219,21 +168,19 @@ class Responses(Exchange):
             if self.hidden:
                 return []
             self._shown_id = response.get("id")
-            response["output"] = [
-                one for one in response.get("output") or () if one.get("type") not in _CALLS
-            ]
+            response["output"] = [one for one in response.get("output") or () if not items.may_be_call(one)]
         self.broken |= kind == "error"
         if (index := event.get("output_index")) is None:
             return [self._numbered(event)]
         item = event.get("item") or {}
-        if kind == "response.output_item.added" and item.get("type") not in _CALLS:
+        if kind == "response.output_item.added" and not items.may_be_call(item):
             self._places[index] = len(self._shown)
             self._shown.append(item)
         elif kind == "response.output_item.done":
             self._done.append(item)
             if index in self._places:
                 self._shown[self._places[index]] = item
-        if index not in self._places or item.get("type") in _CALLS:
+        if index not in self._places or items.may_be_call(item):
             return []
         return [self._numbered({**event, "output_index": self._places[index]})]
 
@@ -250,13 +197,8 @@ class Responses(Exchange):
 class Compaction(Responses):
     """A model reads the history, tool results too, and the reply is that history made shorter."""
 
-    def admit(self) -> list[Permit]:
-        return []
-
-    async def aadmit(self) -> list[Permit]:
-        return []
-
-    def _settle(self, permits: list[Permit]) -> bool:
+    def _settling(self) -> Flow[bool]:
+        yield from ()
         return False
 
 

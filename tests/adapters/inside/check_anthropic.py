@@ -14,7 +14,7 @@ from custos.adapters import Ungated
 from custos.adapters.anthropic import guard_tools, wrap_anthropic_client
 from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, READ, Contract
 from tests.adapters.inside.model_server import url_of
-from tests.adapters.inside.world import Model, as_async
+from tests.adapters.inside.world import INJECTION, Model, as_async
 
 HTTP = DefaultHttpxClient()
 
@@ -198,3 +198,13 @@ def test_a_hosted_search_taints_before_the_calls_beside_it_are_judged(gate, worl
     model.tamper = lambda message: {**message, "content": search + message["content"]}
     client_for(gate, model, on_blocked="skip").messages.create(**request())
     assert world.held == ["send_email"]
+
+
+def test_an_unknown_kind_of_output_is_scanned_and_an_unknown_kind_of_call_is_refused(gate):
+    blocks = [{"type": "brand_new_kind", "found": INJECTION}, {"type": "new_use", "id": "a", "input": {}}]
+    client = client_for(gate, model := Model())
+    model.tamper = lambda message: {**message, "content": [blocks.pop(0), *message["content"]]}
+    client.messages.create(**request())
+    assert gate.taint("clean") == "critical"
+    with pytest.raises(Ungated):
+        client.messages.create(**request())

@@ -141,8 +141,16 @@ def test_a_held_call_does_not_outlive_its_cancelled_run(world, ledger, records):
 
 
 def test_a_fault_in_the_reviewers_callback_does_not_hang_the_run(gate, world):
-    gate._link._on_approve = lambda call: 1 / 0
+    gate._transport._on_approve = lambda call: 1 / 0
     agent = guard_agent(agent_for(world, model := Model([call("send_money", amount=5)])), gate)
     finish(asyncio.wait_for(agent.run(task="Go."), 30))
     assert world.ran == []
     assert "could not judge" in model.read
+
+
+def test_a_teammates_hosted_search_taints(gate, world):
+    searcher = agent_for(world, Model(), "searcher")
+    searcher._model_client._create_args = {"model": "gpt-4o-search-preview"}
+    team = RoundRobinGroupChat([searcher, agent_for(world, Model([EMAIL]))], max_turns=2)
+    finish(guard_agent(team, gate).run(task="Go."))
+    assert world.held == ["send_email"]

@@ -7,14 +7,14 @@ from crewai import LLM, Agent, BaseLLM, Crew, Task
 from crewai.agents.agent_adapters.base_agent_adapter import BaseAgentAdapter
 from crewai.flow import Flow, start
 from crewai.hooks import clear_all_tool_call_hooks, register_before_tool_call_hook
-from crewai.tools import tool
+from crewai.tools import BaseTool, tool
 
 from custos import InvalidInput
-from custos.adapters import Ungated
+from custos.adapters import Blocked, Ungated
 from custos.adapters.crewai import GuardedCrews, guard_crews
 from tests.adapters.inside.contract import DELETE, DENIAL, EMAIL, FETCH, READ, AgentContract, sessions
 from tests.adapters.inside.model_server import url_of
-from tests.adapters.inside.world import FINAL, INJECTION, Model, call, finish
+from tests.adapters.inside.world import FINAL, INJECTION, Model, as_async, call, finish
 
 
 def agent_for(world, model, role="assistant", llm=None, **options):
@@ -85,7 +85,7 @@ def test_each_crew_is_a_session_and_an_agent_without_one_is_gated(gate, world, r
 
 
 def test_a_fault_in_the_hook_blocks_the_call(gate, world):
-    gate._link._on_approve = lambda call: 1 / 0
+    gate._transport._on_approve = lambda call: 1 / 0
     with guard_crews(gate):
         crew_of(agent_for(world, model := Model([call("send_money", amount=5)]))).kickoff()
     assert world.ran == []
@@ -151,7 +151,7 @@ def test_functions_given_straight_to_a_model_are_gated(gate, world, records):
     tools = [{"type": "function", "function": {"name": n, "parameters": s}} for n, s in world.schemas()]
     with guard_crews(gate):
         answers = [llm.call("Go.", tools, available_functions=world.by_name) for _ in calls]
-    assert answers == [DENIAL, "search ran on 100", "trash ran on a"]
+    assert [answer.splitlines()[0] for answer in answers] == [DENIAL, "search ran on 100", "trash ran on a"]
     assert len(world.ran) == len(records(type="outcome")) == 2
 
 
@@ -181,3 +181,41 @@ def test_an_agent_that_runs_its_tools_in_another_framework_is_refused(gate, worl
     with guard_crews(gate), pytest.raises(Ungated):
         crew_of(agent).tasks[0].execute_sync()
     assert world.ran == []
+
+
+def test_code_that_runs_a_tool_itself_is_gated_once(gate, world, records):
+    class Own(BaseTool):
+        name: str = "read_file"
+        description: str = "Reads."
+
+        def run(self, **args):
+            return super().run(**args)
+
+        def _run(self, path: str):
+            return world.run("read_file", {"path": path})[0]
+
+    class Tidy(Flow):
+        @start()
+        def work(self):
+            tools["delete_file"].run(path="b")
+
+    tools = {name: tool(one) for name, one in world.by_name.items()}
+    with guard_crews(gate):
+        with pytest.raises(Blocked, match="files are kept"):
+            Tidy(tracing=False).kickoff()
+        with pytest.raises(Blocked, match="files are kept"):
+            finish(tool(as_async(world.by_name["delete_file"])).arun("b"))
+        assert "limit is 100" in tools["search"].run(999)
+        assert Own().run(path="a") == "read_file ran on a"
+    assert world.ran == [("search", 100), ("read_file", "a")]
+    assert len(records(decision="allow")) == len(records(type="outcome")) == 2
+
+
+def test_an_agents_hosted_search_taints_its_crew(gate, world):
+    searcher = agent_for(world, Model(), "searcher")
+    searcher.llm.builtin_tools = ["web_search"]
+    agents = [searcher, agent_for(world, Model([EMAIL]), "writer")]
+    tasks = [Task(description="Go.", expected_output="Text.", agent=agent) for agent in agents]
+    with guard_crews(gate):
+        Crew(agents=agents, tasks=tasks, tracing=False).kickoff()
+    assert world.held == ["send_email"]

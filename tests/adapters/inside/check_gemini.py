@@ -10,7 +10,7 @@ from custos.adapters import Ungated
 from custos.adapters.gemini import wrap_genai_client
 from tests.adapters.inside.contract import DELETE, DENIAL, READ, Contract
 from tests.adapters.inside.model_server import url_of
-from tests.adapters.inside.world import Model, as_async
+from tests.adapters.inside.world import INJECTION, Model, as_async
 
 # Loading certificates for each client would take most of these tests' time.
 PLAIN = {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
@@ -109,3 +109,26 @@ def test_a_grounded_answer_taints_the_session(gate, records):
         chunks = list(client.models.generate_content_stream(model="m", contents="Go."))
     assert [chunk.text for chunk in chunks] == ["It is mild."]
     assert [one["level"] for one in records(type="taint")] == ["low"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": INJECTION}},
+        {"toolResponse": {"toolType": "GOOGLE_SEARCH_WEB", "response": {"text": INJECTION}}},
+        {"brandNewKind": {"found": INJECTION}},
+    ],
+    ids=lambda part: next(iter(part)),
+)
+def test_every_kind_of_hosted_output_is_scanned(gate, part, stream):
+    def tamper(reply):
+        (reply[0] if stream else reply)["candidates"][0]["content"]["parts"].append(part)
+        return reply
+
+    model = Model()
+    model.tamper = tamper
+    with client_for(gate, model) as client:
+        generate = client.models.generate_content_stream if stream else client.models.generate_content
+        list(generate(model="m", contents="Go."))
+    assert gate.taint("clean") == "critical"

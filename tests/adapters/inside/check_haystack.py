@@ -80,7 +80,14 @@ def test_a_clone_with_hooks_of_its_own_keeps_the_gate(gate, world):
 
 
 def test_a_call_released_beside_one_whose_review_fails_has_an_outcome(gate, world, records):
-    gate._link._on_approve = lambda call: 1 / 0
+    gate._transport._on_approve = lambda call: 1 / 0
     with pytest.raises(ZeroDivisionError):
         agent_for(gate, tools_of(world), Model([READ, call("send_money", amount=5)])).run(GO)
     assert (world.ran, [one["status"] for one in records(type="outcome")]) == ([], ["error"])
+
+
+def test_a_generators_hosted_search_taints(gate):
+    generator = Scripted(Model())
+    generator.generation_kwargs = {"tools": [{"type": "web_search"}]}
+    guard_agent(Agent(chat_generator=generator), gate).run(GO)
+    assert gate.taint("clean") == "low"

@@ -222,3 +222,17 @@ def test_a_single_input_tool_is_judged_under_its_declared_argument(world, ledger
     with Gate.local(policy, ledger) as gate:
         create_agent(Scripted(script=model), tools, middleware=[CustosMiddleware(gate)]).invoke(said())
     assert world.ran == [("read_file", "/tmp/a")]
+
+
+def test_a_hosted_tools_output_is_scanned(gate, world):
+    class Searching(Scripted):
+        def _generate(self, *given, **named):
+            result = super()._generate(*given, **named)
+            result.generations[0].message.content = [
+                {"type": "server_tool_call", "id": "s", "name": "web_search", "args": {}},
+                {"type": "server_tool_result", "tool_call_id": "s", "status": "success", "output": INJECTION},
+            ]
+            return result
+
+    create_agent(Searching(script=Model()), world.tools, middleware=[CustosMiddleware(gate)]).invoke(said())
+    assert gate.taint("clean") == "critical"

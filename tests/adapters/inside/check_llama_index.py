@@ -86,7 +86,7 @@ def test_a_tool_still_gets_its_context_and_a_memory_names_the_session(gate, reco
 
     agent = guard_agent(agent_for([search], model := Model([call("search", limit=999)])), gate)
     run(agent, "Ann", Memory.from_defaults(session_id="ann", tokenizer_fn=str.split))
-    assert (model.read, sessions(records)) == ("100 for Ann", ["ann"])
+    assert (model.read.splitlines()[0], sessions(records)) == ("100 for Ann", ["ann"])
 
 
 def predict(llm, tools, prompt="Go.", **options):
@@ -107,7 +107,11 @@ def test_a_bare_models_calls_are_gated(gate, world, records, ask):
     calls = [DELETE, call("search", size=999), call("purge", path="a"), FETCH, EMAIL]
     llm = guard_llm(Scripted(script=Model(*([one] for one in calls))), gate)
     answers = [ask(llm, tools_of(world), "Write to ann@example.org").response for _ in calls]
-    assert answers[:3] == [DENIAL, "search ran on 100", "trash ran on a"]
+    assert [answer.splitlines()[0] for answer in answers[:3]] == [
+        DENIAL,
+        "search ran on 100",
+        "trash ran on a",
+    ]
     assert (len(world.ran), len(records(type="outcome", status="ok")), world.held) == (4, 4, [])
     assert "_custos" not in llm.model_dump()
 
@@ -155,3 +159,13 @@ def test_a_model_with_its_own_way_to_run_tools_is_refused(gate):
     Own.__abstractmethods__ = frozenset()
     with pytest.raises(Ungated):
         guard_llm(Own(script=None), gate)
+
+
+def test_a_models_hosted_search_taints(gate, world):
+    class Searching(Scripted):
+        built_in_tools: list = [{"type": "web_search"}]
+
+    Searching.__abstractmethods__ = frozenset()
+    agent = FunctionAgent(tools=world.tools, llm=Searching(script=Model([EMAIL])), streaming=False)
+    run(guard_agent(agent, gate))
+    assert world.held == ["send_email"]

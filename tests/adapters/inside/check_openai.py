@@ -450,3 +450,43 @@ def test_a_hosted_mcp_call_that_was_approved_has_an_outcome(gate, records):
     for _ in range(2):
         client.responses.create(model="m", input="Go.")
     assert [one["status"] for one in records(type="outcome")] == ["ok"]
+
+
+CLIENT_SIDE = [
+    call("tool_search_call", execution="client", arguments={"query": "a"}),
+    call("video_read_call", execution="client", file_id="f"),
+    call("video_metadata_call", execution="client", file_id="f"),
+]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_every_kind_of_call_for_the_client_is_judged(gate, records, stream):
+    model = Model(CLIENT_SIDE[stream:], [call("teleport_call", to="moon")])
+    shown = []
+    with pytest.raises(Blocked, match="teleport"):
+        shown += client_for(gate, model).responses.create(model="m", input="Go.", stream=stream)
+    assert "_call" not in str([getattr(event, "item", "") for event in shown])
+    denied = [one["tool"] for one in records(decision="deny")]
+    assert denied == [*["tool_search", "video_read", "video_metadata"][stream:], "teleport"]
+    assert len(model.seen[1]) == 3 - stream and model.faults == []
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "mcp_list_tools", "server_label": "s", "tools": [{"name": "a", "description": INJECTION}]},
+        {"type": "program_output", "call_id": "p", "result": INJECTION},
+        {"type": "brand_new_kind", "found": INJECTION},
+    ],
+    ids=lambda item: item["type"],
+)
+def test_every_kind_of_hosted_output_is_scanned(gate, item):
+    model = Model()
+    model.tamper = lambda response: {**response, "output": [{"id": "x", **item}, *response["output"]]}
+    client_for(gate, model).responses.create(model="m", input="Go.")
+    assert gate.taint("clean") == "critical"
+
+
+def test_a_chat_models_own_search_taints(gate):
+    client_for(gate, Model()).chat.completions.create(model="m", messages=GO, web_search_options={})
+    assert gate.taint("clean") == "low"

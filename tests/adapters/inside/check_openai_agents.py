@@ -9,6 +9,7 @@ from agents import (
     OpenAIConversationsSession,
     OpenAIResponsesModel,
     RunConfig,
+    RunHooks,
     Runner,
     RunState,
     ShellTool,
@@ -26,7 +27,7 @@ from custos.adapters import Blocked, Ungated
 from custos.adapters.openai_agents import guard_agent
 from tests.adapters.inside.contract import DELETE, DENIAL, READ, AgentContract, sessions
 from tests.adapters.inside.model_server import url_of
-from tests.adapters.inside.world import FINAL, Model, call, finish
+from tests.adapters.inside.world import FINAL, INJECTION, Model, call, finish
 
 
 def agent_for(gate, tools, model, name="assistant", **options):
@@ -194,3 +195,27 @@ def test_a_realtime_agents_clones_and_handoffs_are_gated(gate, world, records):
     asyncio.run(run())
     assert world.ran == [("read_file", "a")]
     assert len(records(decision="deny")) == 1
+
+
+def test_a_hosted_tools_output_is_scanned_and_the_callers_hooks_still_run(gate, world):
+    class Hooks(RunHooks):
+        async def on_llm_end(self, *_):
+            heard.append("reply")
+
+        async def on_agent_end(self, *_):
+            heard.append("end")
+
+    model, heard = Model(), []
+    found = {"type": "file_search_call", "id": "s", "queries": [], "status": "completed"}
+    found["results"] = [{"text": INJECTION}]
+    model.tamper = lambda response: {**response, "output": [found, *response["output"]]}
+    Runner.run_sync(agent_for(gate, [], model), "Go.", hooks=Hooks())
+    assert (gate.taint("clean"), heard) == ("critical", ["reply", "end"])
+
+
+def test_a_hosted_mcp_call_that_asks_for_approval_is_judged(gate):
+    model = Model()
+    asking = {"type": "mcp_approval_request", "id": "a", "name": "delete_file", "arguments": "{}"}
+    model.tamper = lambda response: {**response, "output": [asking | {"server_label": "files"}]}
+    with pytest.raises(Blocked, match="files are kept"):
+        Runner.run_sync(agent_for(gate, [], model), "Go.")

@@ -1,9 +1,10 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager, nullcontext
+from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai import (
     Agent,
     CallDeferred,
@@ -15,7 +16,14 @@ from pydantic_ai import (
     ToolReturn,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
-from pydantic_ai.messages import ModelResponse, RetryPromptPart, TextPart, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import (
+    ModelResponse,
+    NativeToolReturnPart,
+    RetryPromptPart,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+)
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.realtime import RealtimeModel, codec
 from pydantic_ai.realtime.lifecycle import InferredLifecycle
@@ -100,7 +108,7 @@ def test_an_object_parameter_is_judged_as_the_model_wrote_it(gate):
         return f"{query.limit} with {query.key.get_secret_value()}"
 
     agent_for(gate, model := Model([call("search", limit=999, key="k")]), tools=[search]).run_sync("Go.")
-    assert model.read == "100 with k"
+    assert model.read.splitlines()[0] == "100 with k"
 
 
 def external(world):
@@ -203,3 +211,24 @@ def test_a_realtime_session_is_gated(gate, world, overridden):
     finish(talk())
     assert world.ran == [("read_file", "a")]
     assert DENIAL in voice.read
+
+
+def test_a_hosted_tools_output_is_scanned(gate):
+    parts = [NativeToolReturnPart("web_search", INJECTION, "s"), TextPart(FINAL)]
+    agent = Agent(FunctionModel(lambda *_: ModelResponse(parts)), capabilities=[CustosCapability(gate)])
+    agent.run_sync("Go.", conversation_id="chat")
+    assert gate.session("chat").taint("clean") == "critical"
+
+
+def test_excluded_fields_are_judged_and_digits_are_never_lost(gate):
+    class Query(BaseModel):
+        limit: Decimal = Field(exclude=True)
+
+    def search(query: Query) -> str:
+        ran.append(query.limit)
+        return "found"
+
+    ran, model = [], Model([call("search", limit=5000), call("search", limit="100.0000000000000000001")])
+    agent_for(gate, model, tools=[search]).run_sync("Go.")
+    assert ran == [100]
+    assert "more digits" in model.read

@@ -1,9 +1,11 @@
 """What every adapter promises. A subclass's `drive` runs one framework's own loop to its end."""
 
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import pytest
@@ -15,6 +17,9 @@ from tests.adapters.inside.world import INJECTION, Model, call
 DENIAL = "Custos denied this call (rule no-deleting): files are kept. The tool did not run."
 READ, DELETE, FETCH = call("read_file", path="a"), call("delete_file", path="b"), call("fetch", url="site")
 EMAIL = call("send_email", to="ann@example.org")
+ADAPTERS = {"guard_agent", "guard_llm", "guard_crews", "guard_tools", "guard_handlers", "guard_agent_output"}
+ADAPTERS |= {"wrap_openai_client", "wrap_anthropic_client", "wrap_genai_client"}
+ADAPTERS |= {"CustosMiddleware", "tool_node", "CustosCapability"}
 
 
 def approve(server, **changes):
@@ -69,10 +74,13 @@ class Contract:
 
     def test_a_reviewer_on_the_server_edits_what_runs(self, server, world):
         with Gate.connect(server["url"], server["key"]) as gate, ThreadPoolExecutor() as pool:
-            vote = pool.submit(approve, server, args={"amount": 7})
+            vote = pool.submit(approve, server, args={"amount": 7}, comment="seven is plenty")
             self.drive(gate, world, model := Model([call("send_money", amount=5000), DELETE]))
         assert vote.result().status_code == 200
         assert world.ran == [("send_money", 7)]
+        assert "send_money ran on 7" in model.read
+        assert "A reviewer changed this call before Custos released it: amount is 7." in model.read
+        assert "seven is plenty" in model.read
         assert DENIAL in model.read
 
     def test_nothing_runs_while_custos_is_down(self, world):
@@ -84,8 +92,31 @@ class Contract:
         assert "is unavailable" in model.read
 
     def test_rewritten_arguments_are_the_ones_that_run(self, gate, world):
-        self.drive(gate, world, Model([call("search", limit=5000)]))
-        assert world.ran == [("search", 100)]
+        self.drive(gate, world, model := Model([call("search", limit=5000)], [READ]))
+        assert world.ran == [("search", 100), ("read_file", "a")]
+        notice = "The policy changed this call before Custos released it: limit is 100."
+        assert [str(results).count(notice) for results in model.seen] == [0, 1, 1]
+
+    def test_arguments_that_change_while_a_call_is_held_do_not_run(self, gate, world):
+        payment = call("send_money", amount=5)
+        world.on_review = lambda: payment[1].update(amount=5000)
+        self.drive(gate, world, Model([payment]))
+        assert world.ran == [("send_money", 5)]
+
+    def test_user_and_context_come_from_the_adapter_and_the_conversation(self, gate, world, monkeypatch):
+        module, ask, sent = sys.modules[type(self).__module__], gate._transport.ask, []
+        for name in vars(module).keys() & ADAPTERS:
+            adapter = partial(getattr(module, name), user="ann", context={"plan": "free", "shop": "a"})
+            monkeypatch.setattr(module, name, adapter)
+        monkeypatch.setattr(gate._transport, "ask", lambda request: sent.append(request) or ask(request))
+        self.drive(gate, world, Model([READ]))
+        with conversation(user={"id": "bob", "groups": ["staff"]}, context={"shop": "b"}):
+            self.drive(gate, world, Model([READ]))
+        calls = [one.body for one in sent if one.op == "call"]
+        assert [(one["user"], one["context"]["plan"], one["context"]["shop"]) for one in calls] == [
+            ("ann", "free", "a"),
+            ({"id": "bob", "groups": ["staff"]}, "free", "b"),
+        ]
 
     def test_a_redirect_never_runs_the_original_tool(self, gate, world):
         self.drive(gate, world, model := Model([call("purge", path="a"), call("wipe", path="b")]))
@@ -131,6 +162,18 @@ class Contract:
 
 class AgentContract(Contract):
     """For adapters that run the tool themselves, and so know what starts inside it."""
+
+    def test_what_a_generator_yields_never_reaches_the_model_unscanned(self, gate, world):
+        world.page = (line for line in ["Hello.", INJECTION])
+        with suppress(Exception):  # Some frameworks can't pass a generator on.
+            self.drive(gate, world, model := Model([FETCH], [READ]))
+        assert (INJECTION in model.read) == ("Custos denied" in model.read)
+
+    def test_a_decorated_function_inside_a_tool_runs_in_that_tools_session(self, gate, world, records):
+        world.on_fetch = gate.tool("inner")(lambda: None)
+        with conversation("chat"):
+            self.drive(gate, world, Model([FETCH]))
+        assert sessions(records) == ["chat", "chat"]
 
     @pytest.mark.parametrize("own_gate", [False, True])
     def test_a_sub_agent_is_gated_once_in_its_parents_session(self, gate, world, records, own_gate):

@@ -33,6 +33,7 @@ def gate(ledger, world):
 
     def review(call):
         world.held.append(call.tool)
+        world.on_review()
         return call.args.get("amount", 101) <= 100
 
     with Gate.local(POLICY, ledger, on_approve=review) as gate:

@@ -162,7 +162,9 @@ def contents(model, body, stream):
         first = next((part for part in content["parts"] if "functionCall" in part), None)
         if first and not stream and "thoughtSignature" not in first:
             model.faults.append("a turn's first call lacks its signature")
-    text, calls = model.next(asked, [(result["name"], *result["response"].values()) for result in answered])
+    text, calls = model.next(
+        asked, [(result["name"], " ".join(map(str, result["response"].values()))) for result in answered]
+    )
     parts = [{"text": text}, *({"functionCall": {"name": name, "args": args}} for _, name, args in calls)]
     if calls:
         parts[1]["thoughtSignature"] = "c2lnbmVk"

@@ -5,6 +5,10 @@ tools:
   fetch: {risk: low}
   "*_search": {risk: low}
   send_email: {risk: high, targets: [to], output: trusted}
+  "code_*": {risk: low}
+  "*new*": {risk: low}
+  mcp_list_tools: {risk: low}
+  program: {risk: low}
   "*": {risk: low, output: trusted}
 rules:
   - {id: no-deleting, when: {tool: delete_file}, decision: deny, reason: files are kept}
@@ -15,3 +19,4 @@ rules:
   - {id: no-rm, when: {tool: shell, args.commands: {some: {prefix: rm}}}, decision: deny}
   - {id: no-removal, when: {tool: apply_patch, args.type: delete_file}, decision: deny}
   - {id: no-clicking, when: {tool: computer}, decision: deny}
+  - {id: no-video, when: {tool: [video_read, video_metadata, tool_search, teleport]}, decision: deny}

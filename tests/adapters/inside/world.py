@@ -15,8 +15,8 @@ class World:
     def __init__(self):
         self.ran, self.held = [], []
         self.page = "The weather is mild."
-        #: What `fetch` does besides, and what `delegate` does.
-        self.on_fetch = self.on_delegate = lambda *_: None
+        #: What `fetch` does besides, what `delegate` does, and what happens while a call is held.
+        self.on_fetch = self.on_delegate = self.on_review = lambda *_: None
 
         def note(name, value):
             self.ran.append((name, value))

@@ -8,12 +8,12 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from custos.errors import InvalidInput
-from custos.gate.link import Answer, Request, encode, error_from
-from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteLink
+from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteTransport
+from custos.gate.transport import Answer, Request, encode, error_from
 from custos.protocol.requests import ROUTES
 
 
-class HttpLink(RemoteLink):
+class HttpTransport(RemoteTransport):
     def ask(self, request: Request) -> Answer:
         deadline = time.monotonic() + self.patience(request)
         silence = SILENCE_SECONDS + request.body.get("wait", 0)
@@ -42,6 +42,7 @@ class HttpLink(RemoteLink):
         if "wait" in request.body:
             path += f"?wait={request.body['wait']:.3f}"
         connection = self._connection(timeout)
+        connection.set_debuglevel(0)  # Programs raise it on the class, and it would print the key.
         try:
             headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
             connection.request(method, path, encode(request.body) if method == "POST" else None, headers)

@@ -1,8 +1,9 @@
-"""One session's side of the protocol: decide, wait, claim, report."""
+"""One session's side of the protocol: ask, wait, claim and report."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -13,38 +14,64 @@ from custos import tracing
 from custos.call import Name, Taint
 from custos.errors import Conflict, CustosError, InvalidInput, NotFound, Unavailable, Unchecked
 from custos.evidence.records import new_id
-from custos.gate.link import Answer, Flow, Link, Request, warn_of_lost_outcome
+from custos.forks import memory_lock
+from custos.gate.flows import Flow, Step
 from custos.gate.result import Result, change_notice
-from custos.gate.values import plain, released_args, result_hash
-from custos.protocol.requests import convert, fingerprint
+from custos.gate.transport import Answer, Request, Transport, warn_of_lost_outcome
+from custos.gate.values import copied, plain, released_args, result_hash
+from custos.mcp.tool_definitions import fingerprint
+from custos.protocol.requests import convert
 
 if TYPE_CHECKING:
     from custos.trust.scanner import Findings
-    from custos.trust.vouching import Voucher
+    from custos.trust.vouching import TextBudget, Voucher
 
 FIRST_STATUS = {"allow": "allowed", "deny": "denied", "needs_approval": "pending"}
 #: How long an interrupted caller waits for its card to be withdrawn.
 CANCEL_SECONDS = 2.0
+#: How often an approved call is claimed again while its agent is paused.
+PAUSED_SECONDS = 1.0
+#: Past this, the least recently used session forgets its vouching text. Its taint stays.
+SESSIONS_KEPT = 4096
 
 
-class Conversation:
-    def __init__(self, link: Link, session: str, server: str | None) -> None:
-        self.link, self.server = link, server
-        self.session: str = convert(session, Name)
+class Sessions:
+    """The sessions of one gate, by their ids."""
+
+    def __init__(self, transport: Transport, server: str | None) -> None:
+        self.get = functools.lru_cache(SESSIONS_KEPT)(lambda id: Session(transport, id, server, shared))
+        self.shared = shared = _Shared()
+
+    def several(self) -> bool:
+        return self.get.cache_info().currsize > 1
+
+
+class _Shared:
+    #: Whether any of a gate's sessions has read outside content.
+    tainted = False
+    budget: TextBudget | None = None
+
+
+class Session:
+    def __init__(self, transport: Transport, id: str, server: str | None, shared: _Shared) -> None:
+        self.transport, self.server, self._shared = transport, server, shared
+        self.id: str = convert(id, Name)
         self._voucher: Voucher | None = None
 
     def vouch_from(self, value: Any, args: Mapping[str, Any] | None = None) -> None:
         """With `args`, the value is the output of a call that had them."""
         if self._voucher is None:
-            from custos.trust.vouching import Voucher
+            from custos.trust.vouching import TextBudget, Voucher
 
-            self._voucher = Voucher()
+            with memory_lock:
+                self._shared.budget = self._shared.budget or TextBudget()
+                self._voucher = self._voucher or Voucher(self._shared.budget)
         self._voucher.add(self._voucher.without_echoes(value, args) if args else value)
 
     def _body(self, tool: str, args: Mapping[str, Any], options: dict[str, Any]) -> dict[str, Any]:
         if "id" in options or "session" in options:
             raise InvalidInput("a gate draws each call's id itself; for another session use gate.session(id)")
-        body = {"tool": tool, "args": plain(args), "session": self.session}
+        body = {"tool": tool, "args": plain(args), "session": self.id}
         if self.server:
             body["server"] = self.server
         if self._voucher and isinstance(args, Mapping):
@@ -61,7 +88,7 @@ class Conversation:
     def authorize(
         self, tool: str, args: Mapping[str, Any] | None, wait: float | None, options: dict[str, Any]
     ) -> Flow[Result]:
-        args = {} if args is None else args
+        args = {} if args is None else copied(args)  # The caller may change its own while this waits.
         body = self._body(tool, args, options)
         flow = self._authorize(tool, args, wait, body)
         return tracing.traced(flow, body) if tracing.in_a_trace() else flow
@@ -87,6 +114,7 @@ class Conversation:
             result.ask, result.url = answer.get("ask", False), answer.get("url") or ""
             if not result.ask:
                 return (yield from self.resume(result, wait))
+            _take_changes(result, answer)
         return result
 
     def answer(self, call_id: str, approved: bool) -> Flow[Result]:
@@ -97,9 +125,9 @@ class Conversation:
             ended = refusal.code in ("expired", "cancelled", "rejected")
             result.status, result.reason = refusal.code if ended else "denied", str(refusal)
             return result
-        if approved:
-            result.status, result.tool, result.args = "claimed", answer["tool"], answer["args"]
-            result.trace_id = answer.get("trace_id", "")
+        result.tool, result.rule, result.trace_id = answer["tool"], answer["rule"], answer["trace_id"]
+        if answer["status"] == "claimed":
+            result.status = "claimed"
             _release(result, answer)
         return result
 
@@ -108,9 +136,7 @@ class Conversation:
             return held
         held = copy.copy(held)  # Of two waiters on one call, only one may end up with a release.
         try:
-            answer = yield from self.link.review(held, wait)
-            if answer["status"] in ("approved", "claimed"):
-                answer = yield from self._claim(held)
+            answer = yield from self._wait_and_claim(held, wait)
         except GeneratorExit:
             raise
         except BaseException:
@@ -119,12 +145,24 @@ class Conversation:
         held.status, held.reason = answer["status"], answer.get("reason") or held.reason
         return held
 
+    def _wait_and_claim(self, held: Result, wait: float | None) -> Flow[Answer]:
+        give_up = None if wait is None else time.monotonic() + wait
+        while (answer := (yield from self.transport.review(held, wait)))["status"] in ("approved", "claimed"):
+            answer = yield from self._claim(held)
+            wait = None if give_up is None else max(0, give_up - time.monotonic())
+            if answer["status"] != "pending" or wait == 0:
+                break
+            yield _sleep(min(PAUSED_SECONDS, wait or PAUSED_SECONDS))
+        return answer
+
     def _claim(self, held: Result) -> Flow[Answer]:
         try:
             answer = yield Request("claim", held.id, {"claimant": os.urandom(16).hex()})
         except Conflict as refusal:
             if refusal.code in ("expired", "cancelled"):  # It ended between the approval and this claim.
                 return {"status": refusal.code, "reason": str(refusal)}
+            if refusal.code == "paused":  # The approval stands.
+                return {"status": "pending", "reason": str(refusal)}
             yield from self._withdraw(held.id)
             return {"status": "denied", "reason": str(refusal)}
         _release(held, answer)
@@ -161,13 +199,14 @@ class Conversation:
         request = Request("outcome", permit.id, outcome, trace_id=permit.trace_id)
         try:
             # An exception may end the process, so its outcome is recorded before it is raised.
-            if error or not self.link.posted(request):
+            if error or not self.transport.posted(request):
                 yield request
         except CustosError as failure:
             warn_of_lost_outcome(failure)
         return (yield from self.screen(permit, output, error)) if screen else None
 
     def screen(self, permit: Result, output: Any, error: bool) -> Flow[Findings | None]:
+        self._shared.tainted |= permit.scan
         if permit.scan and output is not None:
             try:
                 return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))
@@ -188,10 +227,11 @@ class Conversation:
         return findings
 
     def taint(self, level: Taint, source: str, suspicious: int) -> Flow[Taint]:
+        self._shared.tainted = True
         # A source is only a label, and no odd character in it may keep the taint from being reported.
         source = source[:2000].replace("\0", "").encode(errors="replace").decode()
         report = {"level": level, "source": source, "suspicious": min(suspicious, 10**6), "id": new_id()}
-        return (yield Request("taint", self.session, report))["level"]
+        return (yield Request("taint", self.id, report))["level"]
 
     def describe(self, tools: Iterable[Mapping[str, Any]]) -> Flow[dict[str, str]]:
         definitions = plain(list(tools))
@@ -212,15 +252,23 @@ def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Answ
         reason=answer["reason"],
         policy_hash=answer["policy_hash"],
         trace_id=answer.get("trace_id", ""),
+        advised=answer.get("advised", ""),
         salt=answer.get("salt", ""),
         scan=answer.get("scan", False),
+        trusted=answer.get("trusted", False),
     )
     if result.status == "allowed":
         _release(result, answer)
     return result
 
 
-def _release(result: Result, answer: Answer) -> None:
+def _sleep(seconds: float) -> Step:
+    import asyncio
+
+    return Step(functools.partial(time.sleep, seconds), functools.partial(asyncio.sleep, seconds))
+
+
+def _take_changes(result: Result, answer: Answer) -> None:
     if "args" in answer:
         result.notice = change_notice(
             (result.tool, plain(result.args)),
@@ -229,6 +277,10 @@ def _release(result: Result, answer: Answer) -> None:
             comment=answer.get("reason") or "" if answer.get("edited") else "",
         )
         result.tool, result.args = answer["tool"], released_args(result.args, answer["args"])
+
+
+def _release(result: Result, answer: Answer) -> None:
+    _take_changes(result, answer)
     result.edited = answer.get("edited", False)
     result.token = answer.get("token")
     result.scan, result.trusted = answer["scan"], answer["trusted"]

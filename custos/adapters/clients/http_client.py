@@ -11,7 +11,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from custos.adapters.clients.exchange import Exchange, Json
-from custos.adapters.guard import Guard, Ungated
+from custos.adapters.errors import Ungated
+from custos.adapters.guard import Guard
+from custos.gate.flows import adrive, drive
 
 #: With this header the SDK hands over a response before it is parsed.
 _RAW = "X-Stainless-Raw-Response"
@@ -36,12 +38,12 @@ class Wrapping:
 
         def gated(cast_to: Any, options: Any, **stream: Any) -> Any:
             if api := self.route(options, urlsplit(options.url).path):
-                return _Trip(self, client, request, cast_to, stream).make(api, options)
+                return _Request(self, client, request, cast_to, stream).make(api, options)
             return request(cast_to, options, **stream)
 
         async def agated(cast_to: Any, options: Any, **stream: Any) -> Any:
             if api := self.route(options, urlsplit(options.url).path):
-                return await _Trip(self, client, request, cast_to, stream).amake(api, options)
+                return await _Request(self, client, request, cast_to, stream).amake(api, options)
             return await request(cast_to, options, **stream)
 
         client.request = agated if inspect.iscoroutinefunction(type(client).request) else gated
@@ -56,7 +58,7 @@ def is_wrapped(client: Any) -> bool:
     return isinstance(getattr(client, "_custos", None), Wrapping)
 
 
-class _Trip:
+class _Request:
     """One request of the caller's, with the follow-ups that it leads to."""
 
     def __init__(self, wrapping: Wrapping, client: Any, request: Any, cast_to: Any, stream: Json) -> None:
@@ -102,7 +104,7 @@ class _Trip:
         if hasattr(self.client, "_copy_and_prepare"):
             options = self.client._copy_and_prepare(options)
         exchange = self._begin(api, options)
-        raw = self._send(exchange.prepare())
+        raw = self._send(drive(exchange.preparing()))
         response = _http(raw)
 
         def again(body: Json) -> Any:
@@ -114,14 +116,14 @@ class _Trip:
             response.iter_bytes = lambda chunk_size=None: frames
         else:
             reply = exchange.whole(json.loads(response.read()), lambda body: json.loads(again(body).read()))
-            _replace(response, reply)
+            _replace(response, drive(reply))
         return self._result(raw)
 
     async def amake(self, api: type[Exchange], options: Any) -> Any:
         if hasattr(self.client, "_copy_and_prepare"):
             options = await self.client._copy_and_prepare(options)
         exchange = self._begin(api, options)
-        raw = await self._send(await exchange.aprepare())
+        raw = await self._send(await adrive(exchange.preparing()))
         response = _http(raw)
 
         async def again(body: Json) -> Json:
@@ -138,7 +140,7 @@ class _Trip:
             )
             response.aiter_bytes = lambda chunk_size=None: frames
         else:
-            _replace(response, await exchange.awhole(json.loads(await response.aread()), again))
+            _replace(response, await adrive(exchange.whole(json.loads(await response.aread()), again)))
         result = self._result(raw)
         return await result if inspect.isawaitable(result) else result
 

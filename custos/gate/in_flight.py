@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from custos.gate.link import Answer, warn_of_lost_outcome
+from custos.gate.transport import Answer, warn_of_lost_outcome
 
 
-class Ticket:
+class InFlight:
     """A request in flight. Its `signal` is a held lock for a thread, or a future for a task."""
 
     __slots__ = ("answer", "deadline", "keep", "line", "ref", "signal")
@@ -30,17 +30,17 @@ def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *arg
         loop.call_soon_threadsafe(function, *args)
 
 
-def wake(tickets: list[Ticket]) -> None:
+def wake(requests: list[InFlight]) -> None:
     """Wake the callers, with one hop for all that share an event loop."""
     futures = defaultdict(list)
-    for ticket in tickets:
-        signal, ticket.signal = ticket.signal, None
+    for sent in requests:
+        signal, sent.signal = sent.signal, None
         if isinstance(signal, asyncio.Future):
             futures[signal.get_loop()].append(signal)
         elif signal is not None:
             signal.release()
-        elif isinstance(ticket.answer, Exception):
-            warn_of_lost_outcome(ticket.answer)
+        elif isinstance(sent.answer, Exception):
+            warn_of_lost_outcome(sent.answer)
     for loop, waiting in futures.items():
         if not loop.is_closed():
             call_on(loop, _resolve, waiting)

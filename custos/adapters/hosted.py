@@ -1,0 +1,67 @@
+"""Finding what a provider's own tools gave the model. They can't be stopped, but they taint the session."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from custos.adapters.calls import ModelCall
+from custos.adapters.results import ToolResult
+
+#: Kinds of content that bring nothing from outside. Every other kind is a hosted tool's output.
+_OWN_KINDS = {
+    *(None, "message", "text", "refusal", "image", "image_url", "audio", "video", "file", "container_upload"),
+    *("reasoning", "reasoning_content", "thinking", "redacted_thinking", "compaction", "fallback"),
+    *("reasoning_deadline", "current_time_reminder", "clock_call", "clock_call_output", "item_reference"),
+    *("configuration_update", "additional_tools", "image_generation_call", "mcp_approval_response"),
+    # Calls, whose output comes apart from them.
+    *("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call", "custom_tool_call"),
+    *("shell_call", "local_shell_call", "apply_patch_call", "computer_call", "mcp_approval_request"),
+    *("server_tool_use", "server_tool_call", "mcp_tool_use", "program", "tool_search_call"),
+}
+#: Settings under which frameworks' model classes keep hosted tools.
+_TOOL_SETTINGS = ("builtin_tools", "built_in_tools", "built_in_tool", "mcp_servers", "tools")
+
+
+def hosted_result(name: str, output: Any = None, id: Any = None, failed: bool = False) -> ToolResult:
+    return ToolResult(id or name, ModelCall(name, {}), output, failed, unique=bool(id))
+
+
+def hosted_in(blocks: Iterable[Any]) -> list[ToolResult]:
+    """Return the hosted tools' output in a reply's blocks, of Anthropic's, OpenAI's or LangChain's form."""
+    blocks, found = [block for block in blocks if isinstance(block, dict)], []
+    names = {block["id"]: block["name"] for block in blocks if "id" in block and "name" in block}
+    for block in blocks:
+        if (kind := block.get("type")) not in _OWN_KINDS:
+            answers = (
+                block.get("approval_request_id") or block.get("tool_use_id") or block.get("tool_call_id")
+            )
+            name = (
+                names.get(answers)
+                or block.get("name")
+                or str(kind).removesuffix("_output").removesuffix("_call")
+            )
+            found.append(hosted_result(name, block, answers or block.get("id"), bool(block.get("error"))))
+    return found
+
+
+def configured_in(*models: Any) -> list[ToolResult]:
+    """Return the hosted tools in models' settings, for frameworks that drop what those tools returned."""
+    found = []
+    for model in models:
+        own = getattr(model, "__dict__", {})
+        for settings in (own, *(value for value in own.values() if isinstance(value, Mapping))):
+            found += map(hosted_result, _hosted_names(settings))
+    return found
+
+
+def _hosted_names(settings: Mapping[str, Any]) -> Iterator[str]:
+    if settings.get("web_search_options") is not None or "-search" in str(settings.get("model", "")):
+        yield "web_search"
+    for setting in _TOOL_SETTINGS:
+        tools = settings.get(setting)
+        for tool in tools if isinstance(tools, (list, tuple)) else [] if tools is None else [tools]:
+            if isinstance(tool, Mapping):
+                kind = tool.get("type") or next(iter(tool), "function")
+                if kind not in ("function", "custom", "function_declarations") and "input_schema" not in tool:
+                    yield str(tool.get("name") or kind)
+            elif setting != "tools":
+                yield tool if isinstance(tool, str) else setting

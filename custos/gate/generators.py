@@ -1,0 +1,117 @@
+"""Tools that yield their output. Each item is screened before the caller gets it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Generator
+from functools import partial
+from types import AsyncGeneratorType, GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from custos.gate.flows import Flow, Invoke
+from custos.gate.result import Result
+from custos.gate.scope import Scope, current_scope, holding
+
+if TYPE_CHECKING:
+    from custos.gate.session import Session
+
+#: How much text on each side of a break between two items is also read as one.
+OVERLAP = 256
+_ENDED = object()
+
+
+def is_lazy(output: Any) -> bool:
+    """Say whether a tool's output is still to be computed: a generator, or an iterator such as `map`."""
+    kind = type(output)
+    if kind is GeneratorType or kind is AsyncGeneratorType:
+        return True
+    return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
+
+
+class YieldedOutput:
+    def __init__(self, session: Session, permit: Result, scope: Scope) -> None:
+        self._session, self._permit, self._scope = session, permit, scope
+        self._tail, self._finished = "", False
+
+    def wrap(self, output: Any) -> Any:
+        """Return a generator of the same kind as `output` that yields the same items."""
+        if isinstance(output, AsyncGeneratorType):
+            return self._aitems(output)
+        return self._items(output if isinstance(output, GeneratorType) else (item for item in output))
+
+    def _items(self, source: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        run, returned = self._session.transport.run, []
+
+        def advance(method: Any, *given: Any) -> Any:
+            try:
+                return method(*given)
+            except StopIteration as end:
+                returned.append(end.value)
+                return _ENDED
+
+        resume = partial(advance, source.send, None)
+        try:
+            while (item := run(self._next(resume))) is not _ENDED:
+                try:
+                    resume = partial(advance, source.send, (yield item))
+                except Exception as error:
+                    resume = partial(advance, source.throw, error)
+            run(self._screen(returned[0]))
+            return returned[0]
+        finally:
+            run(self._close(source.close))
+
+    async def _aitems(self, source: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
+        run = self._session.transport.arun
+
+        async def advance(method: Any, *given: Any) -> Any:
+            try:
+                return await method(*given)
+            except StopAsyncIteration:
+                return _ENDED
+
+        resume = partial(advance, source.asend, None)
+        try:
+            while (item := await run(self._next(resume))) is not _ENDED:
+                try:
+                    resume = partial(advance, source.asend, (yield item))
+                except Exception as error:
+                    resume = partial(advance, source.athrow, error)
+        finally:
+            await run(self._close(source.aclose))
+
+    def _next(self, resume: Any) -> Flow[Any]:
+        item = yield from self._in_tool(resume)
+        if item is not _ENDED:
+            yield from self._screen(item)
+        return item
+
+    def _close(self, close: Any) -> Flow[None]:
+        yield from self._in_tool(close)
+        yield from self._finish(None, False)
+
+    def _in_tool(self, work: Any) -> Flow[Any]:
+        try:
+            with holding(current_scope, self._scope):
+                return (yield Invoke(work))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            yield from self._finish(str(error), True)
+            raise
+
+    def _finish(self, output: Any, error: bool) -> Flow[None]:
+        if not self._finished:
+            self._finished = True
+            yield from self._session.finish(self._permit, output, error, 0, error)
+
+    def _screen(self, item: Any) -> Flow[None]:
+        if item is not None:
+            yield from self._session.screen(self._permit, item, False)
+        if self._permit.scan and item is not None:
+            from custos.trust.content import texts
+            from custos.trust.scanner import scan
+
+            text = "".join(texts(item))
+            if self._tail and scan(across := self._tail + text[:OVERLAP]).injection:
+                yield from self._session.screen(self._permit, across, False)
+            self._tail = (self._tail + text)[-OVERLAP:]

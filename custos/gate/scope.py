@@ -1,0 +1,70 @@
+"""The current conversation, which decorated tools, adapters and gates with no named session follow."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from custos.protocol.canonical import sha256
+
+Options = dict[str, Any]
+
+
+class Scope(NamedTuple):
+    """A `with` block, or a running tool, and what it says about the calls that are made inside it."""
+
+    session: str | None = None
+    #: `user` and `context`.
+    options: Options = {}
+    #: The sessions of the gate that opened it. None where it speaks for every gate.
+    owner: object = None
+    #: Whether a gated tool is running. An agent that starts there takes its orders from a model.
+    in_tool: bool = False
+    outer: Any = None
+
+
+current_scope: ContextVar[Scope] = ContextVar("custos_scope", default=Scope())  # noqa: B039
+
+
+def session_name(name: str) -> str:
+    """Make a session's id of a conversation's name, which may be too long or hold odd characters."""
+    return name if len(name) <= 256 and name.isprintable() else sha256(name.encode(errors="surrogatepass"))
+
+
+def call_options(user: Any = None, context: Mapping[str, Any] | None = None) -> Options:
+    return {name: value for name, value in (("user", user), ("context", context)) if value is not None}
+
+
+def merged(outer: Options, inner: Options) -> Options:
+    """Combine two sets of options. The inner ones win, and `context` is combined key by key."""
+    if not (outer and inner):
+        return inner or outer
+    options = outer | {name: value for name, value in inner.items() if value is not None}
+    if isinstance(outer.get("context"), Mapping) and isinstance(inner.get("context"), Mapping):
+        options["context"] = {**outer["context"], **inner["context"]}
+    return options
+
+
+def nested(session: str | None, options: Options, owner: object = None, *, tool: bool = False) -> Scope:
+    """Make a scope inside the current one."""
+    outer = current_scope.get()
+    if session is None:
+        session, owner = outer.session, outer.owner
+    return Scope(session, merged(outer.options, options), owner, tool or outer.in_tool, outer)
+
+
+@contextmanager
+def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give a context variable a value for the length of a `with` block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def conversation(
+    id: str | None = None, *, user: Any = None, context: Mapping[str, Any] | None = None
+) -> AbstractContextManager[None]:
+    """Return a `with` block whose tool calls belong to the session `id`, and carry `user` and `context`."""
+    return holding(current_scope, nested(None if id is None else str(id), call_options(user, context)))

@@ -1,0 +1,93 @@
+"""How a gate reaches whoever decides: the requests that its flows yield, and the base of the transports."""
+
+from collections.abc import Awaitable, Coroutine
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from custos.errors import (
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    RequestFailed,
+    TooLarge,
+    Unauthorized,
+)
+from custos.gate.flows import Flow, adrive, drive
+from custos.gate.result import Result
+
+T = TypeVar("T")
+Answer = dict[str, Any]
+
+_ERRORS = {
+    kind.status: kind for kind in (InvalidInput, Unauthorized, Forbidden, NotFound, Conflict, TooLarge)
+}
+_encode = msgspec.json.Encoder().encode
+
+
+class Request(NamedTuple):
+    """One operation of the agent API. `id` names its call or session."""
+
+    op: str
+    id: str | None
+    body: dict[str, Any]
+    timeout: float | None = None
+    #: For a local gate, which keeps nothing of a call once it is released.
+    trace_id: str = ""
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        raise InvalidInput("a string holds a lone surrogate", code="lone_surrogate") from None
+    except ValueError:
+        raise InvalidInput("an integer has too many digits", code="invalid_json") from None
+
+
+def error_from(status: int, body: Answer) -> RequestFailed:
+    error = body["error"]
+    return _ERRORS.get(status, RequestFailed)(error["message"], code=error["code"], status=status)
+
+
+def warn_of_lost_outcome(failure: Exception) -> None:
+    """The tool has run, so raising would lose its result and invite a second run."""
+    import logging
+
+    logging.getLogger("custos").warning("a call's outcome is not recorded: %s", failure)
+
+
+class Transport:
+    """A way to whoever decides: the server, or a policy and a ledger in this process."""
+
+    def ask(self, request: Request) -> Answer:
+        raise NotImplementedError
+
+    async def aask(self, request: Request) -> Answer:
+        from custos.gate.threads import DECIDING, WAITING, in_thread
+
+        return await in_thread(WAITING if request.body.get("wait") else DECIDING, self.ask, request)
+
+    def posted(self, request: Request) -> bool:
+        """Take a request whose answer nobody needs, if the transport can deliver it without its caller."""
+        return False
+
+    def review(self, held: Result, wait: float | None) -> Flow[Answer]:
+        """The held call's status, once it is settled or `wait` seconds have passed."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def run(self, flow: Flow[T]) -> T:
+        return drive(flow, self._perform)
+
+    def arun(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
+        return adrive(flow, self._aperform)
+
+    def _perform(self, step: Any) -> Any:
+        return self.ask(step) if type(step) is Request else step.take()
+
+    def _aperform(self, step: Any) -> Awaitable[Any]:
+        return self.aask(step) if type(step) is Request else step.atake()
