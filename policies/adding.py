@@ -1,4 +1,4 @@
-"""Adding a rule to a draft, and checking that nothing else changed."""
+"""Adding a rule to a draft."""
 
 from itertools import count
 from typing import Any
@@ -7,7 +7,7 @@ from django.utils.text import slugify
 
 from custos.errors import InvalidInput
 from custos.policy import Policy, PolicyError
-from policies import splicing
+from policies import entries
 from policies.drafts import Edit
 from policies.imports import import_sizes
 
@@ -18,26 +18,20 @@ def takes_rules(policy: Policy) -> bool:
     return policy.engine == "native" and policy.format == "custos"
 
 
-def add(edit: Edit, rule: dict[str, Any], *, before: str = "") -> Edit:
-    """`edit` with `rule` ahead of the rule whose id is `before`, or last."""
+def require_own_format(edit: Edit) -> None:
+    """Raise InvalidInput unless the text loads, and has rules that the forms can work on."""
     try:
         policy = edit.policy
     except PolicyError:
         raise InvalidInput("Fix the errors in the text first.") from None
     if not takes_rules(policy):
         raise InvalidInput("Rules can be added only to a policy in Custos's own format.")
-    added = Edit(edit.name, splicing.add_rule(edit.text, rule, _position(policy, before)), edit.base)
-    try:
-        rules = added.policy.rules
-    except PolicyError as error:
-        problem = error.problems[0]
-        if problem.message.startswith("invalid YAML"):
-            raise InvalidInput(splicing.UNUSUAL_LAYOUT) from None
-        raise InvalidInput(problem.message + (f" ({problem.hint})" if problem.hint else "")) from None
-    others = [(one.when, one.decision, one.reason) for one in rules if one.id != rule["id"]]
-    if others != [(one.when, one.decision, one.reason) for one in policy.rules]:
-        raise InvalidInput(splicing.UNUSUAL_LAYOUT)
-    return added
+
+
+def add(edit: Edit, rule: dict[str, Any], *, before: str = "") -> Edit:
+    """Return `edit` with `rule` ahead of the rule whose id is `before`, or last."""
+    require_own_format(edit)
+    return entries.insert(edit, "rules", rule, position(edit.policy, before))
 
 
 def places(policy: Policy) -> dict[str, int]:
@@ -54,7 +48,8 @@ def places(policy: Policy) -> dict[str, int]:
     return {rule_id: index for index, rule_id in first.items()}
 
 
-def _position(policy: Policy, before: str) -> int | None:
+def position(policy: Policy, before: str) -> int | None:
+    """Return the index in `rules:` that is just ahead of a rule, or None for the last place."""
     if not before:
         return None
     if (index := places(policy).get(before)) is not None:

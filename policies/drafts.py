@@ -47,7 +47,7 @@ class Edit:
 
     @property
     def digest(self) -> str:
-        return sha256(self.source)
+        return _digest(self.source)
 
     @cached_property
     def policy(self) -> Policy:
@@ -116,6 +116,10 @@ def publish(
     return changed
 
 
+def _digest(source: bytes) -> str:
+    return sha256(as_text(source).encode())
+
+
 def _own(name: str, by: Actor) -> QuerySet[Draft]:
     require_role(by, "admin")
     return Draft.objects.filter(name=name, author=str(by))
@@ -124,5 +128,5 @@ def _own(name: str, by: Actor) -> QuerySet[Draft]:
 def _require_seen(name: str, by: Actor, seen: str | None, same: str = "") -> None:
     # The row's lock puts two tabs' saves in order.
     draft = _own(name, by).select_for_update().first()
-    if draft and seen is not None and sha256(bytes(draft.source)) not in (seen, same):
+    if draft and seen is not None and _digest(bytes(draft.source)) not in (seen, same):
         raise Conflict("you have changed this draft in another tab", code="draft_changed")

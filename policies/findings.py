@@ -1,14 +1,15 @@
 """What the pages say about a policy: its errors, warnings and tests, and its rules as a table."""
 
+import json
 from collections.abc import Sequence
 from datetime import timedelta
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from django.db.models import Sum
 from django.utils import timezone
 
-from custos.policy import Policy, PolicyError, Problem, Rule, TestResult, lint, run_tests
+from custos.policy import Policy, PolicyError, PolicyTest, Problem, Rule, TestResult, lint, run_tests
 from custos.policy.conditions import conjuncts
 from custos.policy.describing import describe_condition
 from custos.policy.document import Document
@@ -18,6 +19,7 @@ from ledger.models import Tally
 from policies import checks, importers
 from policies.approvers import terms_in_words
 from policies.drafts import Edit
+from policies.entries import test_key
 
 HIT_DAYS = 7
 MOST_FINDINGS = 50
@@ -103,7 +105,7 @@ def table(policy: Policy, names: Sequence[str], *, most: int | None = None, line
         Row(
             rule,
             _conditions(rule),
-            _effect(rule),
+            effect(rule),
             hits.get(rule.id[:LONGEST_NAME], 0),
             names[rule.source] if rule.source else "",
             document.problem(Fault("", place=rule.place)).line if lines and not rule.source else None,
@@ -113,12 +115,31 @@ def table(policy: Policy, names: Sequence[str], *, most: int | None = None, line
     return Table(rows, len(policy.rules) - len(rows), hits.get("", 0))
 
 
+class TestRow(NamedTuple):
+    """`result` is None for an OPA policy, whose tests wait until it is published."""
+
+    key: str
+    test: PolicyTest
+    args: str
+    result: TestResult | None
+
+
+def test_rows(policy: Policy, results: Sequence[TestResult], *, most: int) -> list[TestRow]:
+    """Return the first tests, and any later one that fails."""
+    return [
+        TestRow(test_key(index, test), test, json.dumps(test.call.args, ensure_ascii=False), result)
+        for index, (test, result) in enumerate(zip_longest(policy.tests, results))
+        if index < most or (result and not result.passed)
+    ][: 2 * most]
+
+
 def _conditions(rule: Rule) -> list[str]:
     """What must all hold, a line for each."""
     return [describe_condition(part) for part in conjuncts(rule.when)] or ["always"]
 
 
-def _effect(rule: Rule) -> str:
+def effect(rule: Rule) -> str:
+    """Return what a rule does besides deciding: its rewrites, or who approves."""
     parts = [f"calls {rule.to}"] if rule.to else []
     parts += [f"sets {'.'.join(path)}" for path, _ in rule.set]
     parts += [f"removes {'.'.join(path)}" for path in rule.unset]

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from policies.views import editing, reading, simulating
+from policies.views import editing, entries, reading, simulating
 
 app_name = "policies"
 
@@ -14,10 +14,12 @@ urlpatterns = [
     path("policies/changes/<int:pk>/", reading.changes, name="changes"),
     path("policies/edit/<path:name>/", editing.edit, name="edit"),
     path("policies/check/<path:name>/", editing.check, name="check"),
-    path("policies/add-rule/<path:name>/", editing.add_rule, name="add_rule"),
+    path("policies/add-rule/<path:name>/", entries.add_rule, name="add_rule"),
+    path("policies/entry/<path:name>/", entries.entry, name="entry"),
+    path("policies/republish/<path:name>/", reading.republish, name="republish"),
     path("policies/try/<path:name>/", editing.try_call, name="try"),
-    path("policies/suggest/", editing.suggest, name="suggest"),
-    path("policies/suggest/<path:name>/", editing.suggest, name="suggest"),
+    path("policies/suggest/", entries.suggest, name="suggest"),
+    path("policies/suggest/<path:name>/", entries.suggest, name="suggest"),
     path("policies/preview/<path:name>/", simulating.preview, name="preview"),
     path("policies/inputs/<path:name>/", simulating.input_log, name="inputs"),
     path("policies/replay/<path:name>/", simulating.replay, name="replay"),

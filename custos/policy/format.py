@@ -115,7 +115,7 @@ def _target(name: str) -> str:
 
 
 # The keys that only some decisions take.
-_ONLY_WITH = {
+ONLY_WITH = {
     "to": ("redirect",),
     "set": ("transform", "redirect"),
     "unset": ("transform", "redirect"),
@@ -126,7 +126,7 @@ _ONLY_WITH = {
 
 def _consistent(rule: dict[str, Any]) -> dict[str, Any]:
     decision = rule["decision"]
-    for key, decisions in _ONLY_WITH.items():
+    for key, decisions in ONLY_WITH.items():
         if key in rule and decision not in decisions:
             hint = f"it goes with `decision: {decisions[0]}`"
             raise Refused(Fault(f"`{key}` has no effect with `decision: {decision}`", hint, (key,), True))

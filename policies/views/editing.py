@@ -6,17 +6,19 @@ import msgspec
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
+from django.utils.text import get_text_list
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.access import role_required, signed_in
-from accounts.lookups import agent_named
 from custos.call import Actor, Taint
 from custos.errors import Conflict, InvalidInput, RequestFailed
 from custos.policy import PolicyError, explain
 from policies import adding, diffs, drafts, findings, forms, store
+from policies.approvers import terms_in_words, who_would_approve
 from policies.drafts import Edit
+from policies.importers import ImportGraph
 from policies.models import StoredPolicy
+from policies.rule_form import RuleForm, place_choices
 from policies.source_text import from_browser
 
 MOST_ROWS_WHILE_TYPING = 200
@@ -36,11 +38,32 @@ def refusal(request: HttpRequest, error: InvalidInput) -> HttpResponse:
     return render(request, "policies/_refusal.html", {"message": message})
 
 
-def _state(edit: Edit) -> dict[str, Any]:
-    """All that the page shows about the text."""
+def announce(request: HttpRequest, done: str, name: str) -> None:
+    """Say whose calls the version that has just come into force will judge."""
+    graph = ImportGraph()
+    if behind := graph.left_behind(name):
+        who = get_text_list(list(behind), "and")
+        messages.warning(
+            request, f"{done} The agents of {who} are still judged by the version imported before."
+        )
+    elif importers := graph.importers(name):
+        who = get_text_list(list(importers), "and")
+        messages.success(request, f"{done} The next call is judged by this version, also under {who}.")
+    else:
+        messages.success(request, f"{done} The next call is judged by this version.")
+
+
+def _state(request: HttpRequest, edit: Edit, refused: RequestFailed | None = None) -> dict[str, Any]:
+    """Return all that the page shows about the text."""
     found = findings.examine(edit)
     stored = StoredPolicy.objects.filter(name=edit.name).first()
     state: dict[str, Any] = {"name": edit.name, "edit": edit, "findings": found, "stored": stored}
+    state |= {"refused": refused, "seen": edit.digest, "places": place_choices(found.policy)}
+    if refused and refused.code in ("draft_changed", "too_large"):
+        state["seen"] = request.POST.get("seen", "")
+    if refused and refused.code == "draft_changed":
+        state["other_tab"] = other = drafts.resume(edit.name, by=signed_in(request))
+        state["other_tab_diff"] = diffs.between([("", other.source)], [("", edit.source)])
     in_force = store.version(stored.current_hash).sources if stored else []
     if policy := found.policy:
         names = [name for name, _ in policy.sources]
@@ -48,8 +71,8 @@ def _state(edit: Edit) -> dict[str, Any]:
         # Finding the rules' lines parses the text again, which a long policy can't afford at each pause.
         short = len(policy.rules) <= MOST_ROWS_WHILE_TYPING
         state["table"] = findings.table(policy, names, most=MOST_ROWS_WHILE_TYPING, lines=short)
-        if adding.takes_rules(policy):
-            state["places"] = list(adding.places(policy))[:MOST_ROWS_WHILE_TYPING]
+        state["takes_rules"] = adding.takes_rules(policy)
+        state["tests"] = findings.test_rows(policy, found.tests, most=MOST_ROWS_WHILE_TYPING)
     if stored:
         state["diff"] = diffs.between(
             in_force, policy.sources if policy else [("", edit.source), *in_force[1:]]
@@ -61,11 +84,12 @@ def _state(edit: Edit) -> dict[str, Any]:
 
 
 def _page(request: HttpRequest, edit: Edit, refused: RequestFailed | None = None) -> HttpResponse:
-    context = _state(edit) | {
-        "refused": refused,
+    context = _state(request, edit, refused) | {
+        "importers": ImportGraph().importers(edit.name),
+        "with_importers": request.method != "POST" or "with_importers" in request.POST,
         "note": request.POST.get("note", ""),
-        "rule_form": forms.RuleForm(),
-        "try_form": forms.TryForm(),
+        "rule_form": RuleForm(),
+        "try_form": forms.TryForm(auto_id="try-%s"),
         "preview_form": forms.PreviewForm(),
         "preview_at_once": "preview" in request.GET,
     }
@@ -78,19 +102,22 @@ def edit(request: HttpRequest, name: str) -> HttpResponse:
     by = signed_in(request)
     if request.method != "POST":
         return _page(request, drafts.resume(name, by=by))
-    edit = posted(request, name)
-    if "discard" in request.POST:
-        drafts.discard(name, by=by)
-        return (
-            redirect("policies:edit", name=name) if store.current_hash(name) else redirect("policies:index")
-        )
+    edit, seen = posted(request, name), request.POST.get("seen")
     try:
-        if (seen := request.POST.get("rebase", "")) and seen.isprintable():
-            drafts.save(Edit(name, edit.text, seen), by=by)
-        elif drafts.publish(edit, by=by, note=request.POST.get("note", "").strip()):
-            messages.success(request, "Published. The next call is judged by this version.")
+        if "discard" in request.POST:
+            drafts.discard(name, by=by, seen=seen)
+            if not store.current_hash(name):
+                return redirect("policies:index")
+        elif "overwrite" in request.POST:
+            drafts.save(edit, by=by, seen=request.POST["overwrite"])
+        elif (base := request.POST.get("rebase", "")) and base.isprintable():
+            drafts.save(Edit(name, edit.text, base), by=by, seen=seen)
         else:
-            messages.info(request, "Nothing has changed, so no version was added.")
+            note, together = request.POST.get("note", "").strip(), "with_importers" in request.POST
+            if drafts.publish(edit, by=by, note=note, seen=seen, with_importers=together):
+                announce(request, "Published.", name)
+            else:
+                messages.info(request, "Nothing has changed, so no version was added.")
     except (InvalidInput, Conflict) as error:
         return _page(request, edit, error)
     return redirect("policies:edit", name=name)
@@ -100,22 +127,11 @@ def edit(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def check(request: HttpRequest, name: str) -> HttpResponse:
     edit = posted(request, name)
-    drafts.save(edit, by=signed_in(request))
-    return render(request, "policies/_checked.html", _state(edit))
-
-
-@role_required("admin")
-@require_POST
-def add_rule(request: HttpRequest, name: str) -> HttpResponse:
-    edit, form = posted(request, name), forms.RuleForm(request.POST)
     try:
-        data = forms.valid(form)
-        verb = "hold" if data["decision"] == "needs_approval" else data["decision"]
-        rule_id = data["rule_id"] or adding.unused_id(edit, f"{verb} {data['tools']}")
-        added = adding.add(edit, {"id": rule_id, **form.rule()}, before=data["before"])
-    except InvalidInput as error:
-        return refusal(request, error)
-    return render(request, "policies/_added.html", {"rule_id": rule_id, "text": added.text})
+        drafts.save(edit, by=signed_in(request), seen=request.POST.get("seen"))
+    except Conflict as error:
+        return render(request, "policies/_checked.html", _state(request, edit, error))
+    return render(request, "policies/_checked.html", _state(request, edit))
 
 
 @role_required("admin")
@@ -126,7 +142,8 @@ def try_call(request: HttpRequest, name: str) -> HttpResponse:
         data = forms.valid(form)
         actor = Actor(data["agent"] or "agent")
         taint: Taint = data["taint"] or "clean"
-        found = explain(edit.policy, form.call(), actor=actor, taint=taint)
+        call = form.call()
+        found = explain(edit.policy, call, actor=actor, taint=taint)
     except InvalidInput as error:
         return refusal(request, error)
     context = {
@@ -136,26 +153,6 @@ def try_call(request: HttpRequest, name: str) -> HttpResponse:
         "args": msgspec.json.format(msgspec.json.encode(found.verdict.args)).decode(),
         "most": MOST_REWRITTEN_CHARACTERS,
     }
+    if terms := found.verdict.approval:
+        context |= {"terms": terms_in_words(terms), "approvers": who_would_approve(terms, call, actor.id)}
     return render(request, "policies/_tried.html", context)
-
-
-@role_required("admin")
-@require_POST
-def suggest(request: HttpRequest, name: str = "") -> HttpResponse:
-    """Add an allow rule to the admin's draft, and open it with its preview."""
-    tool, agent, before = (
-        request.POST.get(key, "") for key in ("suggest_tool", "suggest_agent", "before_rule")
-    )
-    if not tool or "\0" in tool + agent:
-        raise InvalidInput("a suggestion names a tool and an agent")
-    by = signed_in(request)
-    edit = drafts.resume(name or agent_named(agent).policy, by=by)
-    address = reverse("policies:edit", args=[edit.name])
-    try:
-        rule = adding.allowing(edit, tool, agent)
-        drafts.save(adding.add(edit, rule, before=before), by=by)
-    except InvalidInput as error:
-        messages.error(request, f"No rule was added. {error}")
-        return redirect(address)
-    messages.info(request, f"The rule {rule['id']} is in your draft. Nothing changes until you publish it.")
-    return redirect(f"{address}?preview")

@@ -14,8 +14,10 @@ from accounts.models import ROLES, Agent
 from accounts.views.forms import PAGE_SIZE
 from custos.errors import Conflict, InvalidInput, NotFound
 from policies import actions, diffs, drafts, findings, forms, store
+from policies.importers import ImportGraph
 from policies.models import Draft, Publication, StoredPolicy
 from policies.source_text import as_text
+from policies.views.editing import announce
 
 PUBLICATIONS_PER_PAGE = 25
 
@@ -40,6 +42,7 @@ def _index(request: HttpRequest, form: forms.NewPolicyForm, status: int = 200) -
     published = StoredPolicy.objects.filter(name__in=drafted).values_list("name", flat=True)
     unpublished = sorted(drafted.difference(published)) if page.number == 1 else []
     context = {"page": page, "rows": rows, "drafted": drafted, "unpublished": unpublished, "form": form}
+    context["outdated"] = ImportGraph().outdated
     return render(request, "policies/index.html", context, status=status)
 
 
@@ -103,9 +106,22 @@ def roll_back(request: HttpRequest, hash: str) -> HttpResponse:
     try:
         note, base = request.POST.get("note", "").strip(), request.POST.get("base", "")
         if actions.roll_back(hash, by=signed_in(request), note=note, base=base):
-            messages.success(request, "Rolled back. The next call is judged by this version.")
+            announce(request, "Rolled back.", name)
         else:
             messages.info(request, "This version is already in force.")
     except (InvalidInput, Conflict) as error:
-        messages.error(request, f"Not rolled back: {error}")
+        messages.error(request, f"Nothing was rolled back: {error}.")
     return redirect("policies:history", name=name)
+
+
+@role_required("admin")
+@require_POST
+def republish(request: HttpRequest, name: str) -> HttpResponse:
+    try:
+        if actions.republish_importers(name, by=signed_in(request)):
+            announce(request, "Republished.", name)
+        else:
+            messages.info(request, "Every importer has this version already.")
+    except (InvalidInput, Conflict) as error:
+        messages.error(request, f"Nothing was republished: {error}.")
+    return redirect("policies:version", hash=store.current_hash(name))

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accounts.models import ReviewGroup
 from custos.call import Actor, Call
 from custos.errors import InvalidInput
 from custos.policy import decide, describe, load_policy, starters
@@ -43,7 +44,9 @@ def is_one_insertion(old, new):
 
 
 def added_by_form(client, text=OFFICE, **fields):
-    answer = send(client, "add-rule", text, **{"decision": "deny", "tools": "pay", **fields}).text
+    answer = send(
+        client, "add-rule", text, **{"decision": "deny", "tools": "pay", "place": "last", **fields}
+    ).text
     found = re.search(r'data-text="([^"]*)"', answer)
     return load_policy(html.unescape(found[1])) if found else html.unescape(answer)
 
@@ -138,6 +141,8 @@ def test_a_suggestion_opens_a_draft_with_its_preview_and_publishes_nothing(as_ad
     assert as_admin.post("/policies/suggest/", fields).url == "/policies/edit/office/?preview"
     assert ids(drafts.resume("office", by="ada"))[:3] == ["reading", "allow-pay-for-mailer", "large-payments"]
     assert store.current_hash("office") == office.hash
+    assert "already in your draft" in as_admin.post("/policies/suggest/", fields, follow=True).text
+    assert len(ids(drafts.resume("office", by="ada"))) == 4
 
 
 @pytest.mark.parametrize(
@@ -160,6 +165,7 @@ def test_the_form_writes_what_was_typed(as_admin, office, operator, value, meani
 
 
 def test_two_conditions_on_one_argument_both_hold(as_admin, office):
+    ReviewGroup.objects.create(name="finance")
     low, high = (
         {"argument0": "n", "operator0": "gt", "value0": "1"},
         {"argument2": "n", "operator2": "gt", "value2": "2"},
@@ -178,11 +184,42 @@ def test_two_conditions_on_one_argument_both_hold(as_admin, office):
         ({"argument0": "n", "operator0": "gt", "value0": "1,000"}, "plain number"),
         ({"operator0": "eq", "value0": "x"}, "Which argument"),
         ({"argument0": "n", "operator0": "regex", "value0": "("}, "regex"),
+        ({"decision": "needs_approval", "group": "finanse"}, "not one of the available"),
         ({"tools": " , "}, "give a name"),
         ({"rule_id": "reading"}, "duplicate rule id"),
-        ({"before": "gone"}, "no rule 'gone'"),
+        ({"place": "before gone"}, "no rule 'gone'"),
         ({"text": "rules: ["}, "Fix the errors"),
     ],
 )
 def test_the_form_refuses_rather_than_write_a_wider_rule(as_admin, office, fields, cause):
     assert cause in added_by_form(as_admin, **fields)
+
+
+GUARDED = """id: office
+rules:
+  - {id: never-abroad, when: {tool: pay, args.abroad: true}, decision: deny}
+  - {id: reading, when: {tool: read_*}, decision: allow}
+  - {id: large, when: {tool: pay, args.amount: {gt: 1000}}, decision: needs_approval}
+  - {id: rest, decision: deny}
+"""
+
+
+@pytest.mark.parametrize(
+    ("decision", "tools", "ahead_of"),
+    [
+        ("needs_approval", "pay", "large"),
+        ("allow", "pay", "large"),
+        ("deny", "read_mail", "reading"),
+        ("needs_approval", "list_*", "rest"),
+    ],
+)
+def test_the_proposed_place_takes_effect_and_hides_no_narrower_denial(
+    as_admin, office, decision, tools, ahead_of
+):
+    order = [
+        rule.id
+        for rule in added_by_form(
+            as_admin, GUARDED, decision=decision, tools=tools, rule_id="new", place=""
+        ).rules
+    ]
+    assert order[order.index("new") + 1] == ahead_of

@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from custos.policy import starters
 from tests.policies.conftest import OFFICE
 from tests.support.instance import eventually, unique
 
@@ -41,7 +42,7 @@ def test_the_next_call_follows_an_edit_and_a_rollback(instance, open_page):
         form.get_by_label("Argument").first.fill("amount")
         form.get_by_label("Test").first.select_option("gt")
         form.get_by_label("Value").first.fill("100")
-        form.get_by_label("Place").select_option("payments")
+        form.get_by_label("Place").select_option("before payments")
         form.get_by_role("button").click()
         expect(page.locator("#rule-deny-pay")).to_contain_text("args.amount is more than 100")
         assert "# up to the limit" in source.input_value()
@@ -137,3 +138,100 @@ def test_nothing_done_before_the_scripts_have_loaded_is_lost(instance, open_page
     release()
     expect(page.locator(".diff ins").first).to_contain_text("default: deny")
     assert page.locator("details:not([open]) .diff").count() == 0
+
+
+def test_a_hold_is_added_to_the_office_starter_without_yaml(instance, open_page):
+    name, group = unique("office"), unique("finance")
+    instance.publish(starters()["office-assistant"].replace("id: office-assistant", f"id: {name}"))
+    clerk = instance.user("reviewer", groups=[group])
+    page = open_page(instance, instance.user("admin"), f"/policies/edit/{name}/")
+    form, dialog, findings = page.locator("#rule-form"), page.get_by_role("dialog"), page.locator("#findings")
+    form.get_by_label("Decision").select_option("needs_approval")
+    form.get_by_label("Tools").fill("send_money")
+    form.get_by_label("Argument").first.fill("amount")
+    form.get_by_label("Test").first.select_option("gt")
+    form.get_by_label("Value").first.fill("500")
+    form.get_by_label("Reviewers’ group").select_option(group)
+    form.get_by_label("Place").select_option("last")
+    expect(page.locator("#proposal")).to_contain_text("It never applies there")
+    form.get_by_label("Place").select_option("")
+    expect(page.locator("#proposal")).to_contain_text("It would go before small-payments")
+    expect(page.locator("#proposal")).to_contain_text("does not ask all that they do")
+    form.get_by_role("button").click()
+    expect(findings).to_contain_text("a large payment needs two people fails")
+
+    page.get_by_role("button", name="Change a large payment needs two people").click()
+    dialog.get_by_label("Decided by").select_option("=hold-send-money")
+    dialog.get_by_label("Arguments").fill("{amount: 600}")
+    dialog.get_by_role("button", name="Save").click()
+    expect(dialog).to_contain_text("The arguments are not valid JSON")
+    dialog.get_by_label("Arguments").fill('{"amount": 600}')
+    dialog.get_by_role("button", name="Save").click()
+    expect(findings).to_contain_text("tests pass")
+
+    page.get_by_role("button", name="Change large-payments").click()
+    dialog.get_by_label("Value").first.fill("2000")
+    dialog.get_by_label("Place").select_option("before hold-send-money")
+    dialog.get_by_role("button", name="Save").click()
+    expect(page.locator("#rules tbody tr").first).to_contain_text("more than 2000")
+    page.get_by_role("button", name="Move soft-delete up").click()
+    expect(page.locator("#rules tbody tr").nth(2)).to_contain_text("soft-delete")
+    expect(page.get_by_role("button", name="Move soft-delete up")).to_be_focused()
+    page.get_by_role("button", name="Remove cap-results").click()
+    expect(page.locator("#rule-cap-results")).to_have_count(0)
+    page.get_by_role("button", name="Add a test").click()
+    dialog.get_by_label("Tool").fill("wipe")
+    dialog.get_by_label("Expected decision").select_option("deny")
+    dialog.get_by_role("button", name="Save").click()
+    expect(page.locator("#tests tbody tr").last).to_contain_text("wipe")
+
+    page.locator("#try-tool").fill("send_money")
+    page.locator("#try-args").fill('{"amount": 600}')
+    page.get_by_role("button", name="Try").click()
+    expect(page.locator("#approvers")).to_contain_text(f"1 reviewer of {group}, within 15 min. {clerk} could")
+    page.get_by_role("button", name="Publish").click()
+    expect(page.get_by_text("Published. The next call")).to_be_visible()
+    page.get_by_role("link", name="In force").click()
+    expect(page.locator("#rule-hold-send-money")).to_contain_text(group)
+
+
+def test_a_second_tab_neither_overwrites_nor_discards_the_draft(instance, open_page):
+    name, first = opened(instance, open_page)
+    second = first.context.new_page()
+    second.on("dialog", lambda dialog: dialog.accept())
+    second.goto(first.url)
+    text = first.get_by_label("Policy text").input_value()
+    first.get_by_label("Policy text").fill(text + "# first\n")
+    expect(first.locator("#save-state")).to_contain_text("Draft saved")
+
+    second.get_by_role("button", name="Discard draft").click()
+    expect(second.locator("#refused")).to_contain_text(
+        "Not discarded. You have changed this draft in another"
+    )
+    second.get_by_label("Policy text").fill(text + "# second\n")
+    expect(second.locator("#other-tab ins")).to_have_text("# second")
+    expect(second.locator("#save-state")).to_have_text("Not saved")
+    first.reload()
+    expect(first.get_by_label("Policy text")).to_have_value(text + "# first\n")
+
+    second.get_by_role("button", name="Keep this tab’s text").click()
+    expect(second.locator("#save-state")).to_contain_text("Draft saved")
+    first.get_by_role("button", name="Publish").click()
+    expect(first.locator("#other-tab del")).to_have_text("# second")
+    expect(first.get_by_label("Policy text")).to_have_value(text + "# first\n")
+
+
+def test_the_editor_saves_and_publishes_after_a_sign_in_in_another_tab(instance, open_page):
+    name, admin = instance.publish(f"id: {unique('office')}\n"), instance.user("admin")
+    page = open_page(instance, admin, f"/policies/edit/{name}/")
+    other = page.context.new_page()
+    other.goto("/logout/")
+    other.get_by_role("main").get_by_role("button", name="Sign out").click()
+    other.wait_for_url("**/login/**")
+    page.get_by_label("Policy text").fill(f"id: {name}\nrules: [{{id: typed, decision: deny}}]\n")
+    expect(page.locator("#save-state")).to_contain_text("Not saved: sign in")
+    other.goto(instance.login_link(admin))
+    expect(page.locator("#save-state")).to_contain_text("Draft saved")
+    page.get_by_role("button", name="Publish").click()
+    expect(page.get_by_text("Published. The next call")).to_be_visible()
+    expect(page.locator("#rule-typed")).to_be_visible()

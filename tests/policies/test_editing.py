@@ -128,10 +128,10 @@ def test_trying_a_call_explains_each_rule_of_the_draft(as_admin, office):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"args": "{amount: 5}"}, "invalid JSON"),
-        ({"args": "[1]"}, "expected an object"),
+        ({"args": "{amount: 5}"}, "not valid JSON at line 1, column 2"),
+        ({"args": "[1]"}, "must be an object"),
         ({"args": '{"a": 1, "a": 2}'}, "duplicate key"),
-        ({"more": '{"risk": "huge"}'}, "Not a call"),
+        ({"more": '{"risk": "huge"}'}, "could not send this call"),
         ({"tool": ""}, "required"),
     ],
 )
@@ -163,7 +163,18 @@ def test_rolling_back_from_a_stale_page_is_refused(as_admin, office):
 
 def test_reviewers_and_auditors_read_but_only_admins_change(office, reviewer, auditor):
     version = f"/policies/versions/{office.hash}/"
-    pages = ("edit", "check", "add-rule", "try", "suggest", "preview", "inputs", "replay")
+    pages = (
+        "edit",
+        "check",
+        "add-rule",
+        "entry",
+        "republish",
+        "try",
+        "suggest",
+        "preview",
+        "inputs",
+        "replay",
+    )
     changing = [*(f"/policies/{page}/office/" for page in pages), "/policies/new/", f"{version}restore/"]
     for client in map(signed_in, (reviewer, auditor)):
         assert 'id="rule-large-payments"' in client.get(version).text

@@ -8,6 +8,8 @@ const RETRY_MS = 3000;
 const form = document.getElementById("policy-form");
 const source = document.getElementById("source");
 const saveState = document.getElementById("save-state");
+const seen = document.getElementById("seen");
+const dialog = document.getElementById("entry");
 const box = new CodeBox(source);
 
 // The text that each result on the page was made from. A result fades once the text differs.
@@ -22,8 +24,10 @@ function markProblems() {
   box.mark([...links].map(({ dataset }) => ({ ...dataset, line: Number(dataset.line) })));
 }
 
+// Returns whether the text was saved. It is not if another tab has changed the draft.
 function show(html) {
   const answer = new DOMParser().parseFromString(html, "text/html");
+  const pressed = document.activeElement.matches("#entries [name=do]") && document.activeElement.value;
   for (const part of answer.querySelectorAll("[data-part]")) {
     const place = document.getElementById(part.dataset.part);
     const chosen = place.value;
@@ -31,23 +35,30 @@ function show(html) {
     if (place.options && [...place.options].some((option) => option.value === chosen)) place.value = chosen;
   }
   markProblems();
+  if (pressed) document.querySelector(`#entries [value="${CSS.escape(pressed)}"]`)?.focus({ preventScroll: true });
+  const { dataset } = answer.getElementById("seen");
+  seen.value = dataset.value;
+  return !("unsaved" in dataset);
 }
 
 async function check() {
   const text = source.value;
   try {
     const body = new URLSearchParams(new FormData(form));
-    const response = await fetch(form.dataset.check, { method: "POST", body, redirect: "error" });
+    const response = await custos.fetch(form.dataset.check, { method: "POST", body, redirect: "error" });
     if (response.status === 400 || response.status === 413) {
       saveState.textContent = "Not saved: a policy can be 1 MiB at most.";
       return;
     }
+    if (response.status === 401 || response.status === 403) {
+      saveState.textContent = "Not saved: sign in as an admin in another tab, and saving goes on here.";
+      return schedule(RETRY_MS);
+    }
     if (!response.ok) throw new Error(response.statusText);
-    show(await response.text());
-    saved = text;
+    if (show(await response.text())) saved = text;
     if (source.value !== text) schedule(0);
   } catch {
-    saveState.textContent = "Not saved: the server is not answering, or you are signed out. Trying again…";
+    saveState.textContent = "Not saved: the server is not answering. Trying again…";
     schedule(RETRY_MS);
   }
 }
@@ -84,29 +95,43 @@ addEventListener("beforeunload", (event) => {
 document.addEventListener("click", (event) => {
   const link = event.target.closest("button[data-line]");
   if (link) box.goTo(Number(link.dataset.line), Number(link.dataset.column) || 1);
+  if (event.target.closest("[data-close]")) dialog.close();
 });
 
 document.addEventListener("htmx:beforeRequest", ({ detail }) => {
-  if (detail.target.id === "added") source.readOnly = true; // The answer replaces the text.
+  if (detail.elt.matches("[data-edits]")) source.readOnly = true; // The answer replaces the text.
   if (!detail.target.matches("[data-judged]")) return;
   judged.set(detail.target, source.value);
   detail.target.classList.remove("outdated");
 });
 
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
-  if (detail.target.id === "added") takeAddedRule();
-  if (detail.successful || detail.requestConfig.verb !== "post") return;
+  if (detail.elt.matches("[data-edits]")) takeNewText();
+  if (detail.successful && detail.target === dialog) dialog.showModal();
+  if (detail.successful || detail.requestConfig.verb !== "post" || detail.target.id === "proposal") return;
   const notice = document.createElement("p");
   notice.className = "notice danger";
-  notice.textContent = "The server did not answer this. Try again.";
+  notice.textContent =
+    detail.xhr.status === 401 ? "Sign in again in another tab, then try this again." : "The server did not answer this. Try again.";
   detail.target.replaceChildren(notice);
 });
 
-function takeAddedRule() {
+function takeNewText() {
   source.readOnly = false;
-  const added = document.getElementById("text-with-rule");
-  added?.remove();
-  if (added) box.become(added.dataset.text);
+  const carrier = document.getElementById("new-text");
+  if (!carrier) return;
+  carrier.remove();
+  document.getElementById("proposal").replaceChildren();
+  if (dialog.open) {
+    document.getElementById("edited").replaceChildren(...document.getElementById("entry-refused").children);
+    dialog.close();
+  }
+  if (carrier.dataset.text === source.value) return;
+  // Typing into the box moves the focus and the page, and the admin is working elsewhere.
+  const [focused, top] = [document.activeElement, scrollY];
+  box.become(carrier.dataset.text);
+  focused.focus({ preventScroll: true });
+  scrollTo({ top, behavior: "instant" });
 }
 
 markProblems();
