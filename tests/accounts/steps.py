@@ -2,6 +2,7 @@
 
 import base64
 import re
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -84,3 +85,8 @@ def race(*jobs):
 
     with ThreadPoolExecutor(len(jobs)) as pool:
         return sum(pool.map(run, jobs))
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,6 +1,5 @@
 """Against a real OpenID Connect provider, on loopback."""
 
-import socket
 import subprocess
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,7 +10,7 @@ from django.test import Client
 from accounts import actions
 from accounts.models import User
 from benchmarks.harness import peer_python
-from tests.accounts.steps import Enrolled, is_signed_in, recorded, signed_in
+from tests.accounts.steps import Enrolled, is_signed_in, listens, recorded, signed_in
 from tests.support.instance import PASSWORD, Instance, eventually, free_port
 
 KIM = {"email": "kim@example.com", "email_verified": True, "preferred_username": "kim"}
@@ -27,11 +26,6 @@ def issuer():
             yield f"http://localhost:{port}"
         finally:
             provider.terminate()
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture

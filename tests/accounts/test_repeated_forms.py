@@ -2,6 +2,7 @@
 
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from urllib.parse import urlencode
 
@@ -14,8 +15,8 @@ from playwright.sync_api import expect
 from accounts import links
 from accounts.models import AgentKey, FormSubmission
 from accounts.tasks import delete_expired
-from tests.accounts.steps import NEW_PASSWORD, code_for, is_signed_in, secret_on, signed_in
-from tests.support.instance import PASSWORD, eventually, unique
+from tests.accounts.steps import NEW_PASSWORD, code_for, is_signed_in, listens, secret_on, signed_in
+from tests.support.instance import PASSWORD, eventually, free_port, unique
 
 
 def form_on(client, path, **fields):
@@ -122,13 +123,54 @@ result = client.post("/account/tokens/", body, "application/x-www-form-urlencode
     assert count(instance, "UserToken", name) == 1
 
 
+def test_clicks_that_arrive_at_once_make_one_token(instance):
+    """On the cluster profile they go to two web processes."""
+    name, ports = unique("token"), [instance.port, free_port() if instance.postgres else instance.port]
+    other = instance.postgres and instance.spawn("serve", "--port", ports[1])
+    try:
+        with httpx.Client(base_url=instance.url, trust_env=False, timeout=60) as browser:
+            browser.get(instance.login_link(instance.user("admin")))
+            form = form_on(browser, "/account/", name=name, days=7)
+            eventually(lambda: listens(ports[1]), timeout=120)
+            addresses = [f"http://127.0.0.1:{port}/account/tokens/" for port in ports * 2]
+            with ThreadPoolExecutor(4) as pool:
+                shown = set(pool.map(lambda address: secret_on(browser.post(address, data=form)), addresses))
+    finally:
+        if other:
+            other.terminate()
+            other.wait()
+    assert len(shown) == count(instance, "UserToken", name) == 1
+
+
+def click_twice(page, name):
+    """Two separate clicks, which the page's own guard against a double click lets through."""
+    twice = "button => { button.click(); setTimeout(() => button.click(), 15); }"
+    page.get_by_role("button", name=name).evaluate(twice)
+
+
+def test_two_clicks_lose_neither_an_invitation_nor_its_sign_in_nor_the_recovery_codes(instance, open_page):
+    admin = open_page(instance, instance.user("admin"), "/users/new/")
+    admin.get_by_label("Username").fill(unique("invited"))
+    click_twice(admin, "Create invitation")
+    page = open_page(instance, path=admin.locator("#secret").text_content() + "?next=/account/")
+    page.get_by_label("New password").fill(PASSWORD)
+    page.get_by_label("Repeat it").fill(PASSWORD)
+    click_twice(page, "Set password")
+    page.get_by_role("link", name="Set up").click()
+    page.wait_for_url("**/account/confirm/*")
+    page.get_by_label("Password").fill(PASSWORD)
+    click_twice(page, "Confirm")
+    page.get_by_label("Authenticator code").fill(code_for(page.locator("#totp-secret").text_content()))
+    click_twice(page, "Turn on")
+    assert len(page.locator("#codes").text_content().split()) == 10
+
+
 def test_two_clicks_in_a_browser_add_one_agent_and_show_its_key(instance, open_page):
     policy = instance.publish(f"version: 1\nid: {unique('open')}\ndefault: allow\nrules: []\n")
     page = open_page(instance, instance.user("admin"), "/agents/new/")
     page.get_by_label("Name").fill(unique("twice"))
     page.get_by_label("Policy").select_option(policy)
-    twice = "button => { button.click(); setTimeout(() => button.click(), 15); }"
-    page.get_by_role("button", name="Add agent").evaluate(twice)
+    click_twice(page, "Add agent")
     key = page.locator("#secret").text_content()
     assert instance.api(key, "POST", "calls", {"tool": "t"}).json()["decision"] == "allow"
     page.get_by_role("button", name="Make a new key").dblclick()
