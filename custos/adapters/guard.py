@@ -64,11 +64,13 @@ class Guard:
         if outer and outer.gate:
             name = outer.gate.session_id
         else:
-            name = scope.session or ("" if self.gate.session_named or named is None else str(named))
+            name = scope.session or (
+                "" if self.gate.session_named or named is None else session_name(str(named))
+            )
         if not (name or scope.options):
             return self
         guard = copy.copy(self)
-        guard._use(self.gate.session(session_name(name or self.gate.session_id), **scope.options))
+        guard._use(self.gate.session(name or self.gate.session_id, **scope.options))
         return guard
 
     @contextmanager

@@ -23,7 +23,6 @@ from custos.gate.scope import (
     holding,
     merged,
     nested,
-    session_name,
 )
 from custos.gate.session import Session, Sessions
 from custos.gate.transport import Request, Transport
@@ -112,7 +111,7 @@ class Gate:
         scope = current_scope.get()
         if self.session_named or not scope.session or scope.owner not in (None, self._sessions):
             return self._own
-        return self._sessions.get(session_name(scope.session))
+        return self._sessions.get(scope.session)
 
     def _with(self, options: Options) -> Options:
         return merged(merged(merged(self._defaults, current_scope.get().options), self._options), options)
@@ -140,7 +139,7 @@ class Gate:
         scope = current_scope.get()
         if not scope.session:
             return self
-        session = self._sessions.get(session_name(scope.session))
+        session = self._sessions.get(scope.session)
         options = merged(self._options, scope.options)
         return self._view(_own=session, session_named=True, _options=options)
 

@@ -1,8 +1,15 @@
-"""Plain HTTP, a connection to a request: for short-lived processes, and networks that refuse WebSockets."""
+"""Plain HTTP, for short-lived processes and networks that refuse WebSockets.
+
+It is built on `http.client`, as importing a fuller client would cost such a process more than its calls do.
+"""
 
 import http.client
+import os
 import time
+import weakref
 from base64 import b64encode
+from collections import deque
+from contextlib import suppress
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -12,8 +19,18 @@ from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteTrans
 from custos.gate.transport import Answer, Request, encode, error_from
 from custos.protocol.requests import ROUTES
 
+#: A connection that has been idle for longer may have been dropped on the way, with neither end told.
+IDLE_SECONDS = 20.0
+IDLE_KEPT = 8
+
 
 class HttpTransport(RemoteTransport):
+    def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
+        super().__init__(url, key, timeout)
+        #: Open connections, each with the process that may use it and the time until which it may.
+        self._idle: deque[tuple[http.client.HTTPConnection, int, float]] = deque()
+        weakref.finalize(self, _close_all, self._idle)
+
     def ask(self, request: Request) -> Answer:
         deadline = time.monotonic() + self.patience(request)
         silence = SILENCE_SECONDS + request.body.get("wait", 0)
@@ -41,15 +58,39 @@ class HttpTransport(RemoteTransport):
         path = self.url.path + route.format(id=quote(request.id or "", safe=""))
         if "wait" in request.body:
             path += f"?wait={request.body['wait']:.3f}"
-        connection = self._connection(timeout)
+        body = encode(request.body) if method == "POST" else None
+        if connection := self._reusable():
+            connection.sock.settimeout(timeout)
+            with suppress(ConnectionError):  # The server had closed it. Every request may be sent twice.
+                return self._send(connection, method, path, body)
+        return self._send(self._connection(timeout), method, path, body)
+
+    def _send(
+        self, connection: http.client.HTTPConnection, method: str, path: str, body: bytes | None
+    ) -> tuple[int, bytes]:
         connection.set_debuglevel(0)  # Programs raise it on the class, and it would print the key.
         try:
             headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
-            connection.request(method, path, encode(request.body) if method == "POST" else None, headers)
+            connection.request(method, path, body, headers)
             response = connection.getresponse()
-            return response.status, response.read()
-        finally:
+            answer = response.status, response.read()
+        except BaseException:
             connection.close()
+            raise
+        if connection.sock and response.status == 200 and len(self._idle) < IDLE_KEPT:
+            self._idle.append((connection, os.getpid(), time.monotonic() + IDLE_SECONDS))
+        else:
+            connection.close()
+        return answer
+
+    def _reusable(self) -> http.client.HTTPConnection | None:
+        with suppress(IndexError):
+            while True:
+                connection, pid, until = self._idle.pop()
+                if pid == os.getpid() and time.monotonic() < until:
+                    return connection
+                connection.close()
+        return None
 
     def _connection(self, timeout: float) -> http.client.HTTPConnection:
         kind = http.client.HTTPSConnection if self.url.scheme == "https" else http.client.HTTPConnection
@@ -66,4 +107,10 @@ class HttpTransport(RemoteTransport):
         return connection
 
     def close(self) -> None:
-        pass
+        _close_all(self._idle)
+
+
+def _close_all(idle: deque[tuple[http.client.HTTPConnection, int, float]]) -> None:
+    with suppress(IndexError):
+        while True:
+            idle.pop()[0].close()

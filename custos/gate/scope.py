@@ -67,4 +67,5 @@ def conversation(
     id: str | None = None, *, user: Any = None, context: Mapping[str, Any] | None = None
 ) -> AbstractContextManager[None]:
     """Return a `with` block whose tool calls belong to the session `id`, and carry `user` and `context`."""
-    return holding(current_scope, nested(None if id is None else str(id), call_options(user, context)))
+    session = session_name(str(id)) if id else None
+    return holding(current_scope, nested(session, call_options(user, context)))

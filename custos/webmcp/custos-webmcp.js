@@ -6,6 +6,7 @@
  * @property {string} [reason]  Shown to the model when the tool does not run.
  * @property {string} [tool]    Run this guarded tool instead.
  * @property {object} [args]    Run with these arguments instead.
+ * @property {string} [notice]  Tells the model that its call was changed. Without it, the module words one.
  *
  * @typedef {object} Options
  * @property {(call: {tool: string, args: object}, context: {signal: AbortSignal}) => Promise<Verdict>} decide
@@ -61,15 +62,33 @@ async function runGated(entry, input, context, tools, options) {
     await succeeds(() => options.report?.(verdict, { status: "error" }));
     return refusal(target ? "This call was cancelled" : `This page has no tool ${verdict.tool} to redirect to`);
   }
+  const args = JSON.stringify(verdict.args ?? JSON.parse(asked));
+  const changed = target !== entry || !same(JSON.parse(args), JSON.parse(asked));
+  const notice = changed && (verdict.notice || `Custos changed this call, and released ${target.name} with ${args}.`);
   let output;
   try {
-    output = await target.run(verdict.args ?? JSON.parse(asked), context);
+    output = await target.run(JSON.parse(args), context);
   } catch (error) {
     await succeeds(() => options.report?.(verdict, { status: "error" }));
     throw error;
   }
   const reported = await succeeds(() => options.report?.(verdict, { status: "ok", output }));
-  return reported ? output : failure("The tool ran, but Custos could not check its output, so it is withheld.");
+  if (!reported) return failure("The tool ran, but Custos could not check its output, so it is withheld.");
+  return notice ? withNotice(output, notice) : output;
+}
+
+/** Whether two JSON values are equal, whatever the order of their keys. */
+function same(one, other) {
+  if (!one || !other || typeof one !== "object" || typeof other !== "object") return one === other;
+  const keys = Object.keys(one);
+  const alike = Array.isArray(one) === Array.isArray(other) && keys.length === Object.keys(other).length;
+  return alike && keys.every((key) => Object.hasOwn(other, key) && same(one[key], other[key]));
+}
+
+function withNotice(output, notice) {
+  if (typeof output === "string") return `${output}\n\n${notice}`;
+  if (!Array.isArray(output?.content)) return { output, notice };
+  return { ...output, content: [...output.content, { type: "text", text: notice }] };
 }
 
 /** The final verdict. A call that is left held, for whatever cause, is withdrawn. */

@@ -43,7 +43,8 @@ class Visitor:
     def _verdict(self, result: Result) -> dict[str, Any]:
         self.calls[result.id] = result
         if result.allowed:
-            return {"decision": "allow", "id": result.id, "tool": result.tool, "args": result.args}
+            released = {"tool": result.tool, "args": result.args, "notice": result.notice}
+            return {"decision": "allow", "id": result.id, **released}
         if result.status == "pending":
             return {"decision": "needs_approval", "id": result.id}
         del self.calls[result.id]

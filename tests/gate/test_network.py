@@ -54,6 +54,13 @@ def test_a_remote_server_is_reached_through_the_proxy(instance, tunnel, transpor
     assert b64encode(b"me:p@ss") in head and key.encode() not in head
 
 
+def test_the_http_transport_keeps_its_connection(instance, tunnel, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", tunnel.address)
+    with Gate.connect("http://custos.invalid:8787", Client(instance).key, transport="http") as gate:
+        assert gate.call("read") and gate.call("read")
+    assert len(tunnel.heads) == 1
+
+
 @TRANSPORTS
 def test_loopback_never_goes_to_a_proxy(instance, tunnel, transport, monkeypatch):
     for name in "HTTP_PROXY", "HTTPS_PROXY":

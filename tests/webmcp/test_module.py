@@ -45,8 +45,13 @@ CASES = {
     "decide changes its copy": ("decide: async ({args}) => { args.sum = 9; return ALLOW }", "paid", RAN),
     "redirected": (
         "decide: async () => ({...ALLOW, tool: 'quote', args: {}})",
-        "paid",
+        "paid\n\nCustos changed this call, and released quote with {}.",
         ["quote {}", "report ok"],
+    ),
+    "edited with a comment": (
+        "decide: async () => ({...ALLOW, args: {sum: 1}, notice: 'One is enough.'})",
+        "paid\n\nOne is enough.",
+        ['pay {"sum":1}', "report ok"],
     ),
     "redirected to nowhere": ("decide: async () => ({...ALLOW, tool: 'x'})", "no tool x", ["report error"]),
     "the tool throws": (
@@ -62,7 +67,7 @@ CASES = {
     "held with no way to wait": ("decide: async () => HOLD", "needs a reviewer", ["cancel 7"]),
     "approved and edited after a poll": (
         "decide: async () => HOLD, wait: () => log.push('poll') < 2 ? HOLD : {...ALLOW, args: {sum: 1}}",
-        "paid",
+        'released pay with {"sum":1}',
         ["poll", "poll", 'pay {"sum":1}', "report ok"],
     ),
     "rejected": (
