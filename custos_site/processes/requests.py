@@ -3,15 +3,16 @@
 import asyncio
 import io
 import logging
-from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
 
 from daphne.http_protocol import WebRequest
 from django.conf import settings
+from twisted.web import http
 
 from custos.errors import RequestFailed, ServerBusy
 from custos.protocol.requests import request_too_large
+from custos_site.processes import patches
 from decisions.http import AGENT_PATHS, json_reply
 from decisions.operations import LARGE_BYTES
 
@@ -22,11 +23,6 @@ MAX_ARRIVING_BYTES = 128 * 2**20
 #: The large bodies that are on their way in, whose senders no key has vouched for yet.
 _arriving: dict[WebRequest, int] = {}
 _AGENT_PATHS = tuple(path.encode() for path in AGENT_PATHS)
-_STATUS_LINES = {code.value: f"HTTP/1.1 {code.value} {code.phrase}\r\n".encode() for code in HTTPStatus}
-
-
-def _head(status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
-    return _STATUS_LINES[status] + b"".join([b"%s: %s\r\n" % header for header in headers]) + b"\r\n"
 
 
 class BoundedRequest(WebRequest):
@@ -34,8 +30,10 @@ class BoundedRequest(WebRequest):
 
     refused = False
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"parsePOSTFormSubmission": False})  # Django parses forms.
+
     def gotLength(self, length: int | None) -> None:
-        self._parsePOSTFormSubmission = False  # Django parses forms.
         self.content = io.BytesIO()
         if (length or 0) > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
             self._refuse(request_too_large())
@@ -55,8 +53,7 @@ class BoundedRequest(WebRequest):
         """Answer at once and discard the rest. Closing now would hide the answer from a sending client."""
         self.refused, self.content = True, io.BytesIO()
         _arriving.pop(self, None)
-        headers, body = json_reply(error.status, error.body())
-        self.transport.write(_head(error.status, [*headers, (b"connection", b"close")]) + body)
+        patches.reply_early(self, error.status, *json_reply(error.status, error.body()))
         self.requestHeaders.removeHeader(b"Expect")
         asyncio.get_running_loop().call_later(10, self.transport.abortConnection)
 
@@ -70,22 +67,21 @@ class BoundedRequest(WebRequest):
 
 
 class Request(BoundedRequest):
-    """An agent's request skips daphne's queue and Twisted's reply writer, which cost more than its decision.
+    """An agent's request skips daphne's queue to the application, which costs more than its decision."""
 
-    It reaches the same application. The agent API answers in one piece, with a length and with no header
-    that holds a client's text, so its reply can go to the socket as it is.
-    """
-
+    #: Daphne serves this request, and so keeps it in its list of connections.
+    is_for_daphne = False
     _task: asyncio.Task[None] | None = None
 
     def process(self) -> Any:
         if (
-            not (self.path.startswith(_AGENT_PATHS) and self.uri.isascii() and self.channel.persistent)
+            not (self.path.startswith(_AGENT_PATHS) and self.uri.isascii())
             or self.method not in (b"POST", b"GET")
             or self.requestHeaders.hasHeader(b"Upgrade")
         ):
+            self.is_for_daphne = True
+            self.server.protocol_connected(self)
             return super().process()
-        del self.server.connections[self]
         self._task = asyncio.get_running_loop().create_task(self._answer())
         return None
 
@@ -110,13 +106,14 @@ class Request(BoundedRequest):
 
     async def _send(self, message: dict[str, Any]) -> None:
         if "status" in message:
-            self._head = _head(message["status"], message["headers"])
-        else:
-            self.transport.write(self._head + message["body"])
-            self.channel.requestDone(self)
+            self.setResponseCode(message["status"])
+            for name, value in message["headers"]:
+                self.setHeader(name, value)
+        else:  # The agent API answers in one piece.
+            self.write(message["body"])
+            http.Request.finish(self)
 
     def connectionLost(self, reason: Any) -> None:
-        if self._task is None:
-            super().connectionLost(reason)
-        else:
+        if self._task is not None:
             self._task.cancel()
+        super().connectionLost(reason)

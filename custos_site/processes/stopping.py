@@ -1,11 +1,12 @@
 """Bounds on a web process's stop. Every answer given is already on disk, so leaving early loses nothing."""
 
-import atexit
 import faulthandler
 import os
 import signal
 import threading
 from collections.abc import Callable
+
+from custos_site.processes import patches
 
 STOP_SECONDS = 20
 LAST_SECONDS = 2
@@ -26,7 +27,7 @@ def exit_even_if_a_thread_hangs() -> None:
     """All is recorded and stopped, but Python would wait without limit for a thread still inside a page."""
 
     def leave() -> None:
-        atexit._run_exitfuncs()
+        patches.run_exit_handlers()
         os._exit(0)
 
     timer = threading.Timer(LAST_SECONDS, leave)

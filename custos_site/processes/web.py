@@ -7,21 +7,19 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 from daphne.server import Server  # isort: skip  (it must install Twisted's reactor first)
 
-from daphne import server, ws_protocol
+from daphne.http_protocol import HTTPFactory
 from django.conf import settings
 from twisted.internet import defer, reactor
 from twisted.internet.error import ReactorNotRunning
 
 from custos.errors import InvalidInput
-from custos_site.processes import stopping
+from custos_site.processes import patches, stopping
 from custos_site.processes.requests import Request
 from custos_site.processes.sockets import PacedSocket
-from custos_site.processes.transport import Transport
 from custos_site.processes.tuning import relax_garbage_collector
 from decisions.batch_queue import desk
 
@@ -29,6 +27,13 @@ from decisions.batch_queue import desk
 MAX_UNSENT_BYTES = 64 * 2**20
 STALLED_DOWNLOAD_SECONDS = 300
 DRAIN_SECONDS = 3
+
+
+class _Factory(HTTPFactory):
+    def buildProtocol(self, addr: Any) -> Any:
+        channel = super().buildProtocol(addr)
+        channel.requestFactory = Request
+        return channel
 
 
 class WebServer(Server):
@@ -49,25 +54,26 @@ class WebServer(Server):
         self._listener, self._ready = listener, ready
 
     def _listen(self) -> None:
-        build = self.http_factory.buildProtocol
-
-        def build_bounded(address: Any) -> Any:
-            channel = build(address)
-            channel.requestFactory = Request
-            return channel
-
-        self.http_factory.buildProtocol = build_bounded
+        self.http_factory = _Factory(self)
         self.ws_factory.protocol = PacedSocket
         self._port = reactor.adoptStreamPort(  # type: ignore[attr-defined]
             self._listener.fileno(), self._listener.family, self.http_factory
         )
-        self._port.transport = Transport
+        self._port.transport = patches.Transport
         self._listener.close()
         reactor.callWhenRunning(self._begin)  # type: ignore[attr-defined]
 
     def _begin(self) -> None:
         stopping.on_signal(partial(asyncio.get_event_loop().call_soon_threadsafe, _stop_reactor))
         self._ready()
+
+    def protocol_connected(self, protocol: Any) -> None:
+        if getattr(protocol, "is_for_daphne", True):
+            super().protocol_connected(protocol)
+
+    def protocol_disconnected(self, protocol: Any) -> None:
+        if getattr(protocol, "is_for_daphne", True):
+            super().protocol_disconnected(protocol)
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
         if message["type"] == "websocket.send" and protocol.transport.unsent > MAX_UNSENT_BYTES:
@@ -88,7 +94,7 @@ class WebServer(Server):
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.05)
         # A page that began after this would wait for the stopped loop, and its thread would never end.
-        self.application = _hang_up
+        self.application = _leave_unanswered
         running = asyncio.all_tasks() - {asyncio.current_task()}
         for task in running:
             task.cancel()
@@ -101,13 +107,7 @@ def _stop_reactor() -> None:
         reactor.stop()  # type: ignore[attr-defined,misc]
 
 
-def _keep_time_steadily() -> None:
-    """Twisted and daphne plan by the wall clock. Set back, it would put off pings, clean-up and the stop."""
-    reactor.seconds = time.monotonic  # type: ignore[method-assign,misc]
-    server.time = ws_protocol.time = SimpleNamespace(time=time.monotonic)
-
-
-async def _hang_up(**_: Any) -> None:
+async def _leave_unanswered(**_: Any) -> None:
     """Leave a request unanswered. Its connection is about to close, and clients then try again."""
 
 
@@ -141,5 +141,5 @@ def run(listener: socket.socket, ready: Callable[[], None]) -> None:
     # The writer thread wants the interpreter back after every statement; the default wait is 5 ms.
     sys.setswitchinterval(0.001)
     relax_garbage_collector()
-    _keep_time_steadily()
+    patches.use_monotonic_clock()
     WebServer(application, listener, ready).run()

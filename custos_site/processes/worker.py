@@ -25,7 +25,7 @@ def run() -> None:
     signals.worker_ready.connect(_start_beat)
     # No thread may be at work yet: Celery sets environment variables here, which crashes one that reads any.
     worker = app.Worker(quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True)
-    threading.Thread(target=_stand_in_forever, name="custos-stand-in", daemon=True).start()
+    threading.Thread(target=_run_overdue_sweeps, name="custos-overdue-sweeps", daemon=True).start()
     relax_garbage_collector()
     worker.start()
 
@@ -57,7 +57,7 @@ def _beat_forever() -> None:
             time.sleep(1)
 
 
-def _stand_in_forever() -> None:
+def _run_overdue_sweeps() -> None:
     from custos_base.sweeps import start_overdue
 
     while True:

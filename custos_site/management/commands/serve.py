@@ -8,9 +8,9 @@ from django.db import connection
 
 from accounts.links import first_admin_link
 from custos_base.commands import ServerCommand
-from custos_site.processes import address, stopping, web
+from custos_site.processes import public_url, stopping, web
 from custos_site.processes.attesting import attesting
-from custos_site.processes.children import EmbeddedWorker
+from custos_site.processes.embedded_worker import EmbeddedWorker
 from ledger.bootstrap import require_ledger_key
 
 
@@ -26,7 +26,7 @@ class Command(ServerCommand):
             require_ledger_key()
         listener = web.listen(options["host"], options["port"])
         if not os.environ.get("CUSTOS_PUBLIC_URL"):
-            address.adopt(options["host"], listener.getsockname()[1])
+            public_url.adopt(options["host"], listener.getsockname()[1])
         greeting = self.greeting()
         connection.close()
         with nullcontext() if settings.CUSTOS_CLUSTER else EmbeddedWorker(), attesting():

@@ -11,14 +11,16 @@ logger = logging.getLogger("custos.serve")
 class EmbeddedWorker:
     def __init__(self) -> None:
         self._stopping = threading.Event()
-        self._keeper = threading.Thread(target=self._keep_running, name="custos-worker-keeper", daemon=True)
+        self._supervisor = threading.Thread(
+            target=self._keep_running, name="custos-worker-supervisor", daemon=True
+        )
 
     def __enter__(self) -> None:
-        self._keeper.start()
+        self._supervisor.start()
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._keeper.join()
+        self._supervisor.join()
 
     def _keep_running(self) -> None:
         while not self._stopping.is_set():
