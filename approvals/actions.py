@@ -2,8 +2,6 @@
 
 from typing import Any, Literal
 
-from django.utils import timezone
-
 from accounts.models import User
 from approvals import bounds, cards, edits, grants, history, payloads, transitions, voters
 from approvals.models import Approval, ArgsViewed, State, Vote, encrypt_text
@@ -113,7 +111,6 @@ def _approve(approval: Approval, by: User, comment: str) -> None:
         ending = "approved with edited arguments" if approval.edited else f"approved by {_decider(approval)}"
         comments = "\n".join(filter(None, (each.comment for each in counted)))
         transitions.decide(approval, State.APPROVED, "approve", ending, comments)
-        approval.expires_at = timezone.now() + bounds.CLAIM_WINDOW
     if vote in counted:
         _record_vote(approval, vote)
 

@@ -5,15 +5,10 @@ from datetime import timedelta
 
 from custos.errors import InvalidInput
 
-#: An approval that is not claimed within this time expires.
-CLAIM_WINDOW = timedelta(minutes=5)
-#: A claimant whose answer was lost may repeat its claim this long. Then the arguments are erased.
-REPEAT_WINDOW = timedelta(minutes=5)
 #: A remembered denial keeps the start of its arguments this long, so that reviewers can tell denials apart.
 SUMMARY_WINDOW = timedelta(days=1)
 MAX_SUMMARY = 200
 MAX_COMMENT = 2000
-MAX_PENDING_BYTES = 256 * 2**20
 
 _given = os.environ.get("CUSTOS_MAX_PENDING", "").strip() or "200"
 if not _given.isdecimal() or int(_given) < 1:

@@ -8,15 +8,17 @@ from django.utils import timezone
 from msgspec import Meta, Struct
 
 from accounts import sessions
-from accounts.models import Agent, User
+from accounts.models import AgentKey, User
 from approvals import payloads, rollback_check, voters
 from approvals.models import Approval, Grant, State, encrypt_text
 from approvals.preview import as_json
-from custos.call import TAINTS, Call, Taint
+from custos.call import TAINTS, Taint
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos.evidence.records import admin_event, timestamp
-from custos.policy import Policy, Verdict
-from custos.policy.tightening import has_value
+from custos.lifecycle import fingerprints
+from custos.lifecycle.state import NewHold
+from custos.lifecycle.taint import session_key
+from custos.policy import Policy
 from custos.protocol.canonical import canonical
 from custos_base import encryption
 from custos_base.db import write
@@ -35,27 +37,17 @@ class GrantRequest(Struct, forbid_unknown_fields=True):
     uses: Annotated[int, Meta(ge=1, le=2**31 - 1)] | None = None
 
 
-def _covered(verdict: Verdict, args: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """For each scope, the values that a later call must repeat."""
-    targets = {name: args[name] for name in verdict.targets if has_value(args.get(name))}
-    return {"arguments": args, "targets": targets} if targets else {"arguments": args}
-
-
-def _fingerprint(agent_id: int, call: Call, verdict: Verdict, scope: str, values: dict[str, Any]) -> str:
-    return encryption.blind(
-        canonical(["grant", agent_id, call.server, verdict.tool, verdict.rule, scope, values])
-    )
-
-
-def _permitted(verdict: Verdict) -> bool:
-    return verdict.approval is not None and verdict.approval.permits_grants
-
-
-def scopes_offered(call: Call, verdict: Verdict, taint: Taint) -> tuple[str, ...]:
-    """None where running the call raises its session's taint, which would end the grant at once."""
-    if not _permitted(verdict) or (verdict.taints and taint == "clean" and call.session):
-        return ()
-    return tuple(_covered(verdict, verdict.args))
+def on_offer(new: NewHold) -> tuple[tuple[str, ...], str]:
+    """Return the scopes that a grant for a held call could have, or else why it can have none."""
+    if new.definition_diff:
+        return (), "its tool's definition has changed"
+    if new.terms.remember is None:
+        return (), "the caller asked for a person" if new.call.restrict else "its rule does not allow that"
+    if not new.terms.permits_grants:
+        return (), "it needs several people's approval"
+    if new.verdict.taints and new.taint == "clean":
+        return (), "running it taints its session, which would end the grant at once"
+    return tuple(fingerprints.grant_scopes(new.verdict)), ""
 
 
 def give(approval: Approval, wanted: GrantRequest, *, by: User) -> Grant:
@@ -70,12 +62,16 @@ def give(approval: Approval, wanted: GrantRequest, *, by: User) -> Grant:
         )
         raise InvalidInput(f"the rule permits a grant of at most {most}", code="grant_not_permitted")
     held, verdict = payloads.held(approval), payloads.verdict(approval)
-    values = _covered(verdict, held.args)[wanted.scope]
+    verdict.args = held.args
+    values = fingerprints.grant_scopes(verdict)[wanted.scope]
+    policy = store.by_hash(approval.policy_hash)
     summary = as_json(values, indent=0)
     grant = Grant(
         approval=approval,
         scope=wanted.scope,
-        call_fingerprint=_fingerprint(approval.agent_id, held.call, verdict, wanted.scope, values),
+        call_fingerprint=fingerprints.of_grant(
+            encryption.blind, approval.agent_id, policy, held.call, verdict, wanted.scope, values
+        ),
         encrypted_summary=encrypt_text(
             approval.pk, summary[:MAX_SUMMARY] + "…" * (len(summary) > MAX_SUMMARY)
         ),
@@ -103,29 +99,27 @@ def live() -> QuerySet[Grant]:
     return Grant.objects.filter(ended_at=None).select_related("approval__agent")
 
 
-def use(agent: Agent, call: Call, verdict: Verdict, *, policy: Policy, taint: Taint) -> int | None:
-    """Spend one use of a grant that covers the call, and return its id."""
-    if not _permitted(verdict):
-        return None
-    fingerprints = [
-        _fingerprint(agent.pk, call, verdict, *each) for each in _covered(verdict, verdict.args).items()
-    ]
-    found = list(
-        live().filter(call_fingerprint__in=fingerprints).order_by("pk").select_for_update(of=["self"])
-    )
-    if not found or rollback_check.suspected():
+def covering(candidates: list[str], *, policy: Policy | None, taint: Taint) -> int | None:
+    """Return a grant that covers a call with one of these fingerprints, locked until it is spent."""
+    rows = live().filter(call_fingerprint__in=candidates).order_by("pk")
+    found = list(rows.select_for_update(of=["self"]))
+    if not found or policy is None or rollback_check.suspected():
         return None
     over = endings(found)
     for grant in found:
         if grant.approval_id in over:
             end(grant, over[grant.approval_id])
         elif grant.approval.policy_hash == policy.hash and not _above(taint, grant.approval.taint):
-            grant.uses += 1
-            grant.save(update_fields=["uses"])
-            if grant.uses == grant.max_uses:
-                end(grant, "it was used up")
             return grant.pk
     return None
+
+
+def spend(grant_id: int) -> None:
+    grant = live().get(pk=grant_id)
+    grant.uses += 1
+    grant.save(update_fields=["uses"])
+    if grant.uses == grant.max_uses:
+        end(grant, "it was used up")
 
 
 def endings(grants: list[Grant]) -> dict[int, str]:
@@ -134,17 +128,24 @@ def endings(grants: list[Grant]) -> dict[int, str]:
         return {}
     approvals = [grant.approval for grant in grants]
     hashes = store.current_hashes({each.agent.policy for each in approvals})
-    levels = sessions.levels({(each.agent_id, each.session) for each in approvals if each.session})
+    keys = {each.pk: (each.agent_id, session_key(each.session, each.user)) for each in approvals}
+    levels = sessions.levels(set(keys.values()))
+    revoked = AgentKey.objects.filter(pk__in=[each.key_id for each in approvals], revoked_at__isnull=False)
+    revoked_keys = set(revoked.values_list("pk", flat=True))
     over = {}
     for grant, approval in zip(grants, approvals, strict=True):
         if grant.expires_at <= timezone.now():
             over[approval.pk] = "its time ran out"
         elif hashes.get(approval.agent.policy) != approval.policy_hash:
             over[approval.pk] = "the policy changed"
-        elif _above(levels.get((approval.agent_id, approval.session), "clean"), approval.taint):
+        elif _above(levels.get(keys[approval.pk], "clean"), approval.taint):
             over[approval.pk] = "the session's taint rose"
         elif approval.status == State.DENIED:
             over[approval.pk] = "its call was refused"
+        elif approval.key_id in revoked_keys:
+            over[approval.pk] = "the agent's key was revoked"
+        elif not voters.counted(approval, voters.audience_of(approval), not_owner=approval.not_owner):
+            over[approval.pk] = f"{grant.given_by} may no longer approve such calls"
     return over
 
 

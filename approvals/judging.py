@@ -1,60 +1,54 @@
-"""Judging a held call again, under the policy and the taint of the moment."""
+"""Judging a reviewer's edit of a held call, under the policy and the taint of the moment."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from accounts import sessions
 from approvals.models import Approval
-from custos.call import Actor, Call, Taint
-from custos.policy import Policy, Verdict, decide
-from custos.protocol.canonical import canonical
+from custos.call import Actor, Call
+from custos.lifecycle import holds, verdicts
+from custos.lifecycle.state import Session, State
+from custos.policy import Policy, Verdict
 from policies import store
+
+by_rule = verdicts.cited
 
 
 @dataclass
 class Asked:
     """What Cedar or OPA said of a call. It is asked early, so that no lock waits for it."""
 
-    policy_hash: str
     args_hash: str
-    answer: object
+    prejudged: verdicts.Prejudged
 
 
 @dataclass
 class Judgement:
     policy: Policy
     verdict: Verdict
-    taint: Taint
 
     def runs(self, tool: str, args: dict[str, Any]) -> bool:
-        """Whether the policy would let exactly this run, and not some rewriting of it."""
-        if self.verdict.advised is not None:  # Shadow mode rewrites nothing.
-            return True
-        same_args = self.verdict.args is args or canonical(self.verdict.args) == canonical(args)
-        return self.verdict.tool == tool and same_args
+        return holds.runs_as(self.verdict, tool, args)
 
 
-def session_taint(approval: Approval) -> Taint:
-    pair = (approval.agent_id, approval.session)
-    return sessions.levels({pair}).get(pair, "clean") if approval.session else "clean"
+class _EditState(State):
+    def __init__(self, approval: Approval, policy: Policy) -> None:
+        self.actor, self.policy, self._agent_pk = Actor(approval.agent.name), policy, approval.agent_id
+
+    def session(self, key: str) -> Session:
+        return sessions.read_one(self._agent_pk, key)
 
 
 def ask(approval: Approval, call: Call, policy: Policy) -> Asked:
-    return Asked(policy.hash, approval.args_hash, policy.ask(call, Actor(approval.agent.name)))
+    return Asked(approval.args_hash, verdicts.prejudge(_EditState(approval, policy), policy, call))
 
 
 def judge(approval: Approval, call: Call, asked: Asked | None) -> Judgement | None:
-    """None if the agent has no policy. Rate limits counted the call when it was held."""
-    policy = store.current(approval.agent.policy)
-    if policy is None:
+    """Return the verdict on an edited call, or None if its agent has no policy."""
+    if (policy := store.current(approval.agent.policy)) is None:
         return None
-    if asked is None or (asked.policy_hash, asked.args_hash) != (policy.hash, approval.args_hash):
-        asked = ask(approval, call, policy)
-    taint = session_taint(approval)
-    verdict = decide(policy, call, actor=Actor(approval.agent.name), taint=taint, asked=asked.answer)
-    return Judgement(policy, verdict, taint)
-
-
-def by_rule(verdict: Verdict) -> str:
-    source = f"rule {verdict.rule}" if verdict.rule else "the policy"
-    return f"{source}: {verdict.reason}" if verdict.reason else source
+    state = _EditState(approval, policy)
+    done = asked.prejudged if asked and asked.args_hash == approval.args_hash else None
+    _, session = verdicts.session_of(state, call, time.time())
+    return Judgement(policy, verdicts.by_policy(state, policy, call, session.level, done))

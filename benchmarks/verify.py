@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec import to_builtins
+
 from benchmarks.harness import Row, best_seconds, custos_mcp, run_peer
-from custos import reporting
 from custos.call import Actor, Call
 from custos.evidence import sealing
 from custos.evidence.bundles import bundle_chunks, sign_manifest
@@ -18,6 +19,7 @@ from custos.evidence.local_ledger import FileLedger
 from custos.evidence.records import Event, new_id
 from custos.evidence.signing import Signer
 from custos.evidence.verify import verify
+from custos.lifecycle.events import decision_event, outcome_event
 from custos.policy import decide, load_policy
 from custos.protocol.canonical import canonical
 from custos.protocol.requests import Outcome
@@ -51,12 +53,14 @@ def events(number: int) -> Iterator[Event]:
     for n in range(number // 2):
         call = Call("read_file", {"path": f"/data/{n}.txt"}, id=new_id(), session="conversation")
         verdict, args = decide(POLICY, call, actor=actor), canonical(call.args)
-        decision = reporting.decision_event(
-            call, args, verdict, policy=POLICY, actor=actor, taint="clean", salt=salt, point="server"
+        decision = to_builtins(
+            decision_event(
+                call, args, verdict, policy=POLICY, actor=actor, taint="clean", salt=salt, point="server"
+            )
         )
         yield decision
         ids = {"actor_id": actor.id, "call_id": decision["call_id"], "trace_id": decision["trace_id"]}
-        yield reporting.outcome_event(finished, salt=salt, **ids)
+        yield to_builtins(outcome_event(finished, salt=salt, **ids))
 
 
 def make_export(folder: Path, records: int) -> Path:

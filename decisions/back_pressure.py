@@ -12,7 +12,7 @@ PAUSE_PER_OPERATION = 0.0001
 MAX_UNSEALED = 1_000_000
 
 
-class Pacing:
+class BackPressure:
     def __init__(self) -> None:
         self.lagging = self.full = False
         self._look_at = self._count_at = 0.0

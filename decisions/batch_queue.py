@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from custos.errors import ServerBusy, TooMany
-from decisions.back_pressure import Pacing
+from decisions.back_pressure import BackPressure
 from decisions.batch import as_answer, commit, disconnect
-from decisions.large_requests import HUGE_BYTES, Annex
+from decisions.large_requests import HUGE_BYTES, LargeRequests
 from decisions.meter import meter
 from decisions.operations import LARGE_BYTES, Operation
-from decisions.waiting import WaitingRoom
+from decisions.waiting import StatusWaiters
 
 #: A batch takes half of what waits, within these bounds, so that its callers run while the rest is settled.
 MIN_BATCH, MAX_BATCH = 64, 256
@@ -28,22 +28,22 @@ MAX_WAITING_BYTES = 96 * 2**20
 IDLE_SECONDS = 5
 
 
-class Desk:
+class BatchQueue:
     """`submit` and every operation's `deliver` run on the event loop."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._arrived: list[Operation] = []
-        self._lines: dict[str, deque[Operation]] = {}
+        self._by_key: dict[str, deque[Operation]] = {}
         self._ready = threading.Condition(threading.Lock())
         self._admitted: dict[str, int] = {}
         self._count = self._bytes = 0
         self._last_key = ""
         self._shared_until = 0.0
         self._large = ThreadPoolExecutor(1, "custos-large")
-        self._annex = Annex()
+        self._huge = LargeRequests()
         self._engines = ThreadPoolExecutor(16, "custos-engine")
-        self.waiting_room = WaitingRoom(self.resubmit)
+        self._waiters = StatusWaiters(self.resubmit)
         threading.Thread(target=self._write_forever, name="custos-writer", daemon=True).start()
 
     @property
@@ -57,7 +57,7 @@ class Desk:
             if not self._admit(operation):
                 continue
             if operation.size > HUGE_BYTES:
-                self._after(self._annex.settle(operation), operation, self._finish)
+                self._after(asyncio.ensure_future(self._huge.settle(operation)), operation, self._finish)
             elif operation.size > LARGE_BYTES:
                 self._aside(operation, operation.parse)
             else:
@@ -101,9 +101,9 @@ class Desk:
         operations, self._arrived = self._arrived, []
         with self._ready:
             for operation in operations:
-                if (line := self._lines.get(operation.key)) is None:
-                    line = self._lines[operation.key] = deque()
-                line.append(operation)
+                if (waiting := self._by_key.get(operation.key)) is None:
+                    waiting = self._by_key[operation.key] = deque()
+                waiting.append(operation)
             self._ready.notify()
 
     def _aside(self, operation: Operation, work: Callable[[], None]) -> None:
@@ -143,56 +143,56 @@ class Desk:
             if operation.parked_on is None:
                 operation.deliver(operation)
             else:
-                self.waiting_room.park(operation)
+                self._waiters.park(operation)
 
     def _take(self) -> list[Operation]:
         """The next batch, from each key in turn, so that one agent's flood delays the others little."""
         batch: list[Operation] = []
         with self._ready:
-            if not self._lines:
+            if not self._by_key:
                 self._ready.wait(IDLE_SECONDS)
             size = min(max(self._count // 2, MIN_BATCH), MAX_BATCH)
-            keys, now = list(islice(self._lines, size)), time.monotonic()
+            keys, now = list(islice(self._by_key, size)), time.monotonic()
             if keys and keys != [self._last_key]:
                 self._last_key, self._shared_until = keys[0], now + SHARED_SECONDS
             share = size if now > self._shared_until else TURN_OPERATIONS
             for key in keys:
-                line = self._lines.pop(key)
-                batch += _turn(line, share)
-                if line:
-                    self._lines[key] = line
+                waiting = self._by_key.pop(key)
+                batch += _turn(waiting, share)
+                if waiting:
+                    self._by_key[key] = waiting
                 if len(batch) >= size:
                     break
         return batch
 
     def _write_forever(self) -> None:
-        pacing = Pacing()
+        pressure = BackPressure()
         while not self._loop.is_closed():
             if batch := self._take():
                 started = time.perf_counter()
-                commit(batch, pacing)
+                commit(batch, pressure)
                 meter.committed(batch, time.perf_counter() - started)
                 self._loop.call_soon_threadsafe(self._finish, batch)
-                pacing.pause(len(batch))
+                pressure.pause(len(batch))
                 del batch
             else:
                 disconnect()
 
 
-def _turn(line: deque[Operation], share: int) -> list[Operation]:
+def _turn(waiting: deque[Operation], share: int) -> list[Operation]:
     taken = []
-    while line and share > 0:
-        taken.append(line.popleft())
+    while waiting and share > 0:
+        taken.append(waiting.popleft())
         share -= taken[-1].weight
     return taken
 
 
-_desks: dict[asyncio.AbstractEventLoop, Desk] = {}
+_queues: dict[asyncio.AbstractEventLoop, BatchQueue] = {}
 
 
-def desk() -> Desk:
-    """This process's desk."""
+def batch_queue() -> BatchQueue:
+    """Return this process's queue."""
     loop = asyncio.get_running_loop()
-    if loop not in _desks:
-        _desks[loop] = Desk()
-    return _desks[loop]
+    if loop not in _queues:
+        _queues[loop] = BatchQueue()
+    return _queues[loop]

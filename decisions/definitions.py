@@ -3,21 +3,17 @@
 import json
 from typing import Any
 
-from approvals.history import note_accepted_tool
-from msgspec.structs import replace
-
+from accounts.models import Agent
 from accounts.permissions import Actor, change_event, require_role
+from approvals.history import note_accepted_tool
 from custos.call import Call
 from custos.errors import Conflict, TooLarge
 from custos.evidence.records import admin_event
 from custos.mcp import tool_definitions
-from custos.policy import Policy, Verdict
-from custos.reporting import Answer
+from custos.protocol.requests import Definitions
 from custos_base.db import query, write
-from decisions.batch_state import Books
-from decisions.callers import Caller
+from decisions.batch_state import BatchState
 from decisions.models import ToolDefinition
-from decisions.operations import Operation
 from ledger.recording import record
 from policies import diffs
 
@@ -26,15 +22,15 @@ MAX_DEFINITION_CHARACTERS = 256 * 1024
 SIGNS = {"same": " ", "removed": "-", "added": "+", "gap": "…"}
 _HASHES = """SELECT id, accepted_hash, offered_hash FROM decisions_tooldefinition
     WHERE agent_id = %s AND server = %s AND name = %s"""
-CHANGED = "the tool's definition has changed, and no admin has accepted the change"
 
 
-def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
-    server = operation.body.server or ""
-    own = ToolDefinition.objects.filter(agent_id=caller.pk)
+def describe(batch: BatchState, agent: Agent, body: Definitions) -> list[str]:
+    """Take note of an agent's tools, and return the names of those whose change waits for an admin."""
+    server = body.server or ""
+    own = ToolDefinition.objects.filter(agent_id=agent.pk)
     known = {row.name: row for row in own.filter(server=server).defer("accepted", "offered")}
     offers = []
-    for tool in operation.body.tools:
+    for tool in body.tools:
         row, fingerprint = known.get(tool["name"]), tool_definitions.fingerprint(tool)
         if row and fingerprint != row.accepted_hash and _names(fingerprint, row.accepted):
             # It was accepted under the hash of its text as written. Its calls now name the fingerprint.
@@ -53,18 +49,17 @@ def describe(books: Books, caller: Caller, operation: Operation) -> Answer:
             action = "tool.revert" if fingerprint == row.accepted_hash else "tool.change"
             row.offered, row.offered_hash = ("", "") if action == "tool.revert" else (text, fingerprint)
             row.save(update_fields=["offered", "offered_hash", "changed_at"])
-            caller.has_changed_tools = True
         else:
             action = "tool.first_seen"
             known[name] = own.create(
-                agent_id=caller.pk, server=server, name=name, accepted=text, accepted_hash=fingerprint
+                agent_id=agent.pk, server=server, name=name, accepted=text, accepted_hash=fingerprint
             )
-        by = f"(agent {caller.name})"
-        books.events.append(
-            admin_event(action, by=by, subject=name, agent=caller.name, server=server, definition=fingerprint)
+        by = f"(agent {agent.name})"
+        batch.events.append(
+            admin_event(action, by=by, subject=name, agent=agent.name, server=server, definition=fingerprint)
         )
-    books.definitions.clear()
-    return {"changed": sorted(name for name, row in known.items() if row.offered_hash)}
+    batch.definitions.clear()
+    return sorted(name for name, row in known.items() if row.offered_hash)
 
 
 def _is_current(row: ToolDefinition, fingerprint: str) -> bool:
@@ -82,48 +77,29 @@ def _as_text(definition: dict[str, Any]) -> str:
     return json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False)
 
 
-def hold_if_changed(
-    books: Books, caller: Caller, policy: Policy, call: Call, verdict: Verdict
-) -> tuple[Verdict, str, str]:
-    """The verdict, "definition" if that tightened it, and the diff for the card."""
-    for name in {call.tool, verdict.tool}:
-        key = (caller.pk, call.server or "", name)
-        if key not in books.definitions:
-            books.definitions[key] = query(_HASHES, key)
-        if not books.definitions[key]:
+def difference(batch: BatchState, agent_pk: int, call: Call, final_tool: str) -> str:
+    """Return how the definition that a call uses differs from the accepted one. Empty if it does not."""
+    for name in {call.tool, final_tool}:
+        key = (agent_pk, call.server or "", name)
+        if key not in batch.definitions:
+            batch.definitions[key] = query(_HASHES, key)
+        if not batch.definitions[key]:
             continue
-        [(pk, accepted, offered)] = books.definitions[key]
+        [(pk, accepted, offered)] = batch.definitions[key]
         # A call that names no definition may be using the changed one.
         seen = (call.definition if name == call.tool else None) or offered or accepted
         if seen != accepted and not _names(seen, (row := ToolDefinition.objects.get(pk=pk)).accepted):
-            terms = replace(verdict.approval or policy.approval, remember=None)
-            reason = f"{verdict.reason}; {CHANGED}" if verdict.approval and verdict.reason else CHANGED
-            changes = (
-                _diff_as_text(row)
-                if _names(seen, row.offered)
-                else "The agent holds a definition that is not on offer."
-            )
-            return (
-                replace(verdict, decision="needs_approval", reason=reason, approval=terms),
-                "definition",
-                changes,
-            )
-    return verdict, "", ""
+            changes = _diff_as_text(row) if _names(seen, row.offered) else ""
+            return changes or "The agent holds a definition that is not on offer."
+    return ""
 
 
-def offers(caller: Caller, call: Call, final_tool: str) -> tuple[str, ...]:
-    """The fingerprints of the changes to a call's tools that no admin has accepted."""
-    if not caller.has_changed_tools:
-        return ()
+def offers(agent_pk: int, call: Call, final_tool: str) -> tuple[str, ...]:
+    """Return the fingerprints of the changes to a call's tools that no admin has accepted."""
     rows = ToolDefinition.objects.filter(
-        agent_id=caller.pk, server=call.server or "", name__in=(call.tool, final_tool)
+        agent_id=agent_pk, server=call.server or "", name__in=(call.tool, final_tool)
     )
     return tuple(rows.exclude(offered_hash="").values_list("offered_hash", flat=True))
-
-
-def changed_since(caller: Caller, earlier: tuple[str, ...], call: Call, final_tool: str) -> bool:
-    """`earlier` are the call's `offers` as it was held. Its card can't have shown a later one."""
-    return not set(offers(caller, call, final_tool)).issubset(earlier)
 
 
 def diff(row: ToolDefinition) -> list[diffs.FileDiff]:

@@ -12,7 +12,7 @@ from accounts.credentials import digest
 from custos.call import MAX_REQUEST_BYTES
 from custos.errors import InvalidInput, NotFound, RequestFailed, Unauthorized
 from custos.protocol import requests
-from decisions.batch_queue import desk
+from decisions.batch_queue import batch_queue
 from decisions.operations import LARGE_BYTES, Operation
 
 Scope = dict[str, Any]
@@ -60,7 +60,7 @@ async def perform(
         if not answered.done():
             answered.set_result(operation)
 
-    desk().submit([Operation(kind, id, data, key=key, deliver=deliver, traceparent=traceparent)])
+    batch_queue().submit([Operation(kind, id, data, key=key, deliver=deliver, traceparent=traceparent)])
     return await answered
 
 

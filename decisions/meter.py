@@ -32,7 +32,7 @@ class Meter:
                 (
                     each.kind if each.kind in ROUTES else "unknown",
                     each.status,
-                    each.answer.get("decision", ""),
+                    getattr(each.answer, "decision", ""),
                 )
                 for each in operations
                 if each.detour is None and each.parked_on is None

@@ -16,15 +16,31 @@ class DecidedCall(models.Model):
         constraints = [models.UniqueConstraint(fields=["agent", "call_id"], name="one_answer_per_call")]
 
 
-class RateHit(models.Model):
-    """A call that counts against `max_calls_per_min`."""
+class Count(models.Model):
+    """What released calls added to a limit's counter. See `custos.lifecycle.counters`."""
 
-    agent = models.ForeignKey("accounts.Agent", models.PROTECT, db_index=False)
-    tool = models.TextField()
+    key = models.TextField()
     at = models.FloatField()
+    expires_at = models.FloatField(null=True, db_index=True)
+    totals = models.BinaryField()
 
     class Meta:
-        indexes = [models.Index(fields=["agent", "tool", "at"], name="hits_by_tool")]
+        indexes = [models.Index(fields=["key", "at", "id"], name="counts_by_key")]
+
+
+class HeldShare(models.Model):
+    """What a held call adds to a counter while it is open. `hold` is its approval's id."""
+
+    key = models.TextField()
+    hold = models.TextField()
+    amount = models.BinaryField()
+    seconds = models.FloatField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["key"], name="held_shares_by_key"),
+            models.Index(fields=["hold"], name="held_shares_by_hold"),
+        ]
 
 
 class ToolDefinition(models.Model):

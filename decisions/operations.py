@@ -1,29 +1,17 @@
 """One request of an agent's, on its way from a socket to a batch and back."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from custos.call import Call, Taint
 from custos.errors import InvalidInput, RequestFailed
-from custos.policy import Verdict
+from custos.lifecycle.calls import Submitted, submitted
+from custos.lifecycle.verdicts import Prejudged
 from custos.protocol import requests
-from custos.protocol.canonical import sorted_json
-from custos.tracing import parse_traceparent
+from custos.protocol.answers import Error, Problem
 from custos_base.encryption import blind
 
 #: Past this a request is parsed and judged off the event loop and outside the write transaction.
 LARGE_BYTES = 64 * 1024
-
-BODIES: dict[str, type[Any]] = {
-    "status": requests.Wait,
-    "claim": requests.Claim,
-    "cancel": requests.Nothing,
-    "outcome": requests.Outcome,
-    "receipt": requests.Nothing,
-    "taint": requests.TaintReport,
-    "describe": requests.Definitions,
-    "whoami": requests.Nothing,
-}
 
 
 def weight_of(data: bytes) -> int:
@@ -31,23 +19,13 @@ def weight_of(data: bytes) -> int:
     return 1 + len(data) // 512
 
 
-class Prejudged(NamedTuple):
-    """A verdict reached outside the transaction. It stands if the policy and the taint are still these."""
-
-    policy_hash: str
-    taint: Taint
-    asked: object
-    verdict: Verdict
-
-
 class Operation:
     __slots__ = (
-        *("answer", "args", "body", "content", "data", "deliver", "detour", "id", "key", "kind"),
-        *("found", "parked_on", "prejudged", "ref", "size", "status", "traceparent", "weight"),
+        *("answer", "body", "data", "deliver", "detour", "id", "key", "kind"),
+        *("found", "parked_on", "prejudged", "ref", "size", "status", "submitted", "traceparent", "weight"),
     )
     body: Any
-    args: bytes
-    content: str
+    submitted: Submitted
 
     def __init__(
         self,
@@ -66,7 +44,8 @@ class Operation:
         self.key = key
         self.deliver, self.ref, self.traceparent = deliver, ref, traceparent
         self.status = 200
-        self.answer: dict[str, Any] = {}
+        #: One of `custos.protocol.answers`, or a receipt.
+        self.answer: Any = None
         self.prejudged: Prejudged | None = None
         #: Slow work that a batch wants done outside its transaction, before it sees this again.
         self.detour: Callable[[], None] | None = None
@@ -84,26 +63,21 @@ class Operation:
                 raise InvalidInput(f"the operation {self.kind} takes no `id` beside its body")
         elif not 0 < len(self.id) <= 256 or "\0" in self.id:
             raise InvalidInput("an id has 1 to 256 characters, and no NUL")
-        if self.kind in BODIES:
-            self.body = requests.parse(data, BODIES[self.kind])
+        if self.kind in requests.BODIES:
+            self.body = requests.parse(data, requests.BODIES[self.kind])
         else:
-            self.body, self.args = requests.parse_call(data)
-            self.content = _content(self.body, self.args)
-            # After the content is fixed: a retry may come from another span.
-            self.traceparent = given = self.body.traceparent or self.traceparent
-            if given and not self.body.trace_id and (parent := parse_traceparent(given)):
-                self.body.trace_id = parent[0]
+            self.submitted = submitted(data, blind, self.traceparent)
+            self.body = self.submitted.call
+            self.traceparent = self.body.traceparent
 
-    def look_up(self, find: Callable[[], Any]) -> dict[str, Any]:
-        """Have `found` filled on a detour. Returns the empty answer that stands until then."""
+    def look_up(self, find: Callable[[], Any]) -> None:
+        """Have `found` filled on a detour."""
         self.detour = lambda: setattr(self, "found", find())
-        return {}
+
+    def prejudge(self, work: Callable[[], Prejudged]) -> None:
+        """Have `prejudged` filled on a detour."""
+        self.detour = lambda: setattr(self, "prejudged", work())
 
     def fail(self, error: RequestFailed) -> None:
-        self.status, self.answer = error.status, error.body()
+        self.status, self.answer = error.status, Error(Problem(error.code, str(error)))
         self.detour = self.parked_on = None
-
-
-def _content(call: Call, args: bytes) -> str:
-    rest = (call.tool, call.server, call.session, call.risk, call.confidence, call.context, call.trace_id)
-    return blind(sorted_json((*rest, call.vouched, call.restrict, call.token, call.definition)) + args)

@@ -8,7 +8,7 @@ import msgspec
 
 from custos.errors import InvalidInput, RequestFailed, Unauthorized
 from custos.protocol import strictjson
-from decisions.batch_queue import desk
+from decisions.batch_queue import batch_queue
 from decisions.http import Receive, Scope, Send, key_digest, perform
 from decisions.operations import LARGE_BYTES, Operation, weight_of
 
@@ -82,11 +82,11 @@ class _Stream:
                 if text != b"\n":
                     self._refuse(text, error)
             if (weight := weight + weight_of(text)) >= LINES_PER_TURN:
-                desk().submit(operations)
+                batch_queue().submit(operations)
                 operations, weight = [], 0
                 for _ in range(PASSES_BETWEEN_TURNS):
                     await asyncio.sleep(0)
-        desk().submit(operations)
+        batch_queue().submit(operations)
 
     def _refuse(self, line: bytes, error: Exception) -> None:
         refusal: RequestFailed = InvalidInput(str(error)[:300])

@@ -7,7 +7,7 @@ from itertools import islice
 
 from channels.db import database_sync_to_async
 
-from approvals import status
+from approvals.models import Approval
 from custos_base.wakeups import SWEEP_SECONDS, Listener
 from decisions.operations import Operation
 
@@ -17,7 +17,7 @@ MAX_WAITERS_PER_CALL = 16
 IDS_PER_QUERY = 2000
 
 
-class WaitingRoom:
+class StatusWaiters:
     def __init__(self, ask_again: Callable[[list[Operation]], None]) -> None:
         self._ask_again = ask_again
         self._parked: dict[int, dict[Operation, asyncio.TimerHandle]] = {}
@@ -69,9 +69,12 @@ class WaitingRoom:
 
 
 def _read_settled(ids: list[int]) -> set[int]:
-    settled, rest = set(), iter(ids)
+    """Return those of these approvals that are decided, or past their deadline."""
+    settled, rest = set(ids), iter(ids)
     while chunk := list(islice(rest, IDS_PER_QUERY)):
-        settled |= {pk for pk, state in status.of(chunk).items() if state.status != "pending"}
+        settled.difference_update(
+            Approval.objects.waiting().filter(pk__in=chunk).values_list("pk", flat=True)
+        )
     return settled
 
 

@@ -1,14 +1,17 @@
 """What a draft would have answered to recorded calls. Where two answers are possible, it gives none."""
 
-from collections import defaultdict, deque
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from custos.call import DECISIONS, RATE_WINDOW_SECONDS, RISKS, Actor, Call, Decision, RiskName, Taint
+from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
 from custos.errors import InvalidInput
-from custos.policy import Policy, Verdict, decide, decide_without_args, describe
+from custos.lifecycle import limits, verdicts
+from custos.lifecycle.memory import MemoryState
+from custos.lifecycle.state import Step
+from custos.policy import Policy, Verdict, decide_without_args, describe
 from custos.policy.tightening import risk_of
 from custos.protocol.canonical import sha256
+from custos.protocol.records import Overruled
 from policies import store
 from policies.inputs import Lookup
 from policies.traffic import Decided
@@ -39,7 +42,8 @@ class Rejudge:
         self._tainted: set[Session] = set()
         self._perhaps_tainted: set[Session] = set()
         self._perhaps_spared: set[Session] = set()
-        self._hits: defaultdict[tuple[str, str], deque[float]] = defaultdict(deque)
+        #: Each agent's counters, as the draft would have filled them.
+        self._states: dict[str, MemoryState] = {}
         remembering = lru_cache(REMEMBERED)
         self._past = remembering(_past)
         self._treats_alike = remembering(self._compare_treatment)
@@ -66,17 +70,18 @@ class Rejudge:
         return [call.taint]
 
     def _at(self, call: Decided, taint: Taint, kept: Lookup, tainted_then: bool) -> Answer | None:
-        if call.overruled == "paused":
+        if call.overruled == Overruled.PAUSED:
             return Answer("deny", "", call.tool, False)
         if taint == call.taint and self._treats_alike(call.policy.hash, call.tool):
-            decision: Decision = "needs_approval" if call.overruled == "grant" else call.decision
+            decision: Decision = "needs_approval" if call.overruled == Overruled.GRANT else call.decision
             return self._as_the_server_would(
                 call, Answer(decision, call.policy.rule, call.final_tool, tainted_then)
             )
         if whole := call.input(kept):
-            recent = partial(self._recent, call) if self.draft.has_rate_limits else None
-            asked = self.draft.ask(whole, call.actor)
-            verdict = decide(self.draft, whole, actor=call.actor, taint=taint, recent=recent, asked=asked)
+            state = self._state(call)
+            verdict = verdicts.by_policy(state, self.draft, whole, taint, None)
+            if verdict.decision != "deny":
+                limits.apply(state, self.draft, verdict, call.ts.timestamp())
             return self._as_the_server_would(call, _answer(verdict))
         answer = self._without_args(
             call.policy.hash,
@@ -95,10 +100,15 @@ class Rejudge:
 
     def _as_the_server_would(self, call: Decided, answer: Answer) -> Answer:
         """A grant, an earlier refusal, a flood or a changed tool would have met the draft's verdict too."""
-        if call.overruled == "grant" and not self._terms.get(answer.rule, self.draft.approval).permits_grants:
+        if (
+            call.overruled == Overruled.GRANT
+            and not self._terms.get(answer.rule, self.draft.approval).permits_grants
+        ):
             return answer
         held = answer.decision == "needs_approval"
-        if call.overruled and (held or (call.overruled == "definition" and answer.decision == "allow")):
+        if call.overruled and (
+            held or (call.overruled == Overruled.DEFINITION and answer.decision == "allow")
+        ):
             return answer._replace(decision=call.decision)
         return answer
 
@@ -136,18 +146,18 @@ class Rejudge:
             _distrusts(past, tool) or any(rule.taints for rule in past.rules if rule.id == rule_id)
         )
 
-    def _recent(self, call: Decided, tool: str) -> int:
-        hits, start = self._hits[call.actor.id, tool], call.ts.timestamp() - RATE_WINDOW_SECONDS
-        while hits and hits[0] <= start:
-            hits.popleft()
-        return len(hits)
+    def _state(self, call: Decided) -> MemoryState:
+        if call.actor.id not in self._states:
+            self._states[call.actor.id] = MemoryState(call.actor, self.draft)
+        return self._states[call.actor.id]
 
     def _carry(self, call: Decided, answer: Answer | None, tainted_then: bool) -> None:
         shadow = self.draft.mode == "shadow"
         tool = answer.tool if answer else call.tool
         may_run = shadow or answer is None or answer.decision != "deny"
         if self.draft.has_rate_limits and may_run and self.draft.tool(tool).max_calls_per_min:
-            self._hits[call.actor.id, tool].append(call.ts.timestamp())
+            state, counted = self._state(call), Verdict("allow", "", "", tool, {}, counted=True)
+            state.commit(Step(None, shares=limits.shares_of(state, self.draft, counted)), call.ts.timestamp())
         if not call.session:
             return
         session = (call.actor.id, call.session)

@@ -10,7 +10,7 @@ from custos.gate import Gate
 def make_guard(gate: Gate | None, *, pipeline: Any = None, rules: Any = None, **options: Any) -> Guard:
     """Return a guard that asks `gate`, a pipeline, or both."""
     if pipeline is not None or rules is not None:
-        from custos.adapters.selecting_guard import SelectingGuard
+        from custos.selection.adapter_guard import SelectingGuard
 
         return SelectingGuard(gate, pipeline, rules=rules, **options)
     if not isinstance(gate, Gate):

@@ -95,9 +95,9 @@ class Gate:
 
         A process that lives for one call turns `attest` off, and records no start, heartbeat or stop.
         """
-        from custos.gate.local import LocalLink
+        from custos.gate.local import LocalTransport
 
-        return cls(LocalLink(policy, ledger, on_approve, actor, attest), session=session, server=server)
+        return cls(LocalTransport(policy, ledger, on_approve, actor, attest), session=session, server=server)
 
     # Sessions.
 

@@ -1,39 +1,27 @@
-"""The gate without a server: the same engine and records, on a ledger file."""
+"""The gate without a server: the same lifecycle, on a ledger file and a state file."""
 
 import os
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from custos import reporting
-from custos.call import Actor, Call, Taint
-from custos.errors import Conflict, InvalidInput, NotFound, Unavailable
+import msgspec
+
+from custos.call import Actor
+from custos.errors import InvalidInput, NotFound, Unavailable
 from custos.evidence.local_ledger import FileLedger
-from custos.evidence.records import Event, call_event, event
-from custos.gate.link import Answer, Callback, Flow, Link, Request, encode
-from custos.gate.local_state import LocalState
+from custos.gate.flows import Callback, Flow
+from custos.gate.local_state import FileState
 from custos.gate.result import Result
-from custos.gate.values import plain
-from custos.policy import Policy, Verdict, decide, load_policy_file
+from custos.gate.transport import Answer, Request, Transport, encode
+from custos.lifecycle import calls, holds, taint, verdicts
+from custos.lifecycle.state import Step
+from custos.policy import Policy, load_policy_file
 from custos.protocol import requests
-from custos.protocol.canonical import canonical, derive_salt, salted
-
-#: The reviewer that the ledger names for the callback's votes.
-REVIEWER = "(on_approve)"
-#: Past this many unfinished calls, their outcomes are checked against the ledger, like another process's.
-RUNNING_KEPT = 4096
+from custos.protocol.answers import ChangedTools
 
 
-@dataclass
-class _Held:
-    call: Call
-    verdict: Verdict
-    decision: Event
-
-
-class LocalLink(Link):
+class LocalTransport(Transport):
     def __init__(
         self,
         policy: str | os.PathLike[str] | Policy,
@@ -47,16 +35,12 @@ class LocalLink(Link):
         self._ledger.keep_policy(self._policy.snapshot())
         if attest:
             self._ledger.watch()
-        self._state = LocalState(self._ledger.path.with_suffix(".state"), actor)
+        self._state = FileState(self._ledger, Actor(actor), self._policy)
         self._on_approve = on_approve
-        self._actor = Actor(actor)
-        self._held: dict[str, _Held] = {}
-        self._approved: dict[str, _Held] = {}
-        self._running: dict[str, bool] = {}
 
     def ask(self, request: Request) -> Answer:
         try:
-            return getattr(self, f"_{request.op}")(request)
+            return msgspec.to_builtins(self._take(request.op, request.id or "", request.body))
         except OSError as error:
             raise Unavailable(f"the ledger can't be written: {error}") from error
 
@@ -82,171 +66,62 @@ class LocalLink(Link):
         self._state.close()
         self._ledger.close()
 
-    def _salt(self, subject: str) -> bytes:
-        return derive_salt(self._ledger.secret, self._actor.id, subject)
-
-    def _judge(self, call: Call, *, count: bool, limits: bool = True) -> tuple[Verdict, Taint]:
-        policy, actor = self._policy, self._actor
-        asked = policy.ask(call, actor)
-        taint = self._state.level(call.session)
-        verdict = decide(policy, call, actor=actor, taint=taint, asked=asked)
-        if verdict.counted and limits:
-            with self._state.alone():
-                verdict = decide(
-                    policy, call, actor=actor, taint=taint, asked=asked, recent=self._state.recent
+    def _take(self, op: str, id: str, fields: dict[str, Any]) -> Any:
+        state, policy = self._state, self._policy
+        if op in ("call", "check"):
+            request = calls.submitted(encode(fields), state.blind)
+            done = verdicts.prejudge(state, policy, request.call) if policy.oracle else None
+            if op == "check":
+                return state.run(
+                    lambda now: calls.check(state, request.call, now, done), lock=policy.has_rate_limits
                 )
-                if count and verdict.decision != "deny":
-                    self._state.count(verdict.tool)
-        return verdict, taint
-
-    def _check(self, request: Request) -> Answer:
-        verdict, _ = self._judge(requests.parse_call(encode(request.body))[0], count=False)
-        return reporting.check_answer(verdict, self._policy)
-
-    def _call(self, request: Request) -> Answer:
-        call, args = requests.parse_call(encode(request.body))
-        call_id = request.body["id"]
-        verdict, taint = self._judge(call, count=True)
-        salt = self._salt(call_id)
-        decision = reporting.decision_event(
-            call, args, verdict, policy=self._policy, actor=self._actor, taint=taint, salt=salt, point="sdk"
-        )
-        answer = reporting.verdict_answer(verdict, self._policy) | reporting.rewrite(verdict)
-        answer.update(trace_id=decision["trace_id"], salt=salt.hex())
-        if verdict.decision == "allow":
-            return answer | self._release(_Held(call, verdict, decision), decision, taint)
-        self._ledger.append([decision])
-        if verdict.decision == "needs_approval":
-            self._held[call_id] = _Held(call, verdict, decision)
-        return answer
-
-    def _release(self, held: _Held, record: Event, taint: Taint) -> Answer:
-        """Put a release on disk, with the taint that running the tool brings."""
-        call, verdict, decision = held.call, held.verdict, held.decision
-        events = [record]
-        if verdict.taints and taint == "clean" and call.session:
-            events += self._raise(call.session, requests.TaintReport("low", f"output of {verdict.tool}"))[1]
-        self._ledger.append(events)
-        if len(self._running) >= RUNNING_KEPT:
-            self._running.clear()
-        self._running[decision["call_id"]] = True
-        if not call.token or verdict.advised:
-            return {}
-        ids = {"trace_id": decision["trace_id"], "span_id": decision["span_id"]}
-        signer = self._ledger.token_signer
-        return {"token": reporting.release_token(signer, tool=verdict.tool, args=verdict.args, **ids)}
+            return state.run(lambda now: calls.decide(state, request, now, done), lock=policy.has_rate_limits)
+        if op == "receipt":
+            raise InvalidInput("receipts come from a server; a local gate's ledger is verified whole")
+        body: Any = requests.convert(fields, requests.BODIES["answer" if op == "vote" else op])
+        if op == "outcome":
+            return state.run(lambda now: calls.finish(state, id, body, now), lock=False)
+        if op == "describe":  # Nobody is here to accept a change. Each call's record has its fingerprint.
+            return ChangedTools([])
+        steps: dict[str, Callable[[float], Step]] = {
+            "status": lambda now: holds.status(state, id, now),
+            "vote": lambda now: holds.vote(state, id, body.approved, now),
+            "answer": lambda now: holds.answer(state, id, body.approved, now),
+            "claim": lambda now: holds.claim(state, id, body.claimant, now),
+            "cancel": lambda now: holds.cancel(state, id, now),
+            "taint": lambda now: taint.report(state, id, body, now),
+        }
+        return state.run(steps[op], lock=True)
 
     def review(self, held: Result, wait: float | None) -> Flow[Answer]:
-        waiting = self._held.get(held.id)
-        if waiting is None:
+        """Put a held call to the callback, which is this gate's one reviewer."""
+        status = yield Request("status", held.id, {})
+        if status["status"] != "pending":
+            return status
+        if (shown := self._state.under_review(held.id)) is None:
             raise NotFound("this gate holds no such call")
-        terms = waiting.verdict.approval
-        if self._on_approve is None or (terms and terms.quorum > 1):
+        terms = shown.approval or self._policy.approval
+        if self._on_approve is None or terms.quorum > 1 or terms.group:
             yield Request("cancel", held.id, {})
-            lack = "several reviewers" if self._on_approve else "a reviewer"
+            lack = "several reviewers" if terms.quorum > 1 else "a reviewer"
+            lack += f" of the group {terms.group}" if terms.group else ""
             reason = f"it needs {lack} ({held.reason.rstrip('.')}), and this local gate has none to ask"
             return {"status": "cancelled", "reason": reason}
         # The callback sees a copy of what would run, so it can neither mistake nor change that.
-        shown = Result(
-            **{
-                name: getattr(held, name)
-                for name in ("id", "decision", "status", "rule", "reason", "trace_id")
-            },
-            tool=waiting.verdict.tool,
-            args=plain(waiting.verdict.args),
-        )
-        approved = (yield Callback(self._on_approve, shown)) is True
-        status = "expired" if time.time() > held.expires_at else "approved" if approved else "rejected"
-        return (yield Request("vote", held.id, {"status": status}))
+        about = {
+            name: getattr(held, name) for name in ("id", "decision", "status", "rule", "reason", "trace_id")
+        }
+        approved = (
+            yield Callback(self._on_approve, Result(**about, tool=shown.tool, args=shown.args))
+        ) is True
+        return (yield Request("vote", held.id, {"approved": approved}))
 
-    def _step(self, held: _Held, action: str, status: str, **fields: Any) -> Event:
-        call_id = held.decision["call_id"]
-        return call_event(
-            "approval",
-            actor_id=self._actor.id,
-            call_id=call_id,
-            trace_id=held.decision["trace_id"],
-            action=action,
-            status=status,
-            tool=held.verdict.tool,
-            args_hash=salted(self._salt(call_id), canonical(held.verdict.args)),
-            **fields,
-        )
 
-    def _take(self, call_id: str | None, *places: dict[str, _Held]) -> _Held:
-        for place in places:
-            if held := place.pop(call_id or "", None):
-                return held
-        raise Conflict("the call is already settled")
-
-    def _vote(self, request: Request) -> Answer:
-        held, status = self._take(request.id, self._held), request.body["status"]
-        if status == "expired":
-            self._ledger.append([self._step(held, "expire", status)])
-        else:
-            vote = "approve" if status == "approved" else "deny"
-            self._ledger.append([self._step(held, "vote", status, reviewer=REVIEWER, vote=vote, quorum=1)])
-        if status == "approved":
-            self._approved[held.decision["call_id"]] = held
-        return {"status": status}
-
-    def _claim(self, request: Request) -> Answer:
-        held = self._take(request.id, self._approved)
-        now, taint = self._judge(held.call, count=False, limits=False)
-        if now.decision == "deny":
-            self._ledger.append([self._step(held, "cancel", "cancelled")])
-            raise Conflict(f"the call would now be denied: {now.reason}")
-        released = {"tool": held.verdict.tool, "args": held.verdict.args, **reporting.output_handling(now)}
-        return released | self._release(held, self._step(held, "claim", "claimed"), taint)
-
-    def _cancel(self, request: Request) -> Answer:
-        self._ledger.append(
-            [self._step(self._take(request.id, self._held, self._approved), "cancel", "cancelled")]
-        )
-        return {}
-
-    def _outcome(self, request: Request) -> Answer:
-        call_id, reported = request.id or "", requests.Outcome(**request.body)
-        if not self._running.pop(call_id, False) and self._is_repeat(call_id, reported):
-            return {}
-        outcome = reporting.outcome_event(
-            reported,
-            actor_id=self._actor.id,
-            call_id=call_id,
-            trace_id=request.trace_id,
-            salt=self._salt(call_id),
-        )
-        # The tool has run, so nothing waits for this to be flushed. The next decision's flush takes it along.
-        self._ledger.append([outcome], flush=False)
-        return {}
-
-    def _is_repeat(self, call_id: str, reported: requests.Outcome) -> bool:
-        """As on a server, an outcome may be reported again: a second record would read as a second run."""
-        last = self._ledger.last_step(call_id)
-        if last.get("type") != "outcome":
-            return False
-        if reported.leg == last.get("leg", 0) and reported.status != last["status"]:
-            raise Conflict("another outcome is already recorded for this call")
-        return reported.leg <= last.get("leg", 0)
-
-    def _raise(self, session: str, report: requests.TaintReport) -> tuple[Taint, list[Event]]:
-        level, changed = self._state.report(session, report.level, report.suspicious)
-        source_hash = salted(self._salt(f"\0{session}"), report.source.encode())
-        taint = event(
-            "taint", actor={"id": self._actor.id}, session=session, level=level, source_hash=source_hash
-        )
-        return level, [taint] if changed else []
-
-    def _taint(self, request: Request) -> Answer:
-        level, events = self._raise(request.id or "", requests.convert(request.body, requests.TaintReport))
-        if events:
-            self._ledger.append(events)
-        return {"level": level}
-
-    def _describe(self, request: Request) -> Answer:
-        """Nobody is here to accept a changed definition. Its fingerprint is recorded with each call."""
-        requests.convert(request.body, requests.Definitions)
-        return {}
-
-    def _receipt(self, request: Request) -> Answer:
-        raise InvalidInput("receipts come from a server; a local gate's ledger is verified whole")
+def clear_session(session: str, ledger: str | os.PathLike[str] | None, *, actor: str, by: str) -> str:
+    """Make a local gate's session clean, on its ledger, and return the taint that it had."""
+    with FileLedger(Path(ledger) if ledger else None) as opened:
+        state = FileState(opened, Actor(actor), None)
+        try:
+            return state.clear_session(session, by=by).level
+        finally:
+            state.close()

@@ -8,13 +8,13 @@ from typing import Any
 from custos.gate import Gate
 from custos.gate.client import TIMEOUT_SECONDS
 from custos.gate.link import Answer, Link, Request
-from custos.gate.local import LocalLink
+from custos.gate.local import LocalTransport
 
 #: After a decision that takes longer, as on a struggling disk, the next goes to a thread.
 QUICK_SECONDS = 0.05
 
 
-class LoopLink(LocalLink):
+class LoopLink(LocalTransport):
     """Decides a lone call on the loop. Calls that come together go to threads, and so share a flush."""
 
     _asking = 0

@@ -21,7 +21,7 @@ class Error(Struct):
     error: Problem
 
 
-class Checked(Struct, kw_only=True):
+class Checked(Struct):
     """An `allow` or an `ask` has `scan` and `trusted`, and `tool` and `args` if a rule rewrote them."""
 
     decision: Decision
@@ -37,7 +37,7 @@ class Checked(Struct, kw_only=True):
     args: Args | UnsetType = UNSET
 
 
-class Decided(Checked, kw_only=True):
+class Decided(Checked):
     """A decision that is on disk. An `allow` has `token` if one was asked for, and a card has `url`."""
 
     id: str = ""

@@ -18,6 +18,7 @@ ROUTES = {
     "check": ("POST", "/api/v1/check"),
     "status": ("GET", "/api/v1/calls/{id}"),
     "claim": ("POST", "/api/v1/calls/{id}/claim"),
+    "answer": ("POST", "/api/v1/calls/{id}/answer"),
     "cancel": ("POST", "/api/v1/calls/{id}/cancel"),
     "outcome": ("POST", "/api/v1/calls/{id}/outcome"),
     "receipt": ("GET", "/api/v1/calls/{id}/receipt"),
@@ -40,6 +41,10 @@ class Wait(Struct, forbid_unknown_fields=True):
 
 class Claim(Struct, forbid_unknown_fields=True):
     claimant: Name | None = None
+
+
+class UserAnswer(Struct, forbid_unknown_fields=True):
+    approved: bool
 
 
 class Outcome(Struct, forbid_unknown_fields=True):
@@ -67,6 +72,20 @@ class Definitions(Struct, forbid_unknown_fields=True):
             raise ValueError("each tool needs a `name` of 1 to 256 characters")
 
 
+#: The body of each operation but `call` and `check`, which take a `Call`.
+BODIES: dict[str, type[Any]] = {
+    "status": Wait,
+    "claim": Claim,
+    "answer": UserAnswer,
+    "cancel": Nothing,
+    "outcome": Outcome,
+    "receipt": Nothing,
+    "taint": TaintReport,
+    "describe": Definitions,
+    "whoami": Nothing,
+}
+
+
 def defining_part(tool: dict[str, Any]) -> dict[str, Any]:
     return {field: tool[field] for field in DEFINING_FIELDS if tool.get(field) is not None}
 
@@ -79,11 +98,11 @@ def request_too_large() -> TooLarge:
     return TooLarge(f"the request is too large: arguments may take {MAX_ARGS_BYTES // 2**20} MiB")
 
 
-def _load(data: bytes) -> Any:
+def _load(data: bytes, *, exact_numbers: bool = True) -> Any:
     if len(data) > MAX_REQUEST_BYTES:
         raise request_too_large()
     # The request's own object does not count against the depth of its arguments.
-    return strictjson.loads(data or b"{}", max_depth=strictjson.MAX_DEPTH + 1)
+    return strictjson.loads(data or b"{}", max_depth=strictjson.MAX_DEPTH + 1, exact_numbers=exact_numbers)
 
 
 def convert(value: Any, shape: type[Body] | Any) -> Body:
@@ -94,7 +113,8 @@ def convert(value: Any, shape: type[Body] | Any) -> Body:
 
 
 def parse(data: bytes, shape: type[Body]) -> Body:
-    return convert(_load(data), shape)
+    """Parse any body but a call. No tool gets its numbers, so they may be rounded."""
+    return convert(_load(data, exact_numbers=False), shape)
 
 
 def parse_call(data: bytes) -> tuple[Call, bytes]:

@@ -45,6 +45,8 @@ class Round:
             }
             if answer.allowed:
                 selected.append({**entry, "arguments": answer.args, "call_id": answer.id})
+                if answer.notice:
+                    selected[-1]["notice"] = answer.notice
                 continue
             outranked = judged.verdict.reason == BELOW_TOP_K or not self.strategy.admits(candidate)
             reason = judged.verdict.reason if judged.verdict.decision == "deny" else answer.refusal

@@ -7,6 +7,7 @@ from typing import Any
 
 from custos.call import Decision, Restrict
 from custos.errors import InvalidInput
+from custos.lifecycle.verdicts import Judgement
 from custos.policy import Verdict
 from custos.policy.tightening import restrict
 from custos.selection.actions import Action
@@ -22,10 +23,14 @@ class Judged:
     """A call and where it stands. `report` is its entry in `gate_results`."""
 
     proposal: Proposal
-    verdict: Verdict
+    judgement: Judgement
     report: dict[str, Any]
     #: The refused call that an action made this one from.
     original: "Judged | None" = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict
 
     def restrict(self, decision: Decision, reason: str) -> None:
         """Tighten the rules' verdict, in the way that a replay of the ledger repeats."""
@@ -69,7 +74,7 @@ class Bench:
         proposal = propose(given, self.context, default_id=default_id, trace_id=self.trace_id)
         call = proposal.call
         judged = Judged(
-            proposal, self.book.decide(call), {"tool_id": proposal.fields["id"], "tool_name": call.tool}
+            proposal, self.book.judge(call), {"tool_id": proposal.fields["id"], "tool_name": call.tool}
         )
         if self.scans and (found := scan_arguments(judged.verdict.args)):
             judged.restrict("deny", f"the arguments hold: {', '.join(finding['name'] for finding in found)}")

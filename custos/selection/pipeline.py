@@ -1,7 +1,6 @@
 """`DecisionPipeline`: judge a model's calls, select the best of those that pass, and learn from outcomes."""
 
 import logging
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import EllipsisType
@@ -9,8 +8,9 @@ from typing import Any, Self
 
 from custos.errors import InvalidInput, Unavailable
 from custos.evidence.records import new_id
+from custos.forks import memory_lock
 from custos.gate import Gate, Result
-from custos.gate.link import adrive, drive
+from custos.gate.flows import adrive, drive
 from custos.selection import learning, recording
 from custos.selection.actions import Action
 from custos.selection.audit_trail import AuditTrail
@@ -47,7 +47,6 @@ class DecisionPipeline:
         self.selector, self.feedback = SelectionPressure(self._store), FeedbackLoop(self._store)
         self.linkage = Linkage(self.selector, self.feedback, self._store)
         self._permits: dict[str, Result] = {}
-        self._lock = threading.Lock()
 
     def guard(
         self,
@@ -116,7 +115,7 @@ class DecisionPipeline:
 
     def _result(self, round: Round, answers: list[Result]) -> dict[str, Any]:
         released = [answer for answer in answers if answer.allowed]
-        with self._lock:
+        with memory_lock:
             self._permits.update((permit.id, permit) for permit in released)
             while len(self._permits) > max(_PERMITS_KEPT, len(released)):
                 del self._permits[next(iter(self._permits))]
@@ -134,7 +133,7 @@ class DecisionPipeline:
 
         With a gate, `output` is scanned as its policy asks. If this raises, hide the output from the model.
         """
-        with self._lock:
+        with memory_lock:
             permit = self._permits.pop(selected.get("call_id", ""), None)
         if permit is None:
             raise InvalidInput("this is not a call that the pipeline selected, or it already has its outcome")

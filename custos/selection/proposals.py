@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from custos.call import Call
 from custos.errors import InvalidInput
 from custos.evidence.records import new_id
-from custos.gate.link import encode
-from custos.gate.values import plain
+from custos.gate.transport import encode
+from custos.gate.values import copied, plain
 from custos.policy.tool_calls import read_call
 from custos.protocol import requests
 from custos.selection.strategies import number
@@ -48,7 +48,7 @@ def propose(
         **(asked.context or {}),
         "id": entry.get("id", default_id),
         "name": asked.tool,
-        "arguments": asked.args,
+        "arguments": copied(asked.args),  # The caller may change its own while a reviewer decides.
     }
     if asked.confidence is not None:
         fields["confidence"] = asked.confidence
@@ -57,7 +57,7 @@ def propose(
         asked,
         id=new_id(),
         trace_id=trace_id,
-        args=plain(asked.args),
+        args=plain(fields["arguments"]),
         context=plain(asked.context or {}) | context,
     )
     return Proposal(fields, *requests.parse_call(encode(call)))

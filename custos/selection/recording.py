@@ -4,10 +4,14 @@ import time
 from collections.abc import Generator
 from typing import Any
 
-from custos import reporting
-from custos.evidence.records import Event
+from msgspec import to_builtins
+
 from custos.gate import Result
 from custos.gate.values import released_args, result_hash
+from custos.lifecycle import calls
+from custos.lifecycle.calls import Submitted
+from custos.lifecycle.events import outcome_event
+from custos.lifecycle.memory import MemoryState
 from custos.policy import Policy
 from custos.protocol import requests
 from custos.protocol.canonical import derive_salt
@@ -35,23 +39,13 @@ def record_locally(
             judged.restrict("deny", BELOW_TOP_K)
         released += judged.verdict.decision == "allow"
     ledger = trail.ledger(policy)
-    ledger.append([_decision(judged, policy, ledger.secret) for judged in (*refused, *ranked)])
+    state, now = MemoryState(ACTOR, policy, ledger.secret), time.time()
+    steps = [
+        calls.record(state, Submitted(each.proposal.call, each.proposal.args), each.judgement, now)
+        for each in (*refused, *ranked)
+    ]
+    ledger.append(to_builtins([step.records[0] for step in steps]))
     return [_answer(judged) for judged in ranked]
-
-
-def _decision(judged: Judged, policy: Policy, secret: bytes) -> Event:
-    call = judged.proposal.call
-    salt = derive_salt(secret, ACTOR.id, call.id or "")
-    return reporting.decision_event(
-        call,
-        judged.proposal.args,
-        judged.verdict,
-        policy=policy,
-        actor=ACTOR,
-        taint="clean",
-        salt=salt,
-        point="sdk",
-    )
 
 
 def _arguments(judged: Judged) -> dict[str, Any]:
@@ -79,10 +73,8 @@ def record_outcome_locally(trail: AuditTrail, permit: Result, output: Any, error
     outcome = requests.Outcome("error" if error else "ok", None if error else result_hash(output), latency_ms)
     ledger = trail.ledger()
     salt = derive_salt(ledger.secret, ACTOR.id, permit.id)
-    event = reporting.outcome_event(
-        outcome, actor_id=ACTOR.id, call_id=permit.id, trace_id=permit.trace_id, salt=salt
-    )
-    ledger.append([event], flush=False)
+    event = outcome_event(outcome, actor_id=ACTOR.id, call_id=permit.id, trace_id=permit.trace_id, salt=salt)
+    ledger.append([to_builtins(event)], flush=False)
 
 
 def ask_gate(refused: list[Judged], ranked: list[Judged], top_k: int | None) -> Asking:

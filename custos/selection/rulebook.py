@@ -12,11 +12,13 @@ from msgspec.structs import replace
 from custos.call import Actor, Call
 from custos.errors import InvalidInput
 from custos.gate.values import plain
-from custos.policy import Policy, Verdict, decide, describe, load_policy_file, policy_from_dict
+from custos.lifecycle.memory import MemoryState
+from custos.lifecycle.verdicts import Judgement, judge
+from custos.policy import Policy, describe, load_policy_file, policy_from_dict
+from custos.policy.compiling import compile_condition
 from custos.policy.conditions import Check, Not
 from custos.policy.deciding import as_sent
 from custos.policy.facts import BLOCKED, getter
-from custos.policy.judging import compile_condition
 from custos.selection.proposals import propose
 from custos.selection.rules import Rule, field_matches
 from custos.selection.strategies import number
@@ -34,6 +36,8 @@ class Rulebook:
                 "a policy with `tools:` needs sessions: give it to a Gate, and pass that as gate="
             )
         self.policy = policy
+        #: Nothing is ever committed to it: a pipeline has no sessions and no counters.
+        self._state = MemoryState(ACTOR, policy)
         self._windows = tuple(windows)
         self._judges = [compile_condition(rule.when, False) for rule in policy.rules]
         self._accounts = [_account(rule) for rule in policy.rules] if policy.format == "cascade" else []
@@ -52,8 +56,8 @@ class Rulebook:
             context |= {_count_field(window): sum(age < window for age in ages) for window in self._windows}
         return context
 
-    def decide(self, call: Call) -> Verdict:
-        return decide(self.policy, call, actor=ACTOR, asked=self.policy.ask(call, ACTOR))
+    def judge(self, call: Call) -> Judgement:
+        return judge(self._state, call, 0)
 
     def details(self, call: Call) -> list[dict[str, Any]]:
         """How the call fares under each of cascade's rules. The engine holds them negated, as denials."""
@@ -61,8 +65,8 @@ class Rulebook:
             call = replace(call, context=self.policy.context | (call.context or {}))
         facts, _ = as_sent(self.policy, call, ACTOR)
         details = []
-        for account, judge, rule in zip(self._accounts, self._judges, self.policy.rules, strict=False):
-            truth = judge(facts)
+        for account, test, rule in zip(self._accounts, self._judges, self.policy.rules, strict=False):
+            truth = test(facts)
             detail = {**account, "passed": truth is False}
             if isinstance(truth, str):
                 detail["error"] = truth
@@ -163,7 +167,7 @@ class ConditionVerifier:
         book = rulebook(self.rules)
         own = {field: context[field] for field in ("name", "arguments", "confidence") if field in context}
         call = propose({"name": "(unnamed)", **own}, book.context(context)).call
-        return book.decide(call).decision == "allow", book.details(call)
+        return book.judge(call).verdict.decision == "allow", book.details(call)
 
     def summary(self) -> dict[str, Any]:
         return {"rule_count": len(self.rules), "rules": self.rules}

@@ -1,11 +1,11 @@
 """Triggers: a condition on a context, an action to run when it holds, and the state that this leaves."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from custos.evidence.records import timestamp
+from custos.forks import memory_lock
 
 Context = dict[str, Any]
 
@@ -28,7 +28,6 @@ class TriggerEngine:
 
     def __init__(self) -> None:
         self._triggers: dict[str, _Trigger] = {}
-        self._counting = threading.Lock()
 
     def register(
         self,
@@ -54,7 +53,7 @@ class TriggerEngine:
         return reports
 
     def _fire(self, trigger: _Trigger, context: Context) -> dict[str, Any]:
-        with self._counting:
+        with memory_lock:
             trigger.status, trigger.last_fired = "firing", timestamp()
             trigger.fire_count += 1
         result = trigger.action(context) if trigger.action else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from custos.call import Call, Taint, raised_taint
+from custos.call import Call
 from custos.errors import InvalidInput
 from custos.evidence.records import new_id, timestamp
 from custos.forks import memory_lock
@@ -65,21 +65,19 @@ class TrustBoundary:
 
     def _start_session(self) -> None:
         self._prompt, self._voucher = Prompt(), Voucher()
-        self._taint: Taint = "clean"
-        self._suspicious = 0
         self._sources: dict[str, None] = {}
 
     @property
     def taint(self) -> str:
         """`CLEAN`, `LOW`, `HIGH` or `CRITICAL`."""
-        return self._taint.upper()
+        return self._permissions.taint.upper()
 
     def clear(self) -> Self:
         """Start a new session. Permissions stay."""
         with memory_lock:
             self._start_session()
             self.gate = self.gate and self.gate.session(new_id())
-        self._permissions.forget_calls()
+        self._permissions.start_session()
         return self._logged("session_cleared")
 
     # Content.
@@ -106,7 +104,7 @@ class TrustBoundary:
         if not pieces:
             return self
         # Tainted first, so that an item which can't be read leaves no clean session behind.
-        self._raise_taint("low")
+        self._permissions.report("low")
         self._sources[source] = None
         found = [self._admit(item) for item in pieces]
         if max_items is not None:
@@ -114,8 +112,10 @@ class TrustBoundary:
         if self.gate:
             names = ", ".join(dict.fromkeys(name for findings in found for name in findings.names))
             suspicious = sum(findings.suspicious for findings in found)
-            self._raise_taint(
-                self.gate.taint(self._taint, f"{source} ({names})" if names else source, suspicious)
+            self._permissions.report(
+                self.gate.taint(
+                    self._permissions.taint, f"{source} ({names})" if names else source, suspicious
+                )
             )
         for findings in found:
             event = "quarantined" if findings.injection else "untrusted_added"
@@ -128,17 +128,12 @@ class TrustBoundary:
         if not findings.injection and self._prompt.token in text:
             findings = Findings(True, findings.suspicious, ("forged_delimiter", *findings.names))
         if findings.names:
-            self._raise_taint(findings.level, findings.suspicious)
+            self._permissions.report(findings.level, findings.suspicious)
         if findings.injection:
             self._prompt.quarantined += 1
         else:
             self._prompt.external.append(text)
         return findings
-
-    def _raise_taint(self, level: Taint, suspicious: int = 0) -> None:
-        with memory_lock:
-            self._suspicious += suspicious
-            self._taint = raised_taint(self._taint, level, self._suspicious)
 
     def build(
         self, system_prompt: str | None = None, user_message: str | None = None, *, compact: bool = False
@@ -188,7 +183,7 @@ class TrustBoundary:
         self, tool: str, risk: int | str | None, params: Params, wait: float | None
     ) -> Flow[GuardResult]:
         call = self._call(tool, params)
-        own, answer = self._permissions.judge(call, risk, self._taint), None
+        own, answer = self._permissions.judge(call, risk), None
         if own.decision == "needs_approval" and (on_approve := self._on_approve):
             before = texts(params)
             approved = yield Callback(partial(on_approve, tool), own.risk)
@@ -212,21 +207,21 @@ class TrustBoundary:
         if self.gate:
             params = plain(params)
         # Vouching changes nothing in a clean session, but a gate may know that it is tainted.
-        vouched = self._voucher.vouched(params) if self.gate or self._taint == "low" else []
+        vouched = self._voucher.vouched(params) if self.gate or self._permissions.taint == "low" else []
         return Call(tool, dict(params), vouched=vouched)
 
     def _answered(self, call: Call, own: Judgement, answer: object) -> Judgement:
         if answer is not True:
             return Judgement("deny", "the reviewer did not approve", own.risk, "human_denied")
         # An injection may have arrived while the reviewer was deciding.
-        now = self._permissions.judge(call, own.risk, self._taint, count=False)
+        now = self._permissions.judge(call, own.risk, count=False)
         return now if now.decision == "deny" else Judgement("allow", "approved", own.risk)
 
     def _result(self, call: Call, own: Judgement, answer: Result | None) -> GuardResult:
         decision, reason, risk, blocked_by = own
         if answer is not None and decision != "deny":
             decision, reason, _, blocked_by = _gates_judgement(call, own, answer)
-        if blocked_by == "taint" or (decision == "needs_approval" and self._taint != "clean"):
+        if blocked_by == "taint" or (decision == "needs_approval" and self._permissions.taint != "clean"):
             reason += (
                 f"; sources: {', '.join(list(self._sources)[-_SOURCES_NAMED:])}" if self._sources else ""
             )

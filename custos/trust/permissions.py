@@ -1,18 +1,22 @@
-"""A TrustBoundary's own rules, as a policy for the one engine."""
+"""A TrustBoundary's own rules as a policy, and its session as the lifecycle's state in memory."""
 
-import threading
 import time
-from collections import defaultdict, deque
 from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from custos.call import RATE_WINDOW_SECONDS, RISKS, Actor, Call, Decision, Restrict, Taint
+from custos.call import RISKS, Actor, Call, Decision, Restrict, Taint
 from custos.errors import InvalidInput
-from custos.policy import Policy, decide, policy_from_dict
+from custos.forks import memory_lock
+from custos.lifecycle import taint, verdicts
+from custos.lifecycle.memory import MemoryState
+from custos.lifecycle.state import Step
+from custos.policy import Policy, policy_from_dict
+from custos.protocol.requests import TaintReport
 
 _ACTOR = Actor("agent")
+_SESSION = "boundary"
 
 
 class Risk(IntEnum):
@@ -53,61 +57,67 @@ class Permissions:
         self._blocked: tuple[str, ...] = ()
         self._approval_from = Risk.CRITICAL
         self._policy: Policy | None = None
-        self._calls: defaultdict[str, deque[float]] = defaultdict(deque)
-        self._lock = threading.Lock()
+        self._state = MemoryState(_ACTOR)
 
     def allow(
         self, tool: str, max_risk: int | str, max_calls_per_min: int, targets: str | Iterable[str]
     ) -> None:
         names = (targets,) if isinstance(targets, str) else tuple(targets)
-        with self._lock:
+        with memory_lock:
             self._allowed[tool], self._policy = Permission(as_risk(max_risk), max_calls_per_min, names), None
 
     def block(self, tool: str) -> None:
-        with self._lock:
+        with memory_lock:
             self._blocked, self._policy = (*self._blocked, tool), None
 
     def require_approval(self, risk: int | str) -> None:
-        with self._lock:
+        with memory_lock:
             self._approval_from, self._policy = as_risk(risk), None
 
-    def forget_calls(self) -> None:
-        with self._lock:
-            self._calls.clear()
+    @property
+    def taint(self) -> Taint:
+        return self._state.session(_SESSION).level
 
-    def judge(self, call: Call, risk: int | str | None, taint: Taint, *, count: bool = True) -> Judgement:
+    def report(self, level: Taint, suspicious: int = 0) -> None:
+        """Raise the session's taint."""
+        with memory_lock:
+            now = time.monotonic()
+            self._state.commit(
+                taint.report(self._state, _SESSION, TaintReport(level, "", suspicious), now), now
+            )
+
+    def start_session(self) -> None:
+        """Forget the taint and the counted calls."""
+        with memory_lock:
+            self._state = MemoryState(_ACTOR)
+
+    def judge(self, call: Call, risk: int | str | None, *, count: bool = True) -> Judgement:
         """Decide a call. With `count`, rate limits apply, and the call counts unless it is denied."""
-        with self._lock:
+        with memory_lock:
             if self._policy is None:
                 self._policy = _policy(tuple(self._allowed.items()), self._blocked, self._approval_from)
-            permission = self._allowed.get(self._policy.tool(call.tool).name)
+            state, policy, now = self._state, self._policy, time.monotonic()
+            permission = self._allowed.get(policy.tool(call.tool).name)
             level = as_risk(risk) if risk is not None else permission.max_risk if permission else Risk.HIGH
-            call.risk = RISKS[level]
+            state.policy, call.session, call.risk = policy, _SESSION, RISKS[level]
             if permission and level > permission.max_risk:
                 highest = RISKS[permission.max_risk]
                 call.restrict = Restrict(
                     "deny", f"the call's risk is {call.risk}, and the tool's limit is {highest}"
                 )
-            recent = self._recent if count else None
-            verdict = decide(self._policy, call, actor=_ACTOR, taint=taint, recent=recent)
+            judged = verdicts.judge(state, call, now) if count else None
+            verdict = judged.verdict if judged else verdicts.by_policy(state, policy, call, self.taint, None)
             if verdict.decision != "deny":
-                if verdict.counted and count:
-                    self._calls[call.tool].append(time.monotonic())
+                if judged and judged.shares:
+                    state.commit(Step(None, shares=judged.shares), now)
                 return Judgement(verdict.decision, verdict.reason, level)
             if verdict.rule == "blocked_tool":
                 return Judgement("deny", verdict.reason, level, "blocked_tool")
             if call.restrict:
                 return Judgement("deny", call.restrict.reason, level, "tool_policy")
-            limited = (
-                verdict.counted and decide(self._policy, call, actor=_ACTOR, taint=taint).decision != "deny"
+            return Judgement(
+                "deny", verdict.reason, level, "rate_limit" if judged and judged.shares else "taint"
             )
-            return Judgement("deny", verdict.reason, level, "rate_limit" if limited else "taint")
-
-    def _recent(self, tool: str) -> int:
-        calls, since = self._calls[tool], time.monotonic() - RATE_WINDOW_SECONDS
-        while calls and calls[0] <= since:
-            calls.popleft()
-        return len(calls)
 
 
 # A boundary is made for each request, mostly with the same rules.

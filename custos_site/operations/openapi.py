@@ -13,12 +13,12 @@ from approvals import api, voters
 from custos import __version__
 from custos.call import RISKS, Call, Name
 from custos.protocol import requests
-from custos_site.operations.answers import ANSWERS, Error
-from decisions.operations import BODIES
+from custos.protocol.answers import Error
+from custos_site.operations.answers import ANSWERS
 
 Json = dict[str, Any]
 
-REQUESTS: dict[str, Any] = {**BODIES, "call": Call, "check": Call, "vote": api.Ballot}
+REQUESTS: dict[str, Any] = {**requests.BODIES, "call": Call, "check": Call, "vote": api.Ballot}
 ERRORS = {
     "400": "The request is malformed. The message names the fault.",
     "401": "The key or token is missing, unknown, revoked or expired.",
@@ -113,6 +113,7 @@ def _admit_respellings(call: Json) -> None:
     fields["risk"]["anyOf"].append({"type": "integer", "minimum": 0, "maximum": len(RISKS) - 1})
     server = {"properties": {"id": {**fields["server"]}}, "required": ["id"], "additionalProperties": False}
     fields["server"]["anyOf"] = [*fields["server"]["anyOf"], {"type": "object", **server}]
+    fields["user"]["anyOf"].append(msgspec.json.schema(Name))
     for name, field in fields.items():
         if name not in call["required"] and "type" in field:
             field["type"] = [field["type"], "null"]

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from accounts.access import user_for_bearer
 from custos.errors import Forbidden, RequestFailed, ServerBusy
 from custos_site.operations import metrics
-from decisions.batch_queue import desk
+from decisions.batch_queue import batch_queue
 from decisions.http import Scope, Send, respond
 from decisions.meter import meter
 from ledger.health import health
@@ -65,7 +65,9 @@ def _scrape(authorization: str, backlog: int) -> bytes:
 async def serve_metrics(scope: Scope, send: Send) -> None:
     authorization = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1")
     try:
-        body = await database_sync_to_async(_scrape, thread_sensitive=False)(authorization, desk().backlog)
+        body = await database_sync_to_async(_scrape, thread_sensitive=False)(
+            authorization, batch_queue().backlog
+        )
     except RequestFailed as error:
         return await respond(send, error.status, error.body())
     headers = [(b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode()), (b"cache-control", b"no-store")]

@@ -64,7 +64,7 @@ def _trace(tracer: Any, batch: list[Operation], seconds: float) -> None:
         trace_id, span_id, flags = (int(part, 16) for part in ids)
         parent = trace.NonRecordingSpan(trace.SpanContext(trace_id, span_id, True, trace.TraceFlags(flags)))
         about = tracing.attributes(
-            call.body.tool, call.id, call.answer.get("decision", ""), call.answer.get("rule", "")
+            call.body.tool, call.id, getattr(call.answer, "decision", ""), getattr(call.answer, "rule", "")
         )
         span = tracer.start_span(
             "custos.decide",
@@ -74,6 +74,6 @@ def _trace(tracer: Any, batch: list[Operation], seconds: float) -> None:
             start_time=end - round(seconds * 1e9),
         )
         if call.status != 200:
-            span.set_attribute("error.type", call.answer["error"]["code"])
+            span.set_attribute("error.type", call.answer.error.code)
             span.set_status(trace.StatusCode.ERROR)
         span.end(end)

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from approvals import voters
 from approvals.models import ASKED_IN_CLIENT, Approval, State
+from custos.lifecycle.verdicts import CHANGED
 from custos_site.overview.periods import Period
-from decisions.definitions import CHANGED
 
 OUTCOMES = ("approved", "rejected", "unanswered", "waiting")
 CHUNK = 1000

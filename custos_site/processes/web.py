@@ -21,7 +21,7 @@ from custos_site.processes import patches, stopping
 from custos_site.processes.requests import Request
 from custos_site.processes.sockets import PacedSocket
 from custos_site.processes.tuning import relax_garbage_collector
-from decisions.batch_queue import desk
+from decisions.batch_queue import batch_queue
 
 #: A peer that lets this much pile up is not reading, and is dropped.
 MAX_UNSENT_BYTES = 64 * 2**20
@@ -90,7 +90,7 @@ class WebServer(Server):
         """Take no new connections, and answer what is in hand. Held calls stay in the database."""
         self._port.stopListening()
         deadline = time.monotonic() + DRAIN_SECONDS
-        while desk().backlog and time.monotonic() < deadline:
+        while batch_queue().backlog and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.05)
         # A page that began after this would wait for the stopped loop, and its thread would never end.

@@ -7,6 +7,7 @@ from accounts.models import AgentSession
 from custos.evidence.records import event
 from ledger.recording import record
 from tests.accounts.steps import race, recorded, signed_in
+from tests.agent_api.in_process import report
 
 pytestmark = pytest.mark.django_db
 
@@ -29,35 +30,35 @@ def decided(tool, **fields):
 
 def test_taint_only_rises_and_each_rise_is_recorded_once(agent):
     reports = ["clean", "low", "low", "critical", "high", "clean"]
-    answers = [sessions.report(agent, "s", level=reported, source="web") for reported in reports]
+    answers = [report(agent, "s", level=reported, source="web") for reported in reports]
     assert answers == ["clean", "low", "low", "critical", "critical", "critical"]
     assert [r["level"] for r in recorded(type="taint")] == ["low", "critical"]
 
 
 def test_three_suspicious_items_make_it_high(agent):
-    answers = [sessions.report(agent, "s", level="low", source="web", suspicious=1) for _ in range(3)]
+    answers = [report(agent, "s", level="low", source="web", suspicious=1) for _ in range(3)]
     assert answers == ["low", "low", "high"]
-    assert sessions.report(agent, "s", level="low", source="web", suspicious=2**70) == "high"
+    assert report(agent, "s", level="low", source="web", suspicious=2**70) == "high"
 
 
 def test_agents_do_not_share_a_session_and_a_clean_one_has_no_row(agent):
     other, _ = actions.add_agent("other", policy="office", by="test")
-    sessions.report(agent, "s", level="high", source="web")
-    sessions.report(other, "s", level="clean", source="web")
+    report(agent, "s", level="high", source="web")
+    report(other, "s", level="clean", source="web")
     pairs = {(other.pk, "s"), (agent.pk, "s"), *((agent.pk, str(number)) for number in range(600))}
     assert sessions.levels(pairs) == {(agent.pk, "s"): "high"}
     assert AgentSession.objects.count() == 1
 
 
 def test_a_source_is_in_neither_the_row_nor_the_ledger_in_clear(agent):
-    sessions.report(agent, "s", level="low", source=SOURCE)
+    report(agent, "s", level="low", source=SOURCE)
     assert sessions.sources(agent, "s") == [SOURCE]
     assert b"hunter2" not in bytes(AgentSession.objects.get().sources) + str(recorded()).encode()
 
 
 def test_a_flood_of_sources_is_bounded_and_hides_none_that_raised_the_level(agent):
     for number in range(60):
-        sessions.report(agent, "s", level="critical" if number == 40 else "low", source=f"page {number}")
+        report(agent, "s", level="critical" if number == 40 else "low", source=f"page {number}")
     kept = sessions.sources(agent, "s")
     assert (len(kept), kept[0], kept[-1]) == (sessions.MAX_SOURCES + 1, "page 0", "page 40")
 
@@ -66,29 +67,27 @@ def test_a_flood_of_sources_is_bounded_and_hides_none_that_raised_the_level(agen
 def test_racing_reports_lose_nothing(agent):
     for key in "abc":
         reports = ["low", "critical", "low", "high"]
-        race(
-            *(lambda r=r, k=key: sessions.report(agent, k, level=r, source=r, suspicious=1) for r in reports)
-        )
+        race(*(lambda r=r, k=key: report(agent, k, level=r, source=r, suspicious=1) for r in reports))
         assert (level(agent, key), agent.sessions.get(key=key).suspicious) == ("critical", 4)
 
 
 def test_an_admin_resets_a_session_on_the_ledger_and_its_timeline(agent, as_admin):
-    sessions.report(agent, "s", level="high", source="web", suspicious=3)
+    report(agent, "s", level="high", source="web", suspicious=3)
     as_admin.post("/sessions/reset/?agent=mailer&session=s", {"seen": "high"})
     assert level(agent) == "clean" and sessions.sources(agent, "s") == []
     assert [(r["by"], r["detail"]) for r in recorded("session.reset")] == [("ada", {"before": "high"})]
     assert [r["type"] for r in page(as_admin).context["records"]] == ["admin", "taint"]
-    assert sessions.report(agent, "s", level="low", source="web", suspicious=1) == "low"
+    assert report(agent, "s", level="low", source="web", suspicious=1) == "low"
 
 
 def test_a_reset_does_not_wipe_an_injection_that_the_admin_has_not_seen(agent, as_admin):
-    sessions.report(agent, "s", level="critical", source="web")
+    report(agent, "s", level="critical", source="web")
     response = as_admin.post("/sessions/reset/?agent=mailer&session=s", {"seen": "low"}, follow=True)
     assert "now critical" in response.text and level(agent) == "critical"
 
 
 def test_auditors_do_not_see_sources(agent, admin, reviewer, auditor):
-    sessions.report(agent, "s", level="low", source=SOURCE)
+    report(agent, "s", level="low", source=SOURCE)
     assert ["hunter2" in page(signed_in(user)).text for user in (admin, reviewer, auditor)] == [
         True,
         True,
@@ -112,7 +111,7 @@ def test_a_reviewer_does_not_see_calls_held_for_other_groups(agent, reviewer, au
 
 def test_an_agents_text_stays_visible_text(agent, as_admin):
     nasty = "<i>{{ 7 }}&x=/\u202e"
-    sessions.report(agent, nasty, level="low", source=nasty)
+    report(agent, nasty, level="low", source=nasty)
     decided(nasty, session=nasty)
     recorded()
     listed = as_admin.get("/sessions/").text
@@ -124,7 +123,7 @@ def test_an_agents_text_stays_visible_text(agent, as_admin):
 
 def test_the_list_and_the_timeline_are_paged_without_a_gap(agent, as_admin, django_assert_max_num_queries):
     for number in range(70):
-        sessions.report(agent, str(number), level="low", source="web")
+        report(agent, str(number), level="low", source="web")
         decided(str(number))
     recorded()
     with django_assert_max_num_queries(14):
@@ -146,8 +145,8 @@ def test_the_list_and_the_timeline_are_paged_without_a_gap(agent, as_admin, djan
     ],
 )
 def test_the_list_is_filtered(agent, as_admin, filters, keys):
-    sessions.report(agent, "a", level="low", source="web")
-    sessions.report(agent, "b", level="high", source="web")
+    report(agent, "a", level="low", source="web")
+    report(agent, "b", level="high", source="web")
     assert [s.key for s in as_admin.get("/sessions/", filters).context["sessions"]] == keys
 
 

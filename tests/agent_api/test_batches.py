@@ -33,7 +33,7 @@ def commit(key, *tools):
     operations = [asking(key, tool) for tool in tools]
     for operation in operations:
         operation.parse()
-    batch.commit(operations, back_pressure.Pacing())
+    batch.commit(operations, back_pressure.BackPressure())
     return [operation.status for operation in operations]
 
 
@@ -62,8 +62,8 @@ def test_a_commit_that_reports_failure_doubles_and_loses_nothing(key, monkeypatc
 def test_an_operation_that_crashes_fails_alone(key, monkeypatch):
     real = batch.HANDLERS["call"]
 
-    def crashing(books, caller, operation):
-        answer = real(books, caller, operation)
+    def crashing(state, operation):
+        answer = real(state, operation)
         return 1 / 0 if operation.body.tool == "poison" else answer
 
     monkeypatch.setitem(batch.HANDLERS, "call", crashing)
@@ -87,7 +87,7 @@ def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatc
     async def flood():
         answered = []
         flooding = [asking(key, "flood", answered.append, text="x" * size) for _ in range(2100)]
-        batch_queue.Desk().submit([*flooding, asking(other, "quiet", answered.append)])
+        batch_queue.BatchQueue().submit([*flooding, asking(other, "quiet", answered.append)])
         while len(answered) < 2101:
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.1)

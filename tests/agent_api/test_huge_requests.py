@@ -17,8 +17,8 @@ from tests.support.processes import children, is_running, needs_proc
 HUGE = {"text": "é" * HUGE_BYTES, "whole": 2.0, "big": 2**70}
 
 
-def annex_of(instance):
-    [pid] = children(instance.web.pid, "annex")
+def child_of(instance):
+    [pid] = children(instance.web.pid, "spawn_main")
     return pid
 
 
@@ -64,7 +64,7 @@ def test_on_the_stream_each_gets_its_own_answer(agent):
 def test_a_child_that_hangs_or_dies_costs_only_its_own_request(own_instance):
     agent = Client(own_instance)
     agent.call("read", HUGE)
-    os.kill(child := annex_of(own_instance), signal.SIGSTOP)
+    os.kill(child := child_of(own_instance), signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         stuck = pool.submit(agent.post, "calls", {"tool": "read", "args": HUGE, "id": "stuck"})
         try:
@@ -81,7 +81,7 @@ def test_a_child_that_hangs_or_dies_costs_only_its_own_request(own_instance):
 def test_the_child_ends_with_the_server(tmp_path, how):
     with Instance(tmp_path) as instance:
         Client(instance).call("read", HUGE)
-        child = annex_of(instance)
+        child = child_of(instance)
         instance.web.send_signal(how)
         instance.web.wait(30)
         eventually(lambda: not is_running(child))

@@ -1,20 +1,23 @@
 """A policy with a rule for each kind of approval, and an agent that asks under it as the agent API would."""
 
 import json
+import time
+from contextlib import nullcontext
 from datetime import timedelta
+from typing import NamedTuple
+from unittest import mock
 
 from django.utils import timezone
 
-from accounts import sessions
 from accounts.actions import add_agent
-from approvals import holding, release, status
 from approvals.models import Approval
-from custos.call import Actor, Call
+from approvals.transitions import as_hold
 from custos.evidence.records import new_id
-from custos.policy import decide
-from custos_base.db import write
+from custos.lifecycle import holds
+from custos.protocol.answers import Decided
+from decisions.agent_state import AgentState
 from ledger.models import Waiting
-from policies import store
+from tests.agent_api.in_process import perform
 
 POLICY = """
 version: 1
@@ -45,36 +48,51 @@ rules:
 
 class Bot:
     def __init__(self, name, **options):
-        self.agent, _ = add_agent(name, policy="office", by="root", **options)
+        self.agent, self.secret = add_agent(name, policy="office", by="root", **options)
         self.key = self.agent.keys.get()
 
+    def send(self, kind, id=None, **body):
+        return perform(self.secret, kind, id, body)
+
     def ask(self, tool, session="chat", definition_diff="", call_options=None, **args):
-        """The held `Approval`, or the `Screened` answer if no card was made."""
-        call = Call(tool, args, id=new_id(), session=session, **(call_options or {}))
-        policy, pair = store.current("office"), (self.agent.pk, session)
-        with write():
-            taint = sessions.levels({pair}).get(pair, "clean") if session else "clean"
-            verdict = decide(policy, call, actor=Actor(self.agent.name), taint=taint)
-            if verdict.decision != "needs_approval":
-                return holding.Screened(verdict)
-            screened = holding.screen(self.agent, call, verdict, policy=policy, taint=taint)
-            if screened.overruled:
-                return screened
-            about = {"trace_id": new_id(), "key_id": self.key.pk, "definition_diff": definition_diff}
-            return holding.hold(self.agent, call, verdict, policy=policy, taint=taint, **about)
+        """The held `Approval`, or the `Settled` answer if no card was made."""
+        call = {"tool": tool, "args": args, "id": new_id(), "session": session, **(call_options or {})}
+        changed = mock.patch.object(AgentState, "definition_diff", return_value=definition_diff)
+        with changed if definition_diff else nullcontext():
+            answer = perform(self.secret, "call", None, call)
+        if answer.decision == "needs_approval":
+            return Approval.objects.get(agent=self.agent, call_id=answer.id)
+        [record] = [each for each in events(call_id=answer.id) if "type" not in each]
+        return Settled(answer, record.get("overruled"), record.get("grant"), record["policy"]["reason"])
 
     def claim(self, held, claimant="me"):
-        return release.claim(self.agent, held.call_id, claimant=claimant)
+        return self.send("claim", held.call_id, claimant=claimant)
 
     def cancel(self, held):
-        release.cancel(self.agent, held.call_id)
+        self.send("cancel", held.call_id)
 
     def taint(self, level, session="chat", source="a web page"):
-        sessions.report(self.agent, session, level=level, source=source)
+        self.send("taint", session, level=level, source=source)
+
+
+class Settled(NamedTuple):
+    verdict: Decided
+    overruled: str | None
+    grant: int | None
+    recorded_reason: str
+
+
+class Status(NamedTuple):
+    status: str
+    reason: str
 
 
 def status_of(held):
-    return status.of([held.pk])[held.pk]
+    """What the call's agent would be told."""
+    hold = as_hold(Approval.objects.get(pk=held.pk))
+    if expired := holds.expire(hold, time.time()):
+        hold = expired.hold
+    return Status(hold.status, hold.comment or hold.ending or held.reason)
 
 
 def make_due(held, field="expires_at"):

@@ -1,14 +1,20 @@
+from datetime import timedelta
+
 import pytest
 from django.db import transaction
 from django.utils import timezone
 
 from accounts import sessions
-from accounts.actions import pause_agent, pause_all, revoke_agent_keys
-from approvals import bounds, release, tasks
+from accounts.actions import issue_agent_key, pause_agent, pause_all, revoke_agent_keys
+from accounts.credentials import digest
+from approvals import tasks
 from approvals.actions import cast_vote
 from approvals.grants import GrantRequest
 from approvals.models import Payload
-from custos.errors import Conflict, Forbidden
+from custos.errors import Conflict, Forbidden, NotFound
+from decisions.back_pressure import BackPressure
+from decisions.batch import settle
+from decisions.operations import Operation
 from ledger import bootstrap, checkpoint_file
 from ledger.sealing import seal_waiting
 from policies.actions import publish
@@ -25,7 +31,7 @@ def approved(bot, ana):
 
 def test_an_approval_releases_its_arguments_to_one_claimant(bot, approved):
     released = bot.claim(approved)
-    assert (released.tool, repr(released.args), released.comment) == ("pay", repr(ARGS), "go ahead")
+    assert (released.tool, repr(released.args), released.reason) == ("pay", repr(ARGS), "go ahead")
     assert bot.claim(approved) == released
     for other in ("someone else", None):
         with pytest.raises(Conflict, match="claimed"):
@@ -44,15 +50,22 @@ def test_only_an_approved_call_of_ones_own_can_be_claimed(bot, ana, approved):
     for agent, held, code in [
         (bot, pending, "pending"),
         (bot, denied, "rejected"),
-        (Bot("b"), approved, "not_held"),
+        (Bot("b"), approved, "not_found"),
     ]:
-        with pytest.raises(Conflict) as refusal:
+        with pytest.raises((Conflict, NotFound)) as refusal:
             agent.claim(held)
         assert refusal.value.code == code
 
 
+def test_an_approval_can_be_claimed_until_its_cards_deadline_and_for_at_least_five_minutes(bot, ana):
+    early, late = bot.ask("pay", amount=1), bot.ask("pay", amount=2)
+    type(late).objects.filter(pk=late.pk).update(expires_at=timezone.now() + timedelta(seconds=30))
+    assert cast_vote(early.pk, "approve", by=ana).expires_at == early.expires_at
+    left = cast_vote(late.pk, "approve", by=ana).expires_at - timezone.now()
+    assert timedelta(minutes=4) < left <= timedelta(minutes=5)
+
+
 def test_a_late_claim_fails_without_the_worker(bot, approved):
-    assert approved.expires_at <= timezone.now() + bounds.CLAIM_WINDOW
     make_due(approved)
     with pytest.raises(Conflict, match="not claimed in time"):
         bot.claim(approved)
@@ -72,7 +85,7 @@ def test_cancelling_ends_a_pending_or_approved_call_once(bot, ana, approved):
 def test_arguments_outlast_a_claim_only_by_the_time_for_repeats(bot, approved):
     bot.claim(approved)
     tasks.erase_arguments()
-    assert Payload.objects.get().erase_at <= timezone.now() + bounds.REPEAT_WINDOW
+    assert Payload.objects.get().erase_at <= timezone.now() + timedelta(minutes=5)
     Payload.objects.update(erase_at=timezone.now())
     make_due(approved)
     tasks.erase_arguments()
@@ -97,6 +110,7 @@ def test_a_pause_holds_a_release_back_until_it_ends(bot, approved, everyone):
 
 def test_a_call_made_with_a_key_since_revoked_is_never_released(bot, approved):
     revoke_agent_keys(bot.agent, by="root")
+    bot.secret = issue_agent_key(bot.agent, by="root")
     with pytest.raises(Conflict, match="revoked"):
         bot.claim(approved)
     assert status_of(approved).status == "denied"
@@ -134,14 +148,17 @@ def test_an_injection_found_meanwhile_stops_the_release(bot, approved):
 def test_releasing_an_untrusted_tool_taints_its_session(bot, ana):
     held = cast_vote(bot.ask("fetch", url="https://example.com").pk, "approve", by=ana)
     assert sessions.sources(bot.agent, "chat") == []
-    assert bot.claim(held).verdict.taints and bot.claim(held).verdict.taints
+    assert bot.claim(held).scan and bot.claim(held).scan
     assert sessions.sources(bot.agent, "chat") == ["output of fetch"]
 
 
 def test_a_rewritten_call_is_released_as_rewritten(bot, ana):
     calls = [bot.ask("search", limit=500), bot.ask("delete", path="a")]
-    released = [bot.claim(cast_vote(held.pk, "approve", by=ana))[:2] for held in calls]
-    assert released == [("search", {"limit": 100}), ("trash", {"path": "a"})]
+    released = [bot.claim(cast_vote(held.pk, "approve", by=ana)) for held in calls]
+    assert [(each.tool, each.args) for each in released] == [
+        ("search", {"limit": 100}),
+        ("trash", {"path": "a"}),
+    ]
 
 
 def test_a_database_put_back_releases_nothing_again(bot, ana, tmp_path, monkeypatch):
@@ -175,8 +192,13 @@ def test_cedar_judges_edits_and_claims_and_a_stale_answer_is_not_used(bot, ana):
         cast_vote(first.pk, "approve", by=ana, args={"amount": 500})
     cast_vote(first.pk, "approve", by=ana, args={"amount": 6})
     cast_vote(second.pk, "approve", by=ana)
-    asked = [release.ask(bot.agent, held.call_id) for held in (first, second)]
-    assert release.claim(bot.agent, first.call_id, claimant="me", asked=asked[0]).args == {"amount": 6}
+    assert bot.claim(first).args == {"amount": 6}
+    claim = Operation("claim", second.call_id, b"{}", key=digest(bot.secret), deliver=None)
+    claim.parse()
+    settle([claim], BackPressure())
+    claim.detour()
     publish(CEDAR % 10, by="root")
-    with pytest.raises(Conflict, match="now refused"):
-        release.claim(bot.agent, second.call_id, claimant="me", asked=asked[1])
+    settle([claim], BackPressure())
+    claim.detour()
+    settle([claim], BackPressure())
+    assert "now refused" in claim.answer.error.message

@@ -73,6 +73,6 @@ def test_a_damaged_comment_is_said_to_be(bot, ana):
         model.objects.update(encrypted_comment=b"x" * 99)
     said = "(this text is damaged)"
     assert status_of(held) == ("rejected", said)
-    assert bot.ask("pay", amount=5).comment == said
+    assert bot.ask("pay", amount=5).verdict.reason.endswith(said)
     for path in "/approvals/denials/", held.get_absolute_url():
         assert said in browser_of(ana).get(path).text

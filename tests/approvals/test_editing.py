@@ -10,7 +10,8 @@ from tests.approvals.office import events, status_of
 def test_the_agent_runs_the_edit_and_both_hashes_are_recorded(bot, ana):
     held = bot.ask("pay", amount=900)
     edited = cast_vote(held.pk, "approve", by=ana, args={"amount": 90})
-    assert bot.claim(held)[:3] == ("pay", {"amount": 90}, True)
+    released = bot.claim(held)
+    assert (released.tool, released.args, released.edited) == ("pay", {"amount": 90}, True)
     edit, vote, claim = events(type="approval")
     assert (edit["action"], edit["previous_args_hash"]) == ("edit", held.args_hash)
     assert {each["args_hash"] for each in (edit, vote, claim)} == {edited.hash_of(b'{"amount":90}')}

@@ -3,13 +3,14 @@
 import pytest
 from django.utils import timezone
 
-from accounts.actions import reset_session
+from accounts.actions import reset_session, revoke_agent_keys
 from approvals import bounds, grants, tasks
 from approvals.actions import cast_vote, lift_denial
 from approvals.grants import GrantRequest
 from approvals.models import Approval, Grant
 from custos.call import Restrict
 from custos.errors import Conflict, InvalidInput, NotFound
+from custos.lifecycle import screening
 from policies.actions import publish
 from tests.approvals.office import POLICY, Bot, events, make_due, status_of
 
@@ -29,12 +30,8 @@ def remember(bot, user, **wish):
 def test_a_denied_call_is_denied_again_in_its_session_only(bot, ana):
     cast_vote(bot.ask("pay", amount=5, to="x").pk, "deny", by=ana, comment="wrong account")
     again = bot.ask("pay", to="x", amount=5)
-    assert (again.verdict.decision, again.overruled, again.comment) == (
-        "deny",
-        "refused_before",
-        "wrong account",
-    )
-    assert "wrong account" not in again.verdict.reason
+    assert (again.verdict.decision, again.overruled) == ("deny", "refused_before")
+    assert again.verdict.reason.endswith(": wrong account") and "wrong account" not in again.recorded_reason
     assert is_held(bot.ask("pay", amount=6, to="x"))
     assert is_held(bot.ask("pay", session="other", amount=5, to="x"))
     assert is_held(Bot("other").ask("pay", amount=5, to="x"))
@@ -149,6 +146,46 @@ def test_a_flood_is_denied_until_there_is_room(bot, monkeypatch):
 
 
 def test_a_flood_of_large_calls_is_denied_sooner(bot, monkeypatch):
-    monkeypatch.setattr(bounds, "MAX_PENDING_BYTES", 2**20)
+    monkeypatch.setattr(screening, "MAX_PENDING_BYTES", 2**20)
     assert is_held(bot.ask("write", text="x" * 2**20))
-    assert "1 MiB of arguments" in bot.ask("write", text="y").verdict.reason
+    assert "1 MiB of calls" in bot.ask("write", text="y").verdict.reason
+
+
+def test_context_counts_against_the_cap_on_waiting_bytes(bot, monkeypatch):
+    monkeypatch.setattr(screening, "MAX_PENDING_BYTES", 2**20)
+    assert is_held(bot.ask("write", call_options={"context": {"history": "x" * 2**20}}))
+    assert bot.ask("write", text="y").overruled == "flood"
+
+
+@pytest.mark.parametrize("other", [{"cwd": "/shop"}, {"workspace": "/shop"}, {"env": "live"}, {"cwd": None}])
+def test_a_grant_binds_the_place_and_the_context_that_its_policy_reads(bot, ana, other):
+    publish(POLICY + "  - {id: env, when: {context.env: test}, decision: deny}\n", by="root")
+    context = {"cwd": "/scratch", "workspace": "/scratch", "env": "staging", "request": 1}
+    held = bot.ask("send_email", call_options={"context": context}, **MAIL)
+    grant = cast_vote(held.pk, "approve", by=ana, remember=GrantRequest()).grant
+    assert is_held(bot.ask("send_email", call_options={"context": context | other}, **MAIL))
+    assert is_held(bot.ask("send_email", call_options={"context": context, "user": "kim"}, **MAIL))
+    assert bot.ask("send_email", call_options={"context": context | {"request": 2}}, **MAIL).grant == grant.pk
+
+
+def test_a_grant_ends_with_its_givers_account(bot, ana):
+    remember(bot, ana)
+    type(ana).objects.filter(pk=ana.pk).update(is_active=False)
+    assert is_held(bot.ask("send_email", **MAIL))
+    assert Grant.objects.get().ending == "ana may no longer approve such calls"
+
+
+def test_a_grant_ends_with_the_key_that_asked_for_it(bot, ana):
+    remember(bot, ana)
+    revoke_agent_keys(bot.agent, by="root")
+    tasks.end_grants()
+    assert Grant.objects.get().ending == "the agent's key was revoked"
+
+
+def test_a_command_is_remembered_by_what_it_does_and_not_by_its_description(bot, ana):
+    publish(POLICY.replace("[send_email, fetch]", "Bash"), by="root")
+    held = bot.ask("Bash", command="make", description="Build")
+    grant = cast_vote(held.pk, "approve", by=ana, remember=GrantRequest()).grant
+    assert bot.ask("Bash", command="make", description="Build again").grant == grant.pk
+    cast_vote(bot.ask("Bash", command="make clean", description="Build").pk, "deny", by=ana)
+    assert bot.ask("Bash", command="make clean", description="Tidy").overruled == "refused_before"

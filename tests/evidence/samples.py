@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from custos import reporting
+from msgspec import to_builtins
+
 from custos.call import Actor, Call
 from custos.evidence import sealing
 from custos.evidence.exports import Export, open_export, write_export
@@ -13,6 +14,7 @@ from custos.evidence.records import call_event
 from custos.evidence.signing import Signer
 from custos.evidence.snapshots import files_of
 from custos.evidence.verify import verify
+from custos.lifecycle.events import decision_event
 from custos.policy import decide, load_policy
 from custos.protocol.canonical import canonical, derive_salt, salted
 
@@ -43,15 +45,17 @@ def salt_of(call_id):
 def decision(call_id, tool="read", args=None, *, policy=POLICY, taint="clean", **options):
     call, actor = Call(tool, args or {}, id=call_id, **options), Actor(AGENT)
     verdict = decide(policy, call, actor=actor, taint=taint)
-    return reporting.decision_event(
-        call,
-        canonical(call.args),
-        verdict,
-        policy=policy,
-        actor=actor,
-        taint=taint,
-        salt=salt_of(call_id),
-        point="sdk",
+    return to_builtins(
+        decision_event(
+            call,
+            canonical(call.args),
+            verdict,
+            policy=policy,
+            actor=actor,
+            taint=taint,
+            salt=salt_of(call_id),
+            point="sdk",
+        )
     )
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import psycopg
 import redis
 
-from custos.gate.stream import deliver_outcomes
+from custos.gate.websocket import deliver_outcomes
 from tests.faults.history import Restore
 from tests.support.instance import eventually
 

@@ -11,7 +11,7 @@ import httpx
 
 from custos import Gate
 from custos.errors import CustosError
-from custos.gate.stream import deliver_outcomes
+from custos.gate.websocket import deliver_outcomes
 from tests.faults.history import SECRET, Attempt, Ballot, History
 
 POLICY = """

@@ -1,6 +1,5 @@
 """Single causes of slow or failed recovery, which the harness's patient callers would sit out."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -8,6 +7,7 @@ import aiohttp
 import pytest
 from django.db import OperationalError, connection
 from django.utils import timezone
+from msgspec import to_builtins
 
 from accounts.actions import add_agent
 from accounts.credentials import digest
@@ -16,12 +16,10 @@ from custos import Gate
 from custos_base.db import query, write
 from custos_base.postgres.base import DatabaseWrapper
 from custos_site.operations.after_restore import end_single_uses
-from decisions.back_pressure import Pacing
+from decisions.agent_state import lock_agents
+from decisions.back_pressure import BackPressure
 from decisions.batch import settle
-from decisions.callers import find_callers
-from decisions.models import RateHit
 from decisions.operations import Operation
-from decisions.tasks import forget_old_hits
 from policies.actions import publish
 from tests.conftest import lacks
 from tests.faults.installation import FAKETIME, Installation
@@ -63,14 +61,6 @@ def test_a_pool_full_of_dead_connections_serves_the_next_request(transactional_d
         pooled.close_pool()
 
 
-def test_a_clock_set_back_does_not_stretch_a_rate_limit(db):
-    publish(POLICY, by="ann")
-    agent, _ = add_agent("hasty", policy="recovery", by="ann")
-    RateHit.objects.create(agent=agent, tool="send", at=time.time() + 3600)
-    forget_old_hits()
-    assert time.time() - 60 < RateHit.objects.get().at <= time.time()
-
-
 def test_an_expiry_is_recorded_before_it_is_told_so_a_clock_set_back_can_not_revive_the_call(db, monkeypatch):
     publish(POLICY, by="ann")
     key, now = digest(add_agent("late", policy="recovery", by="ann")[1]), timezone.now()
@@ -79,8 +69,8 @@ def test_an_expiry_is_recorded_before_it_is_told_so_a_clock_set_back_can_not_rev
         monkeypatch.setattr(timezone, "now", lambda: now + timedelta(hours=hours))
         operation = Operation(kind, "c" if kind == "status" else None, body, key=key, deliver=None)
         operation.parse()
-        settle([operation], Pacing())
-        return operation.answer
+        settle([operation], BackPressure())
+        return to_builtins(operation.answer)
 
     assert ask("call", b'{"id":"c","tool":"pay"}', 0)["decision"] == "needs_approval"
     assert [ask("status", b"", hours)["status"] for hours in (0, 1, 0)] == ["pending", "expired", "expired"]
@@ -94,7 +84,7 @@ def test_accepting_a_gap_does_not_deadlock_with_a_batch(transactional_db):
     calls = [Operation("call", None, b'{"tool":"pay"}', key=digest(key), deliver=None) for _ in range(2)]
     for call in calls:
         call.parse()
-    settle(calls, Pacing())
+    settle(calls, BackPressure())
 
     def end_all():
         try:
@@ -103,7 +93,7 @@ def test_accepting_a_gap_does_not_deadlock_with_a_batch(transactional_db):
             connection.close()
 
     with ThreadPoolExecutor(1) as pool, write():
-        find_callers([digest(key)])
+        lock_agents([digest(key)])
         release.cancel(agent, calls[1].id)
         ending = pool.submit(end_all)
         eventually(lambda: query("SELECT 1 FROM pg_locks WHERE NOT granted"))

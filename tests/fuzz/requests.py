@@ -10,7 +10,7 @@ from unittest import mock
 import rfc8785
 
 from custos.errors import InvalidInput, RequestFailed
-from custos.mcp import events, messages
+from custos.mcp import calls, client_messages, events, messages
 from custos.protocol import requests, strictjson
 from custos.protocol.canonical import canonical
 from custos.trust.scanner import scan
@@ -111,7 +111,7 @@ def stream_lines(data):
     from decisions import stream
 
     connection = stream._Stream("key", None)
-    with mock.patch.object(stream, "desk", lambda: SimpleNamespace(submit=_parse_and_answer)):
+    with mock.patch.object(stream, "batch_queue", lambda: SimpleNamespace(submit=_parse_and_answer)):
         asyncio.run(connection._take(data))
     replies = [json.loads(line) for line in stream._encode_lines(connection._replies).splitlines()]
     assert len(replies) == len([line for line in data.split(b"\n") if line])
@@ -126,12 +126,14 @@ def stream_lines(data):
 def mcp_messages(data):
     """Nothing that any reader could take for a tool call is passed on unjudged."""
     try:
-        read = messages.read_client(data)
+        read = client_messages.read_client(data)
     except messages.Rejected as refusal:
         assert messages.encode(refusal.answer)
         return
-    if isinstance(read, messages.ToolCall):
-        assert read.identity[0] == json.loads(data.decode("utf-8-sig"))["params"]["name"]
+    if isinstance(read, calls.McpCall):
+        assert (
+            read.method != "tools/call" or read.name == json.loads(data.decode("utf-8-sig"))["params"]["name"]
+        )
         assert messages.encode([read.refusal("no"), read.released(read.name, read.args, "t"), read.trace_id])
         return
     sent = json.loads(data.decode("utf-8-sig"), object_pairs_hook=_Pairs)

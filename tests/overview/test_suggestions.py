@@ -6,9 +6,9 @@ import pytest
 from approvals.actions import cast_vote
 from approvals.models import Approval
 from custos.call import Actor, Call
+from custos.lifecycle.verdicts import CHANGED
 from custos.policy import decide
 from custos_site.overview import holds
-from decisions.definitions import CHANGED
 from decisions.models import ToolDefinition
 from policies import drafts, store
 from policies.actions import publish

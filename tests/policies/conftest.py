@@ -3,10 +3,11 @@
 import json
 
 import pytest
+from msgspec import to_builtins
 
 from accounts.actions import add_agent, add_user
 from accounts.credentials import digest
-from decisions.back_pressure import Pacing
+from decisions.back_pressure import BackPressure
 from decisions.batch import settle
 from decisions.operations import Operation
 from policies import store
@@ -51,12 +52,12 @@ class Caller:
         operations = [Operation(kind, call_id, json.dumps(b).encode(), key=key, deliver=id) for b in bodies]
         for operation in operations:
             operation.parse()
-        settle(operations, Pacing())
+        settle(operations, BackPressure())
         for operation in operations:
             if operation.detour:
                 operation.detour()
-                settle([operation], Pacing())
-        return [operation.answer for operation in operations]
+                settle([operation], BackPressure())
+        return [to_builtins(operation.answer) for operation in operations]
 
 
 def send(client, page, text, name="office", base=None, **fields):

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from accounts import actions, sessions
+from accounts import actions
 from accounts.models import Agent, User
 from approvals.actions import cast_vote
 from approvals.grants import GrantRequest
@@ -13,6 +13,7 @@ from custos_base.db import write
 from ledger.sealing import seal_waiting
 from policies.actions import publish, roll_back
 from policies.store import current_hash
+from tests.agent_api.in_process import report
 from tests.site.scene import BY, POLICY, send
 
 TOOLS, SESSIONS, SETTLED, DELIVERIES = 20, 20, 40, 50
@@ -31,7 +32,7 @@ def grow(numbers):
             actions.issue_agent_key(Agent.objects.get(name="scene-bot"), by=BY)
             agent, key = actions.add_agent(f"crowd-{n}", policy="scene", owner=user, by=BY)
             for session in range(SESSIONS):
-                sessions.report(agent, f"session-{session}", level="low", source="a web page")
+                report(agent, f"session-{session}", level="low", source="a web page")
             if n % 5 == 0:
                 _destination(n)
         _history(agent, key, reviewer)

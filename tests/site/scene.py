@@ -13,7 +13,7 @@ from approvals.grants import GrantRequest
 from approvals.models import Approval, Grant
 from approvals.notifications.actions import add_destination
 from custos.policy import load_policy
-from decisions.back_pressure import Pacing
+from decisions.back_pressure import BackPressure
 from decisions.batch import settle
 from decisions.models import ToolDefinition
 from decisions.operations import Operation
@@ -93,7 +93,7 @@ def send(key, kind, body, id=None):
     """One operation of the agent API."""
     operation = Operation(kind, id, json.dumps(body).encode(), key=digest(key), deliver=print)
     operation.parse()
-    settle([operation], Pacing())
+    settle([operation], BackPressure())
     assert operation.status == 200, operation.answer
 
 

@@ -117,7 +117,7 @@ def test_a_rate_limit_holds_across_threads_and_lapses(monkeypatch):
     tb = TrustBoundary().allow("search", max_calls_per_min=7)
     with ThreadPoolExecutor(8) as pool:
         assert sum(map(bool, pool.map(tb.guard, ["search"] * 200))) == 7
-    monkeypatch.setattr("custos.trust.permissions.RATE_WINDOW_SECONDS", 0)
+    monkeypatch.setattr("custos.lifecycle.limits.RATE_WINDOW_SECONDS", 0)
     assert tb.guard("search")
 
 

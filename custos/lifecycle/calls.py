@@ -1,0 +1,169 @@
+"""The first and the last step of a call: deciding it, and recording how it ended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import UNSET
+from msgspec.structs import astuple, replace
+
+from custos.call import Call
+from custos.errors import Conflict
+from custos.lifecycle import events, holds, screening, taint, verdicts
+from custos.lifecycle.state import FirstAnswer, KeptCall, State, Step
+from custos.lifecycle.verdicts import Judgement, Prejudged
+from custos.policy import Policy, Verdict
+from custos.policy import decide as policy_verdict
+from custos.protocol import requests
+from custos.protocol.answers import Checked, Decided, Recorded
+from custos.protocol.canonical import sorted_json
+from custos.tracing import parse_traceparent
+
+#: A retry may come from another span. The arguments are hashed as their canonical bytes.
+_NOT_CONTENT = ("id", "args", "traceparent")
+_content_fields = attrgetter(*(name for name in Call.__struct_fields__ if name not in _NOT_CONTENT))
+#: Later fields are left out while they are empty, so that a new one does not change the stored hashes.
+_ALWAYS_HASHED = 11
+_RECORDED = Recorded()
+
+
+class Submitted(NamedTuple):
+    """A parsed call, with the canonical bytes of its arguments and a keyed hash of the whole request."""
+
+    call: Call
+    args: bytes
+    content: str = ""
+
+
+def submitted(data: bytes, blind: Callable[[bytes], str], traceparent: str | None = None) -> Submitted:
+    """Parse a request. Its `traceparent`, or else the one given, supplies a missing `trace_id`."""
+    call, args = requests.parse_call(data)
+    fields = list(_content_fields(call))
+    while len(fields) > _ALWAYS_HASHED and not fields[-1]:
+        fields.pop()
+    content = blind(sorted_json(fields) + args)
+    call.traceparent = given = call.traceparent or traceparent
+    if given and not call.trace_id and (parent := parse_traceparent(given)):
+        call.trace_id = parent[0]
+    return Submitted(call, args, content)
+
+
+def check(state: State, call: Call, now: float, done: Prejudged | None = None) -> Step:
+    """Answer what the policy and the limits would say. Nothing is recorded or counted."""
+    verdict = verdicts.judge(state, call, now, done).verdict
+    answer = _answer(verdict, state.policy)
+    answer.scan, answer.trusted = verdict.taints, verdict.trusted
+    if verdict.rewritten and verdict.decision == "allow":
+        answer.tool, answer.args = verdict.tool, verdict.args
+    return Step(answer)
+
+
+def decide(state: State, request: Submitted, now: float, done: Prejudged | None = None) -> Step:
+    """Decide a call that has its id. A repeat gets the first answer again, and no second record."""
+    if (earlier := state.earlier(request.call)) is None:
+        return record(state, request, verdicts.judge(state, request.call, now, done), now)
+    if earlier.content != request.content:
+        raise Conflict("this id was already used for a different call", code="id_reused")
+    return Step(_told(state, request.call, earlier.first, state.salt(earlier.id), None))
+
+
+def record(state: State, request: Submitted, judgement: Judgement, now: float) -> Step:
+    """Turn a judgement into the decision: its record, its answer, and the hold or release that follows."""
+    call, policy, step = request.call, state.policy, Step(None)
+    assert call.id is not None
+    screened = None
+    if policy and judgement.verdict.decision == "needs_approval":
+        screened = screening.screen(state, policy, call, request.args, judgement, now)
+    verdict, session, salt = judgement.verdict, judgement.session, state.salt(call.id)
+    event = events.decision_event(
+        call,
+        request.args,
+        verdict,
+        policy=policy,
+        actor=state.actor,
+        taint=session.level,
+        salt=salt,
+        point=state.point,
+        now=now,
+    )
+    answer = _answer(verdict, policy)
+    first = FirstAnswer(answer, event.trace_id, event.span_id, now, session.level, verdict.rewritten)
+    event.overruled = judgement.overruled and judgement.overruled.value
+    step.records, step.call = (event,), KeptCall(call.id, request.content, first)
+    if not call.session:
+        taint.note_use(step, judgement.session_key, session, now)
+    if screened:
+        event.grant = step.grant = screened.grant
+        if screened.comment:
+            first.comment = state.encrypt(screened.comment.encode(), _comment_context(state, call))
+        if verdict.decision == "needs_approval":
+            step.new_hold = holds.new_hold(state, call, request.args, judgement, screened, event, first)
+    if verdict.decision == "allow":
+        verdicts.release(state, step, judgement, event.trace_id, now)
+    step.answer = _told(state, call, first, salt, verdict)
+    return step
+
+
+def finish(state: State, call_id: str, reported: requests.Outcome, now: float) -> Step:
+    """Record how a released call ended. A repeat adds nothing: it would read as a second run."""
+    call = holds.own_call(state, call_id)
+    if call.first.answer.decision != "allow":
+        step = holds.status(state, call_id, now)
+        if (status := step.answer.status) != "claimed":
+            step.answer = Conflict(f"only a released call has an outcome, and this one is {status}")
+            return step
+    mark = f"{reported.leg} {reported.status}"
+    last_leg = int(call.outcome.split()[0]) if call.outcome else -1
+    if reported.leg == last_leg and mark != call.outcome:
+        raise Conflict("another outcome is already recorded for this call")
+    if reported.leg <= last_leg:
+        return Step(_RECORDED)
+    event = events.outcome_event(
+        reported,
+        actor_id=state.actor.id,
+        call_id=call_id,
+        trace_id=call.first.trace_id,
+        salt=state.salt(call_id),
+        now=now,
+    )
+    return Step(_RECORDED, (event,), replace(call, outcome=mark))
+
+
+def _answer(verdict: Verdict, policy: Policy | None) -> Checked:
+    """Return the part of an answer that holds no arguments and no secret."""
+    answer = Checked(
+        decision=verdict.decision,
+        rule=verdict.rule,
+        reason=verdict.reason,
+        policy_hash=policy.hash if policy else "",
+        advised=verdict.advised or UNSET,
+    )
+    if verdict.decision == "allow":
+        answer.scan, answer.trusted = verdict.taints, verdict.trusted
+    elif verdict.approval:
+        answer.timeout = verdict.approval.timeout
+    return answer
+
+
+def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Verdict | None) -> Decided:
+    """Return the whole answer: the same for the first request, which has its `verdict`, and for a repeat."""
+    answer = Decided(*astuple(first.answer), call.id or "", first.trace_id, salt.hex())
+    if first.comment:
+        answer.reason += f": {state.decrypt(first.comment, _comment_context(state, call)).decode()}"
+    if answer.decision != "allow" and not answer.ask:
+        return answer
+    tool, args = call.tool, call.args
+    if first.rewritten:
+        # Arguments are not stored, but a repeat brings them, and that version rewrites them the same way.
+        policy = state.policy_by_hash(answer.policy_hash)
+        verdict = verdict or policy_verdict(policy, call, actor=state.actor, taint=first.taint)
+        tool, args = answer.tool, answer.args = verdict.tool, verdict.args
+    if call.token and not (answer.advised or answer.ask):
+        answer.token = holds.token(state, first, tool, args, first.at)
+    return answer
+
+
+def _comment_context(state: State, call: Call) -> str:
+    return f"answer\0{state.actor.id}\0{call.id}"
