@@ -130,7 +130,9 @@ def endings(grants: list[Grant]) -> dict[int, str]:
     hashes = store.current_hashes({each.agent.policy for each in approvals})
     keys = {each.pk: (each.agent_id, session_key(each.session, each.user)) for each in approvals}
     levels = sessions.levels(set(keys.values()))
-    revoked = AgentKey.objects.filter(pk__in=[each.key_id for each in approvals], revoked_at__isnull=False)
+    revoked = AgentKey.objects.filter(
+        pk__in=[each.key_id or 0 for each in approvals], revoked_at__isnull=False
+    )
     revoked_keys = set(revoked.values_list("pk", flat=True))
     over = {}
     for grant, approval in zip(grants, approvals, strict=True):

@@ -168,7 +168,7 @@ class AgentState(State):
         return definitions.offers(self.pk, call, final_tool) if self.has_changed_tools else ()
 
     def key_revoked(self, hold: Hold) -> bool:
-        return AgentKey.objects.filter(pk=self._approval.key_id, revoked_at__isnull=False).exists()
+        return AgentKey.objects.filter(pk=self._approval.key_id or 0, revoked_at__isnull=False).exists()
 
     def may_be_rolled_back(self) -> bool:
         return rollback_check.suspected()

@@ -71,7 +71,7 @@ def _claim(state: AgentState, operation: Operation) -> Any:
 def _ask_about_claim(state: AgentState, policy: Policy, hold_row: int | None) -> verdicts.Prejudged:
     """Ask Cedar or OPA about an approved call. Its arguments can no longer be edited."""
     try:
-        for approval in Approval.objects.filter(pk=hold_row, status=State.APPROVED):
+        for approval in Approval.objects.filter(pk=hold_row or 0, status=State.APPROVED):
             return verdicts.prejudge(state, policy, payloads.held(approval).call)
     except Conflict:  # The claim says why.
         pass
@@ -92,7 +92,9 @@ def _outcome(state: AgentState, operation: Operation) -> Any:
 
 def _receipt(state: AgentState, operation: Operation) -> Any:
     holds.own_call(state, operation.id)
-    return operation.found or operation.look_up(lambda: receipts.for_call(state.name, operation.id))
+    if operation.found is None:
+        operation.look_up(lambda: receipts.for_call(state.name, operation.id))
+    return operation.found
 
 
 def _taint(state: AgentState, operation: Operation) -> Any:

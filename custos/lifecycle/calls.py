@@ -149,7 +149,7 @@ def _answer(verdict: Verdict, policy: Policy | None) -> Checked:
 
 def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Verdict | None) -> Decided:
     """Return the whole answer: the same for the first request, which has its `verdict`, and for a repeat."""
-    answer = Decided(*astuple(first.answer), call.id or "", first.trace_id, salt.hex())
+    answer = Decided(*(*astuple(first.answer), call.id or "", first.trace_id, salt.hex()))
     if first.comment:
         answer.reason += f": {state.decrypt(first.comment, _comment_context(state, call)).decode()}"
     if answer.decision != "allow" and not answer.ask:

@@ -51,7 +51,7 @@ def session_of(state: State, call: Call, now: float) -> tuple[str, Session]:
     """Return the call's session and its key."""
     if call.session:
         return call.session, taint.current(state, call.session, now)
-    key = taint.session_key(None, call.user and call.user.id)
+    key = taint.session_key(None, call.user.id if call.user else None)
     return key, taint.current(state, key, now) if state.policy and state.policy.can_taint else CLEAN
 
 

@@ -11,7 +11,7 @@ from msgspec import to_builtins
 
 from accounts.actions import add_agent
 from accounts.credentials import digest
-from approvals import api, release
+from approvals import api
 from custos import Gate
 from custos_base.db import query, write
 from custos_base.postgres.base import DatabaseWrapper
@@ -21,6 +21,7 @@ from decisions.back_pressure import BackPressure
 from decisions.batch import settle
 from decisions.operations import Operation
 from policies.actions import publish
+from tests.agent_api.in_process import perform
 from tests.conftest import lacks
 from tests.faults.installation import FAKETIME, Installation
 from tests.faults.relay import Relay
@@ -80,7 +81,7 @@ def test_accepting_a_gap_does_not_deadlock_with_a_batch(transactional_db):
     if connection.vendor != "postgresql":
         pytest.skip("SQLite has one lock")
     publish(POLICY, by="ann")
-    agent, key = add_agent("busy", policy="recovery", by="ann")
+    _, key = add_agent("busy", policy="recovery", by="ann")
     calls = [Operation("call", None, b'{"tool":"pay"}', key=digest(key), deliver=None) for _ in range(2)]
     for call in calls:
         call.parse()
@@ -94,10 +95,10 @@ def test_accepting_a_gap_does_not_deadlock_with_a_batch(transactional_db):
 
     with ThreadPoolExecutor(1) as pool, write():
         lock_agents([digest(key)])
-        release.cancel(agent, calls[1].id)
+        perform(key, "cancel", calls[1].id, {})
         ending = pool.submit(end_all)
         eventually(lambda: query("SELECT 1 FROM pg_locks WHERE NOT granted"))
-        release.cancel(agent, calls[0].id)
+        perform(key, "cancel", calls[0].id, {})
     assert ending.result() == 0
 
 
