@@ -1,5 +1,6 @@
 """The reviewers' JSON API, for a user's token."""
 
+import gc
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -15,12 +16,12 @@ from accounts.models import User
 from approvals import actions, payloads, voters
 from approvals.grants import GrantRequest
 from approvals.models import Approval, ArgsViewed
-from custos.call import MAX_ARGS_BYTES
 from custos.errors import Conflict, InvalidInput, RequestFailed, TooLarge
 from custos.protocol import strictjson
 from custos_base.db import write
 
 PAGE, MAX_PAGE = 100, 1000
+MAX_PAGE_BYTES = 20 * 2**20
 
 
 class Ballot(msgspec.Struct, forbid_unknown_fields=True):
@@ -68,7 +69,7 @@ def _user(request: HttpRequest, method: str) -> User:
 @csrf_exempt
 @json_errors
 def pending(request: HttpRequest) -> dict[str, Any]:
-    """List the waiting calls, oldest first. A page ends once it holds 16 MiB of arguments and context."""
+    """List the waiting calls, oldest first. A page of large calls ends early."""
     user = _user(request, "GET")
     waiting = voters.visible_to(voters.groups_of(user)).waiting().order_by("pk")
     limit = whole_number(request, "limit", PAGE, least=1, most=MAX_PAGE)
@@ -77,9 +78,14 @@ def pending(request: HttpRequest) -> dict[str, Any]:
     ids: list[int] = []
     total = 0
     for pk, size in sizes[:limit]:
-        if total < MAX_ARGS_BYTES:
-            ids.append(pk)
-            total += size or 0
+        total += size or 0
+        if ids and total > MAX_PAGE_BYTES:
+            break
+        ids.append(pk)
+    if total > 2**20:
+        # Django's ASGI handler leaves each response in a reference cycle, and the collector counts objects,
+        # not bytes. Without this, a client that reads page after page would have them all pile up.
+        gc.collect()
     page = list(waiting.filter(pk__in=ids).select_related("agent").prefetch_related("votes"))
     if seen := [
         ArgsViewed(approval=each, reviewer=user, args_hash=each.args_hash) for each in page if each.edited

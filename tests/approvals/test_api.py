@@ -120,6 +120,6 @@ def test_context_is_listed_and_counts_towards_a_pages_size(bot, sam):
     queue = browser_of(sam).get("/approvals/")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert [item["context"]["cwd"] for item in answer.json()["items"]] == ["/srv"] * 2
+    assert [item["context"]["cwd"] for item in answer.json()["items"]] == ["/srv"]
     assert answer.json()["next"] and queue.text.count("/srv") == 6
-    assert peak < 100 * 2**20
+    assert peak < 64 * 2**20
