@@ -30,6 +30,8 @@ class Approval(Struct):
     trace_id: str
     session: str | None
     server: str | None
+    user: str | None
+    assignee: str | None
     status: State
     tool: str
     args_hash: str
@@ -50,9 +52,10 @@ class Approval(Struct):
 
 
 class PendingApproval(Approval):
-    """`args` is null if what is stored is damaged. Such a call can only be denied."""
+    """`args` and `context` are null if what is stored is damaged. Such a call can only be denied."""
 
     args: Args | None
+    context: Args | None
 
 
 class Approvals(Struct):

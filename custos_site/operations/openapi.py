@@ -1,14 +1,17 @@
 """The API's OpenAPI description, made from the routes and shapes that the server itself uses."""
 
+import re
 from functools import cache
 from typing import Any
 
 import msgspec
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
-from django.urls import reverse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import get_resolver, reverse
 from django.views.decorators.http import require_safe
 
+from accounts.access import API_ROOT
+from accounts.api import ENDPOINTS, Endpoint
 from approvals import api, voters
 from custos import __version__
 from custos.call import RISKS, Call, Name
@@ -22,15 +25,16 @@ REQUESTS: dict[str, Any] = {**requests.BODIES, "call": Call, "check": Call, "vot
 ERRORS = {
     "400": "The request is malformed. The message names the fault.",
     "401": "The key or token is missing, unknown, revoked or expired.",
-    "403": "This user may not do that.",
+    "403": "This user may not do that, or the token's scopes don't cover it.",
     "404": "There is no such thing, or it is someone else's.",
-    "409": "The call is not in a state that permits this, or its id was used for another.",
+    "409": "The present state does not permit this, or the id or name is taken.",
     "413": "The request is too large.",
     "429": "Too many requests wait. Send this one again after `Retry-After`.",
     "503": "The server can't record now. Send the request again after `Retry-After`.",
 }
 ABOUT = (
-    "Agents ask before they run a tool, and reviewers vote on held calls. Answers may gain fields. "
+    "Agents ask before they run a tool, reviewers vote on held calls, and admins manage the installation. "
+    "Answers may gain fields. "
     "The WebSocket at `/api/v1/stream` carries the agents' operations under their `operationId`."
 )
 
@@ -42,7 +46,10 @@ def reviewer_routes() -> dict[str, tuple[str, str]]:
 
 @cache
 def description() -> Json:
-    shapes = list({*REQUESTS.values(), *(shape for _, shape in ANSWERS.values()), Error} - {requests.Wait})
+    get_resolver().reverse_dict  # noqa: B018  Loading the routes declares the admin API's endpoints.
+    admin = {each.types.get(part) for each in ENDPOINTS for part in ("body", "return")}
+    known = {*REQUESTS.values(), *(shape for _, shape in ANSWERS.values()), Error, *filter(_is_json, admin)}
+    shapes = list(known - {requests.Wait})
     references, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
     _admit_respellings(schemas["Call"])
     named = dict(zip(shapes, references, strict=True))
@@ -50,6 +57,9 @@ def description() -> Json:
     for role, routes in (("agent", requests.ROUTES), ("reviewer", reviewer_routes())):
         for kind, (method, path) in routes.items():
             paths.setdefault(path, {})[method.lower()] = _operation(kind, role, method, path, named)
+    for each in ENDPOINTS:
+        path = API_ROOT + re.sub(r"<\w+:(\w+)>", r"{\1}", each.route)
+        paths.setdefault(path, {})[each.method.lower()] = _admin_operation(each, named)
     bearer = {"type": "http", "scheme": "bearer"}
     return {
         "openapi": "3.1.0",
@@ -63,6 +73,7 @@ def description() -> Json:
             "securitySchemes": {
                 "agent": {**bearer, "description": "An agent's key"},
                 "reviewer": {**bearer, "description": "A reviewer's personal token"},
+                "admin": {**bearer, "description": "A personal token, for most operations an admin's"},
             },
         },
     }
@@ -70,22 +81,62 @@ def description() -> Json:
 
 def _operation(kind: str, role: str, method: str, path: str, named: dict[Any, Json]) -> Json:
     summary, answer = ANSWERS[kind]
-    never = "403" if role == "agent" else "429"
     operation = {
         "operationId": kind,
         "summary": summary,
         "tags": [role],
         "security": [{role: []}],
         "parameters": _parameters(kind, role, path),
-        "responses": {
-            "200": {"description": answer.__name__, **_content(named[answer])},
-            **{code: {"$ref": f"#/components/responses/{code}"} for code in ERRORS if code != never},
-        },
+        "responses": {"200": {"description": answer.__name__, **_content(named[answer])}, **_errors(role)},
     }
     if method == "POST":
-        required = any(field.required for field in msgspec.structs.fields(REQUESTS[kind]))
-        operation["requestBody"] = {"required": required, **_content(named[REQUESTS[kind]])}
+        operation["requestBody"] = _request_body(REQUESTS[kind], named)
     return operation
+
+
+def _admin_operation(endpoint: Endpoint, named: dict[Any, Json]) -> Json:
+    types = endpoint.types
+    lines = {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}
+    answer = _content(named[types["return"]]) if _is_json(types["return"]) else lines
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": msgspec.json.schema(types[name])}
+        for name in re.findall(r":(\w+)>", endpoint.route)
+    ]
+    parameters += [
+        {
+            "name": field.name,
+            "in": "query",
+            "required": field.required,
+            "schema": msgspec.json.schema(field.type),
+        }
+        for field in (msgspec.structs.fields(types["query"]) if "query" in types else ())
+    ]
+    operation = {
+        "operationId": endpoint.function.__name__,
+        "summary": endpoint.function.__doc__,
+        "tags": ["admin"],
+        "security": [{"admin": []}],
+        "parameters": parameters,
+        "responses": {str(endpoint.status): {"description": "Done", **answer}, **_errors("admin")},
+    }
+    if "body" in types:
+        operation["requestBody"] = _request_body(types["body"], named)
+    return operation
+
+
+def _is_json(shape: Any) -> bool:
+    """An endpoint that makes its own response streams JSON lines."""
+    return shape is not None and not (isinstance(shape, type) and issubclass(shape, HttpResponseBase))
+
+
+def _request_body(shape: Any, named: dict[Any, Json]) -> Json:
+    required = any(field.required for field in msgspec.structs.fields(shape))
+    return {"required": required, **_content(named[shape])}
+
+
+def _errors(role: str) -> Json:
+    never = "403" if role == "agent" else "429"
+    return {code: {"$ref": f"#/components/responses/{code}"} for code in ERRORS if code != never}
 
 
 def _parameters(kind: str, role: str, path: str) -> list[Json]:

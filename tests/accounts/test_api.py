@@ -7,10 +7,11 @@ import pytest
 from django.apps import apps
 from django.test import Client
 
-from accounts import actions, links, sessions
+from accounts import actions, links
 from accounts.models import UserToken
 from custos.errors import Forbidden
 from tests.accounts.steps import bearer, recorded, secret_on, signed_in
+from tests.agent_api.in_process import report
 
 
 def api_of(user, **limits):
@@ -77,7 +78,7 @@ def test_users_and_groups_are_managed_and_a_refused_change_changes_nothing(api):
 
 
 def test_a_session_is_listed_and_reset(api, agent):
-    sessions.report(agent, "a/b c", level="high", source="web")
+    report(agent, "a/b c", level="high", source="web")
     assert [row["session"] for row in api("get", "agents/mailer/sessions").json()["items"]] == ["a/b c"]
     statuses = [
         api("delete", f"agents/mailer/sessions?session=a/b+c&level={level}").status_code

@@ -164,7 +164,7 @@ def test_an_owner_with_no_role_reaches_only_their_own_agents_sessions(agent):
     owner = actions.add_user("dev", roles=[], by="test")
     own, client = actions.add_agent("laptop", policy="office", owner=owner, by="test")[0], signed_in(owner)
     for each in agent, own:
-        sessions.report(each, "s", level="high", source="web")
+        report(each, "s", level="high", source="web")
     assert [row.agent for row in client.get("/sessions/").context["sessions"]] == [own]
     for name, status in ("mailer", 404), ("laptop", 302):
         assert client.post(f"/sessions/reset/?agent={name}&session=s").status_code == status

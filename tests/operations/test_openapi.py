@@ -1,12 +1,14 @@
 """The published description, held against a real server."""
 
 import json
+import re
 import subprocess
 
 import jsonschema
 import pytest
 from django.urls import get_resolver
 
+from accounts.api import ENDPOINTS
 from benchmarks.harness import peer_python
 from tests.agent_api.conftest import Client
 from tests.site.test_routes import each_route
@@ -35,12 +37,21 @@ def description(server):
 
 
 def operations(description):
-    return {each["operationId"]: each for path in description["paths"].values() for each in path.values()}
+    found = [each for path in description["paths"].values() for each in path.values()]
+    assert len(by_id := {each["operationId"]: each for each in found}) == len(found)
+    return by_id
+
+
+def check_answer(description, kind, response):
+    assert response.is_success, response.text
+    answer = operations(description)[kind]["responses"][str(response.status_code)]
+    schema = answer["content"]["application/json"]["schema"]
+    jsonschema.validate(response.json(), {**schema, "components": description["components"]})
 
 
 def test_every_route_of_django_s_under_the_api_is_described(description):
     routes = {route for route in each_route(get_resolver().url_patterns) if route.startswith("api/")}
-    spelt = {"/" + route.replace("<int:approval_id>", "{id}") for route in routes}
+    spelt = {"/" + re.sub(r"<\w+:(?:approval_)?(\w+)>", r"{\1}", route) for route in routes}
     assert spelt - description["paths"].keys() == {"/api/v1/openapi.json"}
 
 
@@ -53,9 +64,7 @@ def test_each_operation_s_real_answer_is_the_described_one(server, description):
     shadowed = Client(server, "version: 1\nid: {id}\nmode: shadow\nrules: []\n")
 
     def conforms(kind, response):
-        assert response.status_code == 200, response.text
-        schema = operations(description)[kind]["responses"]["200"]["content"]["application/json"]["schema"]
-        jsonschema.validate(response.json(), {**schema, "components": description["components"]})
+        check_answer(description, kind, response)
         seen.add(kind)
 
     for kind, path in ("check", "check"), ("call", "calls"):
@@ -72,7 +81,41 @@ def test_each_operation_s_real_answer_is_the_described_one(server, description):
     conforms("taint", agent.post("sessions/s/taint", {"level": "low"}))
     conforms("describe", agent.post("tools", {"tools": [{"name": "read"}]}))
     conforms("whoami", agent.get("agent"))
-    assert seen == operations(description).keys()
+    asking = "version: 1\nid: {id}\ndefault: needs_approval\napproval: {{by: user}}\nrules: []\n"
+    (developer := Client(server, asking)).post("calls", {"tool": "run", "id": "run", "can_ask": True})
+    conforms("answer", developer.post("calls/run/answer", {"approved": True}))
+    assert seen == {kind for kind, each in operations(description).items() if each["tags"] != ["admin"]}
+
+
+def test_the_answers_about_agents_and_users_are_the_described_ones(server, description):
+    token, seen = server.token(server.user("admin")), set()
+
+    def ask(method, path, body=None, **query):
+        response = server.api(token, method, path.format(name="one"), body, params=query)
+        seen.add(kind := description["paths"][f"/api/v1/{path}"][method.lower()]["operationId"])
+        check_answer(description, kind, response)
+        return response.json()
+
+    policy = server.publish("version: 1\nid: described\nrules: []\n")
+    key = ask("POST", "agents", {"name": "one", "policy": policy})["key"]
+    server.api(key, "POST", "sessions/s/taint", {"level": "low"})
+    for path in "users", "groups":
+        ask("POST", path, {"name": "one"})
+    for path in "agents/{name}/keys", "users/{name}/link", "users/{name}/tokens":
+        made = ask("POST", path, {})
+    for path in "agents", "agents/{name}/sessions", "users", "users/{name}/tokens", "groups", "pause":
+        ask("GET", path)
+    for path in "agents/{name}", "users/{name}":
+        ask("GET", path)
+        ask("PATCH", path, {})
+    ask("PUT", "pause", {"paused": False})
+    ask("DELETE", "agents/{name}/sessions", session="s")
+    ask("DELETE", "agents/{name}/keys")
+    ask("DELETE", "users/{name}/tokens", number=made["number"])
+    ask("DELETE", "groups/{name}")
+    assert seen == {
+        each.function.__name__ for each in ENDPOINTS if each.function.__module__.startswith("accounts")
+    }
 
 
 @pytest.mark.parametrize("role", ["agent", "reviewer"])
