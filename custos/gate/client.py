@@ -20,7 +20,6 @@ from custos.gate.scope import (
     Scope,
     call_options,
     current_scope,
-    holding,
     merged,
     nested,
 )
@@ -114,7 +113,10 @@ class Gate:
         return self._sessions.get(scope.session)
 
     def _with(self, options: Options) -> Options:
-        return merged(merged(merged(self._defaults, current_scope.get().options), self._options), options)
+        ambient = current_scope.get().options
+        if self._defaults or ambient or self._options:
+            return merged(merged(merged(self._defaults, ambient), self._options), options)
+        return options
 
     def _view(self, **changes: Any) -> Self:
         gate = object.__new__(type(self))
@@ -143,11 +145,13 @@ class Gate:
         options = merged(self._options, scope.options)
         return self._view(_own=session, session_named=True, _options=options)
 
-    def tool_scope(self, options: Options | None = None) -> Scope:
-        """Make the scope in which a tool runs that this gate released with these options."""
-        given = self._with(options or {})
-        inherited = call_options(given.get("user"), given.get("context"))
-        return nested(self.session_id, inherited, self._sessions, tool=True)
+    def tool_scope(self) -> Scope:
+        """Make the scope in which a tool runs that this gate released."""
+        return self._tool_scope(self._session, self._with({}))
+
+    def _tool_scope(self, session: Session, options: Options) -> Scope:
+        inherited = call_options(options.get("user"), options.get("context")) if options else options
+        return Scope(session.id, inherited, self._sessions, True, current_scope.get())
 
     def close(self) -> None:
         """Close the connection or ledger, which all of this gate's sessions share."""
@@ -197,15 +201,18 @@ class Gate:
     def _call(
         self, tool: str, args: Args, fn: Tool | None, tools: Mapping[str, Tool] | None, options: Options
     ) -> Flow[Result]:
-        session = self._session
-        permit = yield from session.authorize(tool, args, None, self._with(options))
+        session, options = self._session, self._with(options)
+        permit = yield from session.authorize(tool, args, None, options)
         if fn is None or not permit.allowed:
             return permit
         fn = fn if permit.tool == tool else self._redirected(permit, tools)
-        scope = self.tool_scope(options)
+        scope = self._tool_scope(session, options)
         try:
-            with holding(current_scope, scope):
+            token = current_scope.set(scope)
+            try:
                 output = yield Invoke(functools.partial(fn, **permit.args))
+            finally:
+                current_scope.reset(token)
             if inspect.iscoroutine(output):  # It would run later, unrecorded.
                 output.close()
                 raise TypeError("fn is async: use acall")

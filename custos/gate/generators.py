@@ -22,9 +22,9 @@ _ENDED = object()
 def is_lazy(output: Any) -> bool:
     """Say whether a tool's output is still to be computed: a generator, or an iterator such as `map`."""
     kind = type(output)
-    if kind is GeneratorType or kind is AsyncGeneratorType:
-        return True
-    return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
+    return kind is AsyncGeneratorType or (
+        kind.__module__ in ("builtins", "itertools") and "__next__" in vars(kind)
+    )
 
 
 class YieldedOutput:

@@ -45,12 +45,11 @@ def merged(outer: Options, inner: Options) -> Options:
     return options
 
 
-def nested(session: str | None, options: Options, owner: object = None, *, tool: bool = False) -> Scope:
-    """Make a scope inside the current one."""
+def nested(session: str | None, options: Options) -> Scope:
+    """Make the scope of a `with` block inside the current one."""
     outer = current_scope.get()
-    if session is None:
-        session, owner = outer.session, outer.owner
-    return Scope(session, merged(outer.options, options), owner, tool or outer.in_tool, outer)
+    owner = None if session else outer.owner
+    return Scope(session or outer.session, merged(outer.options, options), owner, outer.in_tool, outer)
 
 
 @contextmanager
