@@ -12,8 +12,8 @@ from custos.gate import Gate
 from custos.home import ensure_home, read_secret
 from custos.mcp.client_process import client_session
 from custos.mcp.holds import HOLD_SECONDS
-from custos.mcp.hosting import LoopLink, host
 from custos.mcp.http_sessions import HttpSessions
+from custos.mcp.loop_gate import OnLoopTransport, run_with_gate
 
 _LAUNCHER = re.compile(
     r"npx|npm|pnpm|yarn|bunx?|deno|node|uvx?|pipx|python[\d.]*|docker|podman|run|exec|dlx|env"
@@ -54,8 +54,10 @@ def main(argv: list[str]) -> int:
         return await http.serve(sessions, options.listen, options.upstream, options.allow_origin)
 
     actor = options.actor_id or "agent"
-    local = LoopLink(options.policy, options.ledger, None, actor, attest=True) if options.policy else None
-    return host(serve, local, server)
+    local = (
+        OnLoopTransport(options.policy, options.ledger, None, actor, attest=True) if options.policy else None
+    )
+    return run_with_gate(serve, local, server)
 
 
 def server_id(command: list[str]) -> str:

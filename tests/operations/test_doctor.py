@@ -26,6 +26,10 @@ def sound(tmp_path_factory):
     instance.user("admin", "reviewer")
     instance.agent("version: 1\nid: watching\nmode: shadow\nrules: []\n")
     instance.agent("unwritten")
+    instance.agent(
+        "version: 1\nid: two-people\napproval: {not_owner: true}\ndefault: needs_approval\nrules: []\n",
+        "orphan",
+    )
     instance.export()
     instance.__exit__()
     return instance.home
@@ -128,3 +132,8 @@ def test_the_doctor_and_the_manual_know_every_variable():
     read = set(re.findall(r'"(CUSTOS_[A-Z_]*[A-Z]|DATABASE_URL|REDIS_URL)"', code)) - {"CUSTOS_THROWAWAY"}
     table = (ROOT / "docs/operating.md").read_text().partition("## Environment")[2].partition("\n## ")[0]
     assert read == VARIABLES == set(re.findall(r"`(CUSTOS_[A-Z_]+|DATABASE_URL|REDIS_URL)`", table))
+
+
+def test_an_agent_without_an_owner_under_not_owner_is_named(patient):
+    lines = patient.run("doctor", "--offline", check=False).stdout.splitlines()
+    assert [line for line in lines if line.startswith("warn") and "not_owner" in line and "orphan" in line]

@@ -20,7 +20,7 @@ import httpx
 import psycopg
 
 from custos import Gate
-from custos.gate.stream import deliver_outcomes
+from custos.gate.websocket import deliver_outcomes
 from tests.support import migrated
 
 CUSTOS = [sys.executable, "-P", "-m", "custos"]

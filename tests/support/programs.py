@@ -7,8 +7,8 @@ import pytest
 
 
 def lacks(what):
-    """Skip a test whose outside program is not installed. In CI everything must be."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    """Skip a test whose outside program is not installed. Under `.ci/run` everything must be."""
+    (pytest.fail if os.environ.get("CUSTOS_TEST_NO_SKIPS") else pytest.skip)(f"needs {what}")
 
 
 def program(*names):

@@ -7,14 +7,14 @@ from typing import Any
 
 from custos.gate import Gate
 from custos.gate.client import TIMEOUT_SECONDS
-from custos.gate.link import Answer, Link, Request
 from custos.gate.local import LocalTransport
+from custos.gate.transport import Answer, Request, Transport
 
 #: After a decision that takes longer, as on a struggling disk, the next goes to a thread.
 QUICK_SECONDS = 0.05
 
 
-class LoopLink(LocalTransport):
+class OnLoopTransport(LocalTransport):
     """Decides a lone call on the loop. Calls that come together go to threads, and so share a flush."""
 
     _asking = 0
@@ -35,7 +35,9 @@ class LoopLink(LocalTransport):
             self._asking -= 1
 
 
-def host(serve: Callable[[Gate], Coroutine[Any, Any, int]], local: LoopLink | None, server: str) -> int:
+def run_with_gate(
+    serve: Callable[[Gate], Coroutine[Any, Any, int]], local: OnLoopTransport | None, server: str
+) -> int:
     """Run `serve` with a gate on `local`, or else on the Custos server that the environment names."""
     with asyncio.Runner() as runner:
         gate = Gate(local or _remote(runner.get_loop()), server=server)
@@ -45,7 +47,7 @@ def host(serve: Callable[[Gate], Coroutine[Any, Any, int]], local: LoopLink | No
             runner.run(asyncio.to_thread(gate.close))  # The loop goes on delivering outcomes meanwhile.
 
 
-def _remote(loop: asyncio.AbstractEventLoop) -> Link:
-    from custos.gate.stream import StreamLink
+def _remote(loop: asyncio.AbstractEventLoop) -> Transport:
+    from custos.gate.websocket import WebSocketTransport
 
-    return StreamLink(None, None, TIMEOUT_SECONDS, loop)
+    return WebSocketTransport(None, None, TIMEOUT_SECONDS, loop)

@@ -7,7 +7,7 @@ import pytest
 
 from custos import Gate
 from custos.evidence import local_files
-from custos.mcp import hosting
+from custos.mcp import loop_gate
 from custos.policy import load_policy
 from tests.mcp.support import POLICY
 
@@ -19,8 +19,10 @@ async def test_only_a_lone_call_on_a_quick_disk_is_flushed_on_the_loop(
     tmp_path, monkeypatch, quick_seconds, together, on_the_loop
 ):
     threads = []
-    monkeypatch.setattr(hosting, "QUICK_SECONDS", quick_seconds)
-    with Gate(hosting.LoopLink(load_policy(POLICY), tmp_path / "ledger.jsonl", None, "a", False)) as gate:
+    monkeypatch.setattr(loop_gate, "QUICK_SECONDS", quick_seconds)
+    with Gate(
+        loop_gate.OnLoopTransport(load_policy(POLICY), tmp_path / "ledger.jsonl", None, "a", False)
+    ) as gate:
         await gate.aauthorize("echo")
         monkeypatch.setattr(local_files, "_flush_to_disk", lambda _: threads.append(threading.get_ident()))
         assert all(await asyncio.gather(*(gate.aauthorize("echo") for _ in range(together))))
