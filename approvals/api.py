@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from django.core.exceptions import RequestDataTooBig
+from django.db.models import F
 from django.db.models.functions import Length
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
@@ -16,7 +17,7 @@ from accounts.models import User
 from approvals import actions, payloads, voters
 from approvals.grants import GrantRequest
 from approvals.models import Approval, ArgsViewed
-from custos.errors import Conflict, InvalidInput, RequestFailed, TooLarge
+from custos.errors import InvalidInput, RequestFailed, TooLarge
 from custos.protocol import strictjson
 from custos_base.db import write
 
@@ -86,14 +87,15 @@ def pending(request: HttpRequest) -> dict[str, Any]:
         # Django's ASGI handler leaves each response in a reference cycle, and the collector counts objects,
         # not bytes. Without this, a client that reads page after page would have them all pile up.
         gc.collect()
-    page = list(waiting.filter(pk__in=ids).select_related("agent").prefetch_related("votes"))
+    rows = waiting.filter(pk__in=ids).annotate(encrypted=F("payload__call"))
+    page = list(rows.select_related("agent").prefetch_related("votes"))
     if seen := [
         ArgsViewed(approval=each, reviewer=user, args_hash=each.args_hash) for each in page if each.edited
     ]:
         with write():
             ArgsViewed.objects.bulk_create(seen, ignore_conflicts=True)
     return {
-        "items": [item for each in page if (item := _item(each))],
+        "items": [_item(each, each.encrypted) for each in page],
         "next": f"{request.path}?after={ids[-1]}&limit={limit}" if len(sizes) > len(ids) else None,
     }
 
@@ -119,14 +121,11 @@ def votes(request: HttpRequest, approval_id: int) -> dict[str, Any]:
     return _summary(approval)
 
 
-def _item(approval: Approval) -> dict[str, Any] | None:
-    """Describe a call in full. None if it was settled or edited a moment ago."""
+def _item(approval: Approval, encrypted: bytes | None) -> dict[str, Any]:
     try:
-        call = payloads.unparsed(approval)
+        call = payloads.open_unparsed(approval.pk, encrypted)
     except payloads.Damaged:
         return {**_summary(approval), "args": None, "context": None}
-    except Conflict:
-        return None
     return {**_summary(approval), "args": call.args, "context": call.context}
 
 

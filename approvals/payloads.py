@@ -8,7 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from approvals.models import OPEN, Approval, Payload
-from approvals.preview import CONTEXT_BUDGET, MAX_ARGUMENTS, Preview, clipped_definition, fields_of
+from approvals.preview import (
+    CONTEXT_BUDGET,
+    MAX_ARGUMENTS,
+    Preview,
+    clipped_definition,
+    fields_of,
+)
 from custos.call import Call
 from custos.errors import Conflict
 from custos.policy import Policy, Verdict
@@ -46,6 +52,11 @@ class UnparsedCall(Struct):
 class _UnparsedHeld(Struct):
     call: UnparsedCall
     rewritten_args: msgspec.Raw = msgspec.Raw(b"null")
+
+    @property
+    def shown(self) -> UnparsedCall:
+        rewritten = self.rewritten_args != msgspec.Raw(b"null")
+        return replace(self.call, args=self.rewritten_args) if rewritten else self.call
 
 
 def _encrypt(approval_id: int, part: str, value: Struct) -> bytes:
@@ -138,11 +149,11 @@ def open_preview(approval_id: int, encrypted: bytes | memoryview | None) -> Prev
 
 
 def unparsed(approval: Approval) -> UnparsedCall:
-    """Return the arguments that the card shows, and the context."""
-    stored = _read(approval, "call", _UnparsedHeld)
-    if stored.rewritten_args != msgspec.Raw(b"null"):
-        stored.call.args = stored.rewritten_args
-    return stored.call
+    return _read(approval, "call", _UnparsedHeld).shown
+
+
+def open_unparsed(approval_id: int, encrypted: bytes | memoryview | None) -> UnparsedCall:
+    return _decrypt(approval_id, "call", encrypted, _UnparsedHeld).shown
 
 
 def erase(approval_ids: Iterable[int]) -> None:
