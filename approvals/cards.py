@@ -15,13 +15,13 @@ from approvals import blocks, layout, payloads
 from approvals.models import Approval, ApprovalQuerySet, HistoryEntry
 from approvals.preview import Preview
 from custos.errors import Conflict
+from custos.lifecycle.verdicts import CHANGED
 
 logger = logging.getLogger("custos.approvals")
 
 #: Cards that a page starts with, and that "Show more" adds.
 PAGE = 25
 _GRANT_SECONDS = (15 * 60, 3600, 8 * 3600, 24 * 3600)
-_NOT_ACCEPTED = ", and no admin has accepted the change"
 
 
 class Card(NamedTuple):
@@ -75,7 +75,9 @@ def _html(approval: Approval, preview: Preview, *, damaged: bool = False) -> str
     accepted = [each.name for each in approval.history.all() if each.kind == HistoryEntry.Kind.ACCEPT]
     context = {
         "approval": approval,
-        "reason": approval.reason.replace(_NOT_ACCEPTED, "") if accepted else approval.reason,
+        "reason": approval.reason.replace(CHANGED, "the tool's definition had changed")
+        if accepted
+        else approval.reason,
         "folded_user": "" if approval.assignee else folded(approval.user),
         "preview": preview,
         "rows": rows,

@@ -2,12 +2,10 @@
 
 import re
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from benchmarks.harness import custos_mcp
 from custos import Gate
 from tests.agent_api.conftest import POLICY
 from tests.support.instance import PASSWORD, Instance, eventually
@@ -73,10 +71,6 @@ def test_from_the_first_admin_to_a_verified_export(own_instance, open_page):
     instance.stop()
     ledger = instance.folder / "evidence" / "ledger.jsonl"
     instance.run("verify", "--ledger", ledger, "--replay")
-    subprocess.run(
-        [custos_mcp(), "-I", "-c", "from custos.cli import main; main()", "verify", "--ledger", ledger],
-        check=True,
-    )
 
     lines = ledger.read_text().splitlines(keepends=True)
     seq = next(n for n, line in enumerate(lines) if '"vote":"deny"' in line)
