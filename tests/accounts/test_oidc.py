@@ -13,6 +13,8 @@ from benchmarks.harness import peer_python
 from tests.accounts.steps import Enrolled, is_signed_in, listens, recorded, signed_in
 from tests.support.instance import PASSWORD, Instance, eventually, free_port
 
+pytestmark = pytest.mark.installs
+
 KIM = {"email": "kim@example.com", "email_verified": True, "preferred_username": "kim"}
 
 

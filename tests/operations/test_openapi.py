@@ -118,6 +118,7 @@ def test_the_answers_about_agents_and_users_are_the_described_ones(server, descr
     }
 
 
+@pytest.mark.installs
 @pytest.mark.parametrize("role", ["agent", "reviewer"])
 def test_schemathesis_finds_no_fault(server, description, role, tmp_path):
     agent = Client(server, "version: 1\nid: {id}\ndefault: needs_approval\nrules: []\n")

@@ -134,6 +134,7 @@ AGENT_API = {
     "check",
     "status",
     "claim",
+    "answer",
     "cancel",
     "outcome",
     "receipt",

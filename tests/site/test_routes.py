@@ -158,6 +158,7 @@ def test_the_agent_api_takes_an_agents_key_and_nothing_else(instance, credential
             "check": {"tool": "t"},
             "outcome": {"status": "ok"},
             "describe": {"tools": []},
+            "answer": {"approved": True},
         }
         body = {**valid, "taint": {"level": "low", "source": "s"}}.get(kind, {}) if method == "POST" else None
         for asker in ASKERS:
