@@ -1,0 +1,34 @@
+"""Cards of calls that are made for a person, in Chromium."""
+
+from playwright.sync_api import expect
+
+from tests.approvals.test_browser import card, press
+
+
+def test_a_card_says_why_it_cannot_be_remembered(team, queue):
+    expect(card(queue(), team.hold("pay", amount=5))).to_contain_text("This call can’t be remembered: ")
+
+
+def test_a_card_names_its_user_who_cannot_approve_it(team, queue):
+    name = team.reviewer()
+    call = team.hold("pay", {"user": {"id": name.upper()}, "context": {"cwd": "/srv/shop"}}, amount=5)
+    own, other = card(queue(name), call), card(queue(), call)
+    expect(other.get_by_role("heading")).to_contain_text(f"for {name.upper()}")
+    expect(other.get_by_role("table", name="Context")).to_contain_text("/srv/shop")
+    expect(own).to_contain_text("This call is made for you")
+    expect(own.get_by_role("button", name="Approve")).to_be_disabled()
+    expect(other.get_by_role("button", name="Approve")).to_be_enabled()
+
+
+def test_a_user_with_no_role_decides_their_own_calls_live(team, queue, open_page):
+    name, reviewer = team.instance.user(), queue()
+    first = team.ask("book", {"user": {"id": name}}, room=1)
+    page = open_page(team.instance, name, first["url"])
+    press(card(page, first["id"]), "Approve")
+    assert team.status(first["id"])["status"] == "approved"
+    page.get_by_role("link", name="Approvals").click()
+    second, shared = team.hold("book", {"user": {"id": name}}, room=2), team.hold("pay", amount=5)
+    expect(card(page, second)).to_contain_text("only you decide this")
+    expect(card(reviewer, shared)).to_be_visible()
+    expect(card(reviewer, second)).to_have_count(0)
+    expect(card(page, shared)).to_have_count(0)
