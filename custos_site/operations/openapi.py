@@ -111,7 +111,7 @@ def _admin_operation(endpoint: Endpoint, named: dict[Any, Json]) -> Json:
         }
         for field in (msgspec.structs.fields(types["query"]) if "query" in types else ())
     ]
-    operation = {
+    operation: Json = {
         "operationId": endpoint.function.__name__,
         "summary": endpoint.function.__doc__,
         "tags": ["admin"],
