@@ -90,8 +90,9 @@ PAGES = {
     "oldest page": "/ledger/?after=-1",
     "one agent": "/ledger/?agent=agent-7",
     "agent, tool and rule together": "/ledger/?agent=agent-7&tool=tool-7&rule=rule-7",
-    "five common values that never meet": "/ledger/?agent=agent-2&decision=deny&tool=tool-1&policy=office"
-    "&type=decision",
+    "four common values that never meet": "/ledger/?agent=agent-2&decision=deny&tool=tool-1&policy=office",
+    "allowed or approved": "/ledger/?decision=allow",
+    "newest records": "/ledger/?view=records",
     "a rare reviewer": "/ledger/?reviewer=rui",
     "the oldest trace": "/ledger/?trace_id=first",
     "the oldest session": "/ledger/?session=session-0",

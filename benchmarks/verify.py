@@ -118,6 +118,14 @@ def large_rows(folder: Path, records: int) -> Iterator[Row]:
         work = f"`custos {' '.join(words)}` of {records:,} records"
         yield Row(work, time.perf_counter() - start, "s")
         yield Row(f"{work}, peak memory", int(peak) / 1e6, "MB", target="under 150 MB")
+    with open(ledger, "r+b") as file:
+        file.seek(-3000, os.SEEK_END)
+        file.seek(file.read().index(b"assistant") - 3000, os.SEEK_END)
+        file.write(b"A")
+    start = time.perf_counter()
+    assert verify(open_export(ledger)).problem.code == "edited"
+    work = f"name an edited record at the end of {records:,}"
+    yield Row(work, time.perf_counter() - start, "s", target="10 s a million")
 
 
 def opening_rows(folder: Path, records: int) -> Iterator[Row]:

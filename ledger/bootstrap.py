@@ -35,14 +35,14 @@ def require_ledger_key() -> None:
 
 
 def head() -> Head:
-    """The end of the ledger, which is founded if there is none."""
+    """The end of the ledger, which is created if there is none."""
     try:
         return Head.objects.get()
     except Head.DoesNotExist:
-        return _found()
+        return _create()
 
 
-def _found() -> Head:
+def _create() -> Head:
     if LedgerKey.objects.exists() and not Head.objects.exists():
         raise BadEvidence("the ledger's head was removed from the database: restore a backup")
     signer = keys.load(keys.LEDGER, create=True)

@@ -13,21 +13,28 @@ from ledger import index, store
 from ledger.models import Head, LedgerKey
 
 
-class Overtaken(Conflict):
+class HeadMoved(Conflict):
     """Another process sealed, or halted sealing, after the head was read. Nothing was written."""
 
     def __init__(self) -> None:
         super().__init__("another process is sealing; try again")
 
 
+def index_rows(sealed: Sealed) -> list[index.Row]:
+    return index.rows_of(enumerate(sealed.lines, sealed.head.size - len(sealed.lines)))
+
+
 def begin(sealed: Sealed, signer: Signer) -> None:
     Head.objects.create(pk=1, **_head_after(sealed, signer))
-    _add(0, sealed)
+    _add(0, sealed, index_rows(sealed))
     _add_key(0, signer)
 
 
-def extend(head: Head, sealed: Sealed, signer: Signer) -> None:
-    """Add a batch that was sealed after `head`. `signer` is the key of what follows it."""
+def extend(head: Head, sealed: Sealed, signer: Signer, rows: list[index.Row] | None = None) -> None:
+    """Adds a batch that was sealed after `head`. `signer` is the key of what follows it.
+
+    A large batch brings its `index_rows`, so that the transaction is not held open while they are made.
+    """
     # The race: two workers read the same head and signed different batches. Only one finds the row.
     values = _head_after(sealed, signer)
     values["sealed_at"] = connection.ops.adapt_datetimefield_value(values["sealed_at"])
@@ -36,8 +43,8 @@ def extend(head: Head, sealed: Sealed, signer: Signer) -> None:
         " AND NOT EXISTS (SELECT 1 FROM ledger_lostcheckpoint WHERE gap_seq IS NULL) RETURNING id",
         [*values.values(), head.last_hash],
     ):
-        raise Overtaken
-    _add(head.size, sealed)
+        raise HeadMoved
+    _add(head.size, sealed, rows or index_rows(sealed))
     if signer.public_b64 != head.public:
         _add_key(head.size, signer)
 
@@ -55,10 +62,9 @@ def _head_after(sealed: Sealed, signer: Signer) -> dict[str, Any]:
     }
 
 
-def _add(first: int, sealed: Sealed) -> None:
-    records = list(enumerate(sealed.lines, first))
-    store.append_rows("ledger_record", {"seq": "int8", "line": "bytea"}, records)
-    index.add(index.rows_of(records))
+def _add(first: int, sealed: Sealed, rows: list[index.Row]) -> None:
+    store.append_rows("ledger_record", {"seq": "int8", "line": "bytea"}, list(enumerate(sealed.lines, first)))
+    index.add(rows)
     insert("ledger_node", ("id", "hash"), sealed.nodes)
 
 

@@ -19,7 +19,7 @@ from custos.evidence.signing import BadEvidence, unb64
 from custos.evidence.verify import verify
 from ledger import checkpoint_file, filters, index, jobs, snapshot, store
 from ledger.bundles import SignedBundle
-from ledger.jobs import Outcome, Pace
+from ledger.jobs import Outcome, Progress
 from ledger.models import Job, Upload
 
 logger = logging.getLogger("custos.ledger")
@@ -52,7 +52,7 @@ def serve_bundles() -> None:
         pass
 
 
-def verify_ledger(job: Job, pace: Pace) -> Outcome:
+def verify_ledger(job: Job, progress: Progress) -> Outcome:
     """Verify the lines against the checkpoint outside the database, then their index, then find coverage."""
     kept = checkpoint_file.read()  # Before the head, which can then only be ahead.
     taken = snapshot.Snapshot.take()
@@ -61,7 +61,7 @@ def verify_ledger(job: Job, pace: Pace) -> Outcome:
     def batches() -> Iterator[list[bytes]]:
         for lines in store.batches(taken.size):
             yield lines
-            pace.step(len(lines))
+            progress.step(len(lines))
 
     export = replace(taken.export(), batches=batches)
     report = verify(export, since=kept)
@@ -92,11 +92,11 @@ def _fault_in_derived_tables(pages: Iterator[list[bytes]]) -> Problem | None:
     return None
 
 
-def sign_bundle(job: Job, pace: Pace) -> Outcome:
+def sign_bundle(job: Job, progress: Progress) -> Outcome:
     job.total = store.size()
     try:
         bundle = SignedBundle.make(
-            **filters.period(job.given), progress=lambda read: pace.step(read - job.done)
+            **filters.period(job.given), progress=lambda read: progress.step(read - job.done)
         )
     except BadEvidence:
         jobs.ask(Job.Kind.VERIFY, by=job.by)  # That raises the alarm for everyone.
@@ -104,22 +104,22 @@ def sign_bundle(job: Job, pace: Pace) -> Outcome:
     return True, {"bundle": msgspec.to_builtins(bundle)}
 
 
-class _PacedUpload(io.BytesIO):
-    pace: Pace
+class _ReportingUpload(io.BytesIO):
+    progress: Progress
 
     def read(self, size: int | None = -1) -> bytes:
         data = super().read(size)
-        self.pace.step(len(data))
+        self.progress.step(len(data))
         return data
 
 
-def check_bundle(job: Job, pace: Pace) -> Outcome:
+def check_bundle(job: Job, progress: Progress) -> Outcome:
     """Against the key that the auditor gave, or else this ledger's: never against the bundle's own."""
     content = Upload.objects.get(job=job).content
-    upload = _PacedUpload(content)
-    upload.pace, job.total = pace, len(content)
+    upload = _ReportingUpload(content)
+    upload.progress, job.total = progress, len(content)
     key = unb64(job.given.get("key") or snapshot.first_public())
-    return _outcome(verify_bundle(upload, trusted_key=key, progress=lambda _: pace.step()))
+    return _outcome(verify_bundle(upload, trusted_key=key, progress=lambda _: progress.step()))
 
 
 def _outcome(report: Report, **more: Any) -> Outcome:

@@ -92,6 +92,8 @@ class Entry:
                 if decided.advisory and decision != "allow":
                     return f"Would be {_DECIDED[decision].lower()}", ""
                 return _DECIDED[decision], decision
+            case ApprovalRecord(action="vote", vote="approve", status="pending"):
+                return "In favour", "info"
             case ApprovalRecord(action="vote", vote=vote):
                 return ("Approved", "ok") if vote == "approve" else ("Rejected", "danger")
             case ApprovalRecord(action="claim", releases=False):

@@ -37,7 +37,7 @@ class Interrupted(Exception):
     """The worker is stopping, or the job has been given up for lost."""
 
 
-class Pace:
+class Progress:
     """A job calls `step` every few milliseconds. It gives way to the sealer, and saves its progress."""
 
     def __init__(self, job: Job) -> None:
@@ -82,7 +82,7 @@ def _open_verification(by: str) -> Job:
     return job
 
 
-def run_next(work: Mapping[Job.Kind, Callable[[Job, Pace], Outcome]]) -> Job | None:
+def run_next(work: Mapping[Job.Kind, Callable[[Job, Progress], Outcome]]) -> Job | None:
     """Run the oldest queued job of these kinds, if there is one."""
     waiting = list(Job.objects.filter(kind__in=work, state__in=OPEN).order_by("pk"))
     for job in waiting:
@@ -101,9 +101,9 @@ def _claim(job: Job) -> bool:
         return bool(queued.update(state=Job.State.RUNNING, touched_at=timezone.now()))
 
 
-def _attempt(job: Job, work: Callable[[Job, Pace], Outcome]) -> tuple[Job.State, dict[str, Any]]:
+def _attempt(job: Job, work: Callable[[Job, Progress], Outcome]) -> tuple[Job.State, dict[str, Any]]:
     try:
-        passed, result = work(job, Pace(job))
+        passed, result = work(job, Progress(job))
     except Interrupted:
         return Job.State.BROKEN, {"problem": "Its worker stopped."}
     except (OperationalError, InterfaceError):

@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 
 
 def seal_batch() -> int:
-    """Seal the oldest waiting events, and return how many. Raises `Overtaken` if another process did."""
+    """Seal the oldest waiting events, and return how many. Raises `HeadMoved` if another process did."""
     with turn:
         # The head before the events: had these been sealed since, the head would have moved.
         head = checkpoint_file.checked_head()
@@ -43,10 +43,10 @@ def seal_batch() -> int:
                 event[SIGNED_RECEIPTS] = 2
         signer = keys.ledger_signer(head.public)
         sealed = sealing.seal(events, head.position(), signer)
-        counts = decision_counts.count(events)
+        counts, rows = decision_counts.count(events), chain.index_rows(sealed)
         # A crash up to here leaves the events waiting. The signatures never left this process.
         with write():
-            chain.extend(head, sealed, signer)
+            chain.extend(head, sealed, signer, rows)
             waiting.remove(ids)
             decision_counts.add(counts)
         # A crash from here on leaves them sealed, and the next sweep does the step that follows.
@@ -62,7 +62,7 @@ def seal_waiting() -> int:
         _wait_for_a_worker(last)
         return 0
     while True:
-        sealed += _insisting(seal_batch)()
+        sealed += _retried(seal_batch)()
         if not waiting.any_up_to(last):
             return sealed
 
@@ -73,7 +73,7 @@ def drain() -> None:
         with turn:
             while seal_batch() >= waiting.BATCH:
                 pass
-    except chain.Overtaken:
+    except chain.HeadMoved:
         return
     except (CustosError, OSError) as error:
         if Head.objects.exclude(refusal=str(error)).exists():
@@ -99,21 +99,21 @@ def _wait_for_a_worker(last: int) -> None:
         time.sleep(0.05)
 
 
-def _insisting(step: Callable[Given, Result]) -> Callable[Given, Result]:
+def _retried(step: Callable[Given, Result]) -> Callable[Given, Result]:
     """Repeat a step for as long as other processes get in first."""
 
     @wraps(step)
-    def insist(*args: Given.args, **kwargs: Given.kwargs) -> Result:
+    def retry(*args: Given.args, **kwargs: Given.kwargs) -> Result:
         while True:
             try:
                 return step(*args, **kwargs)
-            except chain.Overtaken:
+            except chain.HeadMoved:
                 continue
 
-    return insist
+    return retry
 
 
-@_insisting
+@_retried
 def accept_gap(*, by: str) -> int:
     """Go on after a restore that lost sealed records, by sealing a `ledger.gap` for each lost checkpoint.
 
@@ -142,7 +142,7 @@ def rotate_key(*, by: str) -> tuple[str, str]:
     if LedgerKey.objects.filter(public=new.public_b64).exists():
         raise Conflict(f"{keys.path(coming)} has signed this ledger before: remove it to draw a new key")
 
-    @_insisting
+    @_retried
     def hand_over() -> None:
         head = checkpoint_file.checked_head()
         if head.public != old.public_b64:

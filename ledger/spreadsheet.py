@@ -3,15 +3,17 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
-from custos.protocol.records import CitedPolicy
+from custos.protocol.records import CitedPolicy, Record
 from custos.text import one_line
 from ledger.calls import SealedCall
 from ledger.entries import Entry
 
-#: Each column of the records' CSV, and where a record holds it. `effect` is worked out instead.
+#: Each column of the records' CSV, and where a record holds it. `effect` and the giver are worked out.
 RECORD_COLUMNS = {
     "seq": "seq",
     "time": "ts",
@@ -44,20 +46,42 @@ CALL_COLUMNS = (
     *("decided_by", "status", "effect", "outcome", "final_tool", "approvers", "rejected_by", "reported_by"),
     *("grant_given_by", "session", "trace_id", "policy_hash", "records"),
 )
-_PATHS = [path.partition(".")[::2] for path in RECORD_COLUMNS.values()]
+_EMPTY_ROW: dict[str, Any] = dict.fromkeys(RECORD_COLUMNS, "")
 
 # Where a spreadsheet could start a formula: after a semicolon, which some split on. One is put before
 # each cell, to stand for its start.
 _FORMULA = re.compile(r""";(?=[\s"]*[=+\-@＝＋－＠])""")
+_PLAIN = bytes(c for c in range(32, 127) if c not in b'",;')
+_FORMULA_IN_PLAIN_ROW = re.compile(r",[ =+\-@]")
 
 
 def record_values(entry: Entry) -> list[Any]:
-    """Returns a record's cells. They are read from the line itself, so a damaged one shows what it holds."""
-    held = {"type": "decision", **entry.raw, "effect": entry.effect, "given_by": entry.given_by}
-    return [
-        (part.get(inner) if isinstance(part := held.get(name), dict) else None) if inner else held.get(name)
-        for name, inner in _PATHS
-    ]
+    """Returns a record's cells, in the order of `RECORD_COLUMNS`."""
+    cells = _EMPTY_ROW.copy()
+    if type(entry.record) in (type(None), Record):  # It is damaged or unknown, and shows what it holds.
+        cells |= {name: _dig(entry.raw, path) for name, path in RECORD_COLUMNS.items()}
+        cells["type"] = cells["type"] or "decision"
+    else:
+        cells["type"], names, read = _reader(type(entry.record))
+        cells.update(zip(names, read(entry.record), strict=True))
+        cells["record_hash"] = entry.line.rpartition(b'"record_hash":"')[2][:71].decode(errors="replace")
+    cells["seq"], cells["effect"], cells["grant_given_by"] = entry.seq, entry.effect, entry.given_by
+    return list(cells.values())
+
+
+@cache
+def _reader(kind: Any) -> tuple[str, list[str], Callable[[Any], Any]]:
+    """Returns a type of record's name, the columns that it fills, and a function that reads them."""
+    held = {
+        name: path for name, path in RECORD_COLUMNS.items() if path.split(".")[0] in kind.__struct_fields__
+    }
+    return kind.__struct_config__.tag or "decision", list(held), attrgetter(*held.values())
+
+
+def _dig(value: Any, path: str) -> Any:
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def call_values(call: SealedCall) -> list[Any]:
@@ -83,8 +107,13 @@ def rows(batch: Iterable[list[Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     for values in batch:
-        cells = ["" if value is None else str(value) for value in values]
-        if (whole := ";".join(cells)).isascii() and whole.isprintable() and not _FORMULA.search(whole):
+        cells = [value if type(value) is str else "" if value is None else str(value) for value in values]
+        row = ",".join(cells)
+        # Nearly every row has nothing to quote or spell out: its only unusual bytes are the separators.
+        plain = len(row.encode().translate(None, _PLAIN)) == len(cells) - 1
+        if plain and not _FORMULA_IN_PLAIN_ROW.search(row):
+            text.write(row + "\r\n")
+        elif (whole := ";".join(cells)).isascii() and whole.isprintable() and not _FORMULA.search(whole):
             writer.writerow(cells)
         else:
             writer.writerow(_FORMULA.sub(";'", ";" + one_line(cell))[1:] for cell in cells)

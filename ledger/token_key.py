@@ -22,7 +22,7 @@ def signer() -> Signer:
 
 def check() -> Signer:
     """Read from its file, whatever this process remembers."""
-    return _take_up(_named())
+    return _load(_named())
 
 
 def rotate(*, by: str) -> tuple[Signer, Signer]:
@@ -47,7 +47,7 @@ def _named() -> str:
     return rows[0][0] if rows else ""
 
 
-def _take_up(fingerprint: str) -> Signer:
+def _load(fingerprint: str) -> Signer:
     found = keys.find(keys.TOKEN, fingerprint)
     # From the file, under the lock: a process that is a rotation behind must not publish the old key.
     with suppress(OSError), locked("keys.lock"):
@@ -55,4 +55,4 @@ def _take_up(fingerprint: str) -> Signer:
     return found
 
 
-_remembered = lru_cache(maxsize=1)(_take_up)
+_remembered = lru_cache(maxsize=1)(_load)

@@ -140,7 +140,7 @@ def test_a_worker_that_is_overtaken_while_signing_writes_nothing(monkeypatch):
         return seal(*given)
 
     monkeypatch.setattr(sealing.sealing, "seal", overtaken)
-    with pytest.raises(chain.Overtaken):
+    with pytest.raises(chain.HeadMoved):
         sealing.seal_batch()
     assert call_ids() == [first["call_id"], second["call_id"]]
     assert verified().ok
