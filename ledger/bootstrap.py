@@ -8,7 +8,7 @@ from ledger import chain, index, keys, token_key
 from ledger.models import Fingerprint, Head, LedgerKey
 
 
-def found_or_check() -> None:
+def create_or_check() -> None:
     """Begins the ledger, or checks its keys. `backup` and `doctor` call it before any migration."""
     current = head()
     if not Fingerprint.objects.filter(name=keys.SECRET, value=_secret_fingerprint()).exists():
@@ -25,7 +25,7 @@ def found_or_check() -> None:
 
 def prepare_ledger(**_: object) -> None:
     """Runs at each start, once the tables are migrated."""
-    found_or_check()
+    create_or_check()
     index.catch_up(head().size)
 
 
@@ -56,3 +56,6 @@ def _create() -> Head:
 
 def _secret_fingerprint() -> str:
     return encryption.subkey("fingerprint").hex()
+
+
+found_or_check = create_or_check

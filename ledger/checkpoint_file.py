@@ -20,7 +20,7 @@ from ledger.models import Head, LostCheckpoint
 _UNADMITTED = "SELECT * FROM ledger_lostcheckpoint WHERE gap_seq IS NULL ORDER BY id"
 
 
-class Behind(CustosError):
+class BehindCheckpoint(CustosError):
     """The database lacks records that a checkpoint vouches for, so sealing would fork the ledger."""
 
     def __init__(self, lost_size: int, size: int) -> None:
@@ -36,10 +36,10 @@ def path() -> Path:
 
 
 def checked_head() -> Head:
-    """The head, if it is safe to seal after. Raises `Behind` if not, on this and every other worker."""
+    """Returns the head if it is safe to seal after. If not, every worker gets `BehindCheckpoint`."""
     head, lost = compare()
     if lost:
-        raise Behind(max(checkpoint.size for checkpoint in lost), head.size)
+        raise BehindCheckpoint(max(checkpoint.size for checkpoint in lost), head.size)
     return head
 
 
@@ -102,3 +102,6 @@ def _admitted(kept: Checkpoint) -> bool:
 
 def _digest(checkpoint: Checkpoint) -> str:
     return sha256(checkpoint.note.encode())
+
+
+Behind = BehindCheckpoint

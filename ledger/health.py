@@ -7,7 +7,7 @@ from datetime import datetime
 from django.db.models import Q
 
 from custos_base.db import query
-from ledger.checkpoint_file import Behind
+from ledger.checkpoint_file import BehindCheckpoint
 from ledger.models import Head, Job, LostCheckpoint
 
 STALLED_AFTER_SECONDS = 30
@@ -33,7 +33,7 @@ def health() -> Health:
     age = max(0.0, time.time() - oldest) if count else 0.0
     problem = None
     if lost := LostCheckpoint.objects.filter(gap_seq=None).values_list("size", flat=True):
-        problem = str(Behind(max(lost), size))
+        problem = str(BehindCheckpoint(max(lost), size))
     elif age > STALLED_AFTER_SECONDS:
         cause = f"The worker says: {refusal}." if refusal else "Check that a worker is running."
         problem = f"Events have waited {age:,.0f} seconds to be sealed. {cause}"

@@ -127,7 +127,7 @@ class ReceiptRequest(models.Model):
     answer = models.BinaryField(null=True, help_text="Encrypted, as a receipt holds its call's salt")
 
 
-class Tally(models.Model):
+class DecisionCount(models.Model):
     """How many decisions were sealed, by hour. `rule` is empty for a policy's default."""
 
     hour = models.DateTimeField()
@@ -138,6 +138,7 @@ class Tally(models.Model):
     count = models.BigIntegerField()
 
     class Meta:
+        db_table = "ledger_tally"
         constraints = [
             models.UniqueConstraint(
                 fields=["hour", "agent", "policy", "rule", "decision"], name="ledger_tally_key"
@@ -193,3 +194,6 @@ class Upload(models.Model):
 
     job = models.OneToOneField(Job, primary_key=True, on_delete=models.CASCADE)
     content = models.BinaryField()
+
+
+Tally = DecisionCount

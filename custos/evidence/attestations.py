@@ -32,8 +32,8 @@ def attestation(reason: Reason, *, instance: str, uptime_ms: int, alone: bool = 
     return as_event(AttestationRecord, attestation=said)
 
 
-class Heart:
-    """One run's attestations. Between `start` and `stop`, a thread hands `record` the heartbeats."""
+class Attester:
+    """Makes one run's attestations. Between `start` and `stop`, a thread hands `record` the heartbeats."""
 
     def __init__(self, record: Callable[[Event], object]) -> None:
         self._record, self._instance, self._started = record, new_id(), time.monotonic()
@@ -57,3 +57,6 @@ class Heart:
     def _attest(self, reason: Reason, alone: bool = True) -> Event:
         uptime_ms = int((time.monotonic() - self._started) * 1000)
         return attestation(reason, instance=self._instance, uptime_ms=uptime_ms, alone=alone)
+
+
+Heart = Attester

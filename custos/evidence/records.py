@@ -61,11 +61,6 @@ def event(kind: str, *, trace_id: str | None = None, **fields: Any) -> Event:
     }
 
 
-def call_event(kind: str, *, actor_id: str, call_id: str, trace_id: str, **fields: Any) -> Event:
-    """A later step of a call: an `approval` or its `outcome`."""
-    return event(kind, trace_id=trace_id, actor={"id": actor_id}, call_id=call_id, **fields)
-
-
 def admin_event(action: str, *, by: str, subject: str, **detail: Any) -> Event:
     """A change to the installation, such as `policy.publish`. `by` is a user's name or `COMMAND_LINE`."""
     return as_event(AdminRecord, action=action, by=by, subject=subject, detail=detail)

@@ -10,13 +10,14 @@ from custos.evidence import sealing
 from custos.evidence.exports import Export, open_export, write_export
 from custos.evidence.merkle import StoredTree
 from custos.evidence.receipts import make_receipt
-from custos.evidence.records import call_event
+from custos.evidence.records import as_event
 from custos.evidence.signing import Signer
 from custos.evidence.snapshots import files_of
 from custos.evidence.verify import verify
 from custos.lifecycle.events import decision_event
 from custos.policy import decide, load_policy
 from custos.protocol.canonical import canonical, derive_salt, salted
+from custos.protocol.records import ApprovalRecord, Named, OutcomeRecord
 
 KEY, NEXT_KEY, OTHER_KEY = (Signer(bytes([n]) * 32) for n in (1, 2, 3))
 AGENT = "ассистент"
@@ -63,7 +64,7 @@ def review(call_id, action, status, args, **fields):
     fields.update(
         action=action, status=status, tool="pay", args_hash=salted(salt_of(call_id), canonical(args))
     )
-    return call_event("approval", actor_id=AGENT, call_id=call_id, trace_id="t", **fields)
+    return as_event(ApprovalRecord, actor=Named(AGENT), call_id=call_id, **fields)
 
 
 def vote(call_id, reviewer, args, status="pending"):
@@ -71,7 +72,7 @@ def vote(call_id, reviewer, args, status="pending"):
 
 
 def outcome(call_id, **fields):
-    return call_event("outcome", actor_id=AGENT, call_id=call_id, trace_id="t", status="ok", **fields)
+    return as_event(OutcomeRecord, actor=Named(AGENT), call_id=call_id, status="ok", **fields)
 
 
 ASKED, EDITED = {"amount": 5000, "to": "Zoë"}, {"amount": 500, "to": "Zoë"}

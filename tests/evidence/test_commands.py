@@ -87,4 +87,4 @@ def test_only_a_long_run_shows_progress_and_only_on_stderr(monkeypatch, capsys):
     monkeypatch.setattr(verify, "QUIET_SECONDS", 0)
     verify.main(command)
     printed = capsys.readouterr()
-    assert (printed.err, json.loads(printed.out)["records"]) == ("18 records read\n", 18)
+    assert (printed.err, json.loads(printed.out)["records"]) == ("18 of 18 records read\n", 18)

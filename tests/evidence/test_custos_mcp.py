@@ -9,11 +9,13 @@ from custos.evidence.bundles import bundle_chunks, sign_manifest, verify_bundle
 from custos.evidence.coverage import coverage
 from custos.evidence.exports import open_export
 from custos.evidence.local_ledger import FileLedger
-from custos.evidence.records import event
+from custos.evidence.records import admin_event
 from custos.evidence.replay import Replay
 from custos.evidence.tokens import issue_token
 from custos.protocol.canonical import sha256
 from tests.evidence.samples import KEY, busy_ledger, check, decision, fault
+
+pytestmark = pytest.mark.installs
 
 WRITE = """
 import json, sys
@@ -64,7 +66,7 @@ def test_we_catch_an_edit_in_their_ledger_and_an_emptied_one(theirs):
 
 def test_a_local_gate_carries_their_ledger_on_with_checkpoints(theirs):
     with FileLedger(theirs / "ledger.jsonl") as ledger:
-        ledger.append([event("note")])
+        ledger.append([admin_event("note", by="test", subject="")])
     assert (check(theirs).ok, check(theirs).checkpoint_size) == (True, 7)
     assert "7 records" in their_command("verify", "--ledger", theirs / "ledger.jsonl")
     (theirs / "ledger.checkpoint").unlink()

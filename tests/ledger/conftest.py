@@ -20,7 +20,7 @@ def home(settings, tmp_path):
 @pytest.fixture
 def ledger(db, home):
     """A ledger that holds record 0. Add `transactional_db` where commits must be real."""
-    bootstrap.found_or_check()
+    bootstrap.create_or_check()
     recording.keep_policy(POLICY_FILES)
 
 

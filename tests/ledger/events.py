@@ -1,6 +1,6 @@
 """Events as the agent API records them, and ways to look at the ledger or damage it."""
 
-from custos.evidence.records import call_event, new_id, timestamp
+from custos.evidence.records import new_id, span_id, timestamp
 from custos.evidence.verify import verify
 from custos.protocol.canonical import salted, sha256
 from custos_base.db import query
@@ -42,9 +42,14 @@ def decision(*, agent="mailer", tool="read_file", verdict="allow", rule="everyda
     }
 
 
+def event(kind, **fields):
+    """An event with just these fields, whether or not its type would accept them."""
+    return {"v": 1, "type": kind, "ts": timestamp(), "trace_id": new_id(), "span_id": span_id(), **fields}
+
+
 def step(kind, call, **fields):
-    return call_event(
-        kind, actor_id=call["actor"]["id"], call_id=call["call_id"], trace_id=call["trace_id"], **fields
+    return event(
+        kind, actor={"id": call["actor"]["id"]}, call_id=call["call_id"], trace_id=call["trace_id"], **fields
     )
 
 

@@ -4,9 +4,19 @@ from datetime import UTC, datetime
 import pytest
 
 from custos.evidence.attestations import attestation
-from custos.evidence.records import event, timestamp
+from custos.evidence.records import timestamp
 from ledger import bootstrap, index, queries, store
-from tests.ledger.events import all_records, decision, held_call, outcome, rewrite, sealed, step, tamper
+from tests.ledger.events import (
+    all_records,
+    decision,
+    event,
+    held_call,
+    outcome,
+    rewrite,
+    sealed,
+    step,
+    tamper,
+)
 
 pytestmark = pytest.mark.usefixtures("ledger")
 

@@ -26,7 +26,7 @@ def lose_records(count=40):
 def test_sealing_halts_and_says_how_to_go_on():
     lose_records()
     recording.record(decision())
-    with pytest.raises(checkpoint_file.Behind, match="41 records.*accept-gap"):
+    with pytest.raises(checkpoint_file.BehindCheckpoint, match="41 records.*accept-gap"):
         sealing.seal_waiting()
     assert (health.health().sealed, health.health().waiting) == (1, 1)
     assert "41 records" in health.health().problem
@@ -34,7 +34,7 @@ def test_sealing_halts_and_says_how_to_go_on():
 
 def test_it_is_noticed_while_nothing_waits_and_logged_once():
     lose_records()
-    with pytest.raises(checkpoint_file.Behind):
+    with pytest.raises(checkpoint_file.BehindCheckpoint):
         sealing.drain()
     sealing.drain()
     assert "halted" in health.health().problem
@@ -45,7 +45,7 @@ def test_a_worker_that_never_saw_the_checkpoint_halts_too():
     checkpoint_file.compare()
     checkpoint_file.path().unlink()
     recording.record(decision())
-    with pytest.raises(checkpoint_file.Behind):
+    with pytest.raises(checkpoint_file.BehindCheckpoint):
         sealing.seal_waiting()
 
 
@@ -54,7 +54,7 @@ def test_a_ledger_that_grew_past_the_checkpoint_on_another_branch_is_refused():
     checkpoint_file.path().unlink()
     sealed(*(decision() for _ in range(50)))
     checkpoint_file.path().write_text(lost.note)
-    with pytest.raises(checkpoint_file.Behind):
+    with pytest.raises(checkpoint_file.BehindCheckpoint):
         sealing.seal_waiting()
 
 
@@ -108,14 +108,14 @@ def test_marking_it_admitted_without_a_gap_record_does_not_work():
     lose_records()
     checkpoint_file.compare()
     LostCheckpoint.objects.update(gap_seq=0)
-    with pytest.raises(checkpoint_file.Behind):
+    with pytest.raises(checkpoint_file.BehindCheckpoint):
         sealing.seal_waiting()
 
 
 def test_a_head_that_was_changed_is_not_signed_over():
     sealed(decision())
     Head.objects.update(frontier=bytes(32))
-    with pytest.raises(checkpoint_file.Behind):
+    with pytest.raises(checkpoint_file.BehindCheckpoint):
         sealed(decision())
 
 

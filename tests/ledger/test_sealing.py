@@ -22,7 +22,7 @@ from ledger import (
     store,
     waiting,
 )
-from ledger.models import Tally, Waiting
+from ledger.models import DecisionCount, Waiting
 from tests.ledger.events import all_records, decision, outcome, sealed, verified
 
 pytestmark = pytest.mark.usefixtures("transactional_db", "ledger")
@@ -85,7 +85,7 @@ def check_nothing_was_lost_or_doubled(events):
     sealing.drain()
     assert call_ids() == [event["call_id"] for event in events]
     assert verified().ok
-    assert sum(Tally.objects.values_list("count", flat=True)) == len(events)
+    assert sum(DecisionCount.objects.values_list("count", flat=True)) == len(events)
     assert checkpoint_file.read().note == bootstrap.head().checkpoint
     assert index.is_whole(0, store.size())
     assert len(queries.find(call_id=events[3]["call_id"])) == 1
@@ -217,9 +217,9 @@ def test_decisions_are_tallied_by_hour():
     sealed(call, outcome(call), decision(at=nine.timestamp() + 3600, verdict="deny", rule=""))
     sealed(decision(at=nine.timestamp() + 3599))
     assert list(
-        Tally.objects.filter(hour=nine).values_list("agent", "policy", "rule", "decision", "count")
+        DecisionCount.objects.filter(hour=nine).values_list("agent", "policy", "rule", "decision", "count")
     ) == [("mailer", "office", "everyday", "allow", 2)]
-    assert Tally.objects.get(hour__gt=nine, rule="", decision="deny").count == 1
+    assert DecisionCount.objects.get(hour__gt=nine, rule="", decision="deny").count == 1
 
 
 def test_health_names_a_stalled_queue():

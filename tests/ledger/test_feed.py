@@ -1,0 +1,76 @@
+"""The ledger by cursor, for a SIEM and for `custos tail`."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.core.management import call_command
+
+from custos.errors import Conflict
+from ledger import feed, recording
+from tests.ledger.events import decision, sealed, tamper
+from tests.support.instance import unique
+
+TAIL = [sys.executable, "-c", "import sys; from custos.cli import tail; tail.main(sys.argv[1:])"]
+
+
+def seqs(lines):
+    return [json.loads(line)["seq"] for line in lines.splitlines()]
+
+
+def test_the_feed_gives_the_exports_bytes_and_waits_for_the_next(instance):
+    token = instance.token(instance.user("auditor"))
+    exported = (instance.export() / "ledger.jsonl").read_bytes().splitlines(keepends=True)
+
+    def ask(token=token, **query):
+        return instance.api(token, "GET", "ledger", params=query, timeout=60)
+
+    assert ask(limit=2).content == b"".join(exported[:2])
+    assert ask(after=0, limit=2).content == b"".join(exported[1:3])
+    for query, status in (
+        ({"after": 10**12}, 409),
+        ({"limit": 0}, 400),
+        ({"afer": 1}, 400),
+        ({"wait": "nan"}, 400),
+    ):
+        assert ask(**query).status_code == status
+    assert ask(instance.reviewer_token).status_code == 403
+    instance.export()
+    size = int(ask(limit=1).headers["Custos-Ledger-Size"])
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(ask, after=size - 1, wait=50)
+        instance.user("auditor")
+        assert seqs(waiting.result().content)[0] == size
+
+
+def test_tail_follows_another_machine_across_its_restart(own_instance):
+    token = own_instance.token(own_instance.user("auditor"))
+    env = {"CUSTOS_URL": own_instance.url, "CUSTOS_TOKEN": token}
+    with subprocess.Popen([*TAIL, "--after", "-1"], env=env, stdout=subprocess.PIPE) as tail:
+        try:
+            seen = [tail.stdout.readline()]
+            own_instance.stop()
+            own_instance.start()
+            name = own_instance.user("auditor", name=unique("late"))
+            while name.encode() not in seen[-1]:
+                seen.append(tail.stdout.readline())
+                assert seen[-1]
+        finally:
+            tail.kill()
+    assert seqs(b"".join(seen)) == list(range(len(seen)))
+
+
+def test_tail_on_the_server_begins_with_the_last_lines(ledger, capfdbinary):
+    recording.record(*(decision() for _ in range(5)))
+    call_command("tail", "-n", "2", "--no-follow")
+    assert seqs(capfdbinary.readouterr().out) == [4, 5]
+
+
+def test_the_feed_stops_at_a_deleted_record(ledger):
+    sealed(*(decision() for _ in range(5)))
+    tamper("DELETE FROM ledger_record WHERE seq = 3")
+    assert seqs(b"".join(feed.lines_after(0, limit=10, wait=0))) == [1, 2]
+    with pytest.raises(Conflict, match="record 3"):
+        feed.lines_after(2, limit=10, wait=0)
