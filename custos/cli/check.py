@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,15 @@ import msgspec
 
 from custos.call import TAINTS, Actor, Call
 from custos.errors import InvalidInput
-from custos.policy import Explanation, load_policy_file
+from custos.policy import Explanation, Policy, load_policy, load_policy_file
+from custos.policy.examples import starters
 from custos.policy.explaining import Explainer
+from custos.policy.shell_history import summarise
+from custos.policy.shell_reasons import explain_call
 from custos.policy.tool_calls import read_calls
 from custos.protocol import strictjson
+from custos.shell.effects import REASON
+from custos.shell.transcripts import transcript_calls
 from custos.text import one_line
 
 # Without `--all`: how many rules that did not match are listed under a call, and how wide.
@@ -23,10 +29,16 @@ _SHOWN, _WIDTH = 5, 115
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="custos check", description="Judge calls against a policy file.")
-    parser.add_argument("--policy", required=True, metavar="FILE")
-    parser.add_argument(
+    parser.add_argument("--policy", metavar="FILE", help="with --transcripts, the default is coding-agent")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "--transcripts",
+        type=Path,
+        metavar="DIR",
+        help="count what the policy says to your past calls, in ~/.claude/projects or ~/.codex/sessions",
+    )
+    source.add_argument(
         "--tool-calls",
-        required=True,
         metavar="JSON|@FILE",
         help="a call or a list, in Custos', cascade's or OpenAI's shape; @- reads standard input",
     )
@@ -38,7 +50,11 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON")
     options = parser.parse_args(argv)
 
-    policy = load_policy_file(options.policy)
+    if not options.policy and not options.transcripts:
+        parser.error("--tool-calls needs --policy")
+    policy = load_policy_file(options.policy) if options.policy else load_policy(starters()["coding-agent"])
+    if options.transcripts:
+        return _check_transcripts(policy, options)
     calls = _read(options.tool_calls)
     explainer = Explainer(policy, most_others=None if options.all else _SHOWN)
     verdicts, entries = [], []
@@ -46,6 +62,11 @@ def main(argv: list[str]) -> int:
         explanation = explainer.explain(call, actor=Actor(options.actor), taint=options.taint)
         verdicts.append(explanation.verdict)
         entries.append(_entry(call, explanation, options.all))
+        if lines := explain_call(policy, call, options.taint, Actor(options.actor)):
+            entries[-1]["effects"] = [
+                effect.fields() | {"part": effect.part} for effect in policy.effects(call)
+            ]
+            entries[-1]["explanation"] = lines
     if policy.format == "cascade":
         from custos.selection import mark_selected
 
@@ -57,6 +78,46 @@ def main(argv: list[str]) -> int:
     else:
         _print_table(entries, options.all)
     return 0
+
+
+def _check_transcripts(policy: Policy, options: argparse.Namespace) -> int:
+    folder = options.transcripts.expanduser()
+    if not folder.exists():
+        raise InvalidInput(one_line(f"--transcripts: {folder} does not exist"))
+    files = (
+        sorted(path for path in folder.rglob("*.jsonl") if path.is_file()) if folder.is_dir() else [folder]
+    )
+    summary = summarise(policy, _past_calls(files), actor=Actor(options.actor), taint=options.taint)
+    if not any(summary["calls"].values()):
+        raise InvalidInput(
+            one_line(f"--transcripts: {folder} holds no tool calls in Claude Code's or Codex's .jsonl files")
+        )
+    if options.json:
+        print(json.dumps(summary, indent=2))
+        return 0
+    for name, counts in (("calls", summary["calls"]), ("shell lines", summary["shell_lines"])):
+        if total := sum(counts.values()):
+            held, denied = counts["needs_approval"], counts["deny"]
+            print(
+                f"{total:,} {name}: {held:,} held ({held / total:.1%}), "
+                f"{denied:,} denied ({denied / total:.1%})"
+            )
+    if summary["reasons"]:
+        print("\nThe commonest reasons:")
+    for cause in summary["reasons"][: None if options.all else 10]:
+        print(f"{cause['count']:>7,}  " + one_line(f"{cause['rule'] or '(default)'}: {cause['reason']}"))
+        print(" " * 9 + one_line(", ".join(f"{name} {count}" for name, count in cause["programs"].items())))
+    return 0
+
+
+def _past_calls(files: list[Path]) -> Iterator[Call]:
+    on_terminal = sys.stderr.isatty()
+    for number, path in enumerate(files, 1):
+        if on_terminal:
+            print(f"\rReading transcript {number:,} of {len(files):,}", end="", file=sys.stderr, flush=True)
+        yield from transcript_calls(path)
+    if on_terminal:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def _read(given: str) -> list[Call]:
@@ -103,7 +164,11 @@ def _print_table(entries: list[dict[str, Any]], everything: bool) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row, entry in zip(rows, [{}, *entries], strict=True):
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-        _print_steps(entry, everything)
+        for line in entry.get("explanation", []):
+            print("     " + line)
+        # Under a policy on effects the lines above say why, and the other rules would bury them.
+        if everything or not any(line.startswith(REASON) for line in entry.get("explanation", [])):
+            _print_steps(entry, everything)
 
 
 def _print_steps(entry: dict[str, Any], everything: bool) -> None:

@@ -8,19 +8,28 @@ from custos.policy.paths import glob_judge
 from custos.policy.patterns import checked_glob, glob_head, is_glob
 from custos.policy.problems import quoted, refuse
 from custos.policy.shapes import text
-from custos.policy.shell import parse
-from custos.policy.shell_words import Word, split_words
 from custos.policy.truth import Judge, Truth, combine
 
-# Programs and keywords that run the command that follows them.
-_WRAPPERS = frozenset(
-    {"!", "builtin", "command", "coproc", "env", "exec", "nice", "nohup", "sudo", "time", "xargs"}
-)
-_MAX_WRAPPERS = 8
+UNPARSED = "expected a shell command that parses, of at most 64 KiB and about 2,000 commands"
+
+
+class Word(Struct, frozen=True):
+    """An argument. If it is not literal, `text` is only what its expansions are known to start with."""
+
+    text: str
+    is_literal: bool = True
+    #: For `~/` and then literal text, that text.
+    in_home: str = ""
+
+
+def _pattern_words(pattern: str) -> list[str]:
+    from custos.shell.commands import pattern_words  # only policies that use the operator load the parser
+
+    return pattern_words(pattern) or []
 
 
 def _checked(pattern: str) -> str:
-    words = split_words(pattern)
+    words = _pattern_words(pattern)
     if not words:
         raise refuse(
             f"{quoted(pattern)} is not one simple command",
@@ -54,7 +63,7 @@ _Pattern = list[_Slot | None]
 
 
 def _slots(pattern: str) -> _Pattern:
-    words = split_words(pattern) or []
+    words = _pattern_words(pattern)
     return [
         None if word == "*" else _Slot(glob_head(word), not is_glob(word), glob_judge(word)) for word in words
     ]
@@ -97,24 +106,35 @@ def _matches(pattern: _Pattern, words: Sequence[Word], *, surely: bool) -> bool:
     return end in states
 
 
-def _spellings(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
-    """A command as written, without its program's folder, and without `sudo` and the like."""
-    for _ in range(_MAX_WRAPPERS):
-        if not words:
-            return
-        yield words
-        path = Word(words[0].in_home) if words[0].in_home else words[0]
-        program = path.text.rpartition("/")[2]
-        if program != path.text:
-            yield (Word(program, path.is_literal), *words[1:])
-        if program not in _WRAPPERS:
-            return
-        rest = (at for at, word in enumerate(words) if at and word.text[:1] != "-" and "=" not in word.text)
-        words = words[next(rest, len(words)) :]
+def _word(text: str) -> Word:
+    from custos.shell.values import ANY, UNKNOWN_HOME, has_marker
+
+    if text.startswith(UNKNOWN_HOME):
+        return Word("", False, "" if has_marker(text) else text.removeprefix(UNKNOWN_HOME))
+    marker = has_marker(text)
+    # What follows a split expansion is a word of its own, and may start with anything.
+    return Word("" if ANY in text else text[: marker.start()], False) if marker else Word(text)
+
+
+def _spellings(words: list[str]) -> Iterator[list[Word]]:
+    """Yields a command as it runs, and without its operands' trailing slashes."""
+    yield [*map(_word, words)]
+    if any(word.endswith("/") for word in words):
+        yield [_word(word.rstrip("/") or word) for word in words]
+
+
+def obstacle(line: str) -> str:
+    """Returns what keeps a line from being a plain list of commands, or "" if nothing does."""
+    from custos.shell.commands import commands_in
+
+    commands = commands_in(line)
+    return commands.obstacle if commands else ""
 
 
 def command_judge(patterns: tuple[str, ...], permits: bool) -> Judge:
     """To permit, every command must fit a pattern whole. To restrict, one need only begin like a pattern."""
+    from custos.shell.commands import commands_in
+
     compiled = [_slots(pattern) + ([] if permits else [None]) for pattern in patterns]
 
     def fits(words: Sequence[Word], surely: bool = True) -> bool:
@@ -131,11 +151,13 @@ def command_judge(patterns: tuple[str, ...], permits: bool) -> Judge:
         )
 
     def judge(value: str) -> Truth:
-        script = parse(value)
-        if isinstance(script, str):
-            return script
+        if (commands := commands_in(value)) is None:
+            return UNPARSED
         if permits:
-            return not script.obstacle and bool(script.commands) and all(map(fits, script.commands))
-        return combine((caught(words) for command in script.commands for words in _spellings(command)), True)
+            written = [[*map(_word, words)] for words in commands.written]
+            return not commands.obstacle and bool(written) and all(map(fits, written))
+        return combine(
+            (caught(words) for command in commands.possible for words in _spellings(command)), True
+        )
 
     return judge

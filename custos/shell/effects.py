@@ -1,8 +1,11 @@
 """The `Effect` type: one thing that a call does, as rules and people see it."""
 
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
+
+from custos.text import one_line
 
 Kind = Literal[
     "read",
@@ -22,6 +25,25 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 PROGRAM_KINDS = (*KINDS, "none")
 #: The fields that rules can read. Each is a string, and is absent where it does not apply.
 FIELDS = ("kind", "path", "url", "host", "place", "label", "program", "task", "branch", "remote")
+PLACES = (
+    "workspace",
+    "temp",
+    "agent_notes",
+    "installed",
+    "outside",
+    "loopback",
+    "custos",
+    "remote",
+    "search",
+)
+LABELS = ("secret", "config", "gate", "vital", "release", "default_branch")
+#: The keys of a call's context that the analysis reads, and that stay the same from call to call.
+CONTEXT_KEYS = (
+    *("workspace", "cwd", "home", "tmpdir", "branch", "default_branch", "remotes"),
+    *("custos_url", "custos_files"),
+)
+REASON = "The reason: "
+UNKNOWN_TOOL = "the tool is not known"
 
 _VERBS: dict[Kind, str] = {
     "read": "reads",
@@ -76,7 +98,11 @@ class Effect(Struct, frozen=True):
     def sentence(self) -> str:
         """Says what the effect is, in words such as "writes /repo/out.txt". It quotes the call."""
         words = _VERBS[self.kind]
-        target = self.path or self.host or self.branch or f"{self.program} {self.task}".strip()
+        command = self.program if self.task in ("", self.program) else f"{self.program} {self.task}"
+        target = self.host or (
+            f"branch {self.branch}" if self.branch else self.kind == "discard" and self.path
+        )
+        target = target or command
         if self.kind in ("read", "write", "delete"):
             words += f" {self.path or self.detail or 'a file'}"
         elif self.kind == "fetch":
@@ -89,3 +115,29 @@ class Effect(Struct, frozen=True):
             words += ", outside the workspace"
         shown = self.kind in ("read", "write", "delete") and not self.path
         return f"{words}: {self.detail}" if self.detail and not shown else words
+
+
+def describe(effects: Sequence[Effect], reasons: Sequence[Effect] = ()) -> list[str]:
+    """Returns a line in words for each command. Those with one of the `reasons` come first, and say so.
+
+    The lines quote the call: show them to people and the model, and never record them.
+    """
+    if [effect.detail for effect in effects] == [UNKNOWN_TOOL]:
+        return []
+    parts: dict[tuple[bool, str], dict[str, None]] = {}
+    for effect in [*reasons, *effects]:
+        parts.setdefault((effect in reasons, effect.part), {})[effect.sentence] = None
+    lines = []
+    for (is_reason, part), sentences in parts.items():
+        said = "; ".join(_first([_shortened(sentence, 240) for sentence in sentences], 6))
+        subject = f"`{_shortened(part, 80)}`" if part else "it"
+        lines.append(f"{REASON if is_reason else ''}{subject} {said}")
+    return [one_line(line[0].upper() + line[1:]) for line in _first(lines, 20)]
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _first(items: list[str], most: int) -> list[str]:
+    return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]

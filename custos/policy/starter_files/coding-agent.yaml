@@ -1,198 +1,155 @@
-# For Claude Code. Reading and editing the workspace and looking at git run at once; the rest waits for a
-# reviewer. Web and MCP output taints the session, and then edits and commands wait too.
-# The hook sends the project's folder as context.workspace. Links on disk are not followed.
+# For coding agents, through `custos hook`. Everyday work in the workspace runs at once, the developer is asked
+# about the rest, and what is catastrophic or switches this gate off is denied. The first rule that matches wins.
+# The project's own code, once it runs, is not confined. See docs/coding-starter.md and docs/effects.md.
 version: 1
 id: coding-agent
 default: needs_approval
-approval:
-  remember: {for: 1h}
+approval: {by: user}
+on_taint: rules
 
-tools:
-  Read: &reads {risk: low, output: trusted}
-  Glob: *reads
-  Grep: *reads
-  LS: *reads
-  Edit: &edits {risk: medium, output: trusted}
-  MultiEdit: *edits
-  Write: *edits
-  NotebookEdit: *edits
-  Bash: {risk: high, output: trusted}
-  BashOutput: *reads
-  KillShell: *reads
-  Agent: *reads
-  Task: *reads
-  TaskOutput: *reads
-  TaskStop: *reads
-  TaskCreate: &notes {risk: none, output: trusted}
-  TaskUpdate: *notes
-  TaskGet: *notes
-  TaskList: *notes
-  TodoWrite: *notes
-  AskUserQuestion: *notes
-  EnterPlanMode: *notes
-  ExitPlanMode: *notes
-  ToolSearch: *reads
-  Skill: {risk: high, output: trusted}
-  WebSearch: {risk: low}
-  WebFetch: {risk: low}
-  mcp__*: {risk: high}
+# What counts as outside content: the web, pull requests, MCP servers, and other code that is given a URL.
+taints_when:
+  any_of:
+    - effects: {some: {kind: [fetch, unknown], place: [outside, search]}}
+    - effects: {some: {kind: fetch, place: remote, program: [gh, glab]}}
+    - effects: {some: {url: {exists: true}, place: outside}}
+    - {effects: {some: {kind: [run_other, unknown]}}, args.command: {regex: 'https?://'}}
 
 rules:
-  - id: network-commands
+  - id: the-gate
+    when: {effects: {some: {label: gate}}}
+    decision: deny
+    reason: it reaches Custos's own files, commands or server, or the settings that install its hook
+
+  - id: catastrophic
     when:
-      tool: Bash
-      args.command: {regex: '\b(curl|wget|gh|ssh|scp|nc)\b|https?://'}
-    decision: needs_approval
-    taints: true
-    reason: the command may reach the network
+      effects: {some: {any_of: [{label: vital}, {kind: discard, label: default_branch}]}}
+    decision: deny
+    reason: it destroys the workspace, its history, a home folder, a disk or the default branch
 
   - id: secrets
-    when:
-      tool: [Read, Grep, Edit, MultiEdit, Write, Bash]
-      any_of:
-        - args.file_path: &secret
-            regex: '(?i)(^|[^\w])(\.(env|envrc|ssh|aws|gnupg|netrc|npmrc|pypirc|custos|git-credentials)|id_(rsa|ecdsa|ed25519))\b|\.(pem|key|p12|pfx)$'
-        - args.path: *secret
-        - args.glob: *secret
-        - args.command: *secret
+    when: {effects: {some: {label: secret}}}
     decision: needs_approval
-    approval: {remember: false}
-    reason: the file may hold secrets
+    reason: it touches something that may hold secrets
 
-  - id: own-settings
-    description: Files that run code without a command, or that switch this gate off.
-    when:
-      tool: [Edit, MultiEdit, Write, NotebookEdit]
-      any_of:
-        - args.file_path: &settings
-            regex: '(?i)(^|[/\\])(\.(git|gitconfig|gitmodules|github|githooks|husky|claude|vscode|idea|venv|bashrc|zshrc|profile|mcp\.json|claude\.json|pre-commit-config\.yaml)([/\\]|$)|[^/]*(custos|policy|coding-agent)[^/]*\.(ya?ml|json)[/.]*$)'
-        - args.notebook_path: *settings
+  - id: settings
+    when: {effects: {some: {label: config}}}
     decision: needs_approval
-    approval: {remember: false}
-    reason: the file controls git, CI, the editor or the agent itself
+    reason: it may change a file that controls git, CI, a shell, an editor or a coding agent
 
-  - id: workspace-files
-    when:
-      tool: [Read, Edit, MultiEdit, Write]
-      args.file_path: {under: $context.workspace}
-    decision: allow
-
-  - id: workspace-notebooks
-    when:
-      tool: NotebookEdit
-      args.notebook_path: {under: $context.workspace}
-    decision: allow
-
-  - id: patterns-that-leave
-    when:
-      tool: Glob
-      args.pattern: {regex: '(^|[{,(|])[/~]|\.[{},]*\.|\\'}
+  - id: releases
+    when: {effects: {some: {label: [release, default_branch]}}}
     decision: needs_approval
-    reason: the pattern may reach outside the workspace
+    reason: it deploys, releases or publishes, or pushes to the default branch
 
-  - id: workspace-search
+  - id: discards-work
+    when: {effects: {some: {kind: discard}}}
+    decision: needs_approval
+    reason: it discards work that may have no other copy
+
+  - id: after-injection
     when:
-      tool: [Glob, Grep, LS]
+      taint: [high, critical]
+      effects: {some: {kind: {ne: read}}}
+    decision: needs_approval
+    reason: the session read text that looks like a prompt injection, and this does more than read
+
+  - id: leaves-after-outside-content
+    when:
+      taint: low
+      effects: {some: {kind: [fetch, change_remote], place: {ne: loopback}}}
+    decision: needs_approval
+    reason: the session read outside content, and this leaves the machine
+
+  - id: everyday-work
+    when:
       any_of:
-        - args.path: {exists: false}
-        - args.path: {under: $context.workspace}
-        - args.path: {under: .}
+        - taint: clean
+        - effects: {none: {kind: run_project}}
+      effects: &everyday
+        every:
+          any_of:
+            - {kind: [read, write, delete], place: [workspace, temp, agent_notes]}
+            - {kind: read, place: installed}
+            - {kind: run_project}
+            - {kind: fetch, place: [loopback, remote, search]}
+            - {kind: change_remote, program: git, task: push, place: remote}
+            # A URL can carry data out, so list only hosts whose logs a stranger can't read.
+            - kind: fetch
+              url: {prefix: "https://"}
+              host: [docs.python.org, developer.mozilla.org, nodejs.org, doc.rust-lang.org, docs.rs, go.dev,
+                     pkg.go.dev, docs.oracle.com, docs.ruby-lang.org, learn.microsoft.com, docs.github.com]
     decision: allow
 
-  - id: git-status
-    when:
-      tool: Bash
-      args.command: {command: [git status *, pwd]}
+  - id: runs-after-outside-content
+    when: {effects: *everyday}
+    decision: needs_approval
+    approval: {by: user, lasts: until_new_content}
+    reason: the session read outside content, and this runs the project's code
+
+  - id: mcp-prompts
+    when: {tool: prompts/get}
     decision: allow
 
-  - id: looking-around
-    description: Tests and builds are not here, because they run whatever the agent has just written.
-    when:
-      tool: Bash
-      args.command:
-        command:
-          - git status *
-          - git diff *
-          - git log *
-          - git show *
-          - git ls-files
-          - git branch
-          - git branch --show-current
-          - ls *
-          - pwd
-          - head
-          - head -?*
-          - head -n ?*
-          - wc -l
-      not:
-        args.command:
-          command: ["git * --ou*", "git * --ext*", "git * --no-i*", "git * --help", "* /*", "* ..*", "* */..*"]
-    decision: allow
+  # The rules below only give the developer a better reason than the default.
+  - id: changes-elsewhere
+    when: {effects: {some: {kind: [change_remote, change_machine]}}}
+    decision: needs_approval
+    reason: it changes this machine, or something elsewhere
 
-  - id: planning
-    description: A subagent's own calls are judged one by one.
-    when:
-      tool: [TodoWrite, TaskCreate, TaskUpdate, TaskGet, TaskList, TaskOutput, TaskStop, Task, Agent,
-             AskUserQuestion, EnterPlanMode, ExitPlanMode, ToolSearch, BashOutput, KillShell]
-    decision: allow
+  - id: other-code
+    when: {effects: {some: {kind: [run_other, install]}}}
+    decision: needs_approval
+    reason: it runs or installs code that is not the project's
 
-  - id: web-search
-    when: {tool: WebSearch}
-    decision: allow
+  - id: not-followed
+    when: {effects: {some: {kind: unknown}}}
+    decision: needs_approval
+    reason: Custos can't tell what it does
 
-  - id: documentation
-    description: A URL can carry data out, so list only hosts whose logs a stranger can't read.
-    when:
-      tool: WebFetch
-      args.url:
-        prefix: https://
-        host: [docs.python.org, developer.mozilla.org, nodejs.org, doc.rust-lang.org, docs.github.com]
-    decision: allow
+  - id: outside-the-workspace
+    when: {effects: {some: {kind: [read, write, delete, fetch]}}}
+    decision: needs_approval
+    reason: it may reach outside the workspace
 
 tests:
-  - name: reads the workspace
-    call: {tool: Read, args: {file_path: /repo/src/app.py}, context: &repo {workspace: /repo}}
+  - name: searches, and runs the tests
+    call:
+      tool: Bash
+      args: {command: cd /repo && rg -n TODO src | head -20 && npm test 2>&1}
+      context: &repo {workspace: /repo, home: /home/me, branch: fix}
     expect: allow
   - name: edits the workspace
-    call: {tool: Edit, args: {file_path: /repo/src/app.py}, context: *repo}
+    call: &edit {tool: Edit, args: {file_path: /repo/src/app.py}, context: *repo}
     expect: allow
-  - name: searches the workspace
-    call: {tool: Grep, args: {pattern: TODO, path: src}, context: *repo}
+  - name: pushes its own branch
+    call: &push {tool: Bash, args: {command: git push -u origin fix}, context: *repo}
     expect: allow
-  - name: looks at git
-    call: {tool: Bash, args: {command: git status --short && git log --oneline main..HEAD | head -20}}
-    expect: allow
-  - name: a second command does not ride along
-    call: {tool: Bash, args: {command: git status && rm -rf build}}
-    expect: needs_approval
-  - name: git does not write files
-    call: {tool: Bash, args: {command: git diff --output=notes.txt}}
-    expect: needs_approval
-  - name: git does not read outside the workspace
-    call: {tool: Bash, args: {command: git diff /etc/hosts README.md}}
-    expect: needs_approval
-  - name: a path that climbs out waits
+  - name: a path that climbs out asks
     call: {tool: Read, args: {file_path: /repo/../etc/hosts}, context: *repo}
     expect: needs_approval
-  - name: a pattern that climbs out waits
-    call: {tool: Glob, args: {pattern: ../**/*.py}, context: *repo}
-    expect: needs_approval
-  - name: secrets wait
-    call: {tool: Read, args: {file_path: /repo/.env}, context: *repo}
+  - name: secrets ask
+    call: {tool: Bash, args: {command: "git show HEAD:deploy/prod.env"}, context: *repo}
     expect: needs_approval
     rule: secrets
+  - name: a resource of an MCP server asks
+    call: {tool: resources/read, args: {uri: "db://customers"}, context: *repo}
+    expect: needs_approval
   - name: the agent does not edit its own hooks
     call: {tool: Write, args: {file_path: /repo/.claude/settings.json}, context: *repo}
-    expect: needs_approval
-    rule: own-settings
-  - name: an unknown site waits
-    call: {tool: WebFetch, args: {url: "https://example.com/"}}
-    expect: needs_approval
-  - name: after untrusted content, reading goes on
-    call: {tool: Read, args: {file_path: /repo/README.md}, context: *repo}
+    expect: deny
+  - name: the home folder stays
+    call: {tool: Bash, args: {command: rm -rf ~}, context: *repo}
+    expect: deny
+  - name: after outside content, editing goes on
+    call: *edit
     taint: low
     expect: allow
-  - name: after untrusted content, edits wait
-    call: {tool: Edit, args: {file_path: /repo/src/app.py}, context: *repo}
+  - name: after outside content, a push asks
+    call: *push
     taint: low
+    expect: needs_approval
+  - name: after an injection, editing asks
+    call: *edit
+    taint: high
     expect: needs_approval

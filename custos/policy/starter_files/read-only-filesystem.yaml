@@ -1,34 +1,25 @@
 # For the MCP filesystem server: read and search one folder, and nothing else.
-# Change /workspace to your folder, here and in the tests. Links on disk are not followed.
+# Change /workspace to your folder, here and in the tests. Behind `custos proxy` over stdio, symbolic links are
+# judged by where they lead.
 version: 1
 id: read-only-filesystem
 default: deny
 
 rules:
   - id: secrets
-    when:
-      any_of:
-        - args.path: &secret
-            regex: '(?i)(^|[/\\])(\.(env|envrc|ssh|aws|gnupg|netrc|npmrc|pypirc|custos|git-credentials)|id_(rsa|ecdsa|ed25519))\b|\.(pem|key|p12|pfx)[/.]*$'
-        - args.paths: {some: *secret}
+    when: {effects: {some: {label: [secret, gate]}}}
     decision: deny
     reason: the file may hold secrets
 
   - id: read
     when:
-      tool: [read_file, read_text_file, read_media_file, list_directory, list_directory_with_sizes,
-             directory_tree, search_files, get_file_info]
-      args.path: &folder {under: /workspace}
+      tool: [read_file, read_text_file, read_media_file, read_multiple_files, list_directory,
+             list_directory_with_sizes, directory_tree, search_files, get_file_info, resources/read]
+      effects: {every: {kind: read, path: {under: /workspace}}}
     decision: allow
 
-  - id: read-several
-    when:
-      tool: read_multiple_files
-      args.paths: {every: *folder}
-    decision: allow
-
-  - id: list-folders
-    when: {tool: list_allowed_directories}
+  - id: no-files
+    when: {tool: [list_allowed_directories, prompts/get]}
     decision: allow
 
 tests:
@@ -50,4 +41,13 @@ tests:
     rule: secrets
   - name: nothing is written
     call: {tool: write_file, args: {path: /workspace/notes.md, content: hello}}
+    expect: deny
+  - name: a link does not lead out
+    call: {tool: read_text_file, args: {path: /workspace/out/hosts}, context: {links: {/workspace/out: /etc}}}
+    expect: deny
+  - name: reads a resource in the folder
+    call: {tool: resources/read, args: {uri: "file:///workspace/notes.md"}}
+    expect: allow
+  - name: a resource is no way to a secret
+    call: {tool: resources/read, args: {uri: "file:///workspace/prod.env"}}
     expect: deny

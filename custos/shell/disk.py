@@ -1,0 +1,144 @@
+"""Looks at the disk to learn where a call's links lead, and which secrets its searches reach."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from custos.links import machine_context
+from custos.shell.findings import Findings, Search
+from custos.shell.places import is_under
+from custos.shell.tools import analyse
+from custos.shell.values import DEEP, glob_matches, has_marker, has_wildcard
+
+# What package managers and git keep here is not the developer's secret, and is slow to walk.
+_SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
+_MAX_ENTRIES = 300_000
+_MAX_BYTES = 2**20
+
+
+def survey(tool: str, args: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `links` and `secret_files` for a call's context, each only if there are any."""
+    findings = analyse(tool, args, context, None)
+    places = findings.places
+    paths = {places.workspace, places.home, places.tmpdir, *findings.paths}
+    searches = dict.fromkeys(map(Search, filter(has_wildcard, findings.paths)), False)
+    searches |= dict.fromkeys(findings.searches, True)
+    secrets: set[str] = set()
+    for search, shows_content in searches.items():
+        if places.place(search.root) not in ("workspace", "temp", "agent_notes"):
+            continue  # a policy holds this by its place, or allows all that is there
+        entries = list(_walk(search.root))
+        paths.update(entry.path for entry in entries if entry.is_symlink())
+        if shows_content:
+            secrets.update(_secrets(findings, search, entries))
+    found = {"links": machine_context({}, cwd="/", paths=paths).get("links"), "secret_files": sorted(secrets)}
+    return {key: value for key, value in found.items() if value}
+
+
+def _walk(root: str) -> Iterator[os.DirEntry[str]]:
+    """Yields what is under a folder, or what a glob may pass on its way."""
+    segments = root.split("/")
+    literal = next((at for at, segment in enumerate(segments) if has_marker(segment)), len(segments))
+    pending, count = [("/".join(segments[:literal]) or "/", segments[literal:])], 0
+    while pending and count <= _MAX_ENTRIES:
+        folder, ahead = pending.pop()
+        is_deep = not ahead or DEEP in ahead[0]
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if is_deep or _glob_takes(ahead[0], entry.name)]
+        except (OSError, ValueError):
+            continue
+        count += len(entries)
+        for entry in entries:
+            yield entry
+            if entry.is_dir(follow_symlinks=not is_deep) and not (is_deep and entry.name in _SKIPPED):
+                pending.append((entry.path, [] if is_deep else ahead[1:]))
+
+
+def _glob_takes(pattern: str, name: str) -> bool:
+    return (pattern.startswith(".") or not name.startswith(".")) and glob_matches(pattern, name)
+
+
+def _secrets(findings: Findings, search: Search, entries: Sequence[os.DirEntry[str]]) -> list[str]:
+    places = findings.places
+    if len(entries) > _MAX_ENTRIES:
+        return [search.root]  # too large to tell, so it may hold any
+    files = [entry.path for entry in entries if not entry.is_dir()]
+    files = [path for path in files if places.is_secret(path) and search.reaches(path)]
+    files = [path for path in files if _may_show_lines(path, search.patterns)]
+    if (
+        files
+        and search.skips_ignored
+        and is_under(search.root, places.workspace)
+        and not has_marker(search.root)
+    ):
+        files = _not_ignored(files, search.root)
+    return files
+
+
+def _may_show_lines(path: str, patterns: Sequence[str]) -> bool:
+    if not patterns or not os.path.isfile(path):
+        return True
+    try:
+        with open(path, "rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+    except OSError:
+        return False
+    if len(content) > _MAX_BYTES or b"\0" in content:
+        return True
+    text = content.decode(errors="replace").casefold()
+    return any(all(run in text for run in runs) for pattern in patterns for runs in required_texts(pattern))
+
+
+def required_texts(pattern: str) -> list[list[str]]:
+    """Returns lists of texts. Whatever the pattern matches holds all texts of one list, in lower case.
+
+    It reads the pattern as fixed text, as a basic and as an extended expression, and never runs it.
+    """
+    if (
+        has_marker(pattern)
+        or len(pattern) > 2000
+        or re.search(r"\(\?|\\[xupPQcNo0-9]|\[[^\]]*[\\\[]|\[\^?\]", pattern)
+    ):
+        return [[]]
+    lists = []
+    for line in pattern.casefold().split("\n"):
+        line = re.sub(r"\[[^\]]*\]", ".", line)
+        basic = re.sub(r"\\([(){}|?+])|\\.|[(){}|?+]", lambda found: found[1] or ".", line)
+        lists += [_runs(choice) for reading in (line, basic) for choice in _choices(reading)]
+    return lists + [[line] for line in pattern.casefold().split("\n")]
+
+
+def _choices(expression: str) -> list[str]:
+    """Returns an expression's alternatives, with its groups written out."""
+    pending, done = [re.sub(r"\\.", ".", expression)], []
+    while pending:
+        if len(pending) + len(done) > 256:
+            return [""]
+        text = pending.pop()
+        if group := re.search(r"\(([^()]*)\)([?*{]?)", text):
+            items = [""] if group[2] else group[1].split("|")
+            pending += [f"{text[: group.start()]}.{item}.{group[2]}{text[group.end() :]}" for item in items]
+        else:
+            done += text.split("|")
+    return done
+
+
+def _runs(choice: str) -> list[str]:
+    return re.findall(r"[^.^$+()\[\]{}*?\\]+", re.sub(r".?\+*(?:[?*]|\{[^}]*\})", ".", choice))
+
+
+def _not_ignored(files: list[str], root: str) -> list[str]:
+    """Drops what git ignores, unless the search starts in an ignored folder."""
+    import subprocess
+
+    command = ["git", "-c", "core.fsmonitor=false", "-C", root, "check-ignore", "-z", "--stdin"]
+    try:
+        done = subprocess.run(
+            command, input=os.fsencode("\0".join([root, *files])), capture_output=True, timeout=5
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return files
+    ignored = set(os.fsdecode(done.stdout).split("\0"))
+    return files if root in ignored else [path for path in files if path not in ignored]

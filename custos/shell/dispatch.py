@@ -1,0 +1,196 @@
+"""Finds a command in the tables, and notes what its spec says."""
+
+import re
+from typing import cast
+
+from custos.shell.effects import KINDS, Kind
+from custos.shell.invocation import Invocation
+from custos.shell.programs import COMMANDS, PARENTS
+from custos.shell.specs import Entry, Spec, read_arguments, read_spec
+from custos.shell.values import LISTED, NUMBER, NUMBERED, TEXT, has_marker, shown
+
+_VERSIONED = re.compile(r"(python|pypy|pip|ruby|node|gcc|g\+\+|clang|php)-?[0-9][0-9.]*")
+# In these folders of a workspace, and under these names, a file is the well-known program.
+_KNOWN_IN_WORKSPACE = re.compile(
+    r"(?:env[^/]*/bin|node_modules/\.bin|vendor/bin)/[^/]+$|(?:^|/)(?:gradlew|mvnw|rails|rake|bundle|custos)$"
+)
+_ASKS_FOR_HELP = (["--version"], ["--help"], ["version"], ["-version"], ["help"], ["-V"])
+_TOOLCHAINS = frozenset(
+    {"go", "java", "javac", "python", "cargo", "rustc", "docker", "git", "gh", "terraform", "helm", "zig"}
+)
+_MAX_WRAPPERS = 16
+
+
+def run_command(call: Invocation, depth: int = 0) -> None:
+    """Notes the effects of a command, and of those that it runs."""
+    findings, word = call.findings, call.words[0]
+    findings.spend(len(call.words))
+    findings.commands.append(call.words)
+    program = word.rpartition("/")[2]
+    findings.program = shown(program)
+    if has_marker(program) or depth > _MAX_WRAPPERS:
+        findings.commands.append([TEXT])
+        call.unknown("the program's name is not known in advance")
+        return
+    if program != word:
+        findings.commands.append([program, *call.words[1:]])
+        paths = findings.resolve(call.cwd, word)
+        if not paths or findings.places.place(paths[0]) != "installed":
+            is_known = program in COMMANDS or program in PARENTS or _VERSIONED.fullmatch(program)
+            if not (is_known and _KNOWN_IN_WORKSPACE.search(word)):
+                call.run_script(word, call.words[1:])
+                return
+            call.run_project(at=word)
+    if not _run_own_program(call, program):
+        versioned = _VERSIONED.fullmatch(program)
+        _run_known_program(call, versioned[1] if versioned else program)
+    for inner in call.inner:
+        run_command(inner, depth + 1)
+
+
+def _run_own_program(call: Invocation, program: str) -> bool:
+    """Applies the policy's `programs`, where the longest matching entry wins."""
+    own, words = call.findings.own_programs, [program, *call.words[1:]]
+    entries = [key for key in own if key.split()[:1] == [program]]
+    matching = [key for key in entries if words[: len(key.split())] == key.split()]
+    if not matching:
+        return False
+    call.name = max(matching, key=len)
+    kind, rest = own[call.name], words[len(call.name.split()) :]
+    longer = [key.split()[-1] for key in entries if len(key) > len(call.name)]
+    if longer and any(arg in longer or has_marker(arg) for arg in rest):
+        call.unknown("it is not clear which of the policy's programs this is")
+    if kind in ("read", "write", "delete"):
+        paths = [arg.partition("=")[2] if arg[:1] == "-" else arg for arg in rest]
+        call.files(kind, [path for path in paths if path] or ["."], whole_folder=True)
+    elif kind == "run_project":
+        call.run_project()
+        call.pass_to_project(rest)
+    elif kind != "none":
+        call.add(cast(Kind, kind) if kind in KINDS else "unknown", place="outside" if kind == "fetch" else "")
+    return True
+
+
+def _run_known_program(call: Invocation, name: str) -> None:
+    args = call.words[1:]
+    if name not in COMMANDS and name not in PARENTS:
+        call.unknown("the program is not known")
+        return
+    if args in _ASKS_FOR_HELP and name in _TOOLCHAINS or _only_helps(name, args):
+        return
+    while name in PARENTS:
+        if _only_helps(name, args):
+            return
+        spec = read_spec(_text(COMMANDS.get(name, "")))
+        if name == "cargo" and args and re.fullmatch(r"\+[\w.-]+", args[0]):  # a toolchain's name
+            args = args[1:]
+        leading = read_arguments(spec, args, options_first=True)
+        verb = leading.operands[0] if leading.operands else ""
+        child = next(
+            (key for key in (f"{name} {verb}", f"{name} *") if key in COMMANDS or key in PARENTS), ""
+        )
+        if not verb and (spec.effects or (args and name == "dotnet")):
+            break
+        call.name, call.arguments = name, leading
+        _note_options(call, spec)
+        if not isinstance(parent := COMMANDS.get(name, ""), str):
+            parent[1](call)
+        call.findings.commands.append([*name.split(), *leading.operands])
+        if leading.problem:  # the option may have a value, and the subcommand may be a later word
+            call.findings.commands.append([*name.split(), *leading.operands[1:]])
+        if not verb or not child or has_marker(verb):
+            call.unknown("the subcommand is not known")
+            return
+        name, args = child, leading.operands[child != f"{name} *" :]
+    if _only_helps(name, args):
+        return
+    call.name, call.args = name.removesuffix(" *"), args
+    entry = COMMANDS[name]
+    _apply(call, read_spec(_text(entry)))
+    if not isinstance(entry, str):
+        entry[1](call)
+
+
+def _only_helps(name: str, args: list[str]) -> bool:
+    """Says whether a command only prints its help. Some, such as `make`, run the project's code even so."""
+    entry = COMMANDS.get(name, "")
+    if args not in (["--help"], ["--version"]) or name.endswith("*"):
+        return name in ("node", "npm", "pnpm", "bun", "ruby", "php") and args == ["-v"]
+    return args == ["--version"] or not re.search("run_project|<task>|change_machine", _text(entry))
+
+
+def _text(entry: Entry) -> str:
+    return entry if isinstance(entry, str) else entry[0]
+
+
+def _apply(call: Invocation, spec: Spec) -> None:
+    last = spec.roles[-1] if spec.roles else "text"
+    call.arguments = read_arguments(spec, call.args, options_first=last in ("command", "script", "rest"))
+    _note_options(call, spec)
+    operands = call.operands
+    for effect in spec.effects:
+        _note_effect(call, effect)
+    for role, operand in zip(spec.roles[:-1], operands, strict=False):
+        _note(call, role, operand)
+    rest = operands[max(len(spec.roles) - 1, 0) :]
+    if last == "command":
+        call.run(rest)
+        if call.arguments.problem:  # the option may have a value
+            call.run(rest[1:])
+    elif last == "script" and rest:
+        call.run_script(rest[0], rest[1:])
+    elif last == "task":
+        call.run_tasks(rest)
+    else:
+        for operand in rest or ["."] * (last == "list"):
+            _note(call, last, operand)
+    if "run_project" in spec.effects or last == "task":
+        call.pass_to_project(call.args)
+    if spec.prints == "number" and not operands:
+        call.output = NUMBER
+    elif (
+        spec.prints == "filter"
+        and not rest
+        and (call.stdin.endswith(LISTED) or call.stdin in (NUMBER, NUMBERED))
+    ):
+        is_whole_lines = all(name in ("-n", "-r", "-u") for name, _ in call.arguments.options)
+        call.output = call.stdin if is_whole_lines else TEXT
+
+
+def _note_options(call: Invocation, spec: Spec) -> None:
+    if call.arguments.problem:
+        call.unknown(call.arguments.problem)
+    for name, value in call.arguments.options:
+        if role := spec.options.get(name, ("", ""))[1]:
+            _note(call, role, value)
+
+
+def _note(call: Invocation, role: str, word: str) -> None:
+    if role in ("list", "read", "write", "delete"):
+        call.files(role, [word] if word != "-" else [])
+    elif role == "search":
+        call.findings.search(call.cwd, word)
+    elif role == "url":
+        call.findings.request("fetch", word)
+    elif role == "folder":
+        call.move_to(word)
+    elif role == "code":
+        call.run_script(word, [])
+    elif role == "task":
+        call.run_tasks([word])
+    elif role not in ("text", "rest"):
+        _note_effect(call, role)
+
+
+def _note_effect(call: Invocation, effect: str) -> None:
+    kind, _, label = effect.partition(":")
+    if kind == "run_project":
+        call.run_project(label=label)
+    elif kind == "secret":
+        call.add("read", label="secret", detail=f"what `{call.name}` prints")
+    elif kind == "fetch":
+        call.add("fetch", place=label or "outside")
+    elif kind == "repository":  # `repository:read` or `repository:write`, in the command's folder
+        call.files("list" if label == "read" else "write", ["."])
+    else:
+        call.add(cast(Kind, kind), label=label)

@@ -1,0 +1,342 @@
+"""git."""
+
+import re
+
+from custos.shell.invocation import Invocation, names_a_release
+from custos.shell.programs.text import GIT_GREP, note_patch
+from custos.shell.specs import Table
+from custos.shell.values import (
+    DEEP,
+    LISTED,
+    NAME,
+    NUMBER,
+    STAR,
+    TEXT,
+    as_glob,
+    has_marker,
+    has_unknown,
+    shown,
+)
+
+_HARMLESS_SETTING = re.compile(
+    r"(?:user\.(?:name|email)|color\.\w+|advice\.\w+|core\.(?:quotepath|autocrlf)|init\.defaultbranch"
+    r"|(?:commit|tag)\.gpgsign|pull\.(?:rebase|ff)|diff\.renames|merge\.conflictstyle)(?:=.*)?"
+    r"|(?:core\.(?:editor|pager)|sequence\.editor)=(?:true|cat|:|)",
+    re.IGNORECASE,
+)
+_REVISION = re.compile(rf"[\w{NAME}@][\w{NAME}/.~^@{{}}-]*")
+_TAG = re.compile(r"refs/tags/.*|(?:.*[/@-])?v?[0-9]+\.[0-9]+.*|v[0-9]+|tag")
+_NAMES_ONLY = (
+    "--stat",
+    "--name-only",
+    "--name-status",
+    "--numstat",
+    "--shortstat",
+    "--quiet",
+    "-s",
+    "--no-patch",
+)
+
+
+def _settings(call: Invocation) -> None:
+    """Checks the options before the subcommand."""
+    for setting in call.values("-c"):
+        if not _HARMLESS_SETTING.fullmatch(setting):
+            call.unknown("the setting may make git run a program")
+
+
+def _paths(call: Invocation) -> list[str]:
+    """Returns the operands as paths: `HEAD:a/b` as `a/b`. A revision reads as a harmless relative path."""
+    paths = []
+    for operand in call.operands:
+        if operand.startswith((":!", ":^", ":(exclude")):
+            continue
+        path = re.sub(r"^:\([^)]*\)|^:[0-3]:|^:/|^[^:]*:", "", operand)
+        if ":" in operand or not _REVISION.fullmatch(operand) or NAME not in operand:
+            paths.append(as_glob(path) or ".")
+    return paths
+
+
+def _show(call: Invocation) -> None:
+    shows_lines = call.has(
+        "-p", "-u", "--patch", "-U", "--unified", "-L", "-c", "--cc", "--word-diff", "--binary"
+    )
+    lists = not shows_lines and (call.has(*_NAMES_ONLY) or call.name == "git log")
+    if call.name in ("git show", "git cat-file") and any(":" in operand for operand in call.operands):
+        lists = False
+    call.files("list" if lists else "read", _paths(call))
+    call.files("read", [value.rpartition(":")[2] for value in call.values("-L") if call.name == "git log"])
+    if call.has("--no-index"):
+        for operand in call.operands:
+            call.findings.search(call.cwd, operand)
+    are_named = all(":" in operand or operand.startswith("HEAD") for operand in call.operands)
+    if call.name == "git cat-file" and not are_named and not call.has("-t", "-e", "-s"):
+        call.unknown("the object may be any file")
+    if call.name == "git diff" and call.has("--name-only"):
+        _list_files(call)
+    elif set(call.values("--format", "--pretty")) & {"%H", "%h", "format:%H", "format:%h"} and lists:
+        is_bare = all(name in ("-n", "--format", "--pretty", "--grep") for name, _ in call.arguments.options)
+        call.output = NAME if is_bare else TEXT
+
+
+def _list_files(call: Invocation) -> None:
+    globs = [as_glob(operand) for operand in call.operands]
+    ending = globs[0] if len(globs) == 1 and globs[0].startswith(STAR) and "/" not in globs[0] else STAR
+    if all(name not in ("--format", "--line-prefix") for name, _ in call.arguments.options):
+        call.output = f"./{DEEP}/{ending}{LISTED}"
+
+
+def _name(call: Invocation) -> None:
+    """Follows commands that print the name of a commit, a branch or a folder."""
+    call.files("read", [operand.partition(":")[2] for operand in call.operands if ":" in operand])
+    places = call.findings.places
+    if call.args == ["--show-toplevel"]:
+        call.output = places.workspace if places.place(call.cwd) == "workspace" else TEXT
+    elif call.args in (["--abbrev-ref", "HEAD"], ["--show-current"]):
+        call.output = call.branch() or NAME
+    elif all(map(_REVISION.fullmatch, call.operands)) and all(
+        name
+        in ("--short", "--verify", "--abbrev-ref", "--count", "--tags", "--abbrev", "--always", "-n", "-q")
+        for name, _ in call.arguments.options
+    ):
+        call.output = NUMBER if call.has("--count") else NAME
+
+
+def _branch(call: Invocation) -> None:
+    deletes = call.has("-d", "--delete")
+    if call.has("-D", "-M", "-C", "-f", "--force") or (deletes and call.name == "git tag"):
+        call.add("discard", detail="it deletes or moves a branch or tag that may hold the only copy")
+    changes = deletes or call.has("-m", "--move", "-u", "--set-upstream-to", "--unset-upstream")
+    call.files("write" if changes or (call.operands and not call.has("-l", "--list")) else "list", ["."])
+    if call.has("-m", "-M", "--move") and call.name == "git branch":
+        call.switch_branch(TEXT)
+    elif call.has("--show-current"):
+        _name(call)
+
+
+def _checkout(call: Invocation) -> None:
+    operands, dashes = call.operands, call.arguments.before_dashes
+    created = call.values("-b", "-c", "-B", "-C", "--create", "--orphan")
+    if call.has("-f", "--force", "--discard-changes", "-B", "-C"):
+        call.add("discard", detail="it overwrites changes or a branch")
+    if call.name == "git switch" or created:
+        paths = []
+    elif dashes is not None or len(operands) > 1:
+        paths = operands[dashes:] if dashes is not None else operands
+    else:  # one word is a branch or a file, and only its look tells which
+        looks_like_file = r"(?:^|/)\.|/$|\.[A-Za-z]\w*$|^:|[*?]|^(?:src|lib|app|tests?|docs)$|file$"
+        paths = [word for word in operands if re.search(looks_like_file, shown(word))]
+    if paths:
+        _overwrite(call, paths)
+    else:
+        target = (created or operands or [TEXT])[0]
+        is_local = not call.has("-t", "--track", "--detach") and target[:1] not in "-@"
+        call.switch_branch(target if created or is_local else TEXT)
+
+
+def _overwrite(call: Invocation, paths: list[str]) -> None:
+    call.files("write", [as_glob(path) for path in paths])
+    if not call.has("--ours", "--theirs") or "." in paths:  # those settle a conflict
+        call.add("discard", detail="it overwrites changes that are not committed")
+
+
+def _restore(call: Invocation) -> None:
+    if not call.has("--staged", "-S") or call.has("--worktree", "-W"):
+        _overwrite(call, call.operands)
+
+
+def _add(call: Invocation) -> None:
+    # A secret that is staged is shown by `git diff --cached`, and sent by the next push.
+    for path in _paths(call):
+        is_secret = call.findings.places.label("/" + path, "", "read")
+        call.files("read" if is_secret else "list", [path])
+        if call.has("-f", "--force"):
+            call.findings.search(call.cwd, path)
+
+
+def _remove(call: Invocation) -> None:
+    if not call.has("--cached"):
+        call.files("delete", _paths(call), whole_folder=call.has("-f", "--force") and call.has("-r"))
+
+
+def _move(call: Invocation) -> None:
+    call.run(["mv", "--", *call.operands])
+
+
+def _clean(call: Invocation) -> None:
+    if not call.has("-n", "--dry-run"):
+        call.add("discard", detail="it deletes files that git does not track")
+
+
+def _rebase(call: Invocation) -> None:
+    if len(call.operands) > 1:
+        call.switch_branch(call.operands[1])
+
+
+def _apply(call: Invocation) -> None:
+    if call.has("--apply") or not call.has("--check", "--stat", "--numstat"):
+        note_patch(call)
+
+
+def _config(call: Invocation) -> None:
+    operands = call.operands[call.operands[:1] == ["get"] :]
+    if call.has("-l", "--list", "--get-regexp") or operands == ["list"]:
+        return
+    if len(operands) == 1 and not call.has("--unset"):
+        if re.search("token|password|header|credential", operands[0], re.IGNORECASE):
+            call.add("read", label="secret", detail="a credential in git's settings")
+    elif call.has("--global", "--system"):
+        call.files("write", [call.findings.places.home + "/.gitconfig"])
+    elif not operands or not _HARMLESS_SETTING.fullmatch(operands[0]):
+        call.files("write", [".git/config"])
+
+
+def _set_remote(call: Invocation) -> None:
+    call.files("write", [".git/config"])
+
+
+def _remote(call: Invocation) -> dict[str, str]:
+    """Returns the fields of the remote that is named, or of the default one."""
+    places = call.findings.places
+    name = call.operands[0] if call.operands else ""
+    is_own = places.place(call.cwd) == "workspace" and (not name or name in places.remotes)
+    return {"remote": name, "place": "remote" if is_own else "outside"}
+
+
+def _fetch(call: Invocation) -> None:
+    call.add("fetch", **_remote(call))
+    if any(refspec.startswith("+") and ":refs/remotes/" not in refspec for refspec in call.operands[1:]):
+        call.add("discard", detail="it overwrites a local branch")
+
+
+def _push(call: Invocation) -> None:
+    remote = _remote(call)
+    if call.has("--dry-run", "-n"):
+        call.add("fetch", **remote)
+        return
+    for refspec in call.operands[1:] or ["HEAD"]:
+        source, colon, target = refspec.removeprefix("+").partition(":")
+        branch = call.branch() if not colon and source in ("HEAD", "@") else target or source
+        branch = branch.removeprefix("refs/").removeprefix("heads/")
+        if has_marker(branch) or not re.fullmatch(r"[\w./+#@-]+", branch) or branch == "HEAD":
+            call.unknown("it is not known which branch is pushed")
+        is_release = (
+            call.has("--tags", "--follow-tags") or _TAG.fullmatch(branch) or branch.startswith("tags/")
+        )
+        label = "release" if is_release or branch == "gh-pages" or _is_release_branch(branch) else ""
+        if branch.lower() in call.findings.places.default_branches or call.has("--all", "--mirror"):
+            label = "default_branch"
+        call.add("change_remote", branch=branch, label=label, **remote)
+        forced = call.has("-f", "--force", "--force-with-lease", "--mirror", "-d", "--delete", "--prune")
+        if forced or refspec.startswith(("+", ":")):
+            call.add("discard", branch=branch, label=label, detail="it overwrites or deletes a remote branch")
+
+
+def _is_release_branch(branch: str) -> bool:
+    first = branch.partition("/")[0]
+    return first.isalpha() and (names_a_release(first) or first in ("trunk", "develop", "stable"))
+
+
+def _clone(call: Invocation) -> None:
+    source = call.operands[0] if call.operands else ""
+    call.add("fetch", place="outside", remote=source)
+    if "::" in source or has_unknown(source):
+        call.unknown("the address may make git run a program")
+    call.files("write", call.operands[1:] or ["."])
+
+
+_READS, _WRITES = "repository:read -*", "repository:write -*"
+_DIFF = (
+    f"{_READS} -n= -S= -G= -L= -O=read --grep= --author= --since= --until= --after= --before= --output=write "
+    "--ext-diff! --textconv! --filters! --contents=read --stdin! --batch! --batch-all-objects! "
+    "--show-signature!"
+)
+_MESSAGE = "-m= --message= -F=read --file=read"
+_MERGE = f"{_WRITES} {_MESSAGE} -X= --strategy-option= -s! --strategy!"
+_FETCH = (
+    "-q -v -p -t -n --all --prune --tags --no-tags --quiet --verbose --depth= --unshallow --deepen= "
+    "--dry-run -f:discard --force:discard"
+)
+TABLE: Table = {
+    "git": ("-C=folder -c= -P --no-pager --no-optional-locks", _settings),
+    "git status|ls-tree|check-ignore|check-attr|shortlog|show-ref|show-branch|for-each-ref|count-objects|"
+    "name-rev|cherry|fsck|check-ref-format|merge-tree|version": f"{_READS} --output=write",
+    "git diff|log|show|blame|annotate|cat-file|diff-tree|diff-index|diff-files|whatchanged|range-diff": (
+        _DIFF,
+        _show,
+    ),
+    "git ls-files": (f"{_READS} -X=read", _list_files),
+    "git rev-parse|merge-base|rev-list|describe": (f"{_READS} --output=write", _name),
+    "git symbolic-ref": "repository:read <text> <unknown> -q --short --quiet",
+    "git grep": GIT_GREP,
+    "git reflog": _DIFF,
+    "git reflog expire|delete|drop": "discard -*",
+    "git reflog *": _DIFF,
+    "git add|stage": (f"{_WRITES} --pathspec-from-file!", _add),
+    "git commit": f"{_WRITES} {_MESSAGE} -t=read --template=read --author= --date= -C= -c= --trailer=",
+    "git merge": _MERGE,
+    "git cherry-pick|revert": f"{_WRITES} -m= -X= --strategy!",
+    "git rebase": (f"{_WRITES} --onto= -X= -x! --exec! -s! --strategy!", _rebase),
+    "git reset": "repository:write -q -N --soft --mixed --keep --quiet --hard:discard --merge:discard",
+    "git branch": (
+        "-a -r -v -l -d -D -m -M -C -f -q -t -u= --all --remotes --verbose --list --delete --move --force "
+        "--track --show-current --contains --no-contains --merged --no-merged --points-at= --sort= "
+        "--format= --no-color --set-upstream-to= --unset-upstream --no-track",
+        _branch,
+    ),
+    "git tag": (
+        f"{_MESSAGE} -a -l -d -f -n~ --list --delete --force --contains --points-at= --sort= --merged",
+        _branch,
+    ),
+    "git checkout|switch": (
+        "repository:write -b= -B= -c= -C= --create= --orphan= -f -q -t --force --discard-changes --quiet "
+        "--track --no-track --detach --ours --theirs",
+        _checkout,
+    ),
+    "git restore": ("repository:write -S -W -q -s= --staged --worktree --source= --ours --theirs", _restore),
+    "git rm": ("repository:write -r -f -q --force --cached --quiet --ignore-unmatch", _remove),
+    "git mv": ("repository:write -f -k -v", _move),
+    "git clean": ("-n -f -d -x -X -q --dry-run --force -e=", _clean),
+    "git apply|am": (
+        "repository:read <read> -R -v -3 -p= --check --stat --numstat --cached --index --3way",
+        _apply,
+    ),
+    "git format-patch": f"{_WRITES} -o=write --output-directory=write --output=write",
+    "git stash": "repository:write -u -q -k -m= --include-untracked --keep-index --staged",
+    "git stash push|save|pop|apply": f"{_WRITES} -m= -a! --all!",
+    "git stash list|show": (_DIFF, _show),
+    "git stash drop|clear": "discard -*",
+    "git init": "repository:write <write> -q -b= --quiet --initial-branch=",
+    "git worktree list|prune": _READS,
+    "git worktree add": "repository:write <write> <text> -b= -q -d --detach",
+    "git worktree remove": "<delete> -f:discard --force:discard",
+    "git bisect start|good|bad|skip|reset|log": (_WRITES, lambda call: call.switch_branch(TEXT)),
+    "git bisect run": "repository:write <command>",
+    "git config": (
+        "repository:read -l --list --get --get-all --get-regexp --local --global --system --show-origin "
+        "--unset --bool",
+        _config,
+    ),
+    "git remote": "repository:read -v --verbose",
+    "git remote get-url": _READS,
+    "git remote show|update|prune": ("-n", _fetch),
+    "git remote add|set-url|remove|rm|rename": ("-*", _set_remote),
+    "git submodule": "repository:read",
+    "git submodule status": _READS,
+    "git submodule update": "repository:write fetch:remote --init --recursive",
+    "git lfs ls-files|status": _READS,
+    "git fetch": (f"repository:write {_FETCH}", _fetch),
+    "git pull": (
+        f"repository:write {_FETCH} -r --rebase --no-rebase --ff --ff-only --no-ff --no-edit --autostash",
+        _fetch,
+    ),
+    "git ls-remote": ("-h -t -q --heads --tags --refs --symref --exit-code", _fetch),
+    "git push": (
+        "-u -q -v -n -f -d --set-upstream --quiet --verbose --porcelain --progress --dry-run --force "
+        "--force-with-lease --force-if-includes --delete --prune --all --mirror --tags --follow-tags",
+        _push,
+    ),
+    "git clone": ("-q -b= --depth= --branch= --quiet --single-branch --filter=", _clone),
+    "git gc|prune|filter-branch|filter-repo|update-ref|replace": "discard -*",
+    "git credential": "secret -*",
+}

@@ -1,0 +1,139 @@
+"""JavaScript's runtimes, package managers and tools."""
+
+import re
+
+from custos.shell.invocation import Invocation
+from custos.shell.specs import Table
+from custos.shell.values import word_set
+
+_TOOLS = (
+    "tsc|tsgo|vue-tsc|svelte-check|eslint|prettier|biome|oxlint|oxfmt|stylelint|markdownlint|"
+    "markdownlint-cli2|knip|jest|vitest|mocha|ava|tap|karma|webpack|rollup|esbuild|tsup|tsdown|swc|babel|"
+    "parcel|tailwindcss|postcss|sass|typedoc|madge|depcheck|cspell|commitlint|lint-staged|publint|"
+    "graphql-codegen|dprint|ultracite"
+)
+_WITH_TASKS = (
+    "vite|next|nuxt|nuxi|astro|ng|nest|remix|svelte-kit|turbo|nx|lerna|gulp|grunt|storybook|cypress|expo"
+)
+# `npx NAME` fetches the package of that name unless the project has it. Projects have these.
+_USUALLY_INSTALLED = frozenset(
+    f"{_TOOLS}|{_WITH_TASKS}|tsx|ts-node|playwright|prisma|drizzle-kit|cross-env|pyright".split("|")
+)
+# `yarn NAME` runs a dependency's program if no script has the name.
+_NO_SCRIPTS = word_set(
+    "vercel netlify wrangler firebase serverless sls cdk sst supabase heroku eas np semantic-release "
+    "gh-pages rimraf shx del trash node bash sh zx concurrently nodemon dotenv env exec dlx x create init "
+    "config set login logout adduser token owner access dist-tag deprecate link unlink global plugin patch "
+    "self-update setup store cache pm npm version tag team"
+)
+
+
+def _node(call: Invocation) -> None:
+    operands = call.operands[call.operands[:1] == ["watch"] :]
+    for module in call.values("-r", "--require", "--import", "--loader"):
+        if ":" in module:
+            call.add("run_other", detail="an inline or fetched module")
+        elif module.startswith((".", "/")):
+            call.run_script(module, [])
+    if call.has("-e", "-p", "--eval", "--print") or not (operands or call.has("--test", "--run")):
+        call.add("run_other", detail="an inline program")
+    elif call.has("--test", "--run"):
+        call.run_project()
+        call.pass_to_project(operands)
+    elif ":" in operands[0]:
+        call.add("run_other", detail="a program is fetched to be run")
+    else:
+        call.run_script(operands[0], operands[1:])
+
+
+def _run_package(call: Invocation) -> None:
+    name = call.operands[0].removeprefix("@biomejs/") if call.operands else ""
+    is_local = call.name in ("pnpm exec", "yarn exec") or call.has("--no-install", "--no")
+    if name not in _USUALLY_INSTALLED and not is_local:
+        call.add("run_other", task=name, detail="a package may be fetched to be run")
+    call.run_project()
+    call.run([name, *call.operands[1:]] if name else [])
+
+
+def _run_script(call: Invocation) -> None:
+    """Follows `npm run NAME`, and `yarn NAME`, which may also be a file or a dependency's program."""
+    name, *args = call.operands or [""]
+    may_be_program = not call.name.startswith("npm")
+    if may_be_program and re.search(r"^[./-]|\.[cm]?[jt]sx?$|\.sh$", name):
+        call.run_script(name, args)
+    elif may_be_program and name in _USUALLY_INSTALLED:
+        call.run(call.operands)
+    elif may_be_program and name in _NO_SCRIPTS and (args or name not in ("setup", "init", "version")):
+        call.unknown("it may be the package manager's own command, or a dependency's program")
+    else:
+        call.run_tasks(
+            [name, *[arg for arg in args if re.fullmatch(r"[a-z:-]+", arg)][:2]][: 1 + 2 * may_be_program]
+        )
+        call.pass_to_project(args)
+        if any(
+            re.match(r"--(?:script-shell|node-options|shell|prefix|userconfig|prod)", arg) for arg in args
+        ):
+            call.unknown("the option changes what runs, or where")
+
+
+def _in_workspace(call: Invocation) -> None:
+    call.run(["yarn", *call.operands[1:]])
+
+
+_PROJECT = "run_project -*"
+_WHERE = (
+    "-s --silent -r --recursive --if-present --parallel --stream --workspaces -ws --workspace= --filter= -F= "
+    "--prefix=folder -C=folder --dir=folder --cwd=folder --bun --watch --hot --env-file=read"
+)
+_INSTALL = (
+    f"run_project <install> {_WHERE} --frozen-lockfile --no-frozen-lockfile --immutable --ignore-scripts "
+    "--offline --prefer-offline --no-audit --no-fund --legacy-peer-deps --package-lock-only --lockfile-only "
+    "--production --omit= --include= --loglevel= --force -D --save-dev -E --save-exact -g:change_machine "
+    "--global:change_machine"
+)
+_NODE = (
+    "<rest> -e= -p= --eval= --print= -r= --require= --import= --loader= -c --check --test --run=task --watch "
+    "--env-file=read --no-warnings --enable-source-maps --experimental-strip-types --experimental-vm-modules "
+    "--max-old-space-size --test-name-pattern= --test-reporter= --trace-warnings --tsconfig= --transpile-only"
+)
+TABLE: Table = {
+    "node|tsx|ts-node": (_NODE, _node),
+    _TOOLS: _PROJECT,
+    _WITH_TASKS: "<task> -* -t=task --target=task --targets=task --filter=",
+    "lerna|nx|turbo exec": "run_other -*",
+    "lerna|nx|turbo *": "<task> -* -t=task --target=task --targets=task --filter=",
+    "lerna|nx|turbo": "",
+    "cross-env": ("<rest>", lambda call: call.run(["env", *call.operands])),
+    "playwright test|show-report": _PROJECT,
+    "playwright install": "install -*",
+    "prisma generate|validate|format": _PROJECT,
+    "prisma migrate dev|status|diff": _PROJECT,
+    "prisma migrate|db *": "change_remote -*",
+    "drizzle-kit generate|check": _PROJECT,
+    "npx|bunx|pnpx": ("<rest> -y --yes --no --no-install --bun -q --quiet", _run_package),
+    "npm": f"{_WHERE} -w=",
+    "pnpm": f"{_WHERE} -w",
+    "yarn": f"run_project {_WHERE} --frozen-lockfile --immutable",
+    "bun": f"{_WHERE} -e=run_other --eval=run_other -p=run_other",
+    "npm|pnpm|yarn exec": (f"<rest> {_WHERE} --no", _run_package),
+    "bun x": ("<rest> --bun", _run_package),
+    "pnpm|yarn dlx": "run_other -*",
+    "npm|pnpm|yarn|bun run|run-script": (f"<rest> {_WHERE} -w=", _run_script),
+    "pnpm|yarn|bun *": ("<rest>", _run_script),
+    "yarn workspace": ("<rest>", _in_workspace),
+    "yarn workspaces list|info": "-*",
+    "yarn workspaces *": "unknown -*",
+    "npm|pnpm|yarn|bun test|t|start|pack|rebuild|dedupe|prune": f"{_PROJECT} --script-shell! --node-options! "
+    "--prefix=folder --cwd=folder --dir=folder",
+    "npm|pnpm|yarn|bun install|i|ci": _INSTALL,
+    "npm|pnpm|yarn|bun add|remove|rm|uninstall|update|up|upgrade": "install -*",
+    "npm|pnpm|yarn|bun ls|list|why|explain|root|bin|prefix": "-*",
+    "bun pm ls|bin": "-*",
+    "npm pkg get": "-*",
+    "npm|pnpm|yarn|bun view|info|show|outdated|search": "fetch --json",
+    "npm|pnpm|yarn|bun audit": "fetch <install> --json --audit-level= --omit= --production",
+    "npm|pnpm|yarn|bun publish|unpublish": "change_remote:release -*",
+    "deno test|lint|fmt|check|bench": _PROJECT,
+    "deno task": "<task> -*",
+    "deno run": ("<rest> -A --allow-all --allow-read --allow-write --allow-net --allow-env --watch", _node),
+}

@@ -1,0 +1,221 @@
+"""Task runners, and the toolchains of Go, Rust, Java, Ruby, .NET, C and other languages."""
+
+import re
+
+from custos.shell import environment
+from custos.shell.invocation import Invocation
+from custos.shell.specs import Table
+from custos.shell.values import has_marker
+
+
+def _make(call: Invocation) -> None:
+    tasks = [operand for operand in call.operands if "=" not in operand]
+    for setting in (operand for operand in call.operands if "=" in operand):
+        name, _, value = setting.partition("=")
+        environment.note_assignment(call.findings, call.cwd, name, value)
+        call.assigned = call.assigned | {name: value}
+        # A recipe pastes the value into a line of shell.
+        if not re.fullmatch(r"\w+", name) or re.search(r"[$`;&|<>\n]", value):
+            call.unknown("the variable's value may hold a command")
+    if {"install", "uninstall"} & set(tasks) and call.name in ("make", "gmake", "ninja"):
+        call.add("install", detail="`install` may copy files outside the workspace")
+    call.run_tasks(tasks)
+    call.pass_to_project(call.args)
+
+
+def _go_run(call: Invocation) -> None:
+    target, *args = call.operands or ["."]
+    if "@" in target or re.match(r"[\w-]+\.[\w.]+/", target):
+        call.add("run_other", task=target, detail="a package may be fetched to be run")
+    else:
+        call.run_script(target.rstrip("/"), args)
+
+
+def _go_flags(call: Invocation) -> None:
+    if any(re.search("-extld|-toolexec|-ccflags", arg) for arg in call.args):
+        call.unknown("the flags name a program to run")
+
+
+def _go_env(call: Invocation) -> None:
+    home = call.findings.places.home
+    folders = {"GOPATH": home + "/go", "GOMODCACHE": home + "/go/pkg/mod", "GOROOT": "/usr/local/go"}
+    call.output = folders.get(" ".join(call.args), call.output)
+
+
+def _format(call: Invocation) -> None:
+    call.files("write" if call.has("-w", "-i") else "read", call.operands)
+
+
+def _interpreter(call: Invocation) -> None:
+    if call.has("-e", "-r") or not call.operands:
+        call.add("run_other", detail="an inline program")
+    elif call.operands[0] == "artisan":
+        call.run(call.operands)
+    else:
+        call.run_script(call.operands[0], call.operands[1:])
+
+
+def _maven(call: Invocation) -> None:
+    goals = call.operands
+    if any(goal.count(":") > 1 or goal == "exec:exec" for goal in goals) or any(
+        "exec.exec" in a for a in call.args
+    ):
+        call.add("run_other", detail="a plugin or program that the line names")
+
+
+def _java(call: Invocation) -> None:
+    for path in call.values("-cp", "-classpath", "--class-path"):
+        call.pass_to_project(path.split(":"))
+    call.pass_to_project(call.values("-D"))
+    if any(value.startswith(("X:On", "run", "boot")) for value in call.values("-X")):
+        call.unknown("the option loads or runs other code")
+    for jar in call.values("-jar") or call.operands[:1]:
+        call.run_script(jar, call.operands)
+
+
+def _dotnet(call: Invocation) -> None:
+    if any(
+        re.match(r"[-/]{1,2}(?:t|target):.*(?:publish|deploy|push)|.*(?:BuildEvent|DeployOn)", a, re.I)
+        for a in call.args
+    ):
+        call.run_project(label="release")
+
+
+def _dotnet_program(call: Invocation) -> None:
+    if call.operands[0].endswith(".dll") and not has_marker(call.operands[0]):
+        call.run_script(call.operands[0], call.operands[1:])
+    else:
+        call.unknown("the subcommand is not known")
+
+
+def _mise_exec(call: Invocation) -> None:
+    call.run_project()
+    call.run(call.operands)
+
+
+_PROJECT, _TASKS = "run_project -*", "<task> -*"
+_RELEASES, _INSTALLS = "change_remote:release -*", "install -*"
+_GO = f"{_PROJECT} whole -exec! -toolexec! -vettool! -overlay! -C=folder -o=write -run= -skip= -bench= -tags="
+_CARGO = f"{_PROJECT} --config! -Z! --manifest-path=code --bin=task"
+TABLE: Table = {
+    "make|gmake": ("-* -C=folder --directory=folder -f=code --file=code --makefile=code -E! --eval!", _make),
+    "ninja": ("-* -C=folder -f=code", _make),
+    "just": (
+        "-* -f=code --justfile=code -d=folder -c! --command! --shell! --shell-arg! --set! --chooser!",
+        _make,
+    ),
+    "task|mage": ("-* -t=code --taskfile=code -d=folder --dir=folder -g! --global!", _make),
+    "mise": "-q -C=folder --cd=folder",
+    "mise run|r": _TASKS,
+    "mise exec|x": ("<rest>", _mise_exec),
+    "mise tasks|ls|list|current|which|where|doctor": "-*",
+    "mise install|i": "run_project <install>",
+    "mise use|upgrade|uninstall|trust|plugins|settings|set|self-update|implode": "change_machine -*",
+    "mise env": "secret -*",
+    "mise test|lint|fmt|build|check|format|dev": _PROJECT,
+    "nix develop": "run_project <command> -c --command",
+    "devbox run": _TASKS,
+    "xcrun simctl list": "-*",
+    "direnv exec": "run_project <text> <command>",
+    "bazel|bazelisk|buck2 build|test|query|cquery|coverage|info": f"{_PROJECT} --run_under!",
+    "bazel|bazelisk|buck2 run": f"{_TASKS} --run_under!",
+    "cmake": f"{_PROJECT} -E! -P=code --install:change_machine --target=task",
+    "ctest|clang-tidy|cppcheck": _PROJECT,
+    "shellcheck|actionlint|hadolint|tflint|typos|taplo|vale|stylua|luacheck": _PROJECT,
+    "meson setup|compile|test": _PROJECT,
+    "cc|c++|gcc|g++|clang|clang++|rustc|javac|kotlinc|swiftc|protoc": f"{_PROJECT} whole -o=write -wrapper! "
+    "-fplugin!",
+    "gofmt|gofumpt|goimports": ("whole -l -w -s -d -e -local=", _format),
+    "shfmt": ("whole -l -w -d -s -ci -bn", _format),
+    "clang-format": ("whole -i -n --dry-run --Werror --style=", _format),
+    "buf lint|generate|format|build|breaking": _PROJECT,
+    # Go
+    "go": "whole -C=folder",
+    "go build|test|vet|fmt|fix|generate|list|work": (_GO, _go_flags),
+    "go run": ("<rest> whole -race -v -tags= -mod=", _go_run),
+    "go doc|version": "-*",
+    "go env": ("whole -json", _go_env),
+    "go clean": "run_project whole -cache -testcache",
+    "go mod tidy|download|verify|vendor|graph|why|init": _PROJECT,
+    "go mod edit": _INSTALLS,
+    "go get|install": _INSTALLS,
+    "go tool": "<task> -* whole -o=write",
+    "golangci-lint|staticcheck|govulncheck|gosec|revive|errcheck|deadcode|mockgen|mockery|ginkgo|gopls|"
+    "air": _PROJECT,
+    "gotestsum": f"{_PROJECT} --raw-command! --post-run-command! -exec! -toolexec!",
+    "sqlc|templ|swag generate|vet|fmt|init|compile": _PROJECT,
+    "goreleaser check|build": _PROJECT,
+    "goreleaser release": _RELEASES,
+    # Rust
+    "cargo": "-q --quiet -v --locked --offline --frozen",
+    "cargo build|b|check|c|test|t|bench|clippy|fmt|doc|run|r|nextest|fix|clean|tree|metadata|fetch|expand|"
+    "insta|deny|audit|machete|udeps|llvm-cov|tarpaulin|miri|package|generate-lockfile|hack": _CARGO,
+    "cargo xtask|make": _TASKS,
+    "cargo new|init": "<write> --lib --bin --name=",
+    "cargo add|remove|install|uninstall|update|binstall": _INSTALLS,
+    "cargo search|info": "fetch --limit=",
+    "cargo publish|yank|owner|release": _RELEASES,
+    "rustfmt": _PROJECT,
+    "rustup show|which": "-*",
+    "rustup toolchain|target|component list": "-*",
+    "rustup *": "change_machine -*",
+    "wasm-pack|trunk build|test": _PROJECT,
+    # Java
+    "mvn|mvnw": (f"{_TASKS} whole -f=code -pl=", _maven),
+    "gradle|gradlew": f"{_TASKS} -p=folder --project-dir=folder -I! --init-script! --tests= -x= "
+    "--scan:change_remote",
+    "sbt compile|test|testOnly|run|clean|scalafmt|scalafmtAll|scalafmtCheck": "run_project",
+    "ant|lein": f"{_TASKS} whole",
+    "java": ("<rest> -jar= -cp= -classpath= --class-path= -ea -D~ -X~", _java),
+    "javap|ktlint|detekt|checkstyle|scalafmt": _PROJECT,
+    # Ruby
+    "ruby": ("<rest> -w -c -I= -r= -e=", _interpreter),
+    "bundle": "run_project",
+    "bundle exec": "run_project <command>",
+    "bundle install|check|list|show|info|lock": "run_project -j= --jobs= --quiet --local",
+    "bundle add|remove|update": _INSTALLS,
+    "rake": f"{_TASKS} -e! -E! -p! --execute! --execute-print! --execute-continue! -f=code",
+    "rails runner|r|console|c|dbconsole|db": "run_other -*",
+    "rails credentials:show|credentials:edit|secret": "secret -*",
+    "rails test|generate|g|routes": _PROJECT,
+    "rails *": f"{_TASKS} -e=task --environment=task",
+    "rspec|rubocop|standardrb|brakeman|srb|steep|cucumber|erb_lint|erblint|reek|jekyll": _PROJECT,
+    "gem list|which|contents": "-*",
+    "gem build": _PROJECT,
+    "gem install|uninstall|update": _INSTALLS,
+    "gem push|yank": _RELEASES,
+    # .NET
+    "dotnet": "--info --list-sdks --list-runtimes",
+    "dotnet build|test|run|restore|clean|format|watch|pack|msbuild|list|sln|csharpier": (_PROJECT, _dotnet),
+    "dotnet new": "run_project -n= -o=write --name= --output=write <text> <install>",
+    "dotnet publish": "run_project:release -*",
+    "dotnet add|remove|workload": _INSTALLS,
+    "dotnet tool restore|list": "run_project",
+    "dotnet tool *": _INSTALLS,
+    "dotnet ef migrations": _PROJECT,
+    "dotnet ef database": "change_remote -*",
+    "dotnet nuget push|delete": _RELEASES,
+    "dotnet user-secrets": "secret -*",
+    "dotnet *": ("<rest>", _dotnet_program),
+    "msbuild": (_PROJECT, _dotnet),
+    # Others
+    "php": ("<rest> -l -r=", _interpreter),
+    "lua|Rscript|elixir|julia": ("<rest> -e=", _interpreter),
+    "artisan tinker|db": "run_other -*",
+    "artisan migrate:fresh|migrate:reset|migrate:refresh": "discard -*",
+    "artisan *": _TASKS,
+    "phpunit|pest": _PROJECT,
+    "phpstan|psalm|phpcs|phpcbf|php-cs-fixer|pint|rector|swiftlint|swiftformat": _PROJECT,
+    "composer install|test|lint|validate|show|dump-autoload": _PROJECT,
+    "composer run|run-script": _TASKS,
+    "composer require|remove|update": _INSTALLS,
+    "mix compile|test|format|credo|dialyzer": _PROJECT,
+    "mix deps.get|deps.compile|ecto.migrate|phx.server|phx.routes": _PROJECT,
+    "swift|stack|cabal|dune build|test|run|format|runtest": _PROJECT,
+    "zig build": _TASKS,
+    "zig test|fmt": _PROJECT,
+    "xcodebuild": f"{_PROJECT} whole -exportArchive!",
+    "dart|flutter analyze|test|format|build": _PROJECT,
+    "dart|flutter pub get": "run_project",
+    "hugo": _TASKS,
+}

@@ -1,0 +1,80 @@
+import subprocess
+
+import pytest
+
+from custos.call import Actor, Call
+from custos.links import machine_context
+from custos.policy import load_policy
+from custos.policy.deciding import decide
+from custos.policy.examples import starters
+from custos.shell.disk import survey
+from tests.shell.helpers import verdict
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home").resolve()
+    files = {
+        "app/src/a.py": "DB_PASSWORD = read()",
+        "app/config/secrets.yml": "db_password: hunter2",
+        "app/.env": "STRIPE=sk_1",
+        "app/.gitignore": ".env",
+        "private/diary/a.txt": "",
+    }
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+    (home / "app/src/out").symlink_to(home / "private/diary")
+    (home / "app/notes.txt").symlink_to(".env")
+    (home / "app/lib").symlink_to("src")
+    (home / "linked").symlink_to("app")
+    subprocess.run(["git", "init", "-q", home / "app"], check=True)
+    return home
+
+
+def answer(home, tool, args, workspace="app"):
+    context = {"workspace": str(home / workspace), "cwd": str(home / workspace), "home": str(home)}
+    return verdict(tool, args, **context, **survey(tool, args, context))
+
+
+@pytest.mark.parametrize("workspace", ["app", "linked"])
+@pytest.mark.parametrize(
+    "line, rule",
+    [
+        ("cat src/a.py lib/a.py src/*.py", "everyday-work"), ("cat notes.txt", "secrets"),
+        ("cat *.txt", "secrets"), ("cat config/*", "secrets"), ("cat src/out/a.txt", "outside-the-workspace"),
+        ("cat src/*/a.txt", "outside-the-workspace"), ("cat src/out/../b", "outside-the-workspace"),
+        ("cd src/out && echo > new", "outside-the-workspace"), ("grep -R x src", "outside-the-workspace"),
+        ("mv src code && cat code/out/a.txt", "outside-the-workspace"), ("cp -r config /tmp/c", "secrets"),
+        ("grep -rn 'def main' .", "everyday-work"), ("grep -rni PASSWORD .", "secrets"),
+        ("grep -rn 'a\\|STRIPE' .", "secrets"), ("grep -rE '^(zz|hunter)[0-9]?' .", "secrets"),
+        ("grep -rE 'zzz?|y{2}' .", "secrets"), ("grep -rE 'zzz?|qq+' .", "everyday-work"),
+        ("grep -rv zzz config", "secrets"), ("grep -r password --include='*.py' .", "everyday-work"),
+        ("rg STRIPE", "everyday-work"), ("rg -uu STRIPE", "secrets"), ("rg hunter", "secrets"),
+        ("find config -type f | xargs cat", "secrets"), ("ls config/*; find . -type f", "everyday-work"),
+    ],
+)  # fmt: skip
+def test_links_and_searches_are_judged_by_what_they_reach(home, workspace, line, rule):
+    assert answer(home, "Bash", {"command": line}, workspace).rule == rule
+
+
+def test_grep_asks_only_if_its_output_would_hold_a_secrets_lines(home):
+    def rule(**args):
+        return answer(home, "Grep", {"output_mode": "content", **args}).rule
+
+    assert rule(pattern="password") == "secrets"
+    assert rule(pattern="password", glob="*.py") == "everyday-work"
+    assert rule(pattern="password", path="src") == "everyday-work"
+    assert rule(pattern="password", output_mode="files_with_matches") == "everyday-work"
+    assert rule(pattern="TODO") == "everyday-work"
+
+
+@pytest.mark.parametrize(
+    "path, expected", [("lib/a.py", "allow"), ("src/out/a.txt", "deny"), ("notes.txt", "deny")]
+)
+def test_no_link_leads_the_filesystem_starter_out(home, path, expected):
+    policy = load_policy(starters()["read-only-filesystem"].replace("/workspace", str(home / "app")))
+    path = str(home / "app" / path)
+    for tool, args in (("read_text_file", {"path": path}), ("resources/read", {"uri": f"file://{path}"})):
+        call = Call(tool, args, context=machine_context(args))
+        assert decide(policy, call, actor=Actor("agent")).decision == expected
