@@ -1,18 +1,28 @@
-"""What a draft would have changed on a policy's recent calls."""
+"""How a draft's verdicts on recent calls differ from those of the version in force."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from custos.call import DECISIONS, Decision, Restrict
+from custos.call import DECISIONS
 from custos.policy import Policy
-from policies import traffic
-from policies.rejudging import Rejudge
+from policies import importers, store, traffic
+from policies.approvers import terms_in_words
+from policies.rejudging import Answer, Rejudge
+from policies.traffic import RecordedCall
 
 UNKNOWN = "unknown"
 MOST_GROUPS = 100
 CALLS_PER_GROUP = 20
+
+
+class Comparison(NamedTuple):
+    """A policy's version in force, and what publishing would put in its place. A new policy has none."""
+
+    in_force: Policy | None
+    draft: Policy
 
 
 class Example(Struct):
@@ -30,6 +40,11 @@ class Group(Struct):
     before: str
     after: str
     rule: str
+    policy: str = ""
+    #: What changes besides the decision, in words.
+    details: tuple[str, ...] = ()
+    #: It is not known whether they change.
+    is_unknown: bool = False
     count: int = 0
     examples: list[Example] = []
 
@@ -40,62 +55,108 @@ class Preview(Struct):
     calls: int = 0
     kept: int = 0
     flips: int = 0
+    unknown: int = 0
     before: dict[str, int] = {}
     after: dict[str, int] = {}
     groups: list[Group] = []
+    #: The importers whose calls are among these.
+    importers: list[str] = []
     cut: bool = False
     shadow: bool = False
 
     @property
     def counts(self) -> list[tuple[str, int, int]]:
-        return [(name, self.before.get(name, 0), self.after.get(name, 0)) for name in DECISIONS]
-
-    @property
-    def unknown(self) -> int:
-        return self.after.get(UNKNOWN, 0)
+        return [(name, self.before.get(name, 0), self.after.get(name, 0)) for name in (*DECISIONS, UNKNOWN)]
 
     @property
     def unlisted(self) -> int:
         return self.flips + self.unknown - sum(group.count for group in self.groups)
 
 
-def run(draft: Policy, seqs: Sequence[int], step: Callable[[int], None]) -> Preview:
-    """Judge these decision records again, oldest first. `step` hears how many are done."""
-    rejudge, shadow = Rejudge(draft), draft.mode == "shadow"
-    found = Preview(shadow=shadow)
-    moves: Counter[tuple[str, str]] = Counter()
-    groups: dict[tuple[str, str, str, str], Group] = {}
-    for page, kept in traffic.pages(draft.id, seqs):
-        for _, call in page:
-            answer = rejudge.answer(call, kept)
-            # Advice is compared with advice. When the mode changes, what counts is whether the call runs.
-            before = "allow" if call.advisory and not shadow else call.decision
-            after: str = answer.decision if answer else UNKNOWN
-            if shadow and not call.advisory and call.overruled != "paused":
-                after = _in_shadow(call.restrict)
-            moves[before, after] += 1
-            has_input = kept.has(call.actor.id, call.call_id)
+def comparisons(draft: Policy) -> Iterator[Comparison]:
+    """Yield the draft's own comparison, then that of each importer that could take it up."""
+    yield Comparison(store.current(draft.id), draft)
+    for version, rebuilt in importers.rebuild(draft.id, draft.sources):
+        if isinstance(rebuilt, Policy):
+            yield Comparison(store.by_hash(version.hash), rebuilt)
+
+
+def run(work: Sequence[tuple[Comparison, Sequence[int]]], step: Callable[[int], None]) -> Preview:
+    """Judge each comparison's decision records both ways, oldest first. `step` hears how many are done."""
+    drafts = [comparison.draft for comparison, _ in work]
+    found = Preview(shadow=drafts[0].mode == "shadow", importers=[draft.id for draft in drafts[1:]])
+    before, after = Counter[str](), Counter[str]()
+    groups: dict[object, Group] = {}
+    for comparison, seqs in work:
+        for call, has_input, old, new, details in _compared(comparison, seqs):
+            was, becomes = (answer.decision if answer else UNKNOWN for answer in (old, new))
+            before[was] += 1
+            after[becomes] += 1
             found.calls += 1
             found.kept += has_input
-            if before != after:
-                key = (call.tool, before, after, answer.rule if answer else "")
-                group = groups.get(key) or groups.setdefault(key, Group(*key))
+            if details is None or details or (was != becomes and old and new):
+                key = (call.tool, was, becomes, new.rule if new else "", comparison.draft.id, details or ())
+                group = groups.setdefault((key, details is None), Group(*key, is_unknown=details is None))
                 group.count += 1
-                example = Example(call.seq, str(call.ts)[:19], call.actor.id, call.call_id, has_input)
+                example = Example(
+                    call.seq, call.ts[:19].replace("T", " "), call.actor.id, call.call_id, has_input
+                )
                 group.examples = [example, *group.examples[: CALLS_PER_GROUP - 1]]
             step(found.calls)
-    for (was, becomes), count in moves.items():
-        found.before[was] = found.before.get(was, 0) + count
-        found.after[becomes] = found.after.get(becomes, 0) + count
-        found.flips += count if becomes not in (was, UNKNOWN) else 0
+    found.before, found.after = dict(before), dict(after)
+    found.unknown = sum(group.count for group in groups.values() if group.is_unknown)
+    found.flips = sum(group.count for group in groups.values()) - found.unknown
     found.groups = sorted(groups.values(), key=_urgency)[:MOST_GROUPS]
     return found
 
 
-def _in_shadow(restrict: Restrict | None) -> Decision:
-    return restrict.decision if restrict else "allow"
+def _compared(
+    comparison: Comparison, seqs: Sequence[int]
+) -> Iterator[tuple[RecordedCall, bool, Answer | None, Answer | None, tuple[str, ...] | None]]:
+    """Yield each call, whether its input is kept, both answers, and what `_details` says of them."""
+    in_force, draft = comparison
+    now, then = in_force and Rejudge(in_force, is_in_force=True), Rejudge(draft)
+    # Advice is compared with advice. When the mode changes, what counts is whether the call runs.
+    mode_changes = (in_force.mode if in_force else "enforce") != draft.mode
+    for page, kept in traffic.pages(draft.id, seqs):
+        for _, call in page:
+            is_alike = now is not None and now.is_bound_to_agree(then, call)
+            old = now.answer(call, kept) if now else Answer.refusal(call)
+            new = then.answer(call, kept)
+            if mode_changes and draft.mode == "shadow":
+                new = then.as_it_would_run(call)
+            elif mode_changes and now:
+                old = now.as_it_would_run(call)
+            details = _details(old, new) if old and new else None
+            yield (
+                call,
+                kept.has(call.actor.id, call.call_id),
+                old,
+                new,
+                () if is_alike and not details else details,
+            )
 
 
-def _urgency(group: Group) -> tuple[bool, bool, int]:
+def _details(old: Answer, new: Answer) -> tuple[str, ...] | None:
+    """Return what differs besides the decision. None says that it is not known whether anything differs."""
+    if new.decision == "deny" or (old == new and new.taints is not None):
+        return ()
+    found = []
+    if new.approval and new.approval != old.approval:
+        was = f" (now: {terms_in_words(old.approval)})" if old.approval else ""
+        found.append(f"needs {terms_in_words(new.approval)}{was}")
+    if new.tool != old.tool and old.decision != "deny":
+        found.append(f"runs {new.tool} (now: {old.tool})")
+    if old.decision != new.decision:
+        return tuple(found)
+    if new.args != old.args and old.knows_args and new.knows_args:
+        found.append("runs with other arguments")
+    if new.taints != old.taints and None not in (new.taints, old.taints):
+        found.append("taints its session" if new.taints else "no longer taints its session")
+    is_sure = (new.args, new.taints) == (old.args, old.taints) and new.taints is not None
+    return tuple(found) if found or is_sure else None
+
+
+def _urgency(group: Group) -> tuple[bool, bool, bool, int]:
     """What the draft lets through comes first, and what is unknown last."""
-    return group.after == UNKNOWN, group.after != "allow", -group.count
+    return group.is_unknown, group.before == group.after, group.after != "allow", -group.count

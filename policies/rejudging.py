@@ -1,66 +1,114 @@
-"""What a draft would have answered to recorded calls. Where two answers are possible, it gives none."""
+"""What a policy would have answered to recorded calls. Where two answers are possible, it gives none."""
 
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
 from custos.errors import InvalidInput
-from custos.lifecycle import limits, verdicts
+from custos.lifecycle import limits, taint, verdicts
 from custos.lifecycle.memory import MemoryState
 from custos.lifecycle.state import Step
-from custos.policy import Policy, Verdict, decide_without_args, describe
+from custos.policy import ApprovalTerms, Policy, Rule, Verdict, decide_without_args
 from custos.policy.tightening import risk_of
-from custos.protocol.canonical import sha256
+from custos.protocol.canonical import canonical, salted, sha256
 from custos.protocol.records import Overruled
+from custos_base import encryption
 from policies import store
 from policies.inputs import Lookup
-from policies.traffic import Decided
+from policies.traffic import RecordedCall
 
 REMEMBERED = 20_000
 
+#: An agent's name and a session's key.
 Session = tuple[str, str]
 
 
 class Answer(NamedTuple):
-    """In shadow mode `decision` is the advice. `tool` is what would run, and `taints` its session."""
+    """All that a verdict does to a call. In shadow mode `decision` is the advice."""
 
     decision: Decision
     rule: str
+    #: What would run.
     tool: str
-    taints: bool
+    #: The salted hash of the arguments that it would get. If that is unknown, the rewrites as text.
+    args: str
+    #: Whether its output would taint the session. None if that depends on arguments that are not kept.
+    taints: bool | None
+    approval: ApprovalTerms | None = None
+
+    @property
+    def knows_args(self) -> bool:
+        return self.args.startswith("hmac-")
+
+    @classmethod
+    def refusal(cls, call: RecordedCall) -> "Answer":
+        return cls("deny", "", call.tool, call.args_hash, False)
 
 
 class Rejudge:
     """Give it a policy's calls in the order they came: taint and rate limits carry from one to the next."""
 
-    def __init__(self, draft: Policy) -> None:
-        self.draft = draft
-        self._reads_session = any("session" in describe(rule) for rule in draft.rules)
-        self._taints_by_rule = any(rule.taints for rule in draft.rules)
-        self._terms = {rule.id: rule.approval for rule in draft.rules if rule.approval}
-        # Sessions that the draft would, or might, have tainted, and those that it might have left clean.
+    def __init__(self, policy: Policy, *, is_in_force: bool = False) -> None:
+        self.policy, self._is_in_force = policy, is_in_force
+        self._terms = {rule.id: rule.approval for rule in policy.rules if rule.approval}
+        self._reads_session = any(path[0] == "session" for path in policy.paths_read)
+        # Sessions that the policy would, or might, have tainted, and those that it might have left clean.
         self._tainted: set[Session] = set()
         self._perhaps_tainted: set[Session] = set()
         self._perhaps_spared: set[Session] = set()
-        #: Each agent's counters, as the draft would have filled them.
+        self._shared_used_at: dict[Session, float] = {}
+        #: Each agent's counters, as the policy would have filled them.
         self._states: dict[str, MemoryState] = {}
         remembering = lru_cache(REMEMBERED)
         self._past = remembering(_past)
-        self._treats_alike = remembering(self._compare_treatment)
-        self._tainted_then = remembering(self._look_up_tainting)
+        self._treatment = remembering(_treatment)
+        self._taints = remembering(_taints)
+        self._rewrites = remembering(partial(_rewrites, policy))
         self._without_args = remembering(self._decide_without_args)
 
-    def answer(self, call: Decided, kept: Lookup) -> Answer | None:
-        """None is unknown."""
-        tainted_then = self._tainted_then(call.policy.hash, call.final_tool, call.policy.rule)
-        answers = [self._at(call, taint, kept, tainted_then) for taint in self._taints(call)]
+    def answer(self, call: RecordedCall, kept: Lookup) -> Answer | None:
+        """Return the answer to the next call, or None if it is unknown."""
+        past = self._past(call.policy.hash)
+        tainted_then = past is not None and self._taints(past, call.final_tool, call.policy.rule)
+        if past and tainted_then is None and (whole := call.input(kept)):
+            tainted_then = verdicts.by_policy(self._state(call), past, whole, call.taint, None).taints
+        answers = [self._at(call, level, kept, tainted_then) for level in self._levels(call)]
         answer = _agreed(answers)
-        self._carry(call, answer, tainted_then)
+        self._count(call, answer)
+        self._carry_taint(call, answer, tainted_then)
         return answer
 
-    def _taints(self, call: Decided) -> list[Taint]:
-        """Each level that the call's session could have had under the draft."""
-        session = (call.actor.id, call.session or "")
+    def as_it_would_run(self, call: RecordedCall) -> Answer:
+        """Return what happens to the call in shadow mode, whatever the advice."""
+        decision = call.restrict.decision if call.restrict else "allow"
+        if call.overruled == Overruled.PAUSED:
+            return Answer.refusal(call)
+        terms = self.policy.approval if decision == "needs_approval" else None
+        return Answer(
+            decision, "", call.tool, call.args_hash, self._taints(self.policy, call.tool, ""), terms
+        )
+
+    def is_bound_to_agree(self, other: "Rejudge", call: RecordedCall) -> bool:
+        """Whether both would give the next call the same answer, whatever its arguments were."""
+        own, theirs = (one._treatment(one.policy, call.tool) for one in (self, other))
+        return (
+            own is not None
+            and own == theirs
+            and self._levels(call) == other._levels(call)
+            and (self.policy.hash == other.policy.hash or len(self._levels(call)) == 1)
+        )
+
+    def _levels(self, call: RecordedCall) -> list[Taint]:
+        """Return each taint that the call's session could have had under this policy."""
+        session = _session(call)
+        if not call.session and self.policy.can_taint:
+            idle = call.time - self._shared_used_at.get(session, call.time)
+            self._shared_used_at[session] = call.time
+            for sessions in (
+                (self._tainted, self._perhaps_tainted) if idle > taint.SHARED_IDLE_SECONDS else ()
+            ):
+                sessions.discard(session)
         if call.taint == "clean" and session in self._tainted:
             return ["low"]
         if call.taint == "clean" and session in self._perhaps_tainted:
@@ -69,48 +117,56 @@ class Rejudge:
             return ["low", "clean"]
         return [call.taint]
 
-    def _at(self, call: Decided, taint: Taint, kept: Lookup, tainted_then: bool) -> Answer | None:
-        if call.overruled == Overruled.PAUSED:
-            return Answer("deny", "", call.tool, False)
-        if taint == call.taint and self._treats_alike(call.policy.hash, call.tool):
-            decision: Decision = "needs_approval" if call.overruled == Overruled.GRANT else call.decision
-            return self._as_the_server_would(
-                call, Answer(decision, call.policy.rule, call.final_tool, tainted_then)
-            )
-        if whole := call.input(kept):
-            state = self._state(call)
-            verdict = verdicts.by_policy(state, self.draft, whole, taint, None)
-            if verdict.decision != "deny":
-                limits.apply(state, self.draft, verdict, call.ts.timestamp())
-            return self._as_the_server_would(call, _answer(verdict))
-        answer = self._without_args(
-            call.policy.hash,
-            call.tool,
-            call.final_tool,
-            call.actor.id,
-            call.server.id or None,
-            call.risk,
-            taint,
-            call.session if self._reads_session else None,
-        )
-        if call.restrict and answer:
-            strictest = max(answer.decision, call.restrict.decision, key=DECISIONS.index)
-            answer = answer._replace(decision=strictest)
-        return answer and self._as_the_server_would(call, answer)
+    def _is_as_then(self, call: RecordedCall) -> bool:
+        """Whether the rules for this tool are those of the version that decided the call."""
+        if self._is_in_force and call.policy.hash == self.policy.hash:
+            return True
+        past, own = self._past(call.policy.hash), self._treatment(self.policy, call.tool)
+        then = past and self._treatment(past, call.tool)
+        return own is not None and then is not None and own.rules == then.rules
 
-    def _as_the_server_would(self, call: Decided, answer: Answer) -> Answer:
-        """A grant, an earlier refusal, a flood or a changed tool would have met the draft's verdict too."""
-        if (
-            call.overruled == Overruled.GRANT
-            and not self._terms.get(answer.rule, self.draft.approval).permits_grants
-        ):
+    def _at(self, call: RecordedCall, level: Taint, kept: Lookup, tainted_then: bool | None) -> Answer | None:
+        answer: Answer | None
+        if call.overruled == Overruled.PAUSED:
+            return Answer.refusal(call)
+        if level == call.taint and self._is_as_then(call):
+            decision: Decision = "needs_approval" if call.overruled else call.decision
+            answer = Answer(decision, call.policy.rule, call.final_tool, call.final_args_hash, tainted_then)
+        elif whole := call.input(kept):
+            verdict = verdicts.by_policy(self._state(call), self.policy, whole, level, None)
+            if verdict.decision != "deny":
+                limits.apply(self._state(call), self.policy, verdict, call.time)
+            salt = encryption.salt_for(call.actor.id, call.call_id) if verdict.rewritten else None
+            answer = _answer(verdict, salted(salt, canonical(verdict.args)) if salt else call.args_hash)
+        else:
+            session = call.session if self._reads_session else None
+            server = call.server and call.server.id
+            known = (call.policy.hash, call.tool, call.final_tool, call.actor.id, server or None, call.risk)
+            if (answer := self._without_args(*known, level, session)) is None:
+                return None
+            decision = max(
+                answer.decision, call.restrict.decision if call.restrict else "allow", key=DECISIONS.index
+            )
+            taints = self._taints(self.policy, answer.tool, answer.rule)
+            answer = Answer(
+                decision, answer.rule, answer.tool, self._rewrites(call.tool) or call.args_hash, taints
+            )
+        return self._as_the_gate_would(call, answer)
+
+    def _as_the_gate_would(self, call: RecordedCall, answer: Answer) -> Answer:
+        """Apply again what overruled the verdict then, such as a grant or a flood, and add a hold's terms."""
+        overruled = Overruled.named(call.overruled)
+        if answer.decision == "deny" or (answer.decision == "allow" and overruled != Overruled.DEFINITION):
             return answer
-        held = answer.decision == "needs_approval"
-        if call.overruled and (
-            held or (call.overruled == Overruled.DEFINITION and answer.decision == "allow")
-        ):
-            return answer._replace(decision=call.decision)
-        return answer
+        terms = self._terms.get(answer.rule, self.policy.approval)
+        applies = {
+            Overruled.NO_POLICY: False,
+            Overruled.GRANT: terms.permits_grants,
+            Overruled.APPROVED_BEFORE: terms.lasts != "once",
+            Overruled.NO_USER: terms.by == "user",
+        }
+        decision = overruled.decision if overruled and applies.get(overruled, True) else answer.decision
+        return answer._replace(decision=decision, approval=terms if decision == "needs_approval" else None)
 
     def _decide_without_args(
         self,
@@ -120,7 +176,7 @@ class Rejudge:
         agent: str,
         server: str | None,
         risk: RiskName,
-        taint: Taint,
+        level: Taint,
         session: str | None,
     ) -> Answer | None:
         # The record holds the higher of the old policy's risk and the caller's, so try each that fits.
@@ -130,48 +186,95 @@ class Rejudge:
             for said in (None, *RISKS)
             if past is None or risk_of(past.tool(final_tool), Call(tool, risk=said)) == risk
         ]
-        judge = partial(decide_without_args, self.draft, tool=tool, actor=Actor(agent), server=server)
-        verdicts = [judge(risk=said, taint=taint, session=session) for said in possible]
-        return _agreed([_answer(verdict) if verdict else None for verdict in verdicts])
+        judge = partial(decide_without_args, self.policy, tool=tool, actor=Actor(agent), server=server)
+        found = [judge(risk=said, taint=level, session=session) for said in possible]
+        return _agreed([verdict and _answer(verdict, "") for verdict in found])
 
-    def _compare_treatment(self, past_hash: str, tool: str) -> bool:
-        """Whether everything that bears on this tool is as it was, so that no argument could matter."""
-        past = self._past(past_hash)
-        treatment = _treatment(self.draft, tool)
-        return past is not None and treatment is not None and treatment == _treatment(past, tool)
+    def _state(self, call: RecordedCall) -> MemoryState:
+        if (name := call.actor.id) not in self._states:
+            self._states[name] = MemoryState(Actor(name, call.actor.kind, call.actor.meta), self.policy)
+        return self._states[name]
 
-    def _look_up_tainting(self, past_hash: str, tool: str, rule_id: str) -> bool:
-        past = self._past(past_hash)
-        return past is not None and (
-            _distrusts(past, tool) or any(rule.taints for rule in past.rules if rule.id == rule_id)
-        )
+    def _may_run(self, answer: Answer | None) -> bool:
+        return self.policy.mode == "shadow" or answer is None or answer.decision != "deny"
 
-    def _state(self, call: Decided) -> MemoryState:
-        if call.actor.id not in self._states:
-            self._states[call.actor.id] = MemoryState(call.actor, self.draft)
-        return self._states[call.actor.id]
-
-    def _carry(self, call: Decided, answer: Answer | None, tainted_then: bool) -> None:
-        shadow = self.draft.mode == "shadow"
+    def _count(self, call: RecordedCall, answer: Answer | None) -> None:
         tool = answer.tool if answer else call.tool
-        may_run = shadow or answer is None or answer.decision != "deny"
-        if self.draft.has_rate_limits and may_run and self.draft.tool(tool).max_calls_per_min:
+        if self.policy.has_rate_limits and self._may_run(answer) and self.policy.tool(tool).max_calls_per_min:
             state, counted = self._state(call), Verdict("allow", "", "", tool, {}, counted=True)
-            state.commit(Step(None, shares=limits.shares_of(state, self.draft, counted)), call.ts.timestamp())
-        if not call.session:
+            state.commit(Step(None, shares=limits.shares_of(state, self.policy, counted)), call.time)
+
+    def _carry_taint(self, call: RecordedCall, answer: Answer | None, tainted_then: bool | None) -> None:
+        if tainted_then is False and not self.policy.can_taint:
             return
-        session = (call.actor.id, call.session)
-        could_run_then = call.advisory or call.decision != "deny"
-        ran_then = call.advisory or call.decision == "allow"
-        may_taint = answer.taints if answer else _distrusts(self.draft, tool) or self._taints_by_rule
-        surely_runs = shadow or (answer is not None and answer.decision == "allow")
-        if tainted_then and may_taint and (ran_then if surely_runs else may_run and could_run_then):
+        may_run, could_run_then = self._may_run(answer), call.advisory or call.decision != "deny"
+        surely_runs = self.policy.mode == "shadow" or (answer is not None and answer.decision == "allow")
+        taints = answer.taints if answer else self._taints(self.policy, call.tool, None)
+        taints_alike = (tainted_then and taints is not False) or (answer and self._is_as_then(call))
+        if taints_alike and (call.releases if surely_runs else may_run == could_run_then):
             # As it was then, and the later records say how that went: an admin may have reset the session.
             return
-        if may_taint and may_run:
-            (self._tainted if surely_runs and answer else self._perhaps_tainted).add(session)
-        elif tainted_then and could_run_then:
-            self._perhaps_spared.add(session)
+        if taints is not False and may_run:
+            (self._tainted if surely_runs and answer and taints else self._perhaps_tainted).add(
+                _session(call)
+            )
+        if tainted_then is not False and could_run_then and not (taints and may_run):
+            self._perhaps_spared.add(_session(call))
+
+
+class Treatment(NamedTuple):
+    """Hashes of all that bears on a tool's calls. They are of text, so that `1` is not `true`."""
+
+    rules: str
+    terms: str
+
+
+def _treatment(policy: Policy, tool: str) -> Treatment | None:
+    """Return None for OPA, whose rules are not ours to see."""
+    if policy.engine != "native":
+        return None if policy.engine == "opa" else Treatment(policy.hash, policy.hash)
+    rules = list(_reachable(policy, tool))
+    declared = [policy.tool(name) for name in (tool, *(rule.to for rule in rules if rule.to))]
+    redirected_to = {rule.to for rule in policy.rules}
+    if any(
+        policy.tool(name).max_calls_per_min for name in redirected_to & {tool, *(r.to for r in rules)} if name
+    ):
+        return Treatment(policy.hash, policy.hash)  # Calls of other tools may count against its limit.
+    parts: list[object] = [policy.default, policy.mode, policy.context, policy.programs, declared]
+    parts += [policy.tracks_trust, policy.approval_from, policy.on_taint, policy.taints_when]
+    parts += [
+        (rule.id, rule.decision, rule.when, rule.to, rule.set, rule.unset, rule.taints) for rule in rules
+    ]
+    terms = [policy.approval, *(rule.approval for rule in rules)]
+    return Treatment(sha256(repr(parts).encode()), sha256(repr(terms).encode()))
+
+
+def _reachable(policy: Policy, tool: str) -> Iterator[Rule]:
+    """Yield the rules that a call of this tool may meet, also after redirects."""
+    reached = [tool]
+    for name in reached:
+        for position in sorted((*policy.index.plan(name).own, *policy.index.general)):
+            yield (rule := policy.rules[position])
+            if rule.to and rule.to not in reached:
+                reached.append(rule.to)
+
+
+def _rewrites(policy: Policy, tool: str) -> str:
+    """Return a text that names the rules which may change this tool's arguments. It is empty if none may."""
+    found = [(rule.when, rule.set, rule.unset) for rule in _reachable(policy, tool) if rule.set or rule.unset]
+    return repr(found) if found else ""
+
+
+def _taints(policy: Policy, tool: str, rule_id: str | None) -> bool | None:
+    """Return whether a tool's output taints, or None if that depends on arguments or on an unknown rule."""
+    by_rules = [rule.id for rule in policy.rules if rule.taints]
+    if (policy.tracks_trust and not policy.tool(tool).trusted) or rule_id in by_rules:
+        return True
+    return None if policy.taints_when or (by_rules and rule_id is None) else False
+
+
+def _session(call: RecordedCall) -> Session:
+    return call.actor.id, taint.session_key(call.session, call.user)
 
 
 def _past(policy_hash: str) -> Policy | None:
@@ -181,35 +284,14 @@ def _past(policy_hash: str) -> Policy | None:
         return None
 
 
-def _distrusts(policy: Policy, tool: str) -> bool:
-    return policy.tracks_trust and not policy.tool(tool).trusted
-
-
-def _treatment(policy: Policy, tool: str) -> str | None:
-    """All that bears on a call of this tool, hashed as text so that `1` is not `true`. None for OPA."""
-    if policy.engine != "native":
-        return None if policy.engine == "opa" else policy.hash
-    parts: list[object] = [policy.default, policy.mode, policy.context]
-    parts += [policy.tracks_trust, policy.approval_from, policy.on_taint]
-    reached = [tool]
-    for name in reached:
-        declared = policy.tool(name)
-        if declared.max_calls_per_min and any(rule.to == name for rule in policy.rules):
-            return policy.hash  # Calls of other tools may count against its limit.
-        parts.append(declared)
-        for position in sorted((*policy.index.plan(name).own, *policy.index.general)):
-            rule = policy.rules[position]
-            parts.append((rule.id, rule.decision, rule.when, rule.to, rule.set, rule.unset, rule.taints))
-            if rule.to and rule.to not in reached:
-                reached.append(rule.to)
-    return sha256(repr(parts).encode())
-
-
-def _answer(verdict: Verdict) -> Answer:
+def _answer(verdict: Verdict, args: str) -> Answer:
     decision = verdict.advised if verdict.advised and verdict.decision == "allow" else verdict.decision
-    return Answer(decision, verdict.rule, verdict.tool, verdict.taints)
+    return Answer(decision, verdict.rule, verdict.tool, args, verdict.taints)
 
 
 def _agreed(answers: list[Answer | None]) -> Answer | None:
-    decisions = {answer and answer.decision for answer in answers}
-    return answers[0] if len(decisions) == 1 else None
+    """Return the answer if all of these do the same to a call, by whichever rule."""
+    if len(answers) == 1:
+        return answers[0]
+    effects = {one and ("deny" if one.decision == "deny" else one._replace(rule="")) for one in answers}
+    return answers[0] if len(effects) == 1 else None

@@ -60,7 +60,13 @@ class RuleForm(forms.Form):
         choices=[("", "As the policy says"), ("reviewer", "Reviewers"), ("user", "The call’s user")],
     )
     group = forms.ChoiceField(label="Reviewers’ group", required=False)
-    quorum = forms.IntegerField(label="Approvals needed", required=False, min_value=1, max_value=100)
+    quorum = forms.IntegerField(
+        label="Approvals needed",
+        required=False,
+        min_value=1,
+        max_value=100,
+        widget=forms.NumberInput({"placeholder": "1"}),
+    )
     rule_id = line("Rule id", "Made up if empty", most=MAX_NAME)
     place = forms.CharField(required=False, strip=False)
     kept = forms.MultipleChoiceField(label="And when", required=False, widget=forms.CheckboxSelectMultiple)

@@ -16,7 +16,7 @@ from accounts.permissions import Actor, require_role
 from custos.policy import Policy, load_snapshot
 from custos_base.db import write
 from ledger import jobs, sealing
-from policies import preview, replay, traffic
+from policies import preview, replay, store, traffic
 from policies.models import Simulation
 
 logger = logging.getLogger("custos.policies")
@@ -48,7 +48,7 @@ def start_preview(draft: Policy, hours: int, *, by: Actor) -> Simulation:
         if total > AT_ONCE_CALLS or time.thread_time() > deadline:
             raise _Stop
 
-    if draft.engine != "opa":
+    if not _asks_opa(draft, store.current(draft.id)):
         with suppress(_Stop):
             simulation.report = msgspec.to_builtins(_preview(draft, hours, AT_ONCE_CALLS + 1, step))
             simulation.status = Status.DONE
@@ -73,14 +73,24 @@ def _replacing_earlier(simulation: Simulation) -> Simulation:
 
 
 def _preview(draft: Policy, hours: int, most: int, step: Callable[[int, int], None]) -> preview.Preview:
-    seqs: list[int] = []
-    for seq in islice(traffic.newest(draft.id, timezone.now() - timedelta(hours=hours)), most + 1):
-        seqs.append(seq)
-        step(0, len(seqs))
-    chosen = seqs[:most][::-1]
-    found = preview.run(draft, chosen, lambda done: step(done, len(chosen)))
-    found.cut = len(seqs) > most
+    since, total, cut = timezone.now() - timedelta(hours=hours), 0, False
+    work = []
+    for comparison in preview.comparisons(draft):
+        room = min(most - total, MOST_OPA_CALLS) if _asks_opa(*comparison) else most - total
+        seqs: list[int] = []
+        step(0, total)
+        for seq in islice(traffic.newest(comparison.draft.id, since), room + 1):
+            seqs.append(seq)
+            step(0, total + len(seqs))
+        work.append((comparison, seqs[:room][::-1]))
+        total, cut = total + len(seqs[:room]), cut or len(seqs) > room
+    found = preview.run(work, lambda done: step(done, total))
+    found.cut = cut
     return found
+
+
+def _asks_opa(*versions: Policy | None) -> bool:
+    return any(version and version.engine == "opa" for version in versions)
 
 
 def run_next() -> bool:
@@ -106,7 +116,7 @@ def _work(simulation: Simulation, step: Callable[[int, int], None]) -> object:
     if simulation.kind == Simulation.Kind.REPLAY:
         return replay.exact(simulation.name, step)
     draft = load_snapshot(simulation.hash, msgspec.msgpack.decode(simulation.packed_files).get)
-    return _preview(draft, simulation.hours, MOST_OPA_CALLS if draft.engine == "opa" else MOST_CALLS, step)
+    return _preview(draft, simulation.hours, MOST_CALLS, step)
 
 
 def _pace(simulation: Simulation) -> Callable[[int, int], None]:

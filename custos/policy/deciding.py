@@ -27,13 +27,11 @@ def decide(
     *,
     actor: Actor,
     taint: Taint = "clean",
-    recent: Callable[[str], int] | None = None,
     asked: object | None = None,
 ) -> Verdict:
-    """Pure, and never raises: what can't be judged is denied.
+    """Return the policy's verdict on a call. It is pure and never raises: what can't be judged is denied.
 
-    `recent(tool)` counts the agent's allowed and held calls of the last minute; without it no rate limit
-    applies. `asked` is `policy.ask(call, actor)`.
+    `asked` is `policy.ask(call, actor)`. Rate limits are left to `custos.lifecycle`, which has the counts.
     """
     try:
         if policy.oracle is None:
@@ -43,7 +41,7 @@ def decide(
                 asked if isinstance(asked, Ruling) else Ruling("deny", "", f"{policy.engine} was not asked")
             )
             facts, tool = as_sent(policy, call, actor, taint)
-        return conclude(policy, ruling, facts, tool, taint, recent)
+        return conclude(policy, ruling, facts, tool, taint)
     except Exception as error:  # its text may quote arguments
         ruling = Ruling("deny", "", f"the call could not be judged ({type(error).__name__})")
         verdict = Verdict("deny", "", ruling.reason, call.tool, call.args, taints=policy.can_taint)
@@ -119,16 +117,9 @@ def _strictest(policy: Policy, doubtful: tuple[Ruling, ...], sure: Ruling) -> Ru
     return Ruling("deny", name, f"a value may name what rule {name} holds; expected it to be spelt as there")
 
 
-def conclude(
-    policy: Policy,
-    ruling: Ruling,
-    facts: Facts,
-    tool: Tool,
-    taint: Taint,
-    recent: Callable[[str], int] | None,
-) -> Verdict:
+def conclude(policy: Policy, ruling: Ruling, facts: Facts, tool: Tool, taint: Taint) -> Verdict:
     verdict = _verdict(policy, ruling, facts, tool)
-    tighten(verdict, tool, taint, recent, policy.on_taint, policy.approval_from)
+    tighten(verdict, taint, policy.on_taint, policy.approval_from)
     if verdict.rewritten and policy.mode == "shadow":
         unchanged = _verdict(policy, ruling, *as_sent(policy, facts.call, facts.actor, taint))
         verdict = replace(unchanged, decision=verdict.decision, reason=verdict.reason)

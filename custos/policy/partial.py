@@ -55,9 +55,11 @@ def decide_without_args(
         return None
     # Trust is weighed at its mildest and at its strictest. Only if they agree is the verdict known.
     facts.args = call.args
-    strictest = conclude(policy, ruling, facts, declared, taint, lambda _: 2**31)
+    strictest = conclude(policy, ruling, facts, declared, taint)
     facts.args, call.vouched = dict.fromkeys(declared.targets, True), list(declared.targets)
-    mildest = conclude(policy, ruling, facts, declared, taint, None)
+    mildest = conclude(policy, ruling, facts, declared, taint)
+    if strictest.counted and (strictest.advised or strictest.decision) != "deny":
+        return None
     return (
         strictest if (strictest.decision, strictest.advised) == (mildest.decision, mildest.advised) else None
     )

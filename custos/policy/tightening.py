@@ -1,6 +1,5 @@
-"""Trust: what risk, taint and rate limits add to the rules' decision. They never loosen it."""
+"""Trust: what risk and taint add to the rules' decision. They never loosen it."""
 
-from collections.abc import Callable
 from typing import Any
 
 from custos.call import DECISIONS, RISKS, Call, Decision, RiskName, Taint
@@ -26,21 +25,11 @@ def has_value(value: Any) -> bool:
     return value not in (None, "", [], (), {})
 
 
-def tighten(
-    verdict: Verdict,
-    tool: Tool,
-    taint: Taint,
-    recent: Callable[[str], int] | None,
-    on_taint: OnTaint,
-    approval_from: RiskName,
-) -> None:
+def tighten(verdict: Verdict, taint: Taint, on_taint: OnTaint, approval_from: RiskName) -> None:
     if taint != "clean" and on_taint != "rules":
         _weigh_taint(verdict, taint, on_taint)
     if RANK[verdict.risk] >= RANK[approval_from]:
         restrict(verdict, "needs_approval", f"a call of {verdict.risk} risk needs approval")
-    limit = tool.max_calls_per_min
-    if limit and recent and verdict.decision != "deny" and recent(verdict.tool) >= limit:
-        restrict(verdict, "deny", f"the rate limit of {limit} a minute is reached")
 
 
 def _weigh_taint(verdict: Verdict, taint: Taint, on_taint: Decision) -> None:

@@ -60,10 +60,11 @@ def kept_input(request: HttpRequest, pk: int, seq: int) -> HttpResponse:
     """The arguments of a call that the admin's own preview lists."""
     found = _own(request, pk)
     groups = (found and found.report or {}).get("groups", ())
-    if not found or not any(example["seq"] == seq for group in groups for example in group["examples"]):
+    group = next((one for one in groups if any(example["seq"] == seq for example in one["examples"])), None)
+    if not found or not group:
         raise NotFound("this call is not in a preview of yours")
     text = ""
-    for page, kept in traffic.pages(found.name, [seq]):
+    for page, kept in traffic.pages(group.get("policy") or found.name, [seq]):
         if page and (call := page[0][1].input(kept)):
             text = msgspec.json.format(msgspec.json.encode(call.args)).decode()
     context = {"text": text[:MOST_SHOWN_CHARACTERS], "more": max(0, len(text) - MOST_SHOWN_CHARACTERS)}

@@ -235,3 +235,46 @@ def test_the_editor_saves_and_publishes_after_a_sign_in_in_another_tab(instance,
     page.get_by_role("button", name="Publish").click()
     expect(page.get_by_text("Published. The next call")).to_be_visible()
     expect(page.locator("#rule-typed")).to_be_visible()
+
+
+def test_a_change_to_an_import_is_previewed_on_its_importers_and_reaches_them(instance, open_page):
+    common, app = unique("common"), unique("app")
+    instance.publish(f"id: {common}\nrules: []\n")
+    text = f'id: {app}\nrules: [{{"@import": {common}}}, {{id: rest, decision: allow}}]\n'
+    instance.python("publish(text, by=BY)", text=text)
+    page = open_page(instance, instance.user("admin"), f"/policies/edit/{common}/")
+    source = page.get_by_label("Policy text")
+    expect(page.locator("#importers")).to_contain_text(f"Imported by {app}")
+    with instance.gate(app) as gate:
+        assert gate.authorize("wipe").allowed
+        eventually(lambda: [r for r in instance.records(decision="allow") if r["policy"]["id"] == app])
+        denying = f"id: {common}\nrules: [{{id: rest, when: {{tool: wipe}}, decision: deny}}]\n"
+        source.fill(denying)
+        expect(page.locator("#findings")).to_contain_text(
+            f"In {app}, which imports this: id: duplicate rule id"
+        )
+        source.fill(denying.replace("rest", "no-wiping"))
+        page.get_by_role("button", name="Preview").click()
+        expect(page.locator("#preview")).to_contain_text("1 of 1 call would change from the version in force")
+        expect(page.locator(".flip")).to_contain_text(f"under {app}")
+
+        page.get_by_label("Also republish its importers").uncheck()
+        page.get_by_role("button", name="Publish", exact=True).click()
+        expect(page.get_by_text(f"The agents of {app} are still judged by")).to_be_visible()
+        page.goto(f"/policies/history/{app}/")
+        page.locator("#outdated").get_by_role("link", name=common).click()
+        assert gate.authorize("wipe").allowed
+        page.get_by_role("button", name="Republish the importers").click()
+        expect(page.get_by_text(f"also under {app}")).to_be_visible()
+        assert not gate.authorize("wipe").allowed
+
+        page.get_by_role("link", name="Edit").click()
+        page.get_by_role("button", name="Preview").click()
+        expect(page.locator("#preview")).to_contain_text("No change in")
+        page.get_by_role("button", name="Remove no-wiping").click()
+        expect(page.locator("#rule-no-wiping")).to_have_count(0)
+        page.get_by_role("button", name="Preview").click()
+        expect(page.locator(".flip summary")).to_contain_text("deny → allow")
+        page.get_by_role("button", name="Publish", exact=True).click()
+        expect(page.get_by_text(f"also under {app}")).to_be_visible()
+        assert gate.authorize("wipe").allowed

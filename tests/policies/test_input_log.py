@@ -7,6 +7,7 @@ from django.core.management import CommandError
 from django.db.models import F
 
 from custos.call import Call
+from custos.lifecycle import verdicts
 from ledger.sealing import seal_waiting
 from policies import inputs, replay, simulations
 from policies.actions import publish, set_input_log
@@ -90,10 +91,8 @@ def test_a_replay_reproduces_each_decision_under_its_own_version(logged, as_admi
 
 
 def test_a_replay_finds_a_decision_that_its_policy_would_not_give(logged, monkeypatch):
-    from decisions import calls
-
-    decide = calls.decide
-    monkeypatch.setattr(calls, "decide", lambda policy, call, **more: decide(policy, Call("pay"), **more))
+    decide = verdicts.decide
+    monkeypatch.setattr(verdicts, "decide", lambda policy, call, **more: decide(policy, Call("pay"), **more))
     assert logged("pay", {"amount": 5000})["decision"] == "allow"
     seal_waiting()
     [problem] = replay.exact("office").problems

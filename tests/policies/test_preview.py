@@ -33,7 +33,12 @@ def preview(text):
 
 
 def moves(text):
-    return {(group.tool, group.before, group.after): group.count for group in preview(text).groups}
+    groups = [group for group in preview(text).groups if group.before != group.after]
+    return {(group.tool, group.before, group.after): group.count for group in groups}
+
+
+def details(text):
+    return [(group.tool, *group.details) for group in preview(text).groups if group.details]
 
 
 def some_calls(call):
@@ -147,7 +152,7 @@ def test_entering_and_leaving_shadow_mode_show_what_runs(call):
     assert moves(OFFICE + "mode: shadow\n") == {("delete_file", "deny", "allow"): 1}
     publish(OFFICE + "mode: shadow\n", by="test")
     call("drop_table")
-    assert moves(OFFICE) == {("drop_table", "allow", "deny"): 1}
+    assert moves(OFFICE) == {("drop_table", "allow", "deny"): 1, ("delete_file", "allow", "deny"): 1}
 
 
 def test_a_cedar_draft_is_judged_on_kept_inputs_only(call):
@@ -227,3 +232,42 @@ def test_a_run_whose_worker_died_is_taken_over(call):
     assert simulations.run_next()
     simulation.refresh_from_db()
     assert simulation.status == "done"
+
+
+@pytest.mark.parametrize("kept", [None, 1])
+def test_a_draft_is_compared_with_the_version_in_force_and_not_with_the_record(call, kept):
+    set_input_log("office", kept, by="ada")
+    some_calls(call)
+    stricter = STRICT.replace("read_*", "list_*")
+    publish(stricter, by="test")
+    untouched = preview(stricter)
+    assert (untouched.calls, untouched.flips, untouched.unknown) == (5, 0, 0)
+    assert moves(OFFICE)["read_file", "deny", "allow"] == 1
+
+
+REWRITING = OPEN + "rules:\n  - {id: soft, when: {tool: delete}, decision: redirect, to: trash}\n"
+
+
+@pytest.mark.parametrize("kept", [None, 1])
+def test_a_removed_redirect_and_other_approvers_are_changes(call, kept):
+    set_input_log("office", kept, by="ada")
+    call("pay", {"amount": 5000})
+    assert details(OFFICE + "approval: {group: finance}\n") == [
+        ("pay", "needs 1 reviewer of finance, within 15 min (now: 1 reviewer, within 15 min)")
+    ]
+    publish(REWRITING, by="test")
+    call("delete")
+    assert details(OPEN) == [("delete", "runs delete (now: trash)")]
+
+
+def test_other_arguments_and_other_taint_are_changes_or_unknown(call):
+    capping = OPEN + "rules: [{id: cap, when: {tool: find}, decision: transform, set: {args.n: 1}}]\n"
+    tainting = OPEN + "taints_when: {args.n: 9}\n"
+    publish(OPEN, by="test")
+    call("find", {"n": 9})
+    assert [(found.flips, found.unknown) for found in map(preview, (capping, tainting))] == [(0, 1)] * 2
+    set_input_log("office", 1, by="ada")
+    call.many([{"tool": "find", "args": {"n": n}} for n in (1, 9)])
+    assert [preview(capping).flips, preview(tainting).flips] == [1, 1]
+    assert details(capping) == [("find", "runs with other arguments")]
+    assert details(tainting) == [("find", "taints its session")]

@@ -7,10 +7,10 @@ AGENT = Actor("agent")
 UNJUDGEABLE = "unjudgeable"
 
 
-def judge(policy, tool="t", args=None, *, taint="clean", recent=None, actor=AGENT, **fields):
+def judge(policy, tool="t", args=None, *, taint="clean", actor=AGENT, **fields):
     policy = load_policy(policy) if isinstance(policy, str | bytes) else policy
     call = Call(tool, args or {}, **fields)
-    return decide(policy, call, actor=actor, taint=taint, recent=recent, asked=policy.ask(call, actor))
+    return decide(policy, call, actor=actor, taint=taint, asked=policy.ask(call, actor))
 
 
 def one_rule(when, decision, default="deny"):

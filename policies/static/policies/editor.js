@@ -18,6 +18,7 @@ let saved = source.defaultValue;
 let timer;
 let checking = null;
 let leaving = false;
+let ruleIsNew = false;
 
 function markProblems() {
   const links = document.querySelectorAll("#findings [data-severity][data-line]");
@@ -96,9 +97,18 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("button[data-line]");
   if (link) box.goTo(Number(link.dataset.line), Number(link.dataset.column) || 1);
   if (event.target.closest("[data-close]")) dialog.close();
+  if (event.target.closest("[data-dismiss]")) document.getElementById("edited").replaceChildren();
 });
 
+// A place is proposed for a rule that is being typed, and not for one that has just been added.
+document.getElementById("rule-form").addEventListener("input", () => {
+  ruleIsNew = true;
+  document.getElementById("added").replaceChildren();
+});
+document.getElementById("proposal").addEventListener("htmx:confirm", (event) => ruleIsNew || event.preventDefault());
+
 document.addEventListener("htmx:beforeRequest", ({ detail }) => {
+  if (detail.elt.id === "rule-form") ruleIsNew = false;
   if (detail.elt.matches("[data-edits]")) source.readOnly = true; // The answer replaces the text.
   if (!detail.target.matches("[data-judged]")) return;
   judged.set(detail.target, source.value);
