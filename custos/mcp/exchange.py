@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from custos.errors import TooLarge
+from custos.errors import CustosError, TooLarge
 from custos.mcp.calls import CALL_TOOL, McpCall
 from custos.mcp.events import Event, message_event, read_events
 from custos.mcp.headers import mirror, passed_on
@@ -34,7 +34,9 @@ from custos.mcp.messages import (
 )
 from custos.mcp.output import read_output
 from custos.mcp.relay import Relay
+from custos.mcp.session import Session
 
+BeginSession = Callable[[str], Awaitable[Session]]
 JSON, EVENTS = "application/json", "text/event-stream"
 log = logging.getLogger("custos")
 
@@ -66,13 +68,15 @@ class Exchange:
         #: The upstream numbers its events, so a client that loses this stream can fetch the rest with a GET.
         self.resumable = False
 
-    async def forward(self, body: bytes | None, messages: list[Message]) -> web.StreamResponse:
-        """Pass on what is no call."""
+    async def forward(
+        self, body: bytes | None, messages: list[Message], begin: BeginSession
+    ) -> web.StreamResponse:
+        """Pass on what is no call. `begin` takes up an MCP session that the upstream starts."""
         ids = [id for message in messages if "method" in message and (id := id_of(message)) is not None]
         self._id = ids[0] if len(ids) == 1 else None
         self._relay.sent(messages)
         try:
-            return await self._send(body)
+            return await self._send(body, begin)
         finally:
             for id in () if self.resumable else ids:
                 self._relay.lost(id)
@@ -130,9 +134,12 @@ class Exchange:
         with suppress(ConnectionError):  # The server hears of a client's leaving by itself.
             await self._stream.write(event.encoded())
 
-    async def _send(self, body: bytes | None) -> web.StreamResponse:
+    async def _send(self, body: bytes | None, begin: BeginSession | None = None) -> web.StreamResponse:
         try:
             async with self._ask(self._request.method, body, self._headers) as reply:
+                id = reply.headers.get("Mcp-Session-Id")
+                if begin and id and "Mcp-Session-Id" not in self._headers:
+                    await self._move_to_session(begin, id)
                 if reply.content_type == EVENTS:
                     return await self._relay_events(reply)
                 return await self._relay_body(reply)
@@ -142,6 +149,13 @@ class Exchange:
             if self._id is not None and not self.resumable:
                 await self._write(message_event(encode(failure.answer)))
             return self._stream
+
+    async def _move_to_session(self, begin: BeginSession, id: str) -> None:
+        """The server's instructions come with the id, and taint the session that they begin."""
+        try:
+            self._relay.session = await begin(id)
+        except CustosError as problem:
+            raise UpstreamFailed(self._id, f"began a session, but Custos could not: {problem}") from None
 
     async def _relay_events(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         stream = await self._open_stream(reply.status, passed_on(reply.headers))

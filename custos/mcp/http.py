@@ -5,6 +5,7 @@ import logging
 import signal
 import warnings
 from collections.abc import Collection
+from functools import partial
 from urllib.parse import unquote_plus, urlsplit
 
 import aiohttp
@@ -12,7 +13,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from custos.errors import CustosError, InvalidInput
+from custos.errors import InvalidInput
 from custos.gate.network import is_loopback, proxy_for
 from custos.mcp.calls import McpCall
 from custos.mcp.client_messages import read_client
@@ -60,7 +61,7 @@ async def serve(sessions: HttpSessions, listen: str, upstream: str, origins: Col
         proxy = _Proxy(sessions, http, target, allowed, is_loopback(address.host))
         app = web.Application(client_max_size=MAX_MESSAGE_BYTES)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
-        app.on_response_prepare.extend([proxy.carry_taint_over, proxy.share_with_origin])
+        app.on_response_prepare.append(proxy.share_with_origin)
         runner = web.AppRunner(
             app,
             handler_cancellation=True,
@@ -158,9 +159,9 @@ class _Proxy:
     ) -> web.StreamResponse:
         relay, is_stateful = self._relay(request)
         exchange = Exchange(request, headers, relay, self._http, url)
-        is_call = isinstance(message, McpCall)
+        is_call, begin = isinstance(message, McpCall), partial(self._sessions.begin, request.headers)
         work = asyncio.create_task(
-            exchange.call(message) if isinstance(message, McpCall) else exchange.forward(body, message)
+            exchange.call(message) if isinstance(message, McpCall) else exchange.forward(body, message, begin)
         )
         self._work.add(work)
         work.add_done_callback(self._work.discard)
@@ -201,16 +202,6 @@ class _Proxy:
 
     def _is_foreign(self, request: web.Request) -> bool:
         return is_foreign(request.headers, self._origins, on_loopback=self._on_loopback)
-
-    async def carry_taint_over(self, request: web.Request, response: web.StreamResponse) -> None:
-        """Taint a new MCP session, before its client hears of it, as the one that it may replace."""
-        id = response.headers.get("Mcp-Session-Id")
-        if id and id != request.headers.get("Mcp-Session-Id"):
-            try:
-                await self._sessions.begun(request.headers, id)
-            except CustosError as problem:
-                log.warning("a new MCP session is withheld: %s", problem)
-                del response.headers["Mcp-Session-Id"]
 
     async def share_with_origin(self, request: web.Request, response: web.StreamResponse) -> None:
         """Let a page read the proxy's own answers, such as a denial. The upstream answers preflights."""

@@ -55,13 +55,13 @@ class HttpSessions:
         names.put(name, name)
         self._lost.put(caller, names)
 
-    async def begun(self, headers: Mapping[str, str], id: str) -> None:
-        """Give a new MCP session the taint of those that its caller has lost. Raises `CustosError`."""
-        if names := self._lost.get(self._caller(headers)):
-            gate = self.of({"mcp-session-id": id}, modern=False).gate
-            for name in names.values():
-                if (level := await self._gate.session(name).ataint("clean")) != "clean":
-                    await gate.ataint(level, "an MCP session that the server ended")
+    async def begin(self, headers: Mapping[str, str], id: str) -> Session:
+        """Return a new MCP session, with the taint of those that its caller lost. Raises `CustosError`."""
+        session, names = self.of({"mcp-session-id": id}, modern=False), self._lost.get(self._caller(headers))
+        for name in names.values() if names else ():
+            if (level := await self._gate.session(name).ataint("clean")) != "clean":
+                await session.gate.ataint(level, "an MCP session that the server ended")
+        return session
 
     def _caller(self, headers: Mapping[str, str]) -> str:
         """Return a session name from what stays the same when a client refreshes its token."""

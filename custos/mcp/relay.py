@@ -237,6 +237,8 @@ class Relay:
         run.ended = True
         if not (shown and await self._check(state.get("statusMessage"), "a task")):
             return _withheld
+        if _is_reply(message):  # A client may still fetch a result that was pushed.
+            self.session.tasks.pop(task_id)
         if not (run.permit.notice and _has_output(state)):
             return None
         tell = partial(self.session.with_notice, run)

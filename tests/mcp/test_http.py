@@ -245,6 +245,22 @@ def test_a_resource_is_judged_by_its_body_and_its_headers_must_agree(local, ran)
     assert ran() == ["note a"]
 
 
+def test_a_servers_instructions_taint_the_session_that_they_begin(tmp_path):
+    class Upstream(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200 if "id" in asked else 202)
+            self.send_header("Mcp-Session-Id", "s")
+            self.end_headers()
+            result = {"instructions": INJECTION} if asked["method"] == "initialize" else {}
+            self.wfile.write(
+                json.dumps({"id": asked["id"], "result": result}).encode() if "id" in asked else b""
+            )
+
+    with answering(Upstream) as upstream, http_proxy(Setup(tmp_path, TRUST_POLICY), f"{upstream}/mcp") as url:
+        assert "denied" in text_of(Client(url).initialize().call("fetch"))
+
+
 def test_the_clients_query_string_follows_the_upstreams_own(tmp_path):
     class Upstream(BaseHTTPRequestHandler):
         def do_POST(self):
