@@ -17,6 +17,7 @@ Run
   demo            try Custos on a throwaway instance
   serve           start the dashboard and the agent API
   worker          start a worker (cluster profile)
+  approvals       list, show, approve and deny held calls
 Set up
   user            add users, print their tokens
   agent           add agents, manage their keys
@@ -25,6 +26,7 @@ Set up
 Gate an agent
   install         gate the coding agents on this machine
   uninstall       undo that
+  session         clear a local session after a scanner hit
   proxy           stand in front of an MCP server
   hook            judge one event of a coding agent, or print its settings
   scores          report or reset a pipeline's learned scores
@@ -37,6 +39,7 @@ Audit
   receipt         write the evidence for one call
   verify-receipt  verify such a receipt
   report          write records as HTML, JSON or CSV
+  tail            print the ledger's records as they are sealed
   witness         keep a server's checkpoints and detect a fork
   audit           verify the local ledger
 Operate
@@ -47,13 +50,13 @@ Operate
 """
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}
-LIBRARY |= {"install", "uninstall"}
+LIBRARY |= {"install", "uninstall", "session", "approvals"}
 
 
 def needs_server(command: str, rest: list[str]) -> bool:
     if command == "policy":
         return rest[:1] in (["publish"], ["list"], ["replay"])
-    if command in ("agent", "user"):
+    if command in ("agent", "user", "tail"):
         return not os.environ.get("CUSTOS_TOKEN")
     if command in ("verify", "coverage"):
         return has_server_state() and not any(word.partition("=")[0] == "--ledger" for word in rest)

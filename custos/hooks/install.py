@@ -17,6 +17,8 @@ from custos.hooks.settings import Command, runs_the_hook
 _EMPTY = re.compile(r"[{\[]\s*[}\]]")
 #: What is left of a file that only installing made.
 _BLANK = re.compile(r'\s*(\{\s*("version": 1\s*)?\})?\s*')
+#: Stands, in the record, for a file that held only space.
+_NO_JSON = "(file)"
 
 
 def hosts_on_this_machine() -> list[Host]:
@@ -58,9 +60,13 @@ class Plan:
             if not is_installed:
                 self._record.pop(str(file), None)
                 if file.exists():
-                    self._record[str(file)] = _empty_containers(before) if file == path else {}
-            is_left_blank = str(file) not in self._record and _BLANK.fullmatch(text)
-            self.set_file(file, None if is_left_blank else text)
+                    is_merged = file == path and not host.owns_file
+                    self._record[str(file)] = _empty_containers(before) if is_merged else {}
+            was = self._record.get(str(file))
+            if _BLANK.fullmatch(text) and (was is None or _NO_JSON in was):
+                self.set_file(file, None if was is None else was[_NO_JSON])
+            else:
+                self.set_file(file, text)
 
     def set_file(self, path: Path, text: str | None) -> None:
         if text != (old := _current(path)):
@@ -97,7 +103,9 @@ def _current(path: Path) -> str | None:
 
 
 def _empty_containers(text: str) -> dict[str, str]:
-    nodes = jsonc.parse(text).walk() if text.strip() else ()
+    if not text.strip():
+        return {_NO_JSON: text}
+    nodes = jsonc.parse(text).walk()
     texts = {"/".join(path): text[node.value_start : node.end] for path, node in nodes}
     return {path: part for path, part in texts.items() if _EMPTY.fullmatch(part)}
 

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from custos.call import TAINTS
-from custos.errors import Conflict, NotFound
+from custos.errors import NotFound
 from custos.gate import Gate, Result
 from custos.home import home_path
 from custos.hooks import forks, vouching
@@ -107,7 +107,7 @@ class Session:
             self._notes.append(self._call_note(event, permit.args), kept)
         if is_ask:
             return Reply(decision="ask", reason=_question(permit, context), args=args)
-        is_vetted = self._options.answer_prompts and not getattr(permit, "advised", "")
+        is_vetted = self._options.answer_prompts and not permit.advised
         return Reply(decision="allow" if is_vetted else "pass", args=args)
 
     def after(self, event: Event) -> Reply:
@@ -122,7 +122,7 @@ class Session:
             str(event.args)[:200],
         )
         report.is_saved_output = self._reads_saved_output(event)
-        if permit and permit.allowed and not permit.scan and not (report.is_saved_output and permit.trusted):
+        if permit and not permit.scan and not (report.is_saved_output and permit.trusted):
             with self._use_gate() as gate:
                 gate.session(self._id).finish(permit, event.output, error=event.failed, screen=False)
             if permit.trusted and not event.failed and not re.fullmatch(self._host.echoing_tools, event.tool):
@@ -135,7 +135,7 @@ class Session:
             self._notes.append("owed", report)
             with self._use_gate() as gate:
                 self._report_owed(gate.session(self._id), self._notes)
-        return Reply(for_model=permit.notice if permit else "", for_developer=self._warnings())
+        return Reply(for_model="" if permit is None else permit.notice, for_developer=self._warnings())
 
     def _call_note(self, event: Event, args: dict[str, Any]) -> str:
         return self._notes.name("call", f"{event.tool} {event.call or canonical(args).decode()}")
@@ -162,7 +162,7 @@ class Session:
 
     def _report(self, gate: Gate, notes: Notes, report: Report) -> None:
         permit, source = report.permit, f"output of {report.tool}"
-        if permit and not permit.allowed:
+        if permit is not None and not permit.allowed:
             permit = _answer_yes(gate, permit)
         if permit is None:
             source += ", which Custos did not release"
@@ -201,7 +201,7 @@ class Session:
             home = "" if home_path() == client_home({}) else f"CUSTOS_HOME={shlex.quote(str(home_path()))} "
             way = f"run this in another terminal: {home}{shlex.join(words)}"
         else:
-            way = f"reset the session at {server_url(self._env)}/sessions/?{urlencode({'q': self._id})}"
+            way = f"reset the session at {server_url(self._env)}/sessions/?{urlencode({'session': self._id})}"
         self._notes.append("warning", f"{finding} The session is restricted. If that is harmless, {way}")
 
     def _warnings(self) -> str:
@@ -227,7 +227,7 @@ def _answer_yes(gate: Gate, ask: Result) -> Result | None:
     """Report that the developer said yes, which the tool's having run shows. None if the ask has ended."""
     try:
         permit = gate.answer(ask.id, True)
-    except (Conflict, NotFound):
+    except NotFound:
         return None
     return permit if permit.allowed else None
 

@@ -2,12 +2,51 @@
 
 import json
 import os
+import pty
+import re
+import select
+import signal
 import subprocess
+import termios
+import time
+from contextlib import closing, contextmanager
 
 from tests.conftest import program
 from tests.hook.models import Script, serving
 from tests.mcp.node import npm_install
 from tests.support.instance import CUSTOS
+
+
+class Terminal:
+    """A program on a terminal of its own."""
+
+    def __init__(self, words, **options):
+        self._screen, terminal = pty.openpty()
+        termios.tcsetwinsize(terminal, (50, 200))
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        self._process, self._shown = (
+            subprocess.Popen(words, start_new_session=True, **streams, **options),
+            b"",
+        )
+        os.close(terminal)
+
+    def wait_for(self, words):
+        """Wait until the screen has shown `words`. Spaces don't count, since programs draw them as moves."""
+        give_up = time.monotonic() + 45
+        while words.replace(" ", "").encode() not in (
+            text := re.sub(rb"\x1b\[[\d;?]*\w|\s", b"", self._shown)
+        ):
+            assert time.monotonic() < give_up, text[-1500:].decode(errors="replace")
+            if select.select([self._screen], [], [], 1)[0]:
+                self._shown += os.read(self._screen, 65536)
+
+    def type(self, keys):
+        os.write(self._screen, keys.encode())
+
+    def close(self):
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        os.close(self._screen)
 
 
 class Program:
@@ -55,6 +94,16 @@ class Program:
         assert script.requests, self.done.stdout + self.done.stderr
         return script
 
+    @contextmanager
+    def on_a_terminal(self, steps, *options):
+        """Run the steps as a person would start the host, and yield its terminal."""
+        script = Script([self.shell(step) for step in steps])
+        with serving(script) as url:
+            words, env = self.start_attended(url, [*map(str, options)])
+            env = {**self.env, **env, "TERM": "xterm-256color"}
+            with closing(Terminal(words, cwd=self.project, env=env)) as terminal:
+                yield terminal
+
     def files(self):
         return sorted(name for name in os.listdir(self.project) if not name.startswith("."))
 
@@ -73,6 +122,18 @@ class ClaudeCode(Program):
             options += ["--permission-mode", "default", "--allowedTools", "Bash,Read,Write,Skill,mcp__files"]
         claude = next(self.packages().glob("@anthropic-ai/claude-code-*/claude"))
         return [claude, "-p", prompt, *options, "--output-format", "json"], env
+
+    def start_attended(self, url, options):
+        (claude, *_), env = self.start(url, "", [])
+        welcomed = {
+            "hasCompletedOnboarding": True,
+            "bypassPermissionsModeAccepted": True,
+            "customApiKeyResponses": {"approved": ["dummy"]},
+            "projects": {str(self.project): {"hasTrustDialogAccepted": True}},
+        }
+        self.write(".claude.json", json.dumps(welcomed))
+        # As root, it has a bypass mode only on a machine that says it is a sandbox.
+        return [claude, *options, "Go"], env | {"IS_SANDBOX": os.environ.get("IS_SANDBOX", "")}
 
     def session(self):
         return json.loads(self.done.stdout)["session_id"]
@@ -125,6 +186,10 @@ class GeminiCli(Program):
         env = {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_CLI_NO_RELAUNCH": "1"}
         return [program("node"), gemini, "--yolo", "-m", "gemini-2.5-pro", *options, "-p", prompt], env
 
+    def start_attended(self, url, options):
+        words, env = self.start(url, "Go", options)
+        return [*words[:-2], "-i", "Go"], env
+
 
 class CopilotCli(Program):
     name, package = "copilot-cli", "@github/copilot@1.0.102"
@@ -140,6 +205,11 @@ class CopilotCli(Program):
             "COPILOT_MODEL": "scripted",
         }
         return [copilot, "--no-auto-update", "--allow-all", *options, "-p", prompt], env
+
+    def start_attended(self, url, options):
+        words, env = self.start(url, "Go", options)
+        self.write(".copilot/config.json", json.dumps({"trustedFolders": [str(self.project)]}))
+        return [*words[:-2], "-i", "Go"], env
 
 
 class OpenCode(Program):

@@ -22,6 +22,11 @@ rules:
   - {id: "no", when: {args.command: {contains: denied}}, decision: deny, reason: not that one}
   - {id: ask, when: {args.command: {contains: held}}, decision: needs_approval}
   - {id: fix, when: {args.command: touch typo}, decision: transform, set: {args.command: touch fixed}}
+  - id: mine
+    when: {args.command: {contains: asked}}
+    decision: needs_approval
+    approval: {by: user}
+    reason: it is yours to decide
   - {id: move, when: {tool: Delete}, decision: redirect, to: Trash}
 """
 

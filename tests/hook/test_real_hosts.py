@@ -1,13 +1,15 @@
 """What holds for every host, with the real program, as `custos install` sets it up."""
 
+import os
+
 import pytest
 
 from custos.hooks import client
 from custos.hooks.hosts import HOSTS
-from tests.hook.programs import PROGRAMS
+from tests.hook.programs import PROGRAMS, ClaudeCode, CopilotCli, GeminiCli
 from tests.hook.support import MILD_POLICY
 from tests.mcp.support import INJECTION, Setup
-from tests.support.instance import free_port
+from tests.support.instance import eventually, free_port
 
 pytestmark = pytest.mark.installs
 
@@ -53,3 +55,31 @@ def test_nothing_runs_when_the_hook_crashes(host, tmp_path):
     host.install(Setup(tmp_path, MILD_POLICY))
     edit_settings(host, client.__file__, str(broken))
     assert len(host.run(["touch allowed"]).heard) == 1 and host.files() == []
+
+
+def test_an_ask_is_not_accepted_by_a_headless_run_that_has_no_prompts(host, tmp_path):
+    setup = Setup(tmp_path, MILD_POLICY)
+    host.install(setup).run(["touch asked"])
+    assert [record["decision"] for record in setup.records()] == ["needs_approval"] and host.files() == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        (ClaudeCode, "default"),
+        (ClaudeCode, "bypassPermissions"),
+        (GeminiCli, "yolo"),
+        (CopilotCli, "allow-all"),
+    ],
+)
+def test_on_a_terminal_an_ask_waits_for_the_developers_yes(tmp_path, kind, mode):
+    if mode == "bypassPermissions" and os.getuid() == 0 and not os.environ.get("IS_SANDBOX"):
+        pytest.skip("Claude Code refuses this mode to root")
+    setup = Setup(tmp_path, MILD_POLICY)
+    host, options = kind(tmp_path).install(setup), ["--permission-mode", mode] if kind is ClaudeCode else []
+    with host.on_a_terminal(["touch asked"], *options) as terminal:
+        terminal.wait_for("it is yours to decide")
+        terminal.wait_for("1. Allow once" if kind is GeminiCli else "1. Yes")
+        assert host.files() == []
+        eventually(lambda: terminal.type("\r") or setup.records("outcome"))
+    assert host.files() == ["asked"] and setup.records("approval")[-1]["status"] == "claimed"

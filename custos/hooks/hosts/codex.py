@@ -44,7 +44,7 @@ class Codex(ClaudeCode):
         old, new = _trust(path, before), _trust(path, after)
         if old == new and all(digest in text for digest in new.values()):
             return {}
-        for key in old | new:
+        for key in reversed(old | new):
             table = rf"\[hooks\.state\.{re.escape(key)}\]\r?\n(?:\w+ *=.*\n?)*"
             text = re.sub(rf"\n{table}\Z|(?<![^\n])\n{table}|(?m:^){table}", "", text)
         text += "".join(f'\n[hooks.state.{key}]\ntrusted_hash = "{digest}"\n' for key, digest in new.items())
