@@ -1,7 +1,7 @@
 """Storing and reading the encrypted parts of a held call."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -11,13 +11,16 @@ from approvals.models import OPEN, Approval, Payload
 from approvals.preview import (
     CONTEXT_BUDGET,
     MAX_ARGUMENTS,
+    MAX_EFFECTS,
+    MIN_FIELD,
     Preview,
     clipped_definition,
     fields_of,
 )
-from custos.call import Call
+from custos.call import Actor, Call, Taint
 from custos.errors import Conflict
 from custos.policy import Policy, Verdict
+from custos.policy.shell_reasons import explain_call
 from custos_base import encryption
 
 T = TypeVar("T")
@@ -80,6 +83,13 @@ def _read(approval: Approval, part: str, kind: type[T]) -> T:
     raise Conflict("this call has been settled or edited, and these arguments are erased", code="erased")
 
 
+def effects_in_words(approval: Approval, call: Call, policy: Policy) -> list[str]:
+    """Say what a shell line or a coding tool would do, with the reason for the hold first."""
+    lines = explain_call(policy, call, cast(Taint, approval.taint), Actor(approval.agent.name))
+    shown = [line[:MIN_FIELD] + "…" * (len(line) > MIN_FIELD) for line in lines[:MAX_EFFECTS]]
+    return shown + [f"… and {len(lines) - len(shown):,} more"] * (len(lines) > len(shown))
+
+
 def create(
     approval: Approval,
     call: Call,
@@ -100,6 +110,7 @@ def create(
         fields_of(verdict.args),
         more=max(0, len(verdict.args) - MAX_ARGUMENTS),
         lasts=bool(verdict.approval and verdict.approval.lasts == "until_new_content"),
+        effects=effects_in_words(approval, replace(call, tool=verdict.tool, args=verdict.args), policy),
         asked_tool=call.tool if verdict.rewritten else "",
         unvouched=verdict.unvouched if approval.taint != "clean" else (),
         sources=list(sources),

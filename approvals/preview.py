@@ -12,6 +12,7 @@ from approvals.blocks import Block
 
 MAX_ARGUMENTS = 100
 MAX_LEAVES = 24
+MAX_EFFECTS = 20
 #: Where a call is read whole, a value with more leaves than this is shown as JSON.
 MAX_WHOLE_LEAVES = 2000
 MAX_FIELD = 20_000
@@ -58,6 +59,7 @@ class Preview(Struct, omit_defaults=True):
     more: int = 0  # arguments that have no row
     context: list[Field] = []
     more_context: int = 0
+    effects: list[str] = []
     lasts: bool = False  # A yes also covers the rule's later calls.
     asked_tool: str = ""  # set if the policy rewrote the call
     unvouched: tuple[str, ...] = ()

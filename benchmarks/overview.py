@@ -14,7 +14,7 @@ import random
 from datetime import timedelta
 from django.utils import timezone
 from approvals.models import Approval
-from ledger.models import Tally
+from ledger.models import DecisionCount
 from custos_base.db import insert, write
 
 draw, now, version = random.Random(1), timezone.now(), publish(text, by=BY)[0]

@@ -7,7 +7,7 @@ from django.urls import reverse
 from accounts.models import Agent, User
 from approvals.notifications.models import Destination
 from decisions.models import DecidedCall
-from ledger.models import Tally
+from ledger.models import DecisionCount
 from policies.models import StoredPolicy
 
 
@@ -39,7 +39,7 @@ def steps() -> list[Step]:
             "Make the first call",
             "The agent’s page shows how to connect the SDK, the MCP proxy or the hook.",
             reverse("accounts:agent", args=[agent.pk]) if agent else reverse("accounts:agents"),
-            Tally.objects.exists() or DecidedCall.objects.exists(),
+            DecisionCount.objects.exists() or DecidedCall.objects.exists(),
         ),
         Step(
             "Add a reviewer",

@@ -11,7 +11,7 @@ from custos.call import DECISIONS
 from custos_base.db import write
 from custos_site.overview import holds
 from custos_site.overview.periods import Period
-from ledger.models import Tally
+from ledger.models import DecisionCount
 
 MANY_TALLIES = 10_000
 #: If no worker has renewed a summary for this long, the page counts, however long that takes.
@@ -46,8 +46,8 @@ def _kept(period: Period) -> Summary | None:
     return packed and msgspec.msgpack.decode(packed, type=Summary)
 
 
-def _tallies(start: int) -> QuerySet[Tally]:
-    return Tally.objects.filter(hour__gte=datetime.fromtimestamp(start, UTC))
+def _tallies(start: int) -> QuerySet[DecisionCount]:
+    return DecisionCount.objects.filter(hour__gte=datetime.fromtimestamp(start, UTC))
 
 
 def _is_busy(period: Period, now: float) -> bool:

@@ -1,5 +1,7 @@
 """Cards of calls that are made for a person, in Chromium."""
 
+from importlib.resources import files
+
 from playwright.sync_api import expect
 
 from tests.approvals.test_browser import card, press
@@ -32,3 +34,22 @@ def test_a_user_with_no_role_decides_their_own_calls_live(team, queue, open_page
     expect(card(reviewer, shared)).to_be_visible()
     expect(card(reviewer, second)).to_have_count(0)
     expect(card(page, shared)).to_have_count(0)
+
+
+def test_a_card_says_what_a_shell_line_does_and_which_part_was_the_reason(team, open_page):
+    site = team.instance
+    owner = site.user()
+    key = site.agent(
+        files("custos.policy").joinpath("starter_files/coding-agent.yaml").read_text(), owner=owner
+    )
+    call = {"tool": "Bash", "args": {"command": "cat notes.txt && npm publish"}, "session": "s"}
+    held = site.api(key, "POST", "calls", call | {"context": {"cwd": "/w", "workspace": "/w"}}).json()
+    page = open_page(site, owner, held["url"])
+    lines = page.get_by_role("list", name="What it does").get_by_role("listitem")
+    expect(lines.first).to_contain_text("npm publish")
+    expect(lines.last).to_contain_text("notes.txt")
+    page.screenshot(path="/tmp/approvals-shell.png")
+    press(card(page, held["id"]), "Edit")
+    page.get_by_label("command").fill("rm -rf /")
+    press(card(page, held["id"]), "Approve")
+    expect(card(page, held["id"]).get_by_role("alert")).to_contain_text("The edited call is denied")

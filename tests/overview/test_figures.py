@@ -13,7 +13,7 @@ from approvals.tasks import keep_deadlines
 from custos_site.overview import charts, holds, summaries
 from custos_site.overview.tasks import summarise_busy_periods
 from custos_site.overview.templatetags.figures import percent
-from ledger.models import Tally, Waiting
+from ledger.models import DecisionCount, Waiting
 from policies.actions import publish
 from tests.approvals.office import POLICY, Bot, make_due
 from tests.overview.steps import page, totals
@@ -23,7 +23,9 @@ pytestmark = pytest.mark.django_db
 
 def tally(hours_ago, decision, count, agent="bot"):
     hour = timezone.now().replace(minute=0, second=0, microsecond=0) - timedelta(hours=hours_ago)
-    Tally.objects.create(hour=hour, agent=agent, policy="office", rule="r", decision=decision, count=count)
+    DecisionCount.objects.create(
+        hour=hour, agent=agent, policy="office", rule="r", decision=decision, count=count
+    )
 
 
 def test_decisions_are_counted_in_their_period(auditor):

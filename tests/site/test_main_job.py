@@ -55,7 +55,8 @@ def test_from_the_first_admin_to_a_verified_export(own_instance, open_page):
         card(admin, "a yacht").get_by_role("button", name="Deny", exact=True).click()
         assert "not this year" in settled(call, "a yacht").reason
 
-        assert settled(ask("hurry", "too slow"), "too slow").status == "expired"
+        late = settled(ask("hurry", "too slow"), "too slow")
+        assert late.status == "expired" and late.refusal.lower().count("decided in time") == 1
 
         call = ask("pay", "never mind")
         instance.api(key, "POST", f"calls/{instance.pending()[0]['call_id']}/cancel")
