@@ -45,7 +45,7 @@ def hosted_in(blocks: Iterable[Any]) -> list[ToolResult]:
 
 def configured_in(*models: Any) -> list[ToolResult]:
     """Return the hosted tools in models' settings, for frameworks that drop what those tools returned."""
-    found = []
+    found: list[ToolResult] = []
     for model in models:
         own = getattr(model, "__dict__", {})
         for settings in (own, *(value for value in own.values() if isinstance(value, Mapping))):

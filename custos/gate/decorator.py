@@ -25,8 +25,8 @@ def decorated(
         return await transport.arun(calling(given, named))
 
     async def yielding(*given: Any, **named: Any) -> AsyncGenerator[Any, Any]:
-        output = await agated(*given, **named)
-        if not inspect.isasyncgen(output):  # The call was redirected to another kind of tool.
+        output: Any = await agated(*given, **named)
+        if not hasattr(output, "asend"):  # The call was redirected to another kind of tool.
             yield output
             return
         async with aclosing(output):

@@ -16,7 +16,7 @@ import msgspec
 
 from custos.errors import InvalidInput
 from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteTransport
-from custos.gate.transport import Answer, Request, encode, error_from
+from custos.gate.transport import Answer, Request, decode, encode
 from custos.protocol.requests import ROUTES
 
 #: A connection that has been idle for longer may have been dropped on the way, with neither end told.
@@ -39,15 +39,14 @@ class HttpTransport(RemoteTransport):
                 status, data = self._exchange(request, max(0.05, min(silence, deadline - time.monotonic())))
                 trouble = f"HTTP {status}"
                 if status not in BUSY:
-                    answer = msgspec.json.decode(data, type=dict)
-                    if status == 200:
-                        return answer
-                    raise error_from(status, answer)
+                    if isinstance(answer := decode(request.op, status, data), Exception):
+                        raise answer
+                    return answer
             except (OSError, http.client.HTTPException) as error:
                 trouble = str(error) or type(error).__name__
                 if isinstance(error, TimeoutError):  # The server may only be slow.
                     silence *= 2
-            except (msgspec.DecodeError, KeyError):
+            except msgspec.DecodeError:
                 raise self.unavailable(f"{trouble}, and not from the agent API") from None
             if time.monotonic() + RETRY_SECONDS >= deadline:
                 raise self.unavailable(trouble)

@@ -11,11 +11,12 @@ from custos.gate.transport import Answer, warn_of_lost_outcome
 class InFlight:
     """A request in flight. Its `signal` is a held lock for a thread, or a future for a task."""
 
-    __slots__ = ("answer", "deadline", "keep", "line", "ref", "signal")
+    __slots__ = ("answer", "deadline", "keep", "line", "op", "ref", "signal")
     answer: Answer | Exception
 
-    def __init__(self, ref: int, line: bytes, deadline: float, keep: bool, signal: Any) -> None:
-        self.ref, self.line, self.deadline, self.keep, self.signal = ref, line, deadline, keep, signal
+    def __init__(self, ref: int, op: str, line: bytes, deadline: float, keep: bool, signal: Any) -> None:
+        self.ref, self.op, self.line = ref, op, line
+        self.deadline, self.keep, self.signal = deadline, keep, signal
 
     def value(self) -> Answer:
         if isinstance(self.answer, Exception):

@@ -5,20 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from custos.call import Actor
 from custos.errors import InvalidInput, NotFound, Unavailable
 from custos.evidence.local_ledger import FileLedger
 from custos.gate.flows import Callback, Flow
 from custos.gate.local_state import FileState
 from custos.gate.result import Result
-from custos.gate.transport import Answer, Request, Transport, encode
+from custos.gate.transport import Answer, Request, Transport, encode, status_of
 from custos.lifecycle import calls, holds, taint, verdicts
 from custos.lifecycle.state import Step
 from custos.policy import Policy, load_policy_file
 from custos.protocol import requests
-from custos.protocol.answers import ChangedTools
+from custos.protocol.answers import CallStatus, ChangedTools
 
 
 class LocalTransport(Transport):
@@ -40,7 +38,7 @@ class LocalTransport(Transport):
 
     def ask(self, request: Request) -> Answer:
         try:
-            return msgspec.to_builtins(self._take(request.op, request.id or "", request.body))
+            return self._take(request.op, request.id or "", request.body)
         except OSError as error:
             raise Unavailable(f"the ledger can't be written: {error}") from error
 
@@ -93,10 +91,10 @@ class LocalTransport(Transport):
         }
         return state.run(steps[op], lock=True)
 
-    def review(self, held: Result, wait: float | None) -> Flow[Answer]:
+    def review(self, held: Result, wait: float | None) -> Flow[CallStatus]:
         """Put a held call to the callback, which is this gate's one reviewer."""
         status = yield Request("status", held.id, {})
-        if status["status"] != "pending":
+        if status.status != "pending":
             return status
         if (shown := self._state.under_review(held.id)) is None:
             raise NotFound("this gate holds no such call")
@@ -106,7 +104,7 @@ class LocalTransport(Transport):
             lack = "several reviewers" if terms.quorum > 1 else "a reviewer"
             lack += f" of the group {terms.group}" if terms.group else ""
             reason = f"it needs {lack} ({held.reason.rstrip('.')}), and this local gate has none to ask"
-            return {"status": "cancelled", "reason": reason}
+            return status_of(held, "cancelled", reason)
         # The callback sees a copy of what would run, so it can neither mistake nor change that.
         about = {
             name: getattr(held, name) for name in ("id", "decision", "status", "rule", "reason", "trace_id")

@@ -7,7 +7,8 @@ from custos.errors import InvalidInput, Unavailable
 from custos.gate.flows import Flow
 from custos.gate.network import proxy_for, split_address
 from custos.gate.result import Result
-from custos.gate.transport import Answer, Request, Transport
+from custos.gate.transport import Request, Transport, status_of
+from custos.protocol.answers import CallStatus
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 #: Under the minute after which proxies drop a silent request.
@@ -39,7 +40,7 @@ class RemoteTransport(Transport):
         way = f" through the proxy {self.proxy.hostname}" if self.proxy else ""
         return Unavailable(f"no answer from Custos at {self.url.geturl()}{way} ({cause})")
 
-    def review(self, held: Result, wait: float | None) -> Flow[Answer]:
+    def review(self, held: Result, wait: float | None) -> Flow[CallStatus]:
         give_up = float("inf") if wait is None else time.monotonic() + wait
         while True:
             poll = max(0.0, min(LONGEST_POLL_SECONDS, give_up - time.monotonic()))
@@ -49,6 +50,6 @@ class RemoteTransport(Transport):
                 # The card outlives a restart, so the server is worth waiting for until the card expires.
                 if time.time() > held.expires_at:
                     raise
-                answer = {"status": "pending"}
-            if answer["status"] != "pending" or time.monotonic() >= give_up:
+                answer = status_of(held, "pending")
+            if answer.status != "pending" or time.monotonic() >= give_up:
                 return answer

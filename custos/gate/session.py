@@ -10,16 +10,19 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from msgspec import UNSET
+
 from custos import tracing
 from custos.call import Name, Taint
-from custos.errors import Conflict, CustosError, InvalidInput, NotFound, Unavailable, Unchecked
+from custos.errors import Conflict, CustosError, InvalidInput, NotFound, Unchecked
 from custos.evidence.records import new_id
 from custos.forks import memory_lock
 from custos.gate.flows import Flow, Step
 from custos.gate.result import Result, change_notice
-from custos.gate.transport import Answer, Request, Transport, warn_of_lost_outcome
+from custos.gate.transport import Request, Transport, status_of, warn_of_lost_outcome
 from custos.gate.values import copied, plain, released_args, result_hash
 from custos.mcp.tool_definitions import fingerprint
+from custos.protocol.answers import Answered, CallStatus, Checked, Decided, Released
 from custos.protocol.requests import convert
 
 if TYPE_CHECKING:
@@ -82,7 +85,7 @@ class Session:
 
     def check(self, tool: str, args: Mapping[str, Any] | None, options: dict[str, Any]) -> Flow[Result]:
         args = {} if args is None else args
-        answer = yield Request("check", None, self._body(tool, args, options))
+        answer: Checked = yield Request("check", None, self._body(tool, args, options))
         return _first_result("", tool, args, answer)
 
     def authorize(
@@ -98,7 +101,7 @@ class Session:
     ) -> Flow[Result]:
         call_id = body["id"] = new_id()
         try:
-            answer = yield Request("call", None, body)
+            answer: Decided = yield Request("call", None, body)
         except (CustosError, GeneratorExit):
             raise
         except BaseException:
@@ -109,26 +112,25 @@ class Session:
                 yield from self._withdraw(call_id)
             raise
         result = _first_result(call_id, tool, args, answer)
+        result.trace_id, result.salt, result.token = answer.trace_id, answer.salt, answer.token or None
         if result.status == "pending":
-            result.expires_at = time.time() + answer["timeout"]
-            result.ask, result.url = answer.get("ask", False), answer.get("url") or ""
+            result.expires_at = time.time() + (answer.timeout or 0)
+            result.ask, result.url = answer.ask is True, answer.url or ""
             if not result.ask:
                 return (yield from self.resume(result, wait))
-            _take_changes(result, answer)
         return result
 
     def answer(self, call_id: str, approved: bool) -> Flow[Result]:
         result = Result(id=call_id, tool="", args={}, decision="needs_approval", status="rejected")
         try:
-            answer = yield Request("answer", call_id, {"approved": approved})
+            answer: Answered = yield Request("answer", call_id, {"approved": approved})
         except Conflict as refusal:
             ended = refusal.code in ("expired", "cancelled", "rejected")
             result.status, result.reason = refusal.code if ended else "denied", str(refusal)
             return result
-        result.tool, result.rule, result.trace_id = answer["tool"], answer["rule"], answer["trace_id"]
-        if answer["status"] == "claimed":
-            result.status = "claimed"
-            _release(result, answer)
+        result.tool, result.rule, result.trace_id = answer.tool, answer.rule, answer.trace_id
+        result.status, result.scan, result.trusted = answer.status, answer.scan, answer.trusted
+        result.released_at = time.time() if result.allowed else 0
         return result
 
     def resume(self, held: Result, wait: float | None) -> Flow[Result]:
@@ -142,31 +144,33 @@ class Session:
         except BaseException:
             yield from self._withdraw(held.id)
             raise
-        held.status, held.reason = answer["status"], answer.get("reason") or held.reason
+        held.status, held.reason = answer.status, answer.reason or held.reason
         return held
 
-    def _wait_and_claim(self, held: Result, wait: float | None) -> Flow[Answer]:
+    def _wait_and_claim(self, held: Result, wait: float | None) -> Flow[CallStatus]:
         give_up = None if wait is None else time.monotonic() + wait
-        while (answer := (yield from self.transport.review(held, wait)))["status"] in ("approved", "claimed"):
+        while (answer := (yield from self.transport.review(held, wait))).status in ("approved", "claimed"):
             answer = yield from self._claim(held)
             wait = None if give_up is None else max(0, give_up - time.monotonic())
-            if answer["status"] != "pending" or wait == 0:
+            if answer.status != "pending" or wait == 0:
                 break
             yield _sleep(min(PAUSED_SECONDS, wait or PAUSED_SECONDS))
         return answer
 
-    def _claim(self, held: Result) -> Flow[Answer]:
+    def _claim(self, held: Result) -> Flow[CallStatus]:
         try:
-            answer = yield Request("claim", held.id, {"claimant": os.urandom(16).hex()})
+            answer: Released = yield Request("claim", held.id, {"claimant": os.urandom(16).hex()})
         except Conflict as refusal:
             if refusal.code in ("expired", "cancelled"):  # It ended between the approval and this claim.
-                return {"status": refusal.code, "reason": str(refusal)}
+                return status_of(held, "expired" if refusal.code == "expired" else "cancelled", str(refusal))
             if refusal.code == "paused":  # The approval stands.
-                return {"status": "pending", "reason": str(refusal)}
+                return status_of(held, "pending", str(refusal))
             yield from self._withdraw(held.id)
-            return {"status": "denied", "reason": str(refusal)}
-        _release(held, answer)
-        return {"status": "claimed", "reason": answer.get("reason")}
+            return status_of(held, "denied", str(refusal))
+        held.edited, held.token, held.released_at = answer.edited, answer.token or None, time.time()
+        held.scan, held.trusted = answer.scan, answer.trusted
+        _take_changes(held, answer.tool, answer.args, answer.reason if answer.edited else "")
+        return status_of(held, "claimed", answer.reason)
 
     def _withdraw(self, call_id: str) -> Flow[bool]:
         """Cancel a call's card, if it has one. False if the server has not heard of the call."""
@@ -196,7 +200,7 @@ class Session:
         }
         if leg:
             outcome["leg"] = leg
-        request = Request("outcome", permit.id, outcome, trace_id=permit.trace_id)
+        request = Request("outcome", permit.id, outcome)
         try:
             # An exception may end the process, so its outcome is recorded before it is raised.
             if error or not self.transport.posted(request):
@@ -227,11 +231,11 @@ class Session:
         return findings
 
     def taint(self, level: Taint, source: str, suspicious: int) -> Flow[Taint]:
-        self._shared.tainted = True
+        self._shared.tainted |= level != "clean" or suspicious > 0
         # A source is only a label, and no odd character in it may keep the taint from being reported.
         source = source[:2000].replace("\0", "").encode(errors="replace").decode()
         report = {"level": level, "source": source, "suspicious": min(suspicious, 10**6), "id": new_id()}
-        return (yield Request("taint", self.id, report))["level"]
+        return (yield Request("taint", self.id, report)).level
 
     def describe(self, tools: Iterable[Mapping[str, Any]]) -> Flow[dict[str, str]]:
         definitions = plain(list(tools))
@@ -239,26 +243,23 @@ class Session:
         return {tool["name"]: fingerprint(tool) for tool in definitions}
 
 
-def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Answer) -> Result:
-    if answer.get("decision") not in FIRST_STATUS:
-        raise Unavailable("the answer holds no decision")
+def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Checked) -> Result:
     result = Result(
         id=call_id,
         tool=tool,
         args=dict(args),
-        decision=answer["decision"],
-        status=FIRST_STATUS[answer["decision"]],
-        rule=answer["rule"],
-        reason=answer["reason"],
-        policy_hash=answer["policy_hash"],
-        trace_id=answer.get("trace_id", ""),
-        advised=answer.get("advised", ""),
-        salt=answer.get("salt", ""),
-        scan=answer.get("scan", False),
-        trusted=answer.get("trusted", False),
+        decision=answer.decision,
+        status=FIRST_STATUS[answer.decision],
+        rule=answer.rule,
+        reason=answer.reason,
+        policy_hash=answer.policy_hash,
+        advised=answer.advised or "",
+        scan=answer.scan is True,
+        trusted=answer.trusted is True,
+        released_at=time.time() if answer.decision == "allow" else 0,
     )
-    if result.status == "allowed":
-        _release(result, answer)
+    if answer.args is not UNSET:
+        _take_changes(result, answer.tool or tool, answer.args)
     return result
 
 
@@ -268,20 +269,7 @@ def _sleep(seconds: float) -> Step:
     return Step(functools.partial(time.sleep, seconds), functools.partial(asyncio.sleep, seconds))
 
 
-def _take_changes(result: Result, answer: Answer) -> None:
-    if "args" in answer:
-        result.notice = change_notice(
-            (result.tool, plain(result.args)),
-            (answer["tool"], answer["args"]),
-            edited=answer.get("edited", False),
-            comment=answer.get("reason") or "" if answer.get("edited") else "",
-        )
-        result.tool, result.args = answer["tool"], released_args(result.args, answer["args"])
-
-
-def _release(result: Result, answer: Answer) -> None:
-    _take_changes(result, answer)
-    result.edited = answer.get("edited", False)
-    result.token = answer.get("token")
-    result.scan, result.trusted = answer["scan"], answer["trusted"]
-    result.released_at = time.time()
+def _take_changes(result: Result, tool: str, args: dict[str, Any], comment: str = "") -> None:
+    asked = (result.tool, plain(result.args))
+    result.notice = change_notice(asked, (tool, args), edited=result.edited, comment=comment)
+    result.tool, result.args = tool, released_args(result.args, args)

@@ -16,10 +16,25 @@ from custos.errors import (
 )
 from custos.gate.flows import Flow, adrive, drive
 from custos.gate.result import Result
+from custos.protocol import answers
 
 T = TypeVar("T")
-Answer = dict[str, Any]
+#: One of the types in `_ANSWERS`.
+Answer = Any
 
+_ANSWERS: dict[str, Any] = {
+    "call": answers.Decided,
+    "check": answers.Checked,
+    "status": answers.CallStatus,
+    "claim": answers.Released,
+    "answer": answers.Answered,
+    "cancel": answers.Cancelled,
+    "outcome": answers.Recorded,
+    "taint": answers.SessionTaint,
+    "describe": answers.ChangedTools,
+    "whoami": answers.Identity,
+    "receipt": dict[str, Any],
+}
 _ERRORS = {
     kind.status: kind for kind in (InvalidInput, Unauthorized, Forbidden, NotFound, Conflict, TooLarge)
 }
@@ -33,8 +48,6 @@ class Request(NamedTuple):
     id: str | None
     body: dict[str, Any]
     timeout: float | None = None
-    #: For a local gate, which keeps nothing of a call once it is released.
-    trace_id: str = ""
 
 
 def encode(value: Any) -> bytes:
@@ -46,9 +59,17 @@ def encode(value: Any) -> bytes:
         raise InvalidInput("an integer has too many digits", code="invalid_json") from None
 
 
-def error_from(status: int, body: Answer) -> RequestFailed:
-    error = body["error"]
-    return _ERRORS.get(status, RequestFailed)(error["message"], code=error["code"], status=status)
+def decode(op: str, status: int, body: bytes | msgspec.Raw) -> Answer | RequestFailed:
+    """Return a server's answer to an operation as its type, or the exception that the answer stands for."""
+    if status == 200:
+        return msgspec.json.decode(body, type=_ANSWERS[op])
+    error = msgspec.json.decode(body, type=answers.Error).error
+    return _ERRORS.get(status, RequestFailed)(error.message, code=error.code, status=status)
+
+
+def status_of(held: Result, status: answers.Status, reason: str = "") -> answers.CallStatus:
+    """Return a held call's status, where the client knows it without asking."""
+    return answers.CallStatus(held.id, status, reason, held.decision, held.rule, held.policy_hash)
 
 
 def warn_of_lost_outcome(failure: Exception) -> None:
@@ -73,7 +94,7 @@ class Transport:
         """Take a request whose answer nobody needs, if the transport can deliver it without its caller."""
         return False
 
-    def review(self, held: Result, wait: float | None) -> Flow[Answer]:
+    def review(self, held: Result, wait: float | None) -> Flow[answers.CallStatus]:
         """The held call's status, once it is settled or `wait` seconds have passed."""
         raise NotImplementedError
 

@@ -23,7 +23,7 @@ from custos.errors import Unauthorized, Unavailable
 from custos.forks import is_forked
 from custos.gate.in_flight import InFlight, call_on, wake
 from custos.gate.remote import BUSY, RETRY_SECONDS, SILENCE_SECONDS, RemoteTransport
-from custos.gate.transport import Answer, Request, encode, error_from
+from custos.gate.transport import Answer, Request, decode, encode
 from custos.protocol.requests import request_too_large
 
 FRAME_BYTES = 256 * 1024
@@ -34,7 +34,7 @@ _SILENT = logging.Logger("custos.websocket", logging.CRITICAL + 1)
 class _Reply(msgspec.Struct):
     ref: int | None
     status: int
-    body: dict[str, Any]
+    body: msgspec.Raw
 
 
 _decode_replies = msgspec.json.Decoder(_Reply).decode_lines
@@ -160,12 +160,16 @@ class _Connection:
             sent = self.requests.get(reply.ref or 0)
             if sent is None:
                 continue
+            try:
+                answer = decode(sent.op, reply.status, reply.body)
+            except msgspec.DecodeError:
+                answer = self.server.unavailable("the answer is not from the agent API")
             if reply.status in BUSY:
-                self.trouble = reply.body["error"]["message"]
+                self.trouble = str(answer)
                 self.loop.call_later(RETRY_SECONDS, self._resend, sent)
                 continue
             del self.requests[sent.ref]
-            sent.answer = reply.body if reply.status == 200 else error_from(reply.status, reply.body)
+            sent.answer = answer
             answered.append(sent)
         wake(answered)
 
@@ -217,7 +221,7 @@ class WebSocketTransport(RemoteTransport):
             raise request_too_large()
         # These are still worth delivering after their caller has stopped waiting.
         keep = request.op in ("outcome", "taint", "cancel")
-        sent = InFlight(ref, line, time.monotonic() + self.patience(request), keep, signal)
+        sent = InFlight(ref, request.op, line, time.monotonic() + self.patience(request), keep, signal)
         self._connection.submit(sent)
         return sent
 

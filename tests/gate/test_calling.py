@@ -123,3 +123,24 @@ def test_an_outcome_that_is_reported_again_is_recorded_once(gate, caplog):
     outcomes = [record for record in gate.records() if record.get("type") == "outcome"]
     assert [(record["status"], record.get("leg")) for record in outcomes] == [("error", None), ("error", 1)]
     assert "already recorded" in caplog.text
+
+
+ASKING = """
+version: 1
+id: {id}
+default: deny
+rules:
+  - {{id: own, when: {{tool: pay}}, decision: needs_approval, approval: {{by: user}}}}
+"""
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_client_asks_its_own_user_and_reports_the_answer(make_gate, approved):
+    gate = make_gate(ASKING)
+    asked = gate.session("chat", user="ann").call("pay", {"amount": 5}, fn=never, can_ask=True)
+    assert (asked.status, asked.ask) == ("pending", True)
+    permit = gate.answer(asked.id, approved)
+    assert (permit.tool, permit.status) == ("pay", "claimed" if approved else "rejected")
+    if permit:
+        gate.finish(permit, "paid")
+    assert (gate.records()[-1].get("type") == "outcome") == approved
