@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator
+from contextlib import suppress
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
@@ -34,9 +35,15 @@ class YieldedOutput:
 
     def wrap(self, output: Any) -> Any:
         """Return a generator of the same kind as `output` that yields the same items."""
+        # Each is run to its first `yield`, so that closing it unread still records the outcome.
         if isinstance(output, AsyncGeneratorType):
-            return self._aitems(output)
-        return self._items(output if isinstance(output, GeneratorType) else (item for item in output))
+            aitems = self._aitems(output)
+            with suppress(StopIteration):
+                aitems.asend(None).send(None)
+            return aitems
+        items = self._items(output if isinstance(output, GeneratorType) else (item for item in output))
+        next(items)
+        return items
 
     def _items(self, source: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         run, returned = self._session.transport.run, []
@@ -50,6 +57,7 @@ class YieldedOutput:
 
         resume = partial(advance, source.send, None)
         try:
+            yield None
             while (item := run(self._next(resume))) is not _ENDED:
                 try:
                     resume = partial(advance, source.send, (yield item))
@@ -71,6 +79,7 @@ class YieldedOutput:
 
         resume = partial(advance, source.asend, None)
         try:
+            yield None
             while (item := await run(self._next(resume))) is not _ENDED:
                 try:
                     resume = partial(advance, source.asend, (yield item))

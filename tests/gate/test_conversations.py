@@ -100,6 +100,15 @@ async def test_a_generator_that_raises_is_recorded_as_failed(gate):
     assert [one["status"] for one in gate.records() if one.get("type") == "outcome"] == ["error"] * 2
 
 
+async def test_a_generator_that_is_closed_unread_has_an_outcome(gate):
+    async def later():
+        yield 1
+
+    gate.call("notes", fn=lambda: iter([1])).result.close()
+    await (await gate.acall("notes", fn=later)).result.aclose()
+    assert len([one for one in gate.records() if one.get("type") == "outcome"]) == 2
+
+
 def test_a_tools_stop_iteration_stays_what_it_is(local):
     with pytest.raises(StopIteration):
         local.call("notes", fn=lambda: next(iter([])))

@@ -3,7 +3,7 @@ from typing import Any
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call, wrap_tool_call
 from langchain.tools import ToolRuntime
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -222,6 +222,12 @@ def test_a_single_input_tool_is_judged_under_its_declared_argument(world, ledger
     with Gate.local(policy, ledger) as gate:
         create_agent(Scripted(script=model), tools, middleware=[CustosMiddleware(gate)]).invoke(said())
     assert world.ran == [("read_file", "/tmp/a")]
+
+
+def test_a_later_middleware_may_answer_in_the_models_place(gate, world):
+    cached = wrap_model_call(lambda request, handler: AIMessage("Cached."), name="cached")
+    done = agent_for(world, Model(), CustosMiddleware(gate), cached).invoke(said())
+    assert done["messages"][-1].content == "Cached."
 
 
 def test_a_hosted_tools_output_is_scanned(gate, world):
