@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from custos.errors import Unavailable
-from custos.evidence.attestations import Heart
+from custos.evidence.attestations import Attester
 from custos.evidence.records import Event
 
 
@@ -15,7 +15,7 @@ class Heartbeats:
     """Gives `append` the records that attest to one process's use of the ledger at `path`."""
 
     def __init__(self, path: Path, append: Callable[..., None]) -> None:
-        self._append, self._heart = append, Heart(self._record)
+        self._append, self._attester = append, Attester(self._record)
         # Each such process holds a shared lock on the ledger, which a crash lets go of.
         self._presence = os.open(path, os.O_RDONLY)
 
@@ -27,12 +27,12 @@ class Heartbeats:
             fcntl.flock(self._presence, fcntl.LOCK_SH)
             alone = False
         # Stamped under the lock, so a start that is alone is never later than that of a gate that joins it.
-        start = self._heart.start(alone=alone)
+        start = self._attester.start(alone=alone)
         fcntl.flock(self._presence, fcntl.LOCK_SH)
         self._append([start], flush=False)
 
     def stop(self) -> list[Event]:
-        stop = self._heart.stop()
+        stop = self._attester.stop()
         os.close(self._presence)
         return [stop]
 

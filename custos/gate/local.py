@@ -68,7 +68,7 @@ class LocalTransport(Transport):
         state, policy = self._state, self._policy
         if op in ("call", "check"):
             request = calls.submitted(encode(fields), state.blind)
-            done = verdicts.prejudge(state, policy, request.call) if policy.oracle else None
+            done = verdicts.prejudge(state, policy, request.call) if policy.engine != "native" else None
             if op == "check":
                 return state.run(
                     lambda now: calls.check(state, request.call, now, done), lock=policy.has_rate_limits

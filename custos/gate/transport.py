@@ -63,7 +63,11 @@ def decode(op: str, status: int, body: bytes | msgspec.Raw) -> Answer | RequestF
     """Return a server's answer to an operation as its type, or the exception that the answer stands for."""
     if status == 200:
         return msgspec.json.decode(body, type=_ANSWERS[op])
-    error = msgspec.json.decode(body, type=answers.Error).error
+    return error_from(status, msgspec.json.decode(body))
+
+
+def error_from(status: int, body: Any) -> RequestFailed:
+    error = msgspec.convert(body, answers.Error).error
     return _ERRORS.get(status, RequestFailed)(error.message, code=error.code, status=status)
 
 

@@ -14,14 +14,14 @@ from custos.evidence import attestations, local_files, local_ledger, sealing
 from custos.evidence.coverage import coverage
 from custos.evidence.exports import open_export
 from custos.evidence.local_ledger import FileLedger
-from custos.evidence.records import event
 from tests.evidence.samples import OTHER_KEY, POLICY, check, decision
+from tests.gate.notes import event
 from tests.support.instance import eventually
 
 WRITER = """
 import sys
 from custos.evidence.local_ledger import FileLedger
-from custos.evidence.records import event
+from tests.gate.notes import event
 ledger = FileLedger(sys.argv[1])
 for n in range(int(sys.argv[3])):
     ledger.append([event("note", who=sys.argv[2], n=n, padding="x" * (n % 7 * 3000))])
