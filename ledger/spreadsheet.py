@@ -58,11 +58,12 @@ _FORMULA_IN_PLAIN_ROW = re.compile(r",[ =+\-@]")
 def record_values(entry: Entry) -> list[Any]:
     """Returns a record's cells, in the order of `RECORD_COLUMNS`."""
     cells = _EMPTY_ROW.copy()
-    if type(entry.record) in (type(None), Record):  # It is damaged or unknown, and shows what it holds.
+    kind: Any = type(entry.record)
+    if entry.record is None or kind is Record:  # It is damaged or unknown, and shows what it holds.
         cells |= {name: _dig(entry.raw, path) for name, path in RECORD_COLUMNS.items()}
         cells["type"] = cells["type"] or "decision"
     else:
-        cells["type"], names, read = _reader(type(entry.record))
+        cells["type"], names, read = _reader(kind)
         cells.update(zip(names, read(entry.record), strict=True))
         cells["record_hash"] = entry.line.rpartition(b'"record_hash":"')[2][:71].decode(errors="replace")
     cells["seq"], cells["effect"], cells["grant_given_by"] = entry.seq, entry.effect, entry.given_by

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import closing
 from datetime import datetime
+from itertools import chain, islice
 
 from msgspec import Struct
 
@@ -22,6 +23,7 @@ from custos.protocol.records import (
     DecisionRecord,
     OutcomeRecord,
     Record,
+    read_record,
 )
 
 LISTED = 200
@@ -59,6 +61,13 @@ class Coverage(Struct):
         return self
 
 
+class _Batch(Struct):
+    records: int
+    decisions: int
+    first: str
+    last: str
+
+
 def coverage(
     export: Export,
     *,
@@ -73,6 +82,7 @@ def coverage(
     A caller that will go on with later attestations passes the `runs` to fill.
     """
     runs = GateRuns() if runs is None else runs
+    batches: list[_Batch] = []
     gaps, read, first, last = [], 0, "~", ""
     with closing(_OpenCalls()) as open_calls:
         for lines, records in read_records(export, size):
@@ -84,7 +94,10 @@ def coverage(
                 else:
                     open_calls.add(record)
             times = [record.ts for record in records]
-            first, last, read = min([first, *times]), max([last, *times]), read + len(records)
+            if times:
+                decisions = list(map(type, records)).count(DecisionRecord)
+                batches.append(batch := _Batch(len(records), decisions, min(times), max(times)))
+                first, last, read = min(first, batch.first), max(last, batch.last), read + len(records)
             if progress:
                 progress(read)
         if not read:
@@ -96,16 +109,22 @@ def coverage(
             )
         unfinished_count, unfinished = open_calls.between(as_text(start), as_text(end))
     periods = list(runs.periods(start, end, first=as_seconds(first), last=max(as_seconds(last), end)))
-    _count_decisions(periods, export, read)
+    _count_decisions(periods, export, batches)
     return Coverage(False, runs.attestations, periods, unfinished_count, unfinished, gaps).judged()
 
 
-def _count_decisions(periods: list[Period], export: Export, size: int) -> None:
+def _count_decisions(periods: list[Period], export: Export, batches: list[_Batch]) -> None:
+    """Counts a batch at once if it lies within one period. Only the others are decoded a second time."""
     if not periods:
         return
     ends = [period.end for period in periods]
-    for _, records in read_records(export, size):
-        for record in records:
+    lines = chain.from_iterable(export.batches())
+    for batch in batches:
+        part, at = list(islice(lines, batch.records)), bisect_left(ends, batch.last)
+        if at < len(ends) and periods[at].start < batch.first and batch.last < ends[at]:
+            periods[at].decisions += batch.decisions
+            continue
+        for record in map(read_record, part):
             if isinstance(record, DecisionRecord) and periods[0].start <= record.ts <= ends[-1]:
                 at = bisect_left(ends, record.ts)
                 on_the_edge = record.ts == ends[at] and periods[at].state != "watched" and at + 1 < len(ends)

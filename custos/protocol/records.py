@@ -4,8 +4,9 @@ docs/ledger-format.md describes the fields. A field with a default is one that s
 optional, or custos-mcp's ledgers do not have it. Words that a later version may add to are plain strings.
 """
 
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import UNSET, Struct, UnsetType, json
 
@@ -43,7 +44,7 @@ class Named(Struct, frozen=True, gc=False):
     id: str = ""
 
 
-class RecordedActor(Struct, frozen=True):
+class RecordedActor(Struct, frozen=True, gc=False):
     id: str
     kind: str = "agent"
     meta: dict[str, Any] = {}
@@ -81,7 +82,7 @@ class RecordedRestriction(Struct, frozen=True, gc=False):
     reason: str = ""
 
 
-class Record(Struct, kw_only=True, omit_defaults=True):
+class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
     """The fields that every record has. `seq` is added by sealing."""
 
     v: int
@@ -198,16 +199,19 @@ class _Typed(Struct, gc=False):
 
 _read_type = json.Decoder(_Typed).decode
 _read_unknown = json.Decoder(Record).decode
-_READERS = {
-    "decision": json.Decoder(DecisionRecord).decode,
-    "approval": json.Decoder(ApprovalRecord).decode,
-    "outcome": json.Decoder(OutcomeRecord).decode,
-    "taint": json.Decoder(TaintRecord).decode,
-    "admin": json.Decoder(AdminRecord).decode,
-    "attestation": json.Decoder(AttestationRecord).decode,
-}
+_read_decision = json.Decoder(DecisionRecord).decode
+_TAGGED = ApprovalRecord | OutcomeRecord | TaintRecord | AdminRecord | AttestationRecord
+_TAGS = {kind.__struct_config__.tag for kind in get_args(_TAGGED)}
+_read_tagged: Callable[[bytes], Record] = json.Decoder(_TAGGED).decode
 
 
 def read_record(line: bytes) -> Record:
     """Decode a line as its own type, or as a bare `Record` if that is unknown. Raises `ValueError`."""
-    return _READERS.get(_read_type(line).type, _read_unknown)(line)  # type: ignore[no-any-return]
+    if b'"type":' not in line:  # Lines are canonical, so a key has no other spelling.
+        return _read_decision(line)
+    try:
+        return _read_tagged(line)
+    except ValueError:
+        if (kind := _read_type(line).type) in _TAGS:
+            raise
+        return _read_decision(line) if kind == "decision" else _read_unknown(line)

@@ -110,6 +110,12 @@ def test_decisions_while_every_gate_was_stopped_are_unwatched():
     assert (found.ok, shape(found)) == (False, [("watched", 10, 0), ("unwatched", 89, 1)])
 
 
+def test_decisions_are_counted_across_many_batches():
+    runs = [*said("a", start=[0], stop=[50]), *said("b", start=[70], stop=[100])]
+    found = covered(*runs, *(at(second, decision(f"x{second}")) for second in range(1, 100)))
+    assert shape(found) == [("watched", 50, 50), ("unwatched", 20, 19), ("watched", 30, 30)]
+
+
 def test_a_ledger_with_no_attestation_proves_no_coverage():
     assert not covered().ok
     assert shape(covered(at(9, decision("x")))) == [("unwatched", 9, 1)]

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from custos.call import Call, Restrict
+from custos.call import Call, Restrict, User
 from custos.evidence.records import admin_event, timestamp
 from custos.evidence.replay import Replay
 from custos.evidence.verify import describe, verify
@@ -199,6 +199,15 @@ def test_a_users_yes_lasts_only_in_its_session_and_where_the_policy_says_so():
         (approved_by_its_user("pay"), 1),
     ]:
         assert fault(replayed(*events, policies=[ASKING])) == ("wrong_decision", seq)
+
+
+def test_a_decision_that_turned_on_its_user_is_not_called_wrong():
+    rule = "{id: own, when: {tool: read, user.groups: staff}, decision: allow}"
+    policy = load_policy(f"version: 1\nid: people\nrules:\n  - {rule}\n")
+    users = [User("uma", ["staff"]), User("guest"), None]
+    events = [decision(str(n), policy=policy, user=user) for n, user in enumerate(users)]
+    assert [event["decision"] for event in events] == ["allow", "deny", "deny"]
+    assert replayed(*events, policies=[policy]).ok
 
 
 def test_shadow_mode_does_not_lift_the_callers_restriction():

@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import shutil
+import subprocess
 import threading
 
 import pytest
@@ -14,8 +16,8 @@ from custos.evidence.receipts import verify_receipt
 from custos.evidence.records import admin_event
 from ledger import actions, keys, receipts, sealing
 from ledger.models import Job, ReceiptRequest
-from tests.ledger.events import decision, held_call, outcome, sealed, step, tamper
-from tests.support.instance import eventually
+from tests.ledger.events import POLICY, decision, held_call, outcome, sealed, step, tamper
+from tests.support.instance import CUSTOS, eventually, unique
 
 
 def review(call, action, status, **fields):
@@ -147,3 +149,14 @@ def test_the_actions_refuse_a_reviewer(ledger):
         with pytest.raises(Forbidden):
             action(by=User(username="rui", is_reviewer=True))
     assert not Job.objects.exists()
+
+
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="only a cluster has hosts without the key")
+def test_a_running_worker_signs_for_a_host_without_the_key(instance, tmp_path):
+    agent = unique("agent")
+    key = instance.agent(POLICY.decode().replace("office", unique("office")), agent)
+    instance.api(key, "POST", "calls", {"id": "c1", "tool": "read_file", "args": {}}).raise_for_status()
+    shutil.copytree(instance.home / "keys", tmp_path / "keys", ignore=shutil.ignore_patterns("ledger.key"))
+    command = [*CUSTOS, "receipt", "c1", "--agent", agent]
+    receipt = subprocess.check_output(command, env=instance.env | {"CUSTOS_HOME": str(tmp_path)})
+    assert verify_receipt(receipt, args={}).complete_until

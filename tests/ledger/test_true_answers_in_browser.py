@@ -17,6 +17,7 @@ rules:
   - {id: reading, when: {tool: read}, decision: allow}
   - {id: mail, when: {tool: mail}, decision: needs_approval, approval: {remember: true}}
   - {id: payments, when: {tool: pay}, decision: needs_approval, approval: {quorum: 2}}
+  - {id: pushing, when: {tool: push}, decision: needs_approval, approval: {by: user}}
 """
 
 
@@ -70,6 +71,21 @@ def test_filters_find_approved_calls_and_the_csv_holds_what_is_listed(instance, 
     expect(page.get_by_role("cell", name=alice, exact=True)).to_have_count(2)
     effects = [row["effect"] for row in downloaded_rows(page, tmp_path) if row["type"] == "decision"]
     assert effects == ["allowed", "held", "allowed", "held"]
+
+
+def test_a_users_yes_is_shown_as_the_clients_word(instance, open_page, tmp_path):
+    key, user = instance.agent(POLICY % unique("office")), unique("uma")
+    asked = {"id": "c1", "tool": "push", "args": {}, "user": {"id": user}, "can_ask": True}
+    instance.api(key, "POST", "calls", asked).raise_for_status()
+    instance.api(key, "POST", "calls/c1/answer", {"approved": True}).raise_for_status()
+    page = open_page(instance, instance.user("auditor"), f"/ledger/?user={user}&live=1")
+    expect(page.get_by_role("cell", name=f"Approved by {user}, as the client reported")).to_be_visible()
+    page.get_by_role("link", name="push").click()
+    expect(page.get_by_text(f"By {user}, as the client reported")).to_be_visible()
+    assert (
+        "as the client reported"
+        in instance.run("verify-receipt", download(page, "Download receipt", tmp_path)).stdout
+    )
 
 
 def test_a_rejected_calls_receipt_fails_once_it_is_cut(instance, calls, open_page, tmp_path):
