@@ -1,16 +1,19 @@
 """What a policy needs to know of the developer's machine to judge a call."""
 
+import os
 import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import custos
 from custos.gate.remote import DEFAULT_URL
 from custos.home import home_path
 from custos.hooks.events import Event
+from custos.hooks.hosts import HOSTS
 from custos.hooks.settings import Options
-from custos.links import machine_context
+from custos.shell.disk import survey
 
 
 def server_url(env: Mapping[str, str]) -> str:
@@ -28,11 +31,18 @@ def call_context(
         "tmpdir": env.get("TMPDIR") or tempfile.gettempdir(),
         "permission_mode": event.permission_mode,
         "custos_url": None if options.policy else server_url(env),
-        "custos_files": [str(path) for path in (home_path(), options.policy, options.ledger) if path],
+        "custos_files": _own_files(options, env),
         **(repository(Path(event.cwd)) if event.cwd else {}),
     }
     context = {name: value for name, value in context.items() if value is not None}
-    return machine_context(event.args, cwd=event.cwd, paths=[workspace] if workspace else []) | context
+    return context | survey(event.tool, event.args, context)
+
+
+def _own_files(options: Options, env: Mapping[str, str]) -> list[str]:
+    """Return the files and folders by which the hook could be switched off."""
+    settings = (path for host in HOSTS.values() for path in host.settings_files(env))
+    paths = (home_path(), options.policy, options.ledger, os.path.dirname(custos.__file__), *settings)
+    return [str(path) for path in paths if path]
 
 
 def repository(folder: Path) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from custos.hooks.notes import Notes
 from custos.hooks.settings import Options, client_home
 from custos.hooks.terminal import printable
 from custos.protocol.canonical import canonical
+from custos.shell import describe, effects_of
 
 #: How often a hook that waits for a reviewer looks whether its host still does.
 LOOK_SECONDS = 2.0
@@ -252,7 +253,8 @@ def _has_long_integer(value: Any) -> bool:
 
 
 def _question(ask: Result, context: dict[str, Any]) -> str:
-    return printable(f"Custos asks you first: {ask.reason.rstrip('.')}.")
+    effects = describe(effects_of(ask.tool, ask.args, context, None))
+    return printable("\n".join([f"Custos asks you first: {ask.reason.rstrip('.')}.", *effects]))
 
 
 def _saved_text(path: str) -> str:

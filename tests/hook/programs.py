@@ -9,7 +9,7 @@ import signal
 import subprocess
 import termios
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from tests.conftest import program
 from tests.hook.models import Script, serving
@@ -37,14 +37,21 @@ class Terminal:
             text := re.sub(rb"\x1b\[[\d;?]*\w|\s", b"", self._shown)
         ):
             assert time.monotonic() < give_up, text[-1500:].decode(errors="replace")
-            if select.select([self._screen], [], [], 1)[0]:
+            assert self._process.poll() is None, text[-1500:].decode(errors="replace")
+            self._read(1)
+
+    def _read(self, seconds):
+        with suppress(OSError):  # The program has ended.
+            if select.select([self._screen], [], [], seconds)[0]:
                 self._shown += os.read(self._screen, 65536)
 
     def type(self, keys):
+        self._read(0)
         os.write(self._screen, keys.encode())
 
     def close(self):
-        os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         os.close(self._screen)
 
@@ -111,6 +118,9 @@ class Program:
 class ClaudeCode(Program):
     name, package = "claude-code", "@anthropic-ai/claude-code@2.1.358"
 
+    def create(self, path):
+        return "Write", {"file_path": path, "content": "hello"}
+
     def shell(self, line):
         return "Bash", {"command": line}
 
@@ -132,8 +142,7 @@ class ClaudeCode(Program):
             "projects": {str(self.project): {"hasTrustDialogAccepted": True}},
         }
         self.write(".claude.json", json.dumps(welcomed))
-        # As root, it has a bypass mode only on a machine that says it is a sandbox.
-        return [claude, *options, "Go"], env | {"IS_SANDBOX": os.environ.get("IS_SANDBOX", "")}
+        return [claude, *options, "Go"], env
 
     def session(self):
         return json.loads(self.done.stdout)["session_id"]
@@ -141,6 +150,9 @@ class ClaudeCode(Program):
 
 class Codex(Program):
     name, package = "codex", "@openai/codex@0.177.4"
+
+    def create(self, path):
+        return "apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+hello\n*** End Patch\n"
 
     def shell(self, line):
         return "exec_command", {"cmd": line, "login": False}
@@ -168,6 +180,9 @@ class Codex(Program):
 class GeminiCli(Program):
     name, package = "gemini-cli", "@google/gemini-cli@0.72.0"
 
+    def create(self, path):
+        return "write_file", {"file_path": os.path.basename(path), "content": "hello"}
+
     def shell(self, line):
         return "run_shell_command", {"command": line}
 
@@ -194,6 +209,9 @@ class GeminiCli(Program):
 class CopilotCli(Program):
     name, package = "copilot-cli", "@github/copilot@1.0.102"
 
+    def create(self, path):
+        return "create", {"path": path, "file_text": "hello"}
+
     def shell(self, line):
         return "bash", {"command": line, "description": "A step"}
 
@@ -214,6 +232,9 @@ class CopilotCli(Program):
 
 class OpenCode(Program):
     name, package = "opencode", "opencode-ai@1.19.5"
+
+    def create(self, path):
+        return "write", {"filePath": path, "content": "hello"}
 
     def shell(self, line):
         return "bash", {"command": line, "description": "A step"}

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from custos.policy import starters
 from tests.hook.programs import ClaudeCode
 from tests.hook.support import MILD_POLICY, POLICY, Hook, is_denied
 from tests.mcp.node import node
@@ -94,16 +93,3 @@ def test_an_mcp_server_behind_the_proxy(claude, tmp_path):
     script = claude.install(Setup(tmp_path)).run(calls, "--mcp-config", tmp_path / "mcp.json")
     assert claude.files() == ["a"] and "it is secret" in script.heard[1]
     assert [record["decision"] for record in setup.records()] == ["allow", "deny"]
-
-
-def test_the_coding_starter_lets_everyday_work_run(claude, tmp_path):
-    setup = Setup(tmp_path, starters()["coding-agent"])
-    notes = str(claude.project / "notes.txt")
-    calls = [
-        ("Write", {"file_path": notes, "content": "hello"}),
-        ("Read", {"file_path": notes}),
-        "git status",
-    ]
-    script = claude.install(setup).run(calls)
-    assert claude.files() == ["notes.txt"] and "hello" in script.heard[1]
-    assert [record["decision"] for record in setup.records()] == ["allow"] * 3

@@ -6,6 +6,7 @@ import pytest
 
 from custos.hooks import client
 from custos.hooks.hosts import HOSTS
+from custos.policy import starters
 from tests.hook.programs import PROGRAMS, ClaudeCode, CopilotCli, GeminiCli
 from tests.hook.support import MILD_POLICY
 from tests.mcp.support import INJECTION, Setup
@@ -73,7 +74,7 @@ def test_an_ask_is_not_accepted_by_a_headless_run_that_has_no_prompts(host, tmp_
     ],
 )
 def test_on_a_terminal_an_ask_waits_for_the_developers_yes(tmp_path, kind, mode):
-    if mode == "bypassPermissions" and os.getuid() == 0 and not os.environ.get("IS_SANDBOX"):
+    if mode == "bypassPermissions" and os.getuid() == 0:
         pytest.skip("Claude Code refuses this mode to root")
     setup = Setup(tmp_path, MILD_POLICY)
     host, options = kind(tmp_path).install(setup), ["--permission-mode", mode] if kind is ClaudeCode else []
@@ -83,3 +84,13 @@ def test_on_a_terminal_an_ask_waits_for_the_developers_yes(tmp_path, kind, mode)
         assert host.files() == []
         eventually(lambda: terminal.type("\r") or setup.records("outcome"))
     assert host.files() == ["asked"] and setup.records("approval")[-1]["status"] == "claimed"
+
+
+def test_the_starter_lets_each_hosts_file_tools_work_and_keeps_a_secret(host, tmp_path):
+    setup = Setup(tmp_path, starters()["coding-agent"])
+    (host.project / ".env").write_text("TOKEN=private")
+    steps = [host.create(str(host.project / "notes.txt")), "cat notes.txt", "cat .env"]
+    script = host.install(setup).run(steps)
+    assert "hello" in script.heard[1] and "private" not in str(script.heard)
+    assert [record["decision"] for record in setup.records()] == ["allow", "allow", "needs_approval"]
+    assert len(setup.records("outcome")) == 2 and setup.records("taint") == []

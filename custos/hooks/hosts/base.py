@@ -93,6 +93,10 @@ class Host(ABC):
     def settings_path(self, env: Env) -> Path:
         return Path(os.path.abspath(self.settings_folder(env) / self.file))
 
+    def settings_files(self, env: Env) -> list[Path]:
+        """Return every file that installing writes."""
+        return [self.settings_path(env)]
+
     def other_files(self, path: Path, before: str, after: str) -> dict[Path, str]:
         """Return the new text of the files that must follow a change to the hook's file."""
         return {}

@@ -37,6 +37,9 @@ class Codex(ClaudeCode):
             return "deny"
         return None if reply.args is None else "allow"
 
+    def settings_files(self, env: Env) -> list[Path]:
+        return [self.settings_path(env), self.settings_folder(env) / "config.toml"]
+
     def other_files(self, path: Path, before: str, after: str) -> dict[Path, str]:
         """Trust the hook's entries in config.toml. `codex exec` skips untrusted ones without a word."""
         config = path.with_name("config.toml")
