@@ -134,6 +134,8 @@ def endings(grants: list[Grant]) -> dict[int, str]:
         pk__in=[each.key_id or 0 for each in approvals], revoked_at__isnull=False
     )
     revoked_keys = set(revoked.values_list("pk", flat=True))
+    active = User.objects.filter(username__in={grant.given_by for grant in grants}, is_active=True)
+    givers = {user.username: voters.groups_of(user) for user in active}
     over = {}
     for grant, approval in zip(grants, approvals, strict=True):
         if grant.expires_at <= timezone.now():
@@ -146,7 +148,7 @@ def endings(grants: list[Grant]) -> dict[int, str]:
             over[approval.pk] = "its call was refused"
         elif approval.key_id in revoked_keys:
             over[approval.pk] = "the agent's key was revoked"
-        elif not voters.counted(approval, voters.audience_of(approval), not_owner=approval.not_owner):
+        elif voters.audience_of(approval).isdisjoint(givers.get(grant.given_by, ())):
             over[approval.pk] = f"{grant.given_by} may no longer approve such calls"
     return over
 

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from custos.call import MAX_ARGS_BYTES, MAX_REQUEST_BYTES, RISKS, Call, Name, Taint, Text
 from custos.errors import InvalidInput, TooLarge
 from custos.protocol import strictjson
-from custos.protocol.canonical import canonical, sha256
+from custos.protocol.canonical import canonical
 
 Body = TypeVar("Body")
 
@@ -27,8 +27,6 @@ ROUTES = {
     "whoami": ("GET", "/api/v1/agent"),
 }
 MAX_WAIT_SECONDS = 3600
-#: The parts of an MCP tool's definition that a model reads.
-DEFINING_FIELDS = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 
 
 class Nothing(Struct, forbid_unknown_fields=True):
@@ -84,14 +82,6 @@ BODIES: dict[str, type[Any]] = {
     "describe": Definitions,
     "whoami": Nothing,
 }
-
-
-def defining_part(tool: dict[str, Any]) -> dict[str, Any]:
-    return {field: tool[field] for field in DEFINING_FIELDS if tool.get(field) is not None}
-
-
-def fingerprint(tool: dict[str, Any]) -> str:
-    return sha256(canonical(defining_part(tool)))
 
 
 def request_too_large() -> TooLarge:

@@ -4,7 +4,7 @@ import pytest
 
 from approvals.actions import cast_vote
 from approvals.models import Approval
-from custos.protocol.requests import fingerprint
+from custos.mcp.tool_definitions import fingerprint
 from decisions.definitions import accept
 from decisions.models import ToolDefinition
 from policies.actions import publish
