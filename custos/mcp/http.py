@@ -31,7 +31,7 @@ from custos.mcp.messages import (
 )
 from custos.mcp.recent import Recent
 from custos.mcp.relay import Relay
-from custos.mcp.session import TIDY_SECONDS
+from custos.mcp.session import SHUTDOWN_SECONDS
 from custos.mcp.upstream import without_key
 
 MAX_HEADER_BYTES = 2**16
@@ -66,7 +66,7 @@ async def serve(sessions: HttpSessions, listen: str, upstream: str, origins: Col
             app,
             handler_cancellation=True,
             access_log=None,
-            shutdown_timeout=TIDY_SECONDS,
+            shutdown_timeout=SHUTDOWN_SECONDS,
             max_field_size=MAX_HEADER_BYTES,
         )
         await runner.setup()
@@ -216,8 +216,8 @@ class _Proxy:
         for session in sessions:
             session.close()
         if self._work:
-            await asyncio.wait(self._work, timeout=TIDY_SECONDS)
-        await asyncio.gather(*(session.drain(TIDY_SECONDS) for session in sessions))
+            await asyncio.wait(self._work, timeout=SHUTDOWN_SECONDS)
+        await asyncio.gather(*(session.drain(SHUTDOWN_SECONDS) for session in sessions))
 
 
 def _with_query_of(request: web.Request, url: URL) -> URL:

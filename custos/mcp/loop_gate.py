@@ -21,7 +21,7 @@ class OnLoopTransport(LocalTransport):
     _is_quick = False
 
     async def aask(self, request: Request) -> Answer:
-        if request.op != "call" or self._policy.oracle:
+        if request.op != "call" or self._policy.engine != "native":
             return await super().aask(request)
         self._asking += 1
         try:

@@ -20,7 +20,7 @@ from custos.mcp.screening import SAMPLING, Screening, cause_of
 
 WITHHELD = "The tool ran, but Custos could not check its output, so the output is withheld."
 #: How long a proxy that is stopping waits for its last background work.
-TIDY_SECONDS = 3.0
+SHUTDOWN_SECONDS = 3.0
 log = logging.getLogger("custos")
 
 

@@ -25,7 +25,7 @@ from custos.mcp.messages import (
 from custos.mcp.output import read_output
 from custos.mcp.pipes import LineWriter, lines
 from custos.mcp.relay import OpenRequest, Relay
-from custos.mcp.session import TIDY_SECONDS, Session
+from custos.mcp.session import SHUTDOWN_SECONDS, Session
 from custos.mcp.upstream import EXIT_SECONDS, Upstream
 
 #: A script may send its requests, close its end and read the answers. They get this long.
@@ -67,7 +67,7 @@ class _Proxy:
         self._stop_calls()
         status = await self.upstream.stop(EXIT_SECONDS / 5 if signalled.is_set() else EXIT_SECONDS)
         await asyncio.wait([from_upstream], timeout=EXIT_SECONDS)
-        await self.session.drain(TIDY_SECONDS)
+        await self.session.drain(SHUTDOWN_SECONDS)
         for id in list(self.relay.open):
             unanswered.add(id)
             self.relay.lost(id)
@@ -76,8 +76,8 @@ class _Proxy:
             log.error("the upstream server %s", how)
             for id in unanswered:
                 self.client.write(encode(error(id, INTERNAL_ERROR, f"The upstream server {how}")))
-        await self.session.drain(TIDY_SECONDS)
-        await self.client.close(TIDY_SECONDS)
+        await self.session.drain(SHUTDOWN_SECONDS)
+        await self.client.close(SHUTDOWN_SECONDS)
         return (status if status > 0 else 1) if died else 0
 
     def _stop_calls(self) -> None:

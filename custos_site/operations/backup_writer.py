@@ -25,7 +25,7 @@ _MIGRATIONS = "SELECT app, name FROM django_migrations ORDER BY id"
 def require_whole_installation() -> None:
     """A backup that lacked a key, or held a wrong one, would not restore."""
     require_database()
-    bootstrap.found_or_check()
+    bootstrap.create_or_check()
     bootstrap.require_ledger_key()
 
 

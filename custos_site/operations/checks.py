@@ -80,7 +80,7 @@ def _guarded(triggers: str) -> Findings:
 
 
 def keys() -> Findings:
-    bootstrap.found_or_check()
+    bootstrap.create_or_check()
     lacking = "" if key_files.has_ledger_key() else "; without ledger.key this host can't seal or back up"
     yield ok(f"they are this database's{lacking}")
 

@@ -45,6 +45,3 @@ def scratch(home: Path, prefix: str) -> Iterator[Path]:
         shutil.rmtree(left, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=home) as folder:
         yield Path(folder)
-
-
-move_in = lock_shared

@@ -153,7 +153,7 @@ def _check_for_gap(*, accept_gap: bool) -> int:
         )
     try:
         checkpoint_file.checked_head()
-    except checkpoint_file.Behind as behind:
+    except checkpoint_file.BehindCheckpoint as behind:
         print(f"custos: {behind}", file=sys.stderr)
         return 1
     return 0

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from django.conf import settings
 from django.db import connection
 
-from custos.evidence.attestations import Heart
+from custos.evidence.attestations import Attester
 from custos.evidence.records import Event
 from custos_base.db import write
 from ledger.recording import record
@@ -17,7 +17,7 @@ logger = logging.getLogger("custos.serve")
 
 @contextmanager
 def attesting() -> Iterator[None]:
-    heart = Heart(_record)
+    heart = Attester(_record)
     _record(heart.start(alone=not settings.CUSTOS_CLUSTER))
     try:
         yield
