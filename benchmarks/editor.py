@@ -28,7 +28,7 @@ class Admin:
     def __init__(self, instance: Instance) -> None:
         self.http = httpx.Client(base_url=instance.url, timeout=120, trust_env=False, follow_redirects=True)
         self.http.get(instance.login_link(instance.user("admin")))
-        [token] = re.findall(r'"X-CSRFToken": "(\w+)"', self.http.get("/policies/").text)
+        [token] = re.findall(r'data-csrf="(\w+)"', self.http.get("/policies/").text)
         self.http.headers["X-CSRFToken"] = token
 
     def post(self, page: str, name: str, **fields: object) -> str:

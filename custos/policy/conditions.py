@@ -189,7 +189,7 @@ def _effect_field(name: str, values: tuple[str, ...]) -> Shape:
 def _effect_shape() -> Shape:
     from custos import shell  # only a policy that speaks of effects pays for this import
 
-    listed = {"kind": shell.KINDS}
+    listed = {"kind": shell.KINDS, "place": shell.PLACES, "label": shell.LABELS}
     fields = {name: _effect_field(name, listed.get(name, ())) for name in shell.FIELDS}
     entries = shapes.record(fields | _composites(_EFFECT), what="field of an effect")
     return entries.then(lambda found: _not_empty(all_of(found.values())))

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from custos.call import Actor, Call, Taint
+from custos.policy.commands import obstacle
 from custos.policy.compiling import compile_condition
 from custos.policy.conditions import Check, Condition, Not, conjuncts
 from custos.policy.deciding import decide, follow_rules
@@ -16,7 +17,6 @@ from custos.policy.facts import Facts, getter
 from custos.policy.index import Candidate, Plan
 from custos.policy.model import Rule, Ruling, Verdict
 from custos.policy.policy import Policy
-from custos.policy.shell import Script, parse
 from custos.policy.truth import Judge, Maybe, Truth
 
 Outcome = Literal[
@@ -157,9 +157,8 @@ def _miss(rule: Rule, failed: Condition) -> Callable[[Facts], Step]:
     def why(facts: Facts) -> Step:
         if (value := read(facts)) is None:
             return Step(rule.id, "no_match", f"{name} is missing")
-        script = parse(value) if permits_commands else None
-        if isinstance(script, Script) and script.obstacle:
-            return Step(rule.id, "no_match", f"{name} holds {script.obstacle}")
+        if permits_commands and (found := obstacle(value)):
+            return Step(rule.id, "no_match", f"{name} holds {found}")
         return usual
 
     return why

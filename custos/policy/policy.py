@@ -11,6 +11,7 @@ from custos.policy.conditions import Condition, paths_read
 from custos.policy.facts import Facts, Path, effects
 from custos.policy.index import Index
 from custos.policy.model import ApprovalTerms, OnTaint, PolicyTest, Rule, Ruling, Tool
+from custos.policy.text_conditions import reads_folders
 from custos.policy.tightening import risk_of
 from custos.protocol.canonical import canonical, sha256
 
@@ -75,11 +76,14 @@ class Policy:
         )
         self.fallback = Ruling(self.default, "", reason)
 
+    @property
+    def _conditions(self) -> list[Condition]:
+        return [rule.when for rule in self.rules] + ([self.taints_when] if self.taints_when else [])
+
     @cached_property
     def paths_read(self) -> frozenset[Path]:
         """Every path that a rule looks at, such as `("args", "to")` or `("taint",)`."""
-        conditions = [rule.when for rule in self.rules] + ([self.taints_when] if self.taints_when else [])
-        return frozenset(path for condition in conditions for path in paths_read(condition))
+        return frozenset(path for condition in self._conditions for path in paths_read(condition))
 
     @cached_property
     def context_paths(self) -> tuple[Path, ...]:
@@ -88,7 +92,11 @@ class Policy:
             return (("context",),)
         paths = {path for path in self.paths_read if path[0] == "context"}
         if any(path[0] == "effects" for path in self.paths_read):
-            paths |= {("context", key) for key in ("workspace", "cwd", "home", "branch", "default_branch")}
+            from custos.shell import CONTEXT_KEYS
+
+            paths |= {("context", key) for key in CONTEXT_KEYS}
+        if any(map(reads_folders, self._conditions)):
+            paths |= {("context", "cwd"), ("context", "home")}
         return tuple(sorted(paths))
 
     def effects(self, call: Call) -> "Sequence[Effect]":

@@ -11,7 +11,7 @@ from typing import Literal
 
 from custos.links import file_url_path
 from custos.policy import spellings
-from custos.policy.conditions import Check
+from custos.policy.conditions import QUANTIFIERS, Check, Condition, checks
 from custos.policy.facts import Facts, Path
 from custos.policy.operators import ALL_OPERATORS
 from custos.policy.paths import resolve_path, resolve_prefix
@@ -53,6 +53,17 @@ def text_conditions(check: Check, subject: Path) -> "list[TextCondition]":
     if not named_path and not re.search("[/.]", "".join(words)):
         return []
     return [TextCondition(op, tuple(texts), form, named_path) for form, texts in by_form.items()]
+
+
+def reads_folders(condition: Condition) -> bool:
+    """Whether `context.cwd` and `context.home` can bear on a condition."""
+
+    def on_paths(check: Check, subject: Path) -> bool:
+        if check.op in QUANTIFIERS:
+            return any(on_paths(inner, subject) for inner in check.operand)
+        return check.op == "under" or any(one.form == "path" for one in text_conditions(check, subject))
+
+    return any(on_paths(check, check.path) for check in checks(condition))
 
 
 def under(folder: str) -> "TextCondition":

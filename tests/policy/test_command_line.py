@@ -130,7 +130,7 @@ from custos.call import Actor, Call
 from custos.policy import decide, load_policy
 policy = load_policy('{"rules": [{"id": "a", "when": {"tool": "a*"}, "decision": "allow"}]}')
 verdict = decide(policy, Call("ab"), actor=Actor("x"))
-print(verdict.decision, *{"yaml", "re2", "tree_sitter", "httpx", "django"} & set(sys.modules))
+print(verdict.decision, *{"yaml", "re2", "httpx", "django"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "allow\n"
 

@@ -87,6 +87,6 @@ def test_the_risk_table_stays_on_for_a_file_that_relies_on_it(top, imported, exp
 def test_a_policy_lists_the_context_that_it_reads():
     when = "{context.env: prod, not: {args.path: {under: $context.workspace}}}"
     policy = load_policy(f"rules: [{{id: r, when: {when}, decision: deny}}]")
-    assert {("context", "env"), ("context", "workspace")} <= set(policy.context_paths)
+    assert {("context", "env"), ("context", "workspace"), ("context", "home")} <= set(policy.context_paths)
     assert not policy.has_targets
     assert load_policy("tools: {mail: {targets: to}}").has_targets
