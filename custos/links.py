@@ -42,7 +42,7 @@ def follow(path: str, target: Callable[[str], Any]) -> str:
             reached = reached.rpartition("/")[0]
         elif name not in ("", "."):
             reached += "/" + name
-            if isinstance(real := target(reached), str):
+            if isinstance(real := target(reached), str) and len(real) <= MAX_PATH:
                 reached = real.rstrip("/")
     return reached or "/"
 
@@ -73,5 +73,8 @@ def _strings(args: Any) -> Iterator[str]:
             pending += value.values()
         elif isinstance(value, list | tuple):
             pending += value
-        elif isinstance(value, str) and 0 < len(value) <= MAX_PATH:
-            yield value
+        elif isinstance(value, str):
+            # Some tools shorten a path that is padded with dots before the disk could refuse it.
+            text = value if len(value) <= MAX_PATH else os.path.normpath(value)
+            if 0 < len(text) <= MAX_PATH:
+                yield text

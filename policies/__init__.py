@@ -1,1 +1,1 @@
-"""Stored policy versions, the editor, and previews on recorded traffic."""
+"""Stored policy versions, the editor, and previews on recorded recorded_calls."""

@@ -15,7 +15,7 @@ from custos.policy.describing import describe_condition
 from custos.policy.document import Document
 from custos.policy.problems import Fault
 from ledger.decision_counts import LONGEST_NAME
-from ledger.models import Tally
+from ledger.models import DecisionCount
 from policies import checks, importers
 from policies.approvers import terms_in_words
 from policies.drafts import Edit
@@ -96,7 +96,7 @@ class Table(NamedTuple):
 
 def table(policy: Policy, names: Sequence[str], *, most: int | None = None, lines: bool = False) -> Table:
     """`names` are those of its sources. Hits are counted by rule id, across the policy's versions."""
-    recent = Tally.objects.filter(
+    recent = DecisionCount.objects.filter(
         policy=policy.id[:LONGEST_NAME], hour__gte=timezone.now() - timedelta(days=HIT_DAYS)
     )
     hits = dict(recent.values_list("rule").annotate(Sum("count")))

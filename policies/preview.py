@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from custos.call import DECISIONS
 from custos.policy import Policy
-from policies import importers, store, traffic
+from policies import importers, recorded_calls, store
 from policies.approvers import terms_in_words
+from policies.recorded_calls import RecordedCall
 from policies.rejudging import Answer, Rejudge
-from policies.traffic import RecordedCall
 
 UNKNOWN = "unknown"
 MOST_GROUPS = 100
@@ -115,10 +115,10 @@ def _compared(
 ) -> Iterator[tuple[RecordedCall, bool, Answer | None, Answer | None, tuple[str, ...] | None]]:
     """Yield each call, whether its input is kept, both answers, and what `_details` says of them."""
     in_force, draft = comparison
-    now, then = in_force and Rejudge(in_force, is_in_force=True), Rejudge(draft)
+    now, then = Rejudge(in_force, is_in_force=True) if in_force else None, Rejudge(draft)
     # Advice is compared with advice. When the mode changes, what counts is whether the call runs.
     mode_changes = (in_force.mode if in_force else "enforce") != draft.mode
-    for page, kept in traffic.pages(draft.id, seqs):
+    for page, kept in recorded_calls.pages(draft.id, seqs):
         for _, call in page:
             is_alike = now is not None and now.is_bound_to_agree(then, call)
             old = now.answer(call, kept) if now else Answer.refusal(call)

@@ -1,6 +1,5 @@
 """What a policy would have answered to recorded calls. Where two answers are possible, it gives none."""
 
-from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -9,14 +8,14 @@ from custos.errors import InvalidInput
 from custos.lifecycle import limits, taint, verdicts
 from custos.lifecycle.memory import MemoryState
 from custos.lifecycle.state import Step
-from custos.policy import ApprovalTerms, Policy, Rule, Verdict, decide_without_args
+from custos.policy import ApprovalTerms, Policy, Verdict, decide_without_args
 from custos.policy.tightening import risk_of
-from custos.protocol.canonical import canonical, salted, sha256
+from custos.protocol.canonical import canonical, salted
 from custos.protocol.records import Overruled
 from custos_base import encryption
-from policies import store
+from policies import store, tool_rules
 from policies.inputs import Lookup
-from policies.traffic import RecordedCall
+from policies.recorded_calls import RecordedCall
 
 REMEMBERED = 20_000
 
@@ -62,9 +61,9 @@ class Rejudge:
         self._states: dict[str, MemoryState] = {}
         remembering = lru_cache(REMEMBERED)
         self._past = remembering(_past)
-        self._treatment = remembering(_treatment)
-        self._taints = remembering(_taints)
-        self._rewrites = remembering(partial(_rewrites, policy))
+        self._treatment = remembering(tool_rules.treatment)
+        self._taints = remembering(tool_rules.taints)
+        self._rewrites = remembering(partial(tool_rules.rewrites, policy))
         self._without_args = remembering(self._decide_without_args)
 
     def answer(self, call: RecordedCall, kept: Lookup) -> Answer | None:
@@ -188,7 +187,7 @@ class Rejudge:
         ]
         judge = partial(decide_without_args, self.policy, tool=tool, actor=Actor(agent), server=server)
         found = [judge(risk=said, taint=level, session=session) for said in possible]
-        return _agreed([verdict and _answer(verdict, "") for verdict in found])
+        return _agreed([_answer(verdict, "") if verdict else None for verdict in found])
 
     def _state(self, call: RecordedCall) -> MemoryState:
         if (name := call.actor.id) not in self._states:
@@ -220,57 +219,6 @@ class Rejudge:
             )
         if tainted_then is not False and could_run_then and not (taints and may_run):
             self._perhaps_spared.add(_session(call))
-
-
-class Treatment(NamedTuple):
-    """Hashes of all that bears on a tool's calls. They are of text, so that `1` is not `true`."""
-
-    rules: str
-    terms: str
-
-
-def _treatment(policy: Policy, tool: str) -> Treatment | None:
-    """Return None for OPA, whose rules are not ours to see."""
-    if policy.engine != "native":
-        return None if policy.engine == "opa" else Treatment(policy.hash, policy.hash)
-    rules = list(_reachable(policy, tool))
-    declared = [policy.tool(name) for name in (tool, *(rule.to for rule in rules if rule.to))]
-    redirected_to = {rule.to for rule in policy.rules}
-    if any(
-        policy.tool(name).max_calls_per_min for name in redirected_to & {tool, *(r.to for r in rules)} if name
-    ):
-        return Treatment(policy.hash, policy.hash)  # Calls of other tools may count against its limit.
-    parts: list[object] = [policy.default, policy.mode, policy.context, policy.programs, declared]
-    parts += [policy.tracks_trust, policy.approval_from, policy.on_taint, policy.taints_when]
-    parts += [
-        (rule.id, rule.decision, rule.when, rule.to, rule.set, rule.unset, rule.taints) for rule in rules
-    ]
-    terms = [policy.approval, *(rule.approval for rule in rules)]
-    return Treatment(sha256(repr(parts).encode()), sha256(repr(terms).encode()))
-
-
-def _reachable(policy: Policy, tool: str) -> Iterator[Rule]:
-    """Yield the rules that a call of this tool may meet, also after redirects."""
-    reached = [tool]
-    for name in reached:
-        for position in sorted((*policy.index.plan(name).own, *policy.index.general)):
-            yield (rule := policy.rules[position])
-            if rule.to and rule.to not in reached:
-                reached.append(rule.to)
-
-
-def _rewrites(policy: Policy, tool: str) -> str:
-    """Return a text that names the rules which may change this tool's arguments. It is empty if none may."""
-    found = [(rule.when, rule.set, rule.unset) for rule in _reachable(policy, tool) if rule.set or rule.unset]
-    return repr(found) if found else ""
-
-
-def _taints(policy: Policy, tool: str, rule_id: str | None) -> bool | None:
-    """Return whether a tool's output taints, or None if that depends on arguments or on an unknown rule."""
-    by_rules = [rule.id for rule in policy.rules if rule.taints]
-    if (policy.tracks_trust and not policy.tool(tool).trusted) or rule_id in by_rules:
-        return True
-    return None if policy.taints_when or (by_rules and rule_id is None) else False
 
 
 def _session(call: RecordedCall) -> Session:

@@ -16,7 +16,7 @@ from accounts.permissions import Actor, require_role
 from custos.policy import Policy, load_snapshot
 from custos_base.db import write
 from ledger import jobs, sealing
-from policies import preview, replay, store, traffic
+from policies import exact_replay, preview, recorded_calls, store
 from policies.models import Simulation
 
 logger = logging.getLogger("custos.policies")
@@ -79,7 +79,7 @@ def _preview(draft: Policy, hours: int, most: int, step: Callable[[int, int], No
         room = min(most - total, MOST_OPA_CALLS) if _asks_opa(*comparison) else most - total
         seqs: list[int] = []
         step(0, total)
-        for seq in islice(traffic.newest(comparison.draft.id, since), room + 1):
+        for seq in islice(recorded_calls.newest(comparison.draft.id, since), room + 1):
             seqs.append(seq)
             step(0, total + len(seqs))
         work.append((comparison, seqs[:room][::-1]))
@@ -114,7 +114,7 @@ def run_next() -> bool:
 
 def _work(simulation: Simulation, step: Callable[[int, int], None]) -> object:
     if simulation.kind == Simulation.Kind.REPLAY:
-        return replay.exact(simulation.name, step)
+        return exact_replay.run(simulation.name, step)
     draft = load_snapshot(simulation.hash, msgspec.msgpack.decode(simulation.packed_files).get)
     return _preview(draft, simulation.hours, MOST_CALLS, step)
 

@@ -71,7 +71,12 @@ def _on_path(check: Check, permits: bool, inside_not: bool) -> Judge:
 
 def _plain(check: Check, subject: Path, permits: bool) -> Judge | None:
     """Return a judge that needs nothing but the value, if the check has one."""
-    if check.op in QUANTIFIERS or isinstance(check.operand, Reference) or text_conditions(check, subject):
+    if (
+        check.op in QUANTIFIERS
+        or _has_text(check)
+        or isinstance(check.operand, Reference)
+        or text_conditions(check, subject)
+    ):
         return None
     return ALL_OPERATORS[check.op].build((check.operand, permits) if check.op == "command" else check.operand)
 
@@ -81,6 +86,8 @@ def _on_value(check: Check, subject: Path, permits: bool, inside_not: bool) -> V
         return lambda value, facts: plain(value)
     if check.op in QUANTIFIERS:
         return _on_list(check, subject, permits, inside_not)
+    if _has_text(check):
+        return _on_text_or_list(check, subject)
     if isinstance(check.operand, Reference):
         return _under_reference(check.operand.path)
     on_other, on_text = (
@@ -90,6 +97,23 @@ def _on_value(check: Check, subject: Path, permits: bool, inside_not: bool) -> V
     if check.op in ("ne", "not_in"):
         return lambda value, facts: negate(on_text(value, facts)) if type(value) is str else on_other(value)
     return lambda value, facts: on_text(value, facts) if type(value) is str else on_other(value)
+
+
+def _has_text(check: Check) -> bool:
+    return check.op == "has" and isinstance(check.operand, str)
+
+
+def _on_text_or_list(check: Check, subject: Path) -> ValueJudge:
+    """Compile cascade's `contains`, which looks for a part of a string, or for an item of a list."""
+    part, item = (_on_value(Check((), op, check.operand), subject, False, True) for op in ("contains", "eq"))
+    on_other = ALL_OPERATORS["has"].build(check.operand)
+
+    def judge(value: Any, facts: Facts) -> Truth:
+        if isinstance(value, list | tuple):
+            return combine((item(one, facts) for one in value), True)
+        return part(value, facts) if isinstance(value, str) else on_other(value)
+
+    return judge
 
 
 def _under_reference(path: Path) -> ValueJudge:

@@ -73,7 +73,7 @@ APPROVAL = record(
 
 def inherit_terms(outer: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """Lay an `approval` block over the terms that it inherits, and refuse contradictions."""
-    merged = outer | ({"lasts": "once"} if own.get("by") == "reviewer" else {}) | own
+    merged: dict[str, Any] = outer | ({"lasts": "once"} if own.get("by") == "reviewer" else {}) | own
     terms = ApprovalTerms(**merged)
     if terms.by != "user":
         if terms.lasts != "once":

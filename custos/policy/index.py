@@ -10,13 +10,13 @@ from custos.policy.conditions import AllOf, Check, Condition, Reference, checks,
 from custos.policy.facts import Facts, Path
 from custos.policy.model import Rule, Ruling, Tool
 from custos.policy.patterns import glob, is_glob
-from custos.policy.screens import Screen, screening_regexes
+from custos.policy.prefilter import Prefilter, prefilter_regexes
 from custos.policy.truth import Judge
 
 TOOL = ("tool",)
-#: Up to this many patterns on a path are quicker to try one by one than to screen.
+#: Up to this many patterns on a path are quicker to try one by one than to prefilter.
 FEW = 4
-#: Up to this many rules, if none is screened, are listed for each tool.
+#: Up to this many rules, if none is prefiltered, are listed for each tool.
 MAX_LISTED = 32
 #: Agents choose tool names, so what is kept per name is bounded.
 MAX_KEPT = 300_000
@@ -67,32 +67,32 @@ def ruling_of(rule: Rule) -> Ruling | None:
 
 
 class Group:
-    """Rules that are screened by their patterns, wherever many look at the same path."""
+    """Rules that are prefiltered by their patterns, wherever many look at the same path."""
 
     def __init__(self, members: Iterable[tuple[int, Sequence[Condition]]]) -> None:
         self.always: list[int] = []
         options = {
-            position: {p.path: p for p in parts if isinstance(p, Check) and screening_regexes(p)}
+            position: {p.path: p for p in parts if isinstance(p, Check) and prefilter_regexes(p)}
             for position, parts in members
         }
-        # A rule is screened on the path that tells the most rules apart.
+        # A rule is prefiltered on the path that tells the most rules apart.
         variety: dict[Path, set[Check]] = defaultdict(set)
-        for screenable in options.values():
-            for path, check in screenable.items():
+        for filterable in options.values():
+            for path, check in filterable.items():
                 variety[path].add(check)
         by_path: dict[Path, dict[int, Check]] = defaultdict(dict)
-        for position, screenable in options.items():
-            best = max(screenable, key=lambda path: len(variety[path]), default=None)
+        for position, filterable in options.items():
+            best = max(filterable, key=lambda path: len(variety[path]), default=None)
             if best is None or len(variety[best]) <= FEW:
                 self.always.append(position)
             else:
-                by_path[best][position] = screenable[best]
-        self.screens = [Screen(path, members) for path, members in by_path.items()]
+                by_path[best][position] = filterable[best]
+        self.prefilters = [Prefilter(path, members) for path, members in by_path.items()]
 
     def positions(self, facts: Facts) -> list[int]:
         found = self.always
-        for screen in self.screens:
-            found = found + screen.positions(facts)
+        for prefilter in self.prefilters:
+            found = found + prefilter.positions(facts)
         return found
 
 
@@ -171,7 +171,7 @@ class Index:
         count = len(own) + len(self.general)
         if count > FEW:
             plan.groups = [self._general_group, self._group(tuple(own))]
-        if count <= MAX_LISTED and not any(group.screens for group in plan.groups):
+        if count <= MAX_LISTED and not any(group.prefilters for group in plan.groups):
             positions = sorted((*own, *self.general))
             plan.rules = [own.get(at) or self.compiled[at].past_tool for at in positions]
         self._kept += len(own) + MAX_LISTED

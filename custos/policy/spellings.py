@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from custos.links import file_url_path, follow
+from custos.links import MAX_PATH, file_url_path, follow
 from custos.policy.hosts import normal_host
 from custos.policy.paths import is_elsewhere, is_plain, resolve_path
 
@@ -47,10 +47,9 @@ class Machine(Struct, frozen=True, gc=False):
         if not self.links:
             return set()
         resolved = resolve_path(path)
+        ways = (way for way in (path, resolved) if len(way) <= 2 * MAX_PATH)  # no disk follows a longer one
         slash = "/" if resolved.endswith("/") else ""
-        return {follow(way, self.links.get).rstrip("/") + slash or "/" for way in (path, resolved)} - {
-            resolved
-        }
+        return {follow(way, self.links.get).rstrip("/") + slash or "/" for way in ways} - {resolved}
 
 
 UNKNOWN_MACHINE = Machine("", "", {})
@@ -61,8 +60,12 @@ def machine_of(context: dict[str, Any] | None) -> Machine:
         return UNKNOWN_MACHINE
     cwd, home, links = (context.get(key) for key in ("cwd", "home", "links"))
     links = links if isinstance(links, dict) else {}
-    cwd, home = (text if isinstance(text, str) and text.startswith("/") else "" for text in (cwd, home))
+    cwd, home = (_folder(cwd), _folder(home))
     return Machine(follow(cwd, links.get) if cwd and links else cwd, home.rstrip("/") or home, links)
+
+
+def _folder(text: Any) -> str:
+    return text if isinstance(text, str) and text.startswith("/") and len(text) <= MAX_PATH else ""
 
 
 def fold_case(text: str) -> str:
@@ -122,7 +125,7 @@ def url_readings(value: str) -> Iterator[str]:
 
 def address_readings(value: str) -> Iterator[str]:
     """Yield each address in the value, also without its `+tag`."""
-    for word in _BETWEEN_ADDRESSES.split(value):
+    for word in set(_BETWEEN_ADDRESSES.split(value)):
         if "@" in word:
             yield (address := tidy_address(word))
             name, _, domain = address.rpartition("@")
@@ -137,8 +140,6 @@ class Readings(Struct, frozen=True, gc=False):
     folded: set[str]
     #: The last part of each, as it is and folded.
     names: tuple[str, ...]
-    #: Only a path or a URL would be written so.
-    is_evident: bool
     #: For a relative path from an unknown folder, what its absolute path ends with, folded.
     ending: str | None
 
@@ -148,10 +149,21 @@ def literal(text: str) -> str:
     return text.replace("*", "\uf02a").replace("?", "\uf03f")
 
 
+def is_evident(value: str, machine: Machine) -> bool:
+    """Whether only a path or a URL would be written so, or the client has found a link by this name."""
+    if URL.match(value):
+        return True
+    if "\n" in value and "/.." not in value:
+        return False
+    if PATH.match(value) or value.endswith("/"):
+        return True
+    return bool(machine.links and machine.behind_links(machine.absolute(value) or "/"))
+
+
 def readings_of(value: str, machine: Machine) -> Readings:
     if not machine.links and _ORDINARY.fullmatch(value):
         folded, name = value.lower(), value.rpartition("/")[2]
-        return Readings({value, value + "/"}, {folded, folded + "/"}, (name, name.lower()), True, None)
+        return Readings({value, value + "/"}, {folded, folded + "/"}, (name, name.lower()), None)
     tidied, ending = set() if ".." in value or "%2" in value else {value}, None
     is_url = URL.match(value) is not None and file_url_path(value) is None
     if is_url:
@@ -162,17 +174,9 @@ def readings_of(value: str, machine: Machine) -> Readings:
             ending = "/" if is_url else literal(fold_case("/" + without_start(path)))
     if "@" in value:
         tidied.update(address_readings(value))
-    is_evident = is_url or (
-        "\n" not in value
-        and (
-            PATH.match(value) is not None
-            or value.endswith("/")
-            or bool(machine.behind_links(machine.absolute(value) or "/"))
-        )
-    )
     names = tuple({text.rpartition("/")[2] for text in tidied} - {""})
     names += tuple(map(fold_case, names))
-    return Readings(tidied, {literal(fold_case(text)) for text in tidied}, names, is_evident, ending)
+    return Readings(tidied, {literal(fold_case(text)) for text in tidied}, names, ending)
 
 
 def without_start(tidied: str) -> str:

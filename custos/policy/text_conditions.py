@@ -113,6 +113,7 @@ class TextCondition:
 
     def __init__(self, op: str, texts: tuple[str, ...], form: Form, named_path: bool) -> None:
         self.op, self.texts, self.form, self.named_path = op, texts, form, named_path
+        self.starts_a_folder = any(text.lstrip("^*").startswith("/") for text in texts)
         self._is_absolute = all(text.startswith("/") for text in texts)
 
     @cached_property
@@ -125,7 +126,11 @@ class TextCondition:
             truth, placed = self._on_machine(truth, value, known)
         if truth is True:
             return self._confirm(value)
-        if truth is False and self._may_match(value, readings(value, facts), placed):
+        if (
+            truth is False
+            and self.is_about(value, facts)
+            and self._may_match(value, readings(value, facts), placed)
+        ):
             return OTHER_SPELLING
         return truth
 
@@ -175,11 +180,15 @@ class TextCondition:
             return (fits and self._matches_origin(_origin(url))) or READ_OTHERWISE
         return True
 
+    def is_about(self, value: str, facts: Facts) -> bool:
+        """Whether the value is to be taken for a path, a URL or an address. If not, it has one spelling."""
+        if self.form != "other":
+            return self.form != "address" or "@" in value
+        if self.named_path or (self.starts_a_folder and "/" in value and " " not in value):
+            return True
+        return spellings.is_evident(value, machine(facts))
+
     def _may_match(self, value: str, found: Readings, placed: "TextCondition") -> bool:
-        if self.form == "other" and not (found.is_evident or self._seems_a_path(value)):
-            return False
-        if self.form == "address" and "@" not in value:
-            return False
         if self.op == "regex":
             return self._regex_finds(value, found)
         # A relative operand may be meant from another folder than the tool's, but there is only one home.
@@ -189,12 +198,6 @@ class TextCondition:
         if placed is not self and any(map(placed._matches_folded, found.folded)):
             return True
         return found.ending is not None and self.form == "path" and self._may_end_with(found.ending)
-
-    def _seems_a_path(self, value: str) -> bool:
-        """Whether the argument's name, or else the operand, says that a relative value is a path."""
-        if self.named_path:
-            return True
-        return "/" in value and " " not in value and any(t.lstrip("^*").startswith("/") for t in self.texts)
 
     def _regex_finds(self, value: str, found: Readings) -> bool:
         if self.form == "address" or _HOLDS_A_FOLDER.search(self.texts[0]):

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from accounts.access import role_required, signed_in
 from custos.errors import InvalidInput, NotFound
 from custos.evidence.report import Replayed
-from policies import actions, forms, inputs, simulations, store, traffic
+from policies import actions, forms, inputs, recorded_calls, simulations, store
 from policies.models import Simulation
 from policies.preview import Preview
 from policies.views.editing import posted, refusal
@@ -64,7 +64,7 @@ def kept_input(request: HttpRequest, pk: int, seq: int) -> HttpResponse:
     if not found or not group:
         raise NotFound("this call is not in a preview of yours")
     text = ""
-    for page, kept in traffic.pages(group.get("policy") or found.name, [seq]):
+    for page, kept in recorded_calls.pages(group.get("policy") or found.name, [seq]):
         if page and (call := page[0][1].input(kept)):
             text = msgspec.json.format(msgspec.json.encode(call.args)).decode()
     context = {"text": text[:MOST_SHOWN_CHARACTERS], "more": max(0, len(text) - MOST_SHOWN_CHARACTERS)}

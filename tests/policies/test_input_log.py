@@ -9,7 +9,7 @@ from django.db.models import F
 from custos.call import Call
 from custos.lifecycle import verdicts
 from ledger.sealing import seal_waiting
-from policies import inputs, replay, simulations
+from policies import exact_replay, inputs, simulations
 from policies.actions import publish, set_input_log
 from policies.models import LoggedInput, Simulation
 from tests.accounts.steps import recorded
@@ -95,7 +95,7 @@ def test_a_replay_finds_a_decision_that_its_policy_would_not_give(logged, monkey
     monkeypatch.setattr(verdicts, "decide", lambda policy, call, **more: decide(policy, Call("pay"), **more))
     assert logged("pay", {"amount": 5000})["decision"] == "allow"
     seal_waiting()
-    [problem] = replay.exact("office").problems
+    [problem] = exact_replay.run("office").problems
     assert "needs_approval" in problem.message
     with pytest.raises(SystemExit, match="1"):
         command("replay", "office")
@@ -106,7 +106,7 @@ def test_a_replay_checks_the_kept_input_against_the_records_hash(logged):
     seal_waiting()
     LoggedInput.objects.all().delete()
     inputs.keep([inputs.KeptInput("office", "mailer", Call("pay", {"amount": 6}, id="one"), "clean")])
-    assert [problem.code for problem in replay.exact("office").problems] == ["input_mismatch"]
+    assert [problem.code for problem in exact_replay.run("office").problems] == ["input_mismatch"]
 
 
 def test_replaying_an_empty_log_is_not_a_pass(call):

@@ -264,7 +264,7 @@ def test_other_arguments_and_other_taint_are_changes_or_unknown(call):
     capping = OPEN + "rules: [{id: cap, when: {tool: find}, decision: transform, set: {args.n: 1}}]\n"
     tainting = OPEN + "taints_when: {args.n: 9}\n"
     publish(OPEN, by="test")
-    call("find", {"n": 9})
+    call("find", {"n": 9}, session="unlogged")
     assert [(found.flips, found.unknown) for found in map(preview, (capping, tainting))] == [(0, 1)] * 2
     set_input_log("office", 1, by="ada")
     call.many([{"tool": "find", "args": {"n": n}} for n in (1, 9)])

@@ -204,5 +204,13 @@ def test_a_real_link_does_not_lead_out_of_the_folder(tmp_path):
 
     assert [decision(path) for path in ("a", "in/a", f"{folder}/in/../a")] == ["allow"] * 3
     assert [decision(path) for path in ("out/a", "dangling", "out/../a", "none/../out/a")] == ["deny"] * 4
+    assert decision("./" * 9000 + "out/a") == "deny"
     assert [decision(path, tmp_path / "alias") for path in ("a", "out/a")] == ["allow", "deny"]
     assert machine_context({"text": ["\0", "\ud800", "a" * 4000]}, cwd="/").keys() == {"cwd", "home"}
+
+
+@pytest.mark.parametrize("paths", ["/srv/Vault/a", ["/a", "/srv/vault/"]])
+def test_cascades_contains_meets_other_spellings_too(paths):
+    rule = {"not_": {"field": "arguments.v", "op": "contains", "value": "/srv/vault"}}
+    policy = policy_from_dict({"name": "p", "rules": [rule]})
+    assert [judge(policy, args={"v": value}).decision for value in (paths, ["/a"])] == ["deny", "allow"]

@@ -10,7 +10,7 @@ from custos.evidence.records import COMMAND_LINE
 from custos.policy import load_policy_file
 from custos.text import one_line
 from ledger.management.base import ReadingCommand
-from policies import actions, checks, replay
+from policies import actions, checks, exact_replay
 from policies.importers import ImportGraph
 from policies.models import StoredPolicy
 
@@ -54,7 +54,7 @@ class Command(ReadingCommand):
         self.stdout.write(f"{'published' if changed else 'unchanged'} {version.policy.name} {version.hash}")
 
     def read(self, **options: Any) -> int:
-        found = replay.exact(options["id"])
+        found = exact_replay.run(options["id"])
         if not found.decisions:
             raise CommandError("this policy's input log holds no calls, so nothing was replayed")
         for problem in found.problems:

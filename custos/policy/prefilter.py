@@ -13,7 +13,7 @@ _MAX_MEMORY = 64 << 20
 _ABOUT_THE_WHOLE_TEXT = re.compile(r"\\[Az]|\(\?[A-Za-z]*-")
 
 
-def screening_regexes(check: Check) -> tuple[str, ...]:
+def prefilter_regexes(check: Check) -> tuple[str, ...]:
     """Return regexes such that `check` is false on a string if none finds any reading of it."""
     found = list(_as_written(check))
     for condition in text_conditions(check, check.path) if found else ():
@@ -42,14 +42,19 @@ def _as_written(check: Check) -> tuple[str, ...]:
     return tuple(glob_regex(item) if op == "is" else f"(?s)^{escaped(item)}$" for item in items)
 
 
-class Screen:
-    """Screens `checks`, which holds one check on `path` for each rule, by its position."""
+class Prefilter:
+    """Prefilters `checks`, which holds one check on `path` for each rule, by its position."""
 
     def __init__(self, path: Path, checks: dict[int, Check]) -> None:
         import re2
 
-        regexes = {position: screening_regexes(check) for position, check in checks.items()}
-        self._forms = {found.form for check in checks.values() for found in text_conditions(check, path)}
+        regexes = {position: prefilter_regexes(check) for position, check in checks.items()}
+        conditions = (found for check in checks.values() for found in text_conditions(check, path))
+        #: One condition for each way of telling whether a value has other spellings.
+        self._kinds = list(
+            {(one.form, one.named_path, one.starts_a_folder): one for one in conditions}.values()
+        )
+        self._has_paths = any(one.form == "path" for one in self._kinds)
         self._get = getter(path)
         self._everything = list(regexes)
         self._owners = [position for position, patterns in regexes.items() for _ in patterns]
@@ -59,7 +64,7 @@ class Screen:
                 for pattern in patterns:
                     self._set.Add("(?m)" + pattern)
             # A set that runs out of memory reports no match at all. This one always matches, so that shows.
-            self._witness = self._set.Add("^")
+            self._sentinel = self._set.Add("^")
             self._set.Compile()
         except re2.error:
             self._set = None
@@ -73,14 +78,18 @@ class Screen:
         texts = {value} if is_plain(value) else {value, *resolutions(value)}
         if (len(texts) > 1 or value[:1] in ".~") and any(map(leaves, texts)):
             return self._everything
-        if self._forms:
-            spelt = readings(value, facts)
-            if machine(facts).links or (spelt.ending is not None and "path" in self._forms):
-                return self._everything
-            texts.update(spelt.tidied, spelt.folded, spelt.names)
+        if self._kinds and machine(facts).links:
+            return self._everything
+        for kind in self._kinds:
+            if kind.is_about(value, facts):
+                spelt = readings(value, facts)
+                if spelt.ending is not None and self._has_paths:
+                    return self._everything
+                texts.update(spelt.tidied, spelt.folded, spelt.names)
+                break
         # One pass costs less than one for each reading, so each is a line, and `^` and `$` are per line.
         matches = self._set.Match("\n".join(texts).encode(errors="replace"))
         if not matches:
             return self._everything
-        matches.remove(self._witness)
+        matches.remove(self._sentinel)
         return list(set(map(self._owners.__getitem__, matches)))

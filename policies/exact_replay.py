@@ -14,7 +14,7 @@ from custos.protocol.canonical import canonical, salted
 from custos_base import encryption
 from ledger import queries
 from ledger.snapshot import StoredPolicies
-from policies import inputs, store, traffic
+from policies import inputs, recorded_calls, store
 
 
 def candidates(name: str) -> list[int]:
@@ -22,10 +22,12 @@ def candidates(name: str) -> list[int]:
     oldest = inputs.retained(store.named(name).name).aggregate(at=Min("at"))["at"]
     if oldest is None:
         return []
-    return list(traffic.newest(name, datetime.fromtimestamp(oldest - inputs.SAME_MOMENT_SECONDS, UTC)))[::-1]
+    return list(
+        recorded_calls.newest(name, datetime.fromtimestamp(oldest - inputs.SAME_MOMENT_SECONDS, UTC))
+    )[::-1]
 
 
-def exact(name: str, step: Callable[[int, int], None] = lambda done, total: None) -> Replayed:
+def run(name: str, step: Callable[[int, int], None] = lambda done, total: None) -> Replayed:
     """Decide each kept call of a policy again, under the version that its record names."""
     seqs = candidates(name)
     current: dict[int, Call] = {}
@@ -35,7 +37,7 @@ def exact(name: str, step: Callable[[int, int], None] = lambda done, total: None
         # A call allowed under a grant is checked against the record that gave the grant.
         yield from ([line] for _, line in queries.scan(type="admin", newest_first=False) if b"grant." in line)
         done = 0
-        for page, kept in traffic.pages(name, seqs):
+        for page, kept in recorded_calls.pages(name, seqs):
             lines: list[bytes] = []
             for line, decided in page:
                 step(done := done + 1, len(seqs))
