@@ -57,6 +57,8 @@ class QueueState:
         self._views: dict[tuple[voters.Audience, Filters], View] = {}
         self._followed: dict[Page, View] = {}
         self._paused: set[str] = set()
+        #: The groups and assignees that some call has been shown to.
+        self._addressed: set[str | voters.Assignee] = set()
 
     def refresh(
         self, pages: list[Page], named: set[int], sweep: bool, viewers: Mapping[int, set[str]]
@@ -74,7 +76,7 @@ class QueueState:
             self._follow([page for page in pages if page.groups], changed),
         )
         plans = {
-            page: self._plan(page, view, caught_up=before.get(page) is view)
+            page: self._plan(page, view, caught_up=page in before and before[page].filters == view.filters)
             for page, view in self._followed.items()
         }
         rendered = cards.render(
@@ -113,15 +115,19 @@ class QueueState:
         for pk, revision, agent, tool, *shown_to in sorted(found.values()):
             if pk not in self._entries or self._entries[pk].revision != revision:
                 self._entries[pk] = Entry(revision, voters.audience(*shown_to), agent, tool)
+                self._addressed |= self._entries[pk].audience
                 changed.append(pk)
         return changed
 
     def _follow(self, pages: list[Page], changed: list[int]) -> dict[Page, View]:
-        keys = {page: (page.groups, page.filters or Filters()) for page in pages}
+        # Reviewers share a view until a call is held for one of them and not for the others.
+        keys = {page: (page.groups & self._addressed, page.filters or Filters()) for page in pages}
         views = {}
         for key in set(keys.values()):
             views[key] = view = self._views.get(key) or View(key[1])
             self._update(view, *key, changed if key in self._views else list(self._entries))
+            if key not in self._views:
+                view.arrived = [pk for pk in changed if pk in view.visible]
         self._views = views
         return {page: views[key] for page, key in keys.items()}
 
