@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,9 +10,7 @@ from django.core.management import call_command
 from custos.errors import Conflict
 from ledger import feed, recording
 from tests.ledger.events import decision, sealed, tamper
-from tests.support.instance import unique
-
-TAIL = [sys.executable, "-c", "import sys; from custos.cli import tail; tail.main(sys.argv[1:])"]
+from tests.support.instance import CUSTOS, unique
 
 
 def seqs(lines):
@@ -48,7 +45,7 @@ def test_the_feed_gives_the_exports_bytes_and_waits_for_the_next(instance):
 def test_tail_follows_another_machine_across_its_restart(own_instance):
     token = own_instance.token(own_instance.user("auditor"))
     env = {"CUSTOS_URL": own_instance.url, "CUSTOS_TOKEN": token}
-    with subprocess.Popen([*TAIL, "--after", "-1"], env=env, stdout=subprocess.PIPE) as tail:
+    with subprocess.Popen([*CUSTOS, "tail", "--after", "-1"], env=env, stdout=subprocess.PIPE) as tail:
         try:
             seen = [tail.stdout.readline()]
             own_instance.stop()
