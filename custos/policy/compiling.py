@@ -54,7 +54,7 @@ def _on_path(check: Check, permits: bool, inside_not: bool) -> Judge:
     get, name = getter(check.path), ".".join(check.path)
     missing = _when_missing(check, inside_not)
     plain = _plain(check, check.path, permits)
-    on_value = None if plain else _on_value(check, check.path, permits, inside_not)
+    on_value = None if plain else _with_facts(check, check.path, permits, inside_not)
 
     def judge(facts: Facts) -> Truth:
         value = get(facts)
@@ -84,6 +84,11 @@ def _plain(check: Check, subject: Path, permits: bool) -> Judge | None:
 def _on_value(check: Check, subject: Path, permits: bool, inside_not: bool) -> ValueJudge:
     if plain := _plain(check, subject, permits):
         return lambda value, facts: plain(value)
+    return _with_facts(check, subject, permits, inside_not)
+
+
+def _with_facts(check: Check, subject: Path, permits: bool, inside_not: bool) -> ValueJudge:
+    """Compile a check whose answer can depend on the rest of the call, such as its `context.cwd`."""
     if check.op in QUANTIFIERS:
         return _on_list(check, subject, permits, inside_not)
     if _has_text(check):

@@ -34,7 +34,7 @@ def decide(
     `asked` is `policy.ask(call, actor)`. Rate limits are left to `custos.lifecycle`, which has the counts.
     """
     try:
-        if policy.oracle is None:
+        if policy.external_engine is None:
             ruling, facts, tool = follow_rules(policy, call, actor, policy.index.candidates, taint)
         else:
             ruling = (

@@ -227,7 +227,7 @@ def _engine(document: Document, top: dict[str, Any]) -> dict[str, Any]:
         if given == ["cedar"]:
             from custos.policy.cedar import Cedar
 
-            return {"engine": "cedar", "oracle": Cedar(top["cedar"], top.get("default", "deny"))}
+            return {"engine": "cedar", "external_engine": Cedar(top["cedar"], top.get("default", "deny"))}
         if given == ["opa"]:
             from custos.policy.opa import Opa
 
@@ -235,7 +235,7 @@ def _engine(document: Document, top: dict[str, Any]) -> dict[str, Any]:
                 raise refuse(
                     "without an answer from OPA a call is denied", "set the default in Rego", "default"
                 )
-            return {"engine": "opa", "oracle": Opa(**top["opa"])}
+            return {"engine": "opa", "external_engine": Opa(**top["opa"])}
     except Refused as refused:
         raise document.error(*refused.faults) from None
     return {}

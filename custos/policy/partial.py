@@ -34,7 +34,7 @@ def decide_without_args(
 
     `risk` is taken as the caller's. The verdict's `args` are empty.
     """
-    if policy.oracle is not None:
+    if policy.external_engine is not None:
         return None
 
     def candidates(plan: Plan, facts: Facts) -> Iterator[Candidate]:

@@ -56,7 +56,7 @@ class Policy:
     #: Values for what a call's own context leaves out, in cascade's format only.
     context: dict[str, Any] = field(default_factory=dict)
     #: Cedar or OPA.
-    oracle: Callable[[Facts], Ruling] | None = field(default=None, repr=False)
+    external_engine: Callable[[Facts], Ruling] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self._hashes = [sha256(source) for _, source in self.sources]
@@ -88,7 +88,7 @@ class Policy:
     @cached_property
     def context_paths(self) -> tuple[Path, ...]:
         """The `context` paths that decisions read. Cedar and OPA get all of it, which is `("context",)`."""
-        if self.oracle is not None:
+        if self.external_engine is not None:
             return (("context",),)
         paths = {path for path in self.paths_read if path[0] == "context"}
         if any(path[0] == "effects" for path in self.paths_read):
@@ -109,10 +109,12 @@ class Policy:
 
     def ask(self, call: Call, actor: Actor) -> Ruling | None:
         """What Cedar or OPA says, to pass to `decide` as `asked`. It may block, and never raises."""
-        if self.oracle is None:
+        if self.external_engine is None:
             return None
         try:
-            return self.oracle(Facts(call.tool, call.args, risk_of(self.tool(call.tool), call), call, actor))
+            return self.external_engine(
+                Facts(call.tool, call.args, risk_of(self.tool(call.tool), call), call, actor)
+            )
         except Exception as error:  # its text may quote arguments
             return Ruling("deny", "", f"{self.engine} gave no answer ({type(error).__name__})")
 

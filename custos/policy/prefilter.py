@@ -78,7 +78,7 @@ class Prefilter:
         texts = {value} if is_plain(value) else {value, *resolutions(value)}
         if (len(texts) > 1 or value[:1] in ".~") and any(map(leaves, texts)):
             return self._everything
-        if self._kinds and machine(facts).links:
+        if facts.call.context and self._kinds and machine(facts).links:
             return self._everything
         for kind in self._kinds:
             if kind.is_about(value, facts):

@@ -45,8 +45,7 @@ def text_conditions(check: Check, subject: Path) -> "list[TextCondition]":
     for text in items:
         if isinstance(text, str):
             by_form.setdefault(_form(op, text), []).append(text)
-    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", next(key for key in subject[::-1] if not key.isdecimal()))
-    named_path = _NAMES_A_PATH.search(name.lower()) is not None
+    named_path = _is_named_for_a_path(subject)
     if op not in ("in", "is", "under") and not any(map(str.isalnum, "".join(map(str, items)))):
         return []  # `prefix: /` and `contains: ..` are about how the value is written
     words = by_form["other"] if by_form.keys() == {"other"} and op in ("in", "is") else ["/"]
@@ -68,6 +67,12 @@ def reads_folders(condition: Condition) -> bool:
 
 def under(folder: str) -> "TextCondition":
     return _condition("under", (folder,), _form("under", folder), False)
+
+
+@lru_cache(maxsize=256)
+def _is_named_for_a_path(subject: Path) -> bool:
+    name = next(key for key in reversed(subject) if not key.isdecimal())
+    return _NAMES_A_PATH.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()) is not None
 
 
 def _may_be_spelt(subject: Path) -> bool:
@@ -125,7 +130,7 @@ class TextCondition:
         if facts.call.context and (known := machine(facts)) != UNKNOWN_MACHINE:
             truth, placed = self._on_machine(truth, value, known)
         if truth is True:
-            return self._confirm(value)
+            return self.form == "path" or self._confirm(value)
         if (
             truth is False
             and self.is_about(value, facts)
