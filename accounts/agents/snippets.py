@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from custos.hooks.settings import CLIENT_HOME, claude_code_settings
+from custos.hooks.settings import CLIENT_HOME
 
 PLACEHOLDER = "YOUR_KEY"
 
@@ -34,9 +34,9 @@ def snippets(key: str = "") -> list[Snippet]:
         ),
         Snippet(
             "hook",
-            "Claude Code",
-            "Merge this into ~/.claude/settings.json. The custos command must be on your PATH.",
-            _hook(environment),
+            "Coding agents",
+            "Gates Claude Code, Codex, Gemini CLI, Copilot CLI, OpenCode and Cursor on that machine.",
+            f"CUSTOS_URL={shlex.quote(url)} CUSTOS_KEY={key} custos install",
         ),
     ]
 
@@ -71,9 +71,3 @@ curl {shlex.quote(f"{url}/api/v1/calls")} \\
 def _proxy(environment: dict[str, str]) -> str:
     server = {"command": "custos", "args": ["proxy", "--", "YOUR_MCP_SERVER"], "env": environment}
     return json.dumps({"mcpServers": {"my-server": server}}, indent=2)
-
-
-def _hook(environment: dict[str, str]) -> str:
-    return json.dumps(
-        {"env": environment, **claude_code_settings(["custos", "hook", "claude-code"])}, indent=2
-    )

@@ -56,10 +56,13 @@ def as_client(instance, command, env, message):
     return instance.records(decision="allow")[seen]["tool"]
 
 
-def check_hook(instance, settings):
+def check_hook(instance, line):
+    env = {"PATH": f"{os.path.dirname(sys.executable)}{os.pathsep}{os.defpath}", "HOME": str(instance.folder)}
+    subprocess.run(["sh", "-c", f"{line} claude-code --yes"], env=env, cwd=instance.folder, check=True)
+    settings = json.loads((instance.folder / ".claude" / "settings.json").read_text())
     command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
     event = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read", "tool_input": {}}
-    return as_client(instance, ["sh", "-c", command], settings["env"], event)
+    return as_client(instance, ["sh", "-c", command], {}, event)
 
 
 def check_proxy(instance, server):
@@ -94,7 +97,7 @@ def test_from_the_printed_link_to_a_working_agent(own_instance, open_page):
     program("curl")
     assert json.loads(subprocess.check_output(["sh", "-c", pasted["curl"]], **run))["decision"] == "allow"
 
-    assert check_hook(instance, json.loads(pasted["hook"])) == "Read"
+    assert check_hook(instance, pasted["hook"]) == "Read"
     assert check_proxy(instance, json.loads(pasted["proxy"])["mcpServers"]["my-server"]) == "echo"
 
     page.reload()

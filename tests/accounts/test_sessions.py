@@ -4,10 +4,10 @@ import pytest
 
 from accounts import actions, sessions
 from accounts.models import AgentSession
-from custos.evidence.records import event
 from ledger.recording import record
 from tests.accounts.steps import race, recorded, signed_in
 from tests.agent_api.in_process import report
+from tests.ledger.events import event
 
 pytestmark = pytest.mark.django_db
 
