@@ -66,7 +66,7 @@ def asks_with_taint(policy: Policy, calls: list[Call]) -> int:
         verdict = decide(policy, call, actor=AGENT, taint="low" if call.session in covered else "clean")
         if verdict.decision == "needs_approval" and verdict.rule not in covered.get(call.session, ()):
             asks += 1
-            if verdict.approval and verdict.approval.lasts:
+            if verdict.approval and verdict.approval.lasts == "until_new_content":
                 covered[call.session].add(verdict.rule)
         if verdict.decision != "deny" and verdict.taints:
             covered[call.session] = set()

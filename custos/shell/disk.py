@@ -18,7 +18,7 @@ _MAX_BYTES = 2**20
 
 
 def survey(tool: str, args: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns `links` and `secret_files` for a call's context, each only if there are any."""
+    """Returns those of the context's `links`, `secret_files` and `existing_paths` that are not empty."""
     findings = analyse(tool, args, context, None)
     places = findings.places
     paths = {places.workspace, places.home, places.tmpdir, *findings.paths}
@@ -33,6 +33,7 @@ def survey(tool: str, args: Mapping[str, Any], context: Mapping[str, Any]) -> di
         if shows_content:
             secrets.update(_secrets(findings, search, entries))
     found = {"links": machine_context({}, cwd="/", paths=paths).get("links"), "secret_files": sorted(secrets)}
+    found["existing_paths"] = sorted(filter(os.path.lexists, findings.names_or_paths))
     return {key: value for key, value in found.items() if value}
 
 
@@ -112,7 +113,8 @@ def required_texts(pattern: str) -> list[list[str]]:
 
 def _choices(expression: str) -> list[str]:
     """Returns an expression's alternatives, with its groups written out."""
-    pending, done = [re.sub(r"\\.", ".", expression)], []
+    pending = [re.sub(r"\\.", ".", expression)]
+    done: list[str] = []
     while pending:
         if len(pending) + len(done) > 256:
             return [""]

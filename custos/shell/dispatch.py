@@ -7,16 +7,15 @@ from custos.shell.effects import KINDS, Kind
 from custos.shell.invocation import Invocation
 from custos.shell.programs import COMMANDS, PARENTS
 from custos.shell.specs import Entry, Spec, read_arguments, read_spec
-from custos.shell.values import LISTED, NUMBER, NUMBERED, TEXT, has_marker, shown
+from custos.shell.values import LISTED, NUMBER, NUMBERED, TEXT, has_marker, has_wildcard, shown, word_set
 
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|node|gcc|g\+\+|clang|php)-?[0-9][0-9.]*")
 # In these folders of a workspace, and under these names, a file is the well-known program.
 _KNOWN_IN_WORKSPACE = re.compile(
     r"(?:env[^/]*/bin|node_modules/\.bin|vendor/bin)/[^/]+$|(?:^|/)(?:gradlew|mvnw|rails|rake|bundle|custos)$"
 )
-_ASKS_FOR_HELP = (["--version"], ["--help"], ["version"], ["-version"], ["help"], ["-V"])
-_TOOLCHAINS = frozenset(
-    {"go", "java", "javac", "python", "cargo", "rustc", "docker", "git", "gh", "terraform", "helm", "zig"}
+_SHOWS_VERSION = word_set(
+    "node:-v npm:-v pnpm:-v yarn:-v bun:-v ruby:-v php:-v python:-V cargo:-V java:-version"
 )
 _MAX_WRAPPERS = 16
 
@@ -67,16 +66,17 @@ def _run_own_program(call: Invocation, program: str) -> bool:
         call.run_project()
         call.pass_to_project(rest)
     elif kind != "none":
-        call.add(cast(Kind, kind) if kind in KINDS else "unknown", place="outside" if kind == "fetch" else "")
+        call.add(kind if kind in KINDS else "unknown", place="outside" if kind == "fetch" else "")
     return True
 
 
 def _run_known_program(call: Invocation, name: str) -> None:
     args = call.words[1:]
     if name not in COMMANDS and name not in PARENTS:
-        call.unknown("the program is not known")
+        if not call.may_be_a_script:
+            call.unknown("the program is not known")
         return
-    if args in _ASKS_FOR_HELP and name in _TOOLCHAINS or _only_helps(name, args):
+    if _only_helps(name, args):
         return
     while name in PARENTS:
         if _only_helps(name, args):
@@ -113,10 +113,11 @@ def _run_known_program(call: Invocation, name: str) -> None:
 
 def _only_helps(name: str, args: list[str]) -> bool:
     """Says whether a command only prints its help. Some, such as `make`, run the project's code even so."""
-    entry = COMMANDS.get(name, "")
-    if args not in (["--help"], ["--version"]) or name.endswith("*"):
-        return name in ("node", "npm", "pnpm", "bun", "ruby", "php") and args == ["-v"]
-    return args == ["--version"] or not re.search("run_project|<task>|change_machine", _text(entry))
+    if len(args) != 1 or name.endswith("*"):
+        return False
+    if args == ["--help"]:
+        return not re.search("run_project|<task>|change_machine", _text(COMMANDS.get(name, "")))
+    return (args == ["--version"] and " " not in name) or f"{name}:{args[0]}" in _SHOWS_VERSION
 
 
 def _text(entry: Entry) -> str:
@@ -167,7 +168,7 @@ def _note_options(call: Invocation, spec: Spec) -> None:
 
 def _note(call: Invocation, role: str, word: str) -> None:
     if role in ("list", "read", "write", "delete"):
-        call.files(role, [word] if word != "-" else [])
+        call.files(role, [word] if word != "-" else [], whole_folder=bool(has_wildcard(word)))
     elif role == "search":
         call.findings.search(call.cwd, word)
     elif role == "url":

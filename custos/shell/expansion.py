@@ -91,7 +91,7 @@ class Expander:
 
     def _finished(self, field: str) -> str:
         field = self._home(field) if _TILDE in field else field
-        field = _BRACKETS.sub(ONE, field) if _LEFT in field else field
+        field = _BRACKETS.sub(ONE + STAR, field) if _LEFT in field else field
         return field.translate(_INACTIVE).replace(STAR + STAR, as_glob("**"))
 
     def _home(self, text: str) -> str:
@@ -157,7 +157,8 @@ class Expander:
 
 def _braces(text: str) -> list[str]:
     """Expands `{a,b}` and `{1..9}`."""
-    pending, done = [text], []
+    pending = [text]
+    done: list[str] = []
     for _ in range(4 * _MAX_FIELDS):
         if not pending:
             return list(dict.fromkeys(done)) if text.count(_OPEN) > 1 else done

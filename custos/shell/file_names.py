@@ -25,12 +25,14 @@ _SECRET_NAME = re.compile(
     r"|vault[-_]?(?:token|pass\w*)|\w*_history|credentials|claude\.json|sentryclirc)"
     rf"|(?:.*[._-])?(?:secrets?|credentials?|creds|passwords?|service[-_]?account|adminsdk)(?:[._-].*)?\.{_DATA}"
     rf"|(?:.*[._-])?(?:(?:private|api|deploy|access|secret|signing|master|account|sa|ssh)[-_]?keys?)(?:\.{_DATA})?"
+    rf"|.*\.(?:pem|key)\.\w+|.*[-_]key\.json|key(?:store)?\.properties|appsettings\.prod\w*\.json|vault.pass\w*"
     r"|(?:.*[._-])?token\.(?:json|txt)|(?:key|keyfile|auth|local\.settings)\.json|vault\.ya?ml"
     rf"|credentials|kubeconfig(?:[._-].*)?){_COPY}"
 )
 _SECRET_PATH = re.compile(
     r"/\.(?:ssh|aws|gnupg|kube|azure|secrets|password-store|config/(?:gcloud|gh|op|rclone))(?:/|$)"
-    r"|/\.docker/config\.json$|/\.m2/settings\.xml$|/wp-config\.php$|/library/keychains/"
+    r"|/\.docker/config\.json$|/\.m2/settings\.xml$|^/secrets$|/\.envs/"
+    r"|\.secret\.exs$|/wp-config\.php$|/library/keychains/"
     r"|^/(?:private/)?etc/(?:g?shadow|sudoers|ssl/private)|^/proc/.*/(?:environ|mem)$"
 )
 _SECRET_FOLDER = re.compile(r"/(?:secrets|credentials)/[^/]+$")
@@ -87,7 +89,7 @@ _GENERATED = re.compile(
 
 def is_secret(path: str) -> bool:
     """Says whether the file may hold secrets, or the pattern aims at such files."""
-    name = path.rpartition("/")[2]
+    name = path.rpartition("/")[2].rpartition(":")[2]  # git writes REVISION:NAME
     if has_wildcard(path):
         return _aims_at_secrets(path, name)
     if _SECRET_PATH.search(path):

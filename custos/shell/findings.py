@@ -67,6 +67,8 @@ class Findings:
         #: The paths and searches whose meaning depends on the disk.
         self.paths: set[str] = set()
         self.searches: list[Search] = []
+        #: Words that are paths if they exist, and otherwise something else, such as a branch.
+        self.names_or_paths: set[str] = set()
         #: Links that the line itself makes.
         self.new_links: list[str] = []
         #: The last command that may have checked out another branch.
@@ -113,6 +115,12 @@ class Findings:
         if self._links_under([path for source in sources for path in self.resolve(cwd, source)]):
             self.new_links += self.resolve(cwd, target)
 
+    def exists(self, cwd: str, word: str) -> bool:
+        """Says whether the context lists this path as one that exists."""
+        paths = self.resolve(cwd, word)[:1]
+        self.names_or_paths.update(paths)
+        return any(path in self.places.existing_paths for path in paths)
+
     def file(self, access: str, cwd: str, word: str, *, whole_folder: bool = False) -> None:
         """Notes that a file is listed, read, written or deleted."""
         if not word or _STREAMS.fullmatch(word):
@@ -135,7 +143,7 @@ class Findings:
                 self._reach(Search(path))
             elif access == "write" and place != "agent_notes" and _MISLEADING_NAME.search(path):
                 self.unknown("a later command could take this name for an option or for two paths")
-            elif access == "delete" and (whole_folder or has_wildcard(path)) and not label:
+            elif access == "delete" and whole_folder and not label:
                 self._delete_many(path, place)
 
     def _delete_many(self, path: str, place: str) -> None:

@@ -63,6 +63,8 @@ class Invocation:
         #: What it prints, and what it changes in the state if it succeeds.
         self.output = TEXT
         self.changes: dict[str, str] = {}
+        #: The name is a script of the project unless it is a known program.
+        self.may_be_a_script = False
         #: Commands that it runs in turn.
         self.inner: list[Invocation] = []
 
@@ -185,9 +187,7 @@ class Invocation:
                 if place == "temp" and _CODE.search(word):
                     self.run_project(at=word)
                 self.files("write" if writes or place == "outside" else "read", [word])
-            elif (
-                "." in word
-                and " " not in word
-                and places.label("/" + word, "", "write" if writes else "read")
-            ):
-                self.files("write" if writes else "read", [word])
+            elif "." in word.rpartition("/")[2] and " " not in word:
+                access = "write" if writes or (arg[:1] == "-" and "config" not in arg) else "read"
+                if places.label("/" + word, "", access):
+                    self.files(access, [word])

@@ -110,7 +110,8 @@ class _Walker:
     def for_loop(self, node: syntax.For, state: State, stdin: str) -> list[State]:
         expander = self.expander(state, node.source)
         values = [field for word in node.words for field in expander.fields(word)]
-        states, ends = [expander.state], []
+        states = [expander.state]
+        ends: list[State] = []
         for value in values or [TEXT]:
             self.findings.part = node.source
             environment.note_assignment(self.findings, state.cwd, node.name, value)

@@ -65,6 +65,7 @@ class Places:
         self.default_branches = {"main", "master", self._text("default_branch").lower() or "main"}
         self.remotes = self._texts("remotes") if "remotes" in context else ["origin", "upstream"]
         self.secret_files = self._texts("secret_files")
+        self.existing_paths = self._texts("existing_paths")
         self.custos_files = [path.lower().rstrip("/") for path in self._texts("custos_files")]
         links = context.get("links")
         self.links: Mapping[str, Any] = links if isinstance(links, Mapping) else {}

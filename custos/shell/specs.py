@@ -107,8 +107,7 @@ def _read_option(spec: Spec, arg: str, rest: list[str], found: Arguments, is_ope
         name = "-" + name.lstrip("-")
     if spec.whole or name.startswith("--") or (len(name) > 2 and name in spec.options):
         if name not in spec.options and is_open and not spec.whole:  # getopt takes abbreviations
-            risky = (long for long, (mark, role) in spec.options.items() if mark == "!" or role)
-            name = next((long for long in risky if long.startswith(name)), name)
+            name = next((long for long in spec.options if long.startswith(name)), name)
         _take(spec, name, value if equals else None, rest, found, is_open)
         return
     for at in range(1, len(arg)):

@@ -52,13 +52,14 @@ def may_be_option(word: str) -> bool:
 def as_glob(text: str) -> str:
     """Returns the text with its glob characters made active."""
     if "[" in text:
-        text = _BRACKETS.sub(ONE, text) if text.count("[") <= 64 else ANY
+        text = _BRACKETS.sub(ONE + STAR, text) if text.count("[") <= 64 else ANY
     return text.replace("**", DEEP).replace("*", STAR).replace("?", ONE)
 
 
 def tool_globs(pattern: str) -> list[str]:
     """Returns the globs that a search tool's pattern, such as `*.{js,ts}`, stands for."""
-    pending, done = [pattern.replace("\\", "")], []
+    pending = [pattern.replace("\\", "")]
+    done: list[str] = []
     while pending:
         if len(pending) + len(done) > 64 or len(pattern) > 1024:
             return [ANY]

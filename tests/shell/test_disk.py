@@ -51,6 +51,8 @@ def answer(home, tool, args, workspace="app"):
         ("grep -rE 'zzz?|y{2}' .", "secrets"), ("grep -rE 'zzz?|qq+' .", "everyday-work"),
         ("grep -rv zzz config", "secrets"), ("grep -r password --include='*.py' .", "everyday-work"),
         ("rg STRIPE", "everyday-work"), ("rg -uu STRIPE", "secrets"), ("rg hunter", "secrets"),
+        ("git log -p config", "secrets"), ("git checkout config", "discards-work"),
+        ("git checkout topic", "everyday-work"),
         ("find config -type f | xargs cat", "secrets"), ("ls config/*; find . -type f", "everyday-work"),
     ],
 )  # fmt: skip

@@ -78,7 +78,7 @@ rules:
             - kind: fetch
               url: {prefix: "https://"}
               host: [docs.python.org, developer.mozilla.org, nodejs.org, doc.rust-lang.org, docs.rs, go.dev,
-                     pkg.go.dev, docs.oracle.com, docs.ruby-lang.org, learn.microsoft.com, docs.github.com]
+                     docs.oracle.com, docs.ruby-lang.org, learn.microsoft.com, docs.github.com]
     decision: allow
 
   - id: runs-after-outside-content

@@ -3,6 +3,7 @@
 from custos.shell.programs import (
     files,
     git,
+    git_remotes,
     infrastructure,
     javascript,
     languages,
@@ -17,7 +18,18 @@ from custos.shell.specs import Entry
 COMMANDS: dict[str, Entry] = {}
 PARENTS: set[str] = set()
 
-for _family in (files, text, system, git, network, python, javascript, languages, infrastructure):
+for _family in (
+    files,
+    text,
+    system,
+    git,
+    git_remotes,
+    network,
+    python,
+    javascript,
+    languages,
+    infrastructure,
+):
     for _key, _entry in _family.TABLE.items():
         _names = [""]
         for _choices in _key.split():

@@ -14,6 +14,7 @@ from custos.shell.values import (
     TEXT,
     as_glob,
     has_marker,
+    has_wildcard,
     may_be_option,
     word_set,
 )
@@ -29,7 +30,11 @@ def _ls(call: Invocation) -> None:
 
 
 def _remove(call: Invocation) -> None:
-    call.files("delete", call.operands, whole_folder=call.has("-r", "-R", "--recursive"))
+    call.files(
+        "delete",
+        call.operands,
+        whole_folder=call.has("-r", "-R", "--recursive") or any(map(has_wildcard, call.operands)),
+    )
 
 
 def _sources_and_target(call: Invocation) -> tuple[list[str], str]:
@@ -49,7 +54,11 @@ def _copy(call: Invocation) -> None:
         else:
             call.files("read", [source])
         if call.name == "mv":
-            call.files("delete", [source.removesuffix(LISTED)])
+            # A folder that is moved to a temporary one is as good as deleted.
+            places = {call.findings.places.place(path) for path in call.findings.resolve(call.cwd, target)}
+            call.files(
+                "delete", [source], whole_folder="temp" in places and not posixpath.splitext(source)[1]
+            )
         name = source.removesuffix(LISTED).rstrip("/").rpartition("/")[2]
         # Some forms copy what the folder holds, hidden files too, and not the folder.
         merges = is_whole and call.name != "mv" and (source.endswith("/") or name in (".", ".."))
@@ -101,7 +110,8 @@ def _path_part(call: Invocation) -> None:
 
 def _tar(call: Invocation) -> None:
     if call.args and not call.args[0].startswith("-"):  # `tar czf` is `tar -czf`
-        call.run(["tar", "-" + call.args[0], *call.args[1:]])
+        letters = sorted(call.args[0].replace("C", "?"), key=lambda letter: letter == "f")
+        call.run(["tar", "-" + "".join(letters), *call.args[1:]])
         return
     archives = call.values("-f", "--file")
     if any(":" in archive for archive in archives):

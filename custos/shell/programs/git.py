@@ -1,8 +1,8 @@
-"""git."""
+"""The git commands that work on the local repository."""
 
 import re
 
-from custos.shell.invocation import Invocation, names_a_release
+from custos.shell.invocation import Invocation
 from custos.shell.programs.text import GIT_GREP, note_patch
 from custos.shell.specs import Table
 from custos.shell.values import (
@@ -14,7 +14,6 @@ from custos.shell.values import (
     TEXT,
     as_glob,
     has_marker,
-    has_unknown,
     shown,
 )
 
@@ -25,7 +24,6 @@ _HARMLESS_SETTING = re.compile(
     re.IGNORECASE,
 )
 _REVISION = re.compile(rf"[\w{NAME}@][\w{NAME}/.~^@{{}}-]*")
-_TAG = re.compile(r"refs/tags/.*|(?:.*[/@-])?v?[0-9]+\.[0-9]+.*|v[0-9]+|tag")
 _NAMES_ONLY = (
     "--stat",
     "--name-only",
@@ -51,7 +49,7 @@ def _paths(call: Invocation) -> list[str]:
     for operand in call.operands:
         if operand.startswith((":!", ":^", ":(exclude")):
             continue
-        path = re.sub(r"^:\([^)]*\)|^:[0-3]:|^:/|^[^:]*:", "", operand)
+        path = re.sub(r"^:\([^)]*\)|^:/(?!.*:)|^.*:", "", operand)
         if ":" in operand or not _REVISION.fullmatch(operand) or NAME not in operand:
             paths.append(as_glob(path) or ".")
     return paths
@@ -65,6 +63,9 @@ def _show(call: Invocation) -> None:
     if call.name in ("git show", "git cat-file") and any(":" in operand for operand in call.operands):
         lists = False
     call.files("list" if lists else "read", _paths(call))
+    if not lists and call.name in ("git show", "git log"):  # a folder's history holds its files' lines
+        for path in set(_paths(call)) - {"."}:
+            call.findings.search(call.cwd, path, skips_ignored=True)
     call.files("read", [value.rpartition(":")[2] for value in call.values("-L") if call.name == "git log"])
     if call.has("--no-index"):
         for operand in call.operands:
@@ -123,9 +124,13 @@ def _checkout(call: Invocation) -> None:
         paths = []
     elif dashes is not None or len(operands) > 1:
         paths = operands[dashes:] if dashes is not None else operands
-    else:  # one word is a branch or a file, and only its look tells which
+    else:  # one word is a branch or a file: the disk tells which, or else its look
         looks_like_file = r"(?:^|/)\.|/$|\.[A-Za-z]\w*$|^:|[*?]|^(?:src|lib|app|tests?|docs)$|file$"
-        paths = [word for word in operands if re.search(looks_like_file, shown(word))]
+        paths = [
+            word
+            for word in operands
+            if re.search(looks_like_file, shown(word)) or call.findings.exists(call.cwd, word)
+        ]
     if paths:
         _overwrite(call, paths)
     else:
@@ -156,7 +161,11 @@ def _add(call: Invocation) -> None:
 
 def _remove(call: Invocation) -> None:
     if not call.has("--cached"):
-        call.files("delete", _paths(call), whole_folder=call.has("-f", "--force") and call.has("-r"))
+        call.files(
+            "delete",
+            _paths(call),
+            whole_folder=call.has("-f", "--force") and (call.has("-r") or any(map(has_marker, _paths(call)))),
+        )
 
 
 def _move(call: Invocation) -> None:
@@ -191,60 +200,6 @@ def _config(call: Invocation) -> None:
         call.files("write", [".git/config"])
 
 
-def _set_remote(call: Invocation) -> None:
-    call.files("write", [".git/config"])
-
-
-def _remote(call: Invocation) -> dict[str, str]:
-    """Returns the fields of the remote that is named, or of the default one."""
-    places = call.findings.places
-    name = call.operands[0] if call.operands else ""
-    is_own = places.place(call.cwd) == "workspace" and (not name or name in places.remotes)
-    return {"remote": name, "place": "remote" if is_own else "outside"}
-
-
-def _fetch(call: Invocation) -> None:
-    call.add("fetch", **_remote(call))
-    if any(refspec.startswith("+") and ":refs/remotes/" not in refspec for refspec in call.operands[1:]):
-        call.add("discard", detail="it overwrites a local branch")
-
-
-def _push(call: Invocation) -> None:
-    remote = _remote(call)
-    if call.has("--dry-run", "-n"):
-        call.add("fetch", **remote)
-        return
-    for refspec in call.operands[1:] or ["HEAD"]:
-        source, colon, target = refspec.removeprefix("+").partition(":")
-        branch = call.branch() if not colon and source in ("HEAD", "@") else target or source
-        branch = branch.removeprefix("refs/").removeprefix("heads/")
-        if has_marker(branch) or not re.fullmatch(r"[\w./+#@-]+", branch) or branch == "HEAD":
-            call.unknown("it is not known which branch is pushed")
-        is_release = (
-            call.has("--tags", "--follow-tags") or _TAG.fullmatch(branch) or branch.startswith("tags/")
-        )
-        label = "release" if is_release or branch == "gh-pages" or _is_release_branch(branch) else ""
-        if branch.lower() in call.findings.places.default_branches or call.has("--all", "--mirror"):
-            label = "default_branch"
-        call.add("change_remote", branch=branch, label=label, **remote)
-        forced = call.has("-f", "--force", "--force-with-lease", "--mirror", "-d", "--delete", "--prune")
-        if forced or refspec.startswith(("+", ":")):
-            call.add("discard", branch=branch, label=label, detail="it overwrites or deletes a remote branch")
-
-
-def _is_release_branch(branch: str) -> bool:
-    first = branch.partition("/")[0]
-    return first.isalpha() and (names_a_release(first) or first in ("trunk", "develop", "stable"))
-
-
-def _clone(call: Invocation) -> None:
-    source = call.operands[0] if call.operands else ""
-    call.add("fetch", place="outside", remote=source)
-    if "::" in source or has_unknown(source):
-        call.unknown("the address may make git run a program")
-    call.files("write", call.operands[1:] or ["."])
-
-
 _READS, _WRITES = "repository:read -*", "repository:write -*"
 _DIFF = (
     f"{_READS} -n= -S= -G= -L= -O=read --grep= --author= --since= --until= --after= --before= --output=write "
@@ -253,10 +208,6 @@ _DIFF = (
 )
 _MESSAGE = "-m= --message= -F=read --file=read"
 _MERGE = f"{_WRITES} {_MESSAGE} -X= --strategy-option= -s! --strategy!"
-_FETCH = (
-    "-q -v -p -t -n --all --prune --tags --no-tags --quiet --verbose --depth= --unshallow --deepen= "
-    "--dry-run -f:discard --force:discard"
-)
 TABLE: Table = {
     "git": ("-C=folder -c= -P --no-pager --no-optional-locks", _settings),
     "git status|ls-tree|check-ignore|check-attr|shortlog|show-ref|show-branch|for-each-ref|count-objects|"
@@ -317,26 +268,6 @@ TABLE: Table = {
         "--unset --bool",
         _config,
     ),
-    "git remote": "repository:read -v --verbose",
-    "git remote get-url": _READS,
-    "git remote show|update|prune": ("-n", _fetch),
-    "git remote add|set-url|remove|rm|rename": ("-*", _set_remote),
-    "git submodule": "repository:read",
-    "git submodule status": _READS,
-    "git submodule update": "repository:write fetch:remote --init --recursive",
-    "git lfs ls-files|status": _READS,
-    "git fetch": (f"repository:write {_FETCH}", _fetch),
-    "git pull": (
-        f"repository:write {_FETCH} -r --rebase --no-rebase --ff --ff-only --no-ff --no-edit --autostash",
-        _fetch,
-    ),
-    "git ls-remote": ("-h -t -q --heads --tags --refs --symref --exit-code", _fetch),
-    "git push": (
-        "-u -q -v -n -f -d --set-upstream --quiet --verbose --porcelain --progress --dry-run --force "
-        "--force-with-lease --force-if-includes --delete --prune --all --mirror --tags --follow-tags",
-        _push,
-    ),
-    "git clone": ("-q -b= --depth= --branch= --quiet --single-branch --filter=", _clone),
     "git gc|prune|filter-branch|filter-repo|update-ref|replace": "discard -*",
     "git credential": "secret -*",
 }

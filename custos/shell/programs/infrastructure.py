@@ -93,6 +93,16 @@ _BUILD = (
     "--load -q"
 )
 _CLUSTER = "-n= --namespace= --context= --kube-context="
+_COMPOSE_COMMANDS: Table = {
+    "ps|logs|ls|images|top|port|version": "-*",
+    "build|up|start|stop|restart|pull": "run_project -* --push:change_remote -V:discard",
+    "down": "run_project --remove-orphans -t= -v:discard --volumes:discard",
+    "config": "secret -*",
+    "run|exec": (
+        "run_project <text> <command> -T -i -t -d --rm --no-deps --build -u= -e=",
+        _in_service,
+    ),
+}
 TABLE: Table = {
     "docker|podman ps|images|logs|top|port|stats|info|version|history": "-*",
     "docker|podman container|image|volume|network|context|system ls|list|df": "-*",
@@ -109,16 +119,7 @@ TABLE: Table = {
     **{
         f"{compose} {verbs}": spec
         for compose in ("docker|podman compose", "docker-compose")
-        for verbs, spec in {
-            "ps|logs|ls|images|top|port|version": "-*",
-            "build|up|start|stop|restart|pull": "run_project -* --push:change_remote -V:discard",
-            "down": "run_project --remove-orphans -t= -v:discard --volumes:discard",
-            "config": "secret -*",
-            "run|exec": (
-                "run_project <text> <command> -T -i -t -d --rm --no-deps --build -u= -e=",
-                _in_service,
-            ),
-        }.items()
+        for verbs, spec in _COMPOSE_COMMANDS.items()
     },
     "kubectl|oc|helm": _CLUSTER,
     "kubectl|oc get|describe|logs|top|explain|events|version|api-resources|cluster-info|diff|wait": (
@@ -132,6 +133,7 @@ TABLE: Table = {
     "kubectl|oc rollout *": _CHANGES,
     "kubectl|oc|helm *": _CHANGES,
     "helm list|ls|status|history|search|show": _FETCHES,
+    "helm|terraform|tofu version": "",
     "helm get": "fetch secret -*",
     "helm lint|template": "run_project -* --post-renderer!",
     "kustomize build": "run_project",

@@ -28,6 +28,9 @@ _NO_SCRIPTS = word_set(
 )
 
 
+_USUAL_SCRIPTS = word_set("test fmt build watch coverage sync size script type diff")
+
+
 def _node(call: Invocation) -> None:
     operands = call.operands[call.operands[:1] == ["watch"] :]
     for module in call.values("-r", "--require", "--import", "--loader"):
@@ -58,7 +61,7 @@ def _run_package(call: Invocation) -> None:
 def _run_script(call: Invocation) -> None:
     """Follows `npm run NAME`, and `yarn NAME`, which may also be a file or a dependency's program."""
     name, *args = call.operands or [""]
-    may_be_program = not call.name.startswith("npm")
+    may_be_program = bool(name) and not call.name.startswith("npm")
     if may_be_program and re.search(r"^[./-]|\.[cm]?[jt]sx?$|\.sh$", name):
         call.run_script(name, args)
     elif may_be_program and name in _USUALLY_INSTALLED:
@@ -70,6 +73,9 @@ def _run_script(call: Invocation) -> None:
             [name, *[arg for arg in args if re.fullmatch(r"[a-z:-]+", arg)][:2]][: 1 + 2 * may_be_program]
         )
         call.pass_to_project(args)
+        if may_be_program and name not in _USUAL_SCRIPTS:  # pnpm and bun fall back on any program
+            call.run(call.operands)
+            call.inner[-1].may_be_a_script = True
         if any(
             re.match(r"--(?:script-shell|node-options|shell|prefix|userconfig|prod)", arg) for arg in args
         ):

@@ -17,6 +17,8 @@ def _make(call: Invocation) -> None:
         # A recipe pastes the value into a line of shell.
         if not re.fullmatch(r"\w+", name) or re.search(r"[$`;&|<>\n]", value):
             call.unknown("the variable's value may hold a command")
+    if any(re.search(r"[$`;&|<>\n]", task) for task in tasks):
+        call.unknown("a recipe's argument may hold a command")
     if {"install", "uninstall"} & set(tasks) and call.name in ("make", "gmake", "ninja"):
         call.add("install", detail="`install` may copy files outside the workspace")
     call.run_tasks(tasks)
@@ -148,8 +150,10 @@ TABLE: Table = {
     "goreleaser release": _RELEASES,
     # Rust
     "cargo": "-q --quiet -v --locked --offline --frozen",
-    "cargo build|b|check|c|test|t|bench|clippy|fmt|doc|run|r|nextest|fix|clean|tree|metadata|fetch|expand|"
+    "cargo build|b|check|c|test|t|bench|clippy|fmt|doc|nextest|fix|clean|tree|metadata|fetch|expand|"
     "insta|deny|audit|machete|udeps|llvm-cov|tarpaulin|miri|package|generate-lockfile|hack": _CARGO,
+    "cargo run|r": f"{_CARGO} <task> -p= --package= --features= --profile=",
+    "cargo version": "",
     "cargo xtask|make": _TASKS,
     "cargo new|init": "<write> --lib --bin --name=",
     "cargo add|remove|install|uninstall|update|binstall": _INSTALLS,

@@ -102,7 +102,7 @@ TABLE: Table = {
     "ping|dig|nslookup|host|traceroute|whois": "fetch -*",
     "ssh|scp|sftp|ftp|nc|ncat|netcat|socat|telnet": "change_remote -*",
     "http|https|xh|mail|sendmail|ngrok|cloudflared": "change_remote -*",
-    "gh|glab": "-R= --repo=",
+    "gh|glab version": "",
     "gh pr|issue|run|workflow|release|repo|label|cache|ruleset view|list|ls|status|diff|checks|watch": (
         _VIEW,
         _read_from_host,

@@ -130,7 +130,7 @@ def _awk(call: Invocation) -> None:
 
 
 def note_jq_filter(call: Invocation, text: str) -> None:
-    if re.search(r"(?<![.\w\"])(?:str)?env\b(?!\s*:)|\$ENV\b|envsubst", text):
+    if re.search(r"(?<![.\w\"])(?:str)?env\b(?!\s*:)|\$\s*ENV\b|envsubst", text):
         environment.note_dump(call.findings)
     elif has_unknown(text) or re.search(
         r"(?<![.\w\"])(?:(?:import|include)\s*\"|(?:load\w*|eval|system)\s*\()", text
@@ -213,10 +213,11 @@ _RG = (
     "--null --quiet --passthru --type-list --unrestricted --pretty --max-columns-preview"
 )
 GREP = (
-    f"{_SEARCH} -* --include= --exclude= --exclude-dir= --exclude-from=read -d= --directories= -D=",
+    f"{_SEARCH} -* --recursive --dereference-recursive --invert-match --include= --exclude= --exclude-dir= "
+    "--exclude-from=read -d= --directories= -D=",
     _grep,
 )
-GIT_GREP = (f"{_SEARCH} -* -O! --open-files-in-pager! --textconv!", _grep)
+GIT_GREP = (f"{_SEARCH} -* --invert-match -O! --open-files-in-pager! --textconv!", _grep)
 TABLE: Table = {
     "cat": ("<read> -*", _cat),
     "head|tail": "<read> -* -n= -c= --lines= --bytes= >filter",
@@ -235,7 +236,8 @@ TABLE: Table = {
     "sort": "<read> -b -d -f -g -h -M -n -r -R -s -u -V -z -c -k= -t= -o=write --reverse --unique "
     "--numeric-sort --version-sort --key= --output=write >filter",
     "diff": ("-* -U= -x= -I= --exclude= --from-file=search --to-file=search -X=read -l! --paginate!", _diff),
-    "tr|expr|bc|yes": "-*",
+    "tr|expr|yes": "-*",
+    "bc": "<read> -l -q",
     "echo": ("-*", _echo),
     "printf": ("-*", _printf),
     "grep|egrep|fgrep": GREP,
