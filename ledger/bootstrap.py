@@ -56,6 +56,3 @@ def _create() -> Head:
 
 def _secret_fingerprint() -> str:
     return encryption.subkey("fingerprint").hex()
-
-
-found_or_check = create_or_check

@@ -102,6 +102,3 @@ def _admitted(kept: Checkpoint) -> bool:
 
 def _digest(checkpoint: Checkpoint) -> str:
     return sha256(checkpoint.note.encode())
-
-
-Behind = BehindCheckpoint

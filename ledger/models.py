@@ -194,6 +194,3 @@ class Upload(models.Model):
 
     job = models.OneToOneField(Job, primary_key=True, on_delete=models.CASCADE)
     content = models.BinaryField()
-
-
-Tally = DecisionCount

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
+from custos.evidence import merkle
 from custos.evidence.exports import Export
 from custos.evidence.signing import unb64
 from ledger import bootstrap, store
@@ -37,7 +38,14 @@ class Snapshot(Struct, frozen=True):
                 if progress:
                     progress(min(number * store.PAGE, self.records))
 
-        return Export(batches, self.checkpoint, unb64(self.first_public), StoredPolicies(self.policy_names))
+        public, policies = unb64(self.first_public), StoredPolicies(self.policy_names)
+        return Export(batches, self.checkpoint, public, policies, is_suspect=_differs_from_the_tree)
+
+
+def _differs_from_the_tree(start: int, lines: list[bytes]) -> bool:
+    """Compares a page with its stored Merkle hash, which unlike the chain also covers the signatures."""
+    node = merkle.node_id(start, start + store.PAGE)
+    return store.nodes([node]).get(node) != merkle.grow(b"", 0, merkle.leaf_hashes(lines))
 
 
 class StoredPolicies(Mapping[str, bytes]):

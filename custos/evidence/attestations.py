@@ -57,6 +57,3 @@ class Attester:
     def _attest(self, reason: Reason, alone: bool = True) -> Event:
         uptime_ms = int((time.monotonic() - self._started) * 1000)
         return attestation(reason, instance=self._instance, uptime_ms=uptime_ms, alone=alone)
-
-
-Heart = Attester

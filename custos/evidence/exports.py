@@ -24,6 +24,8 @@ class Export:
     public: bytes | None
     policies: Mapping[str, bytes] = field(default_factory=dict)
     name: str = "the ledger"
+    #: Says whether the batch from a record on may have changed. It only guides the search for a fault.
+    is_suspect: Callable[[int, list[bytes]], bool] = lambda start, lines: False
 
 
 class PolicyFiles(Mapping[str, bytes]):

@@ -49,18 +49,6 @@ def as_event(kind: type[Record], **fields: Any) -> Event:
     return to_builtins(kind(v=1, ts=timestamp(), trace_id=new_id(), span_id=span_id(), **fields))
 
 
-def event(kind: str, *, trace_id: str | None = None, **fields: Any) -> Event:
-    """An event of any type but a decision. Fields hold no floats, and keys are ASCII."""
-    return {
-        "v": 1,
-        "type": kind,
-        "ts": timestamp(),
-        "trace_id": trace_id or new_id(),
-        "span_id": span_id(),
-        **fields,
-    }
-
-
 def admin_event(action: str, *, by: str, subject: str, **detail: Any) -> Event:
     """A change to the installation, such as `policy.publish`. `by` is a user's name or `COMMAND_LINE`."""
     return as_event(AdminRecord, action=action, by=by, subject=subject, detail=detail)

@@ -188,7 +188,8 @@ class _Pass:
         self.last_hash = str(parse(lines[-1]).get("record_hash"))
 
     def _follow_chain(self, lines: list[bytes]) -> None:
-        last_hash = last_linked(lines, self.size, self.last_hash)
+        suspect = self.export.is_suspect(self.size, lines)
+        last_hash = None if suspect else last_linked(lines, self.size, self.last_hash)
         # An action such as a rotation is never passed over, as it may change the key.
         if lines and last_hash and not any(b'"action":"ledger.' in line for line in lines):
             digest = bytes.fromhex(last_hash.removeprefix("sha256:"))

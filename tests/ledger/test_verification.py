@@ -5,8 +5,10 @@ from django.db import connection
 from django.utils import timezone
 
 from custos.evidence.attestations import attestation
+from custos.evidence.verify import verify
 from ledger import checks, health, jobs, sealing, store
 from ledger.models import Head, Job, Record
+from ledger.snapshot import Snapshot
 from tests.ledger.events import decision, held_call, rewrite, sealed, tamper
 
 pytestmark = pytest.mark.usefixtures("ledger")
@@ -73,6 +75,15 @@ def test_damage_to_any_sealed_table_fails_verification(sql, cause):
     tamper(sql)
     checks.verify_when_due()
     assert cause in health.failed_verification().result["problem"]
+
+
+def test_the_stored_tree_leads_to_a_changed_signature_without_checking_the_rest(monkeypatch):
+    monkeypatch.setattr("custos.evidence.verify.FEW_SIGNATURES", 5)
+    sealed(*(decision() for _ in range(4 * store.PAGE)))
+    rewrite(3 * store.PAGE + 5, b'"sig":"ed25519:', b'"sig":"ed25519:A')
+    report = verify(Snapshot.take().export())
+    assert (report.problem.code, report.problem.seq) == ("bad_signature", 3 * store.PAGE + 5)
+    assert report.signatures_checked < 2 * store.PAGE
 
 
 def test_a_rollback_to_an_older_signed_head_fails_verification(transactional_db):
