@@ -22,6 +22,8 @@ def terms_in_words(terms: ApprovalTerms) -> str:
         parts.append(f"may be remembered for {_duration(terms.remember.max_seconds)}{uses}")
     if terms.lasts == "until_new_content":
         parts.append("a yes lasts until new content is read")
+    if terms.show:
+        parts.append(f"notifications show {' and '.join('.'.join(path) for path in terms.show)}")
     return ", ".join(parts)
 
 

@@ -48,6 +48,12 @@ def _terms(found: dict[str, Any]) -> dict[str, Any]:
     return found | {f"escalate_{key}": value for key, value in escalate.items()}
 
 
+def _shown(path: Path) -> Path:
+    if path[0] not in ("args", "context"):
+        raise refuse("only arguments and context can be shown", "write args, args.NAME or context.NAME")
+    return path
+
+
 _REMEMBER = either(
     dict,
     record({"for": DURATION, "uses": whole(1)}).then(
@@ -65,6 +71,7 @@ APPROVAL = record(
         "quorum": whole(1, 100).about("How many people must approve."),
         "timeout": DURATION.about("When the call expires. 15m by default."),
         "escalate": record({"after": DURATION, "group": NAME}, "after", "group"),
+        "show": list_of(PATH.then(_shown)).about("The values that notifications may carry."),
         "not_owner": BOOLEAN.about("The agent's owner may not approve."),
         "remember": _REMEMBER.about("Lets a reviewer give a grant, up to these limits."),
     }

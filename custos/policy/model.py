@@ -34,6 +34,8 @@ class ApprovalTerms(Struct, frozen=True):
     by: Literal["reviewer", "user"] = "reviewer"
     #: With `until_new_content`, a yes covers the rule's calls until the session next reads outside content.
     lasts: Literal["once", "until_new_content"] = "once"
+    #: The values that notifications may carry. `("args",)` is all the arguments.
+    show: tuple[Path, ...] = ()
 
     @property
     def permits_grants(self) -> bool:

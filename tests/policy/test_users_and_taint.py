@@ -90,3 +90,13 @@ def test_a_policy_lists_the_context_that_it_reads():
     assert {("context", "env"), ("context", "workspace"), ("context", "home")} <= set(policy.context_paths)
     assert not policy.has_targets
     assert load_policy("tools: {mail: {targets: to}}").has_targets
+
+
+def test_terms_name_the_values_that_notifications_show():
+    assert held("{}", "{show: [args, context.ticket]}").rules[0].approval.show == (
+        ("args",),
+        ("context", "ticket"),
+    )
+    assert held("{show: []}", "{show: [args]}").rules[0].approval.show == ()
+    with pytest.raises(PolicyError, match="only arguments and context"):
+        held("{show: [session]}")
