@@ -65,6 +65,8 @@ class Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
     user: User | None = None
     #: The client can put a `by: user` hold to its user, and report the answer.
     can_ask: bool = False
+    #: Marks `id` as one that several may ask with. Only the first claimant is told that the call is allowed.
+    claimant: Name | None = None
 
 
 def raised_taint(current: Taint, reported: Taint, suspicious_items: int) -> Taint:

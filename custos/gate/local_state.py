@@ -45,7 +45,7 @@ CREATE TABLE IF NOT EXISTS session_details (
     actor TEXT, session TEXT, details BLOB, PRIMARY KEY (actor, session)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS calls (
     actor TEXT, id TEXT, session TEXT, status TEXT, expires_at REAL, size INTEGER, fingerprint TEXT,
-    kept BLOB, hold BLOB, arguments BLOB, verdict BLOB, PRIMARY KEY (actor, id));
+    kept BLOB, hold BLOB, arguments BLOB, verdict BLOB, shared INTEGER, PRIMARY KEY (actor, id));
 CREATE INDEX IF NOT EXISTS deadlines ON calls (actor, status, expires_at);
 CREATE INDEX IF NOT EXISTS rejections ON calls (fingerprint) WHERE status = 'rejected';
 CREATE INDEX IF NOT EXISTS to_erase ON calls (expires_at) WHERE arguments IS NOT NULL;
@@ -59,7 +59,7 @@ CREATE INDEX IF NOT EXISTS held_by_hold ON held (hold);
 RECENT_KEPT = 2048
 #: How often a gate that is in use expires the holds of others, and deletes what is no longer needed.
 TIDY_SECONDS = 1
-#: A settled hold is kept this long, so that a late answer or outcome still finds it.
+#: A settled hold is kept this long, for a late answer or outcome. An id that several share is never dropped.
 SETTLED_KEPT_SECONDS = 30 * 86400
 
 _pack, _unpack = msgspec.json.Encoder().encode, msgspec.json.decode
@@ -93,9 +93,8 @@ class FileState(State):
                 now = time.time()
                 self._counters = Counters(self._tables, now)
                 self._store(step := step_at(now))
-                if (
-                    step.new_hold or step.hold
-                ):  # No other process may take the next step before this is written.
+                # No other process may take the next step before this one is written.
+                if step.hold or self._is_stored(step):
                     self._record(step)
         self._record(step)
         if isinstance(step.answer, RequestFailed):
@@ -103,7 +102,7 @@ class FileState(State):
         return step.answer
 
     def _is_stored(self, step: Step) -> bool:
-        return step.call is not None and step.call.row is not None
+        return step.call is not None and (step.call.row is not None or bool(step.call.first.claimant))
 
     def _record(self, step: Step) -> None:
         records, step.records = step.records, ()
@@ -123,6 +122,7 @@ class FileState(State):
             key, after = step.session.key, step.session.after
             db.all("REPLACE INTO sessions VALUES (?, ?, ?, ?)", actor, key, after.level, after.suspicious)
             db.all("REPLACE INTO session_details VALUES (?, ?, ?)", actor, key, _pack(after))
+        shared = bool(step.call and step.call.first.claimant)
         if (new := step.new_hold) and step.call:
             hold, step.call.row, step.call.hold_row = new.hold, 1, 1
             held = _pack((new.call, new.verdict.args))
@@ -137,8 +137,16 @@ class FileState(State):
                 new.fingerprint,
             )
             stored = (_pack(step.call), _pack(hold), arguments, _pack_verdict(new.verdict))
-            db.all("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *about, *stored)
+            db.all("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *about, *stored, shared)
             self._counters.hold(f"{actor} {hold.call_id}", new.shares)
+        elif step.call and shared and step.call.row is None:
+            step.call.row = 1
+            db.all(
+                "INSERT INTO calls (actor, id, kept, shared) VALUES (?, ?, ?, 1)",
+                actor,
+                step.call.id,
+                _pack(step.call),
+            )
         elif step.call and self._is_stored(step):
             self._set(step.call.id, kept=_pack(step.call))
         if hold := step.hold:  # type: ignore[assignment]
@@ -162,7 +170,7 @@ class FileState(State):
             self.run(lambda now, id=call_id: holds.status(self, id, now), lock=True)  # type: ignore[misc]
         db.all("UPDATE calls SET arguments = NULL WHERE arguments IS NOT NULL AND expires_at < ? - 1", now)
         old = "actor = ? AND status IN ('claimed', 'denied', 'expired', 'cancelled') AND expires_at < ?"
-        db.all(f"DELETE FROM calls WHERE {old}", actor, now - SETTLED_KEPT_SECONDS)
+        db.all(f"DELETE FROM calls WHERE {old} AND NOT shared", actor, now - SETTLED_KEPT_SECONDS)
         Counters(self._tables, now).remove_expired(10_000)
 
     def clear_session(self, key: str, *, by: str) -> Session:

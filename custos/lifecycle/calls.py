@@ -22,7 +22,7 @@ from custos.protocol.canonical import sorted_json
 from custos.tracing import parse_traceparent
 
 #: A retry may come from another span. The arguments are hashed as their canonical bytes.
-_NOT_CONTENT = ("id", "args", "traceparent")
+_NOT_CONTENT = ("id", "args", "traceparent", "claimant")
 _content_fields = attrgetter(*(name for name in Call.__struct_fields__ if name not in _NOT_CONTENT))
 #: Later fields are left out while they are empty, so that a new one does not change the stored hashes.
 _ALWAYS_HASHED = 11
@@ -40,7 +40,9 @@ class Submitted(NamedTuple):
 def submitted(data: bytes, blind: Callable[[bytes], str], traceparent: str | None = None) -> Submitted:
     """Parse a request. Its `traceparent`, or else the one given, supplies a missing `trace_id`."""
     call, args = requests.parse_call(data)
-    fields = list(_content_fields(call))
+    # Those who share an id may ask from other runs, and mean the same call all the same.
+    shared = call.claimant and replace(call, session=None, trace_id=None, vouched=[], token=False)
+    fields = list(_content_fields(shared or call))
     while len(fields) > _ALWAYS_HASHED and not fields[-1]:
         fields.pop()
     content = blind(sorted_json(fields) + args)
@@ -66,7 +68,12 @@ def decide(state: State, request: Submitted, now: float, done: Prejudged | None 
         return record(state, request, verdicts.judge(state, request.call, now, done), now)
     if earlier.content != request.content:
         raise Conflict("this id was already used for a different call", code="id_reused")
-    return Step(_told(state, request.call, earlier.first, state.salt(earlier.id), None))
+    first = earlier.first
+    if (first.answer.decision == "allow" or first.answer.ask) and first.claimant != _claimant(
+        state, request.call
+    ):
+        raise Conflict("the call was already released, to another who asked with this id", code="claimed")
+    return Step(_told(state, request.call, first, state.salt(earlier.id), None))
 
 
 def record(state: State, request: Submitted, judgement: Judgement, now: float) -> Step:
@@ -90,6 +97,7 @@ def record(state: State, request: Submitted, judgement: Judgement, now: float) -
     )
     answer = _answer(verdict, policy)
     first = FirstAnswer(answer, event.trace_id, event.span_id, now, session.level, verdict.rewritten)
+    first.claimant = _claimant(state, call)
     event.overruled = judgement.overruled and judgement.overruled.value
     step.records, step.call = (event,), KeptCall(call.id, request.content, first)
     if not call.session:
@@ -163,6 +171,10 @@ def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Ve
     if call.token and not (answer.advised or answer.ask):
         answer.token = holds.token(state, first, tool, args, first.at)
     return answer
+
+
+def _claimant(state: State, call: Call) -> str:
+    return state.blind(call.claimant.encode()) if call.claimant else ""
 
 
 def _comment_context(state: State, call: Call) -> str:

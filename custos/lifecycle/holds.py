@@ -106,16 +106,27 @@ def too_late(hold: Hold) -> Conflict:
 
 def status(state: State, call_id: str, now: float) -> Step:
     call = own_call(state, call_id)
-    first, step = call.first.answer, Step(None)
-    found: Status = "allowed" if first.decision == "allow" else "denied"
-    reason = first.reason
-    if hold := state.hold(call):
-        # Told from the deadline alone, an expiry would not be on the ledger, and a clock could undo it.
-        step = expire(hold, now) or step
-        hold = step.hold or hold
-        found, reason = hold.status, hold.comment or hold.ending or reason
-    step.answer = CallStatus(call_id, found, reason, first.decision, first.rule, first.policy_hash)
+    hold = state.hold(call)
+    # Told from the deadline alone, an expiry would not be on the ledger, and a clock could undo it.
+    step = (hold and expire(hold, now)) or Step(None)
+    step.answer = _status(call, step.hold or hold, now)
     return step
+
+
+def _status(call: KeptCall, hold: Hold | None, now: float) -> CallStatus:
+    first = call.first.answer
+    found: Status = "allowed" if first.decision == "allow" else "denied"
+    told = CallStatus(
+        call.id, found, first.reason, first.decision, first.rule, first.policy_hash, call.first.trace_id
+    )
+    if hold:
+        told.status, told.reason, told.tool = (
+            hold.status,
+            hold.comment or hold.ending or first.reason,
+            hold.tool,
+        )
+        told.timeout = round(hold.expires_at - now, 3) if hold.status in OPEN else 0
+    return told
 
 
 def cancel(state: State, call_id: str, now: float) -> Step:
@@ -134,9 +145,8 @@ def vote(state: State, call_id: str, approved: bool, now: float) -> Step:
     call, hold = _held(state, call_id)
     if hold.status != "pending" or hold.expires_at <= now:
         return status(state, call_id, now)
-    step, first = _voted(hold, approved, CALLBACK, now), call.first.answer
-    assert step.hold is not None
-    step.answer = CallStatus(call_id, step.hold.status, first.reason, first.decision, first.rule, "")
+    step = _voted(hold, approved, CALLBACK, now)
+    step.answer = _status(call, step.hold, now)
     return step
 
 

@@ -69,6 +69,8 @@ class FirstAnswer(Struct, array_like=True):
     #: For a held call, its session's `reads`, and its entry in `approved_rules` if a yes to it lasts.
     reads: int = 0
     lasting: str = ""
+    #: A keyed hash of who asked first, if the id is one that several may ask with.
+    claimant: str = ""
 
 
 class KeptCall(Struct):

@@ -56,6 +56,9 @@ class CallStatus(Struct):
     decision: Decision
     rule: str
     policy_hash: str
+    trace_id: str = ""
+    tool: Annotated[str, Meta(description="For a held call, the tool that would run")] = ""
+    timeout: Annotated[float, Meta(description="Seconds until a pending or approved call expires")] = 0
 
 
 class Released(Struct):

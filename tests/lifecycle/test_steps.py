@@ -133,3 +133,24 @@ def test_a_local_gate_keeps_no_argument_in_clear(tmp_path):
     gate = Local(POLICY, tmp_path)
     gate.call("pay", {"n": 1, "note": "marker-of-a-secret"})
     assert not any(b"marker-of" in path.read_bytes() for path in tmp_path.glob("ledger.*"))
+
+
+def test_of_all_who_ask_with_one_id_one_is_allowed(gate_on):
+    gate = gate_on(POLICY)
+    first = gate.call("ping", id="job-1", claimant="a", session="first run")
+    assert gate.call("ping", id="job-1", claimant="a", session="first run") == first
+    assert gate.call("ping", id="job-1", claimant="b", session="second run")["error"] == "claimed"
+    assert gate.call("send", id="job-1", claimant="b")["error"] == "id_reused"
+    for claimant in "ab":
+        assert gate.call("pay", {"n": 1}, id="job-2", claimant=claimant)["decision"] == "needs_approval"
+    assert gate.ask("status", "job-2")["timeout"] == 40
+    assert len(gate.records()) == 2
+
+
+def test_a_local_gate_keeps_shared_ids_for_its_other_processes(tmp_path, clock):
+    first, second = Local(POLICY, tmp_path), Local(POLICY, tmp_path)
+    assert first.call("search", id="job", claimant="a")["decision"] == "allow"
+    assert second.ask("outcome", "job", status="ok") == first.ask("outcome", "job", status="ok") == {}
+    clock.now += 400 * 86400
+    assert second.call("search", id="job", claimant="b")["error"] == "claimed"
+    assert len(first.records()) == 2
