@@ -7,7 +7,8 @@ import sys
 from custos.errors import InvalidInput
 from custos.gate import Gate
 from custos.home import ensure_home, write_durably
-from custos.hooks.gates import KEY_FILE, RETRY_SECONDS
+from custos.hooks.context import server_url
+from custos.hooks.gates import KEY_FILE, RETRY_SECONDS, agent_key
 from custos.hooks.hosts import HOSTS, Host
 from custos.hooks.install import Plan, hosts_on_this_machine
 from custos.hooks.invocation import add_options
@@ -30,13 +31,17 @@ def main(argv: list[str]) -> int:
     os.environ["CUSTOS_HOME"] = str(home)
     url, key = os.environ.get("CUSTOS_URL"), os.environ.get("CUSTOS_KEY")
     uses_server = bool(url or key) and not given.policy
+    if not uses_server and not given.policy and (home / KEY_FILE).exists():
+        raise InvalidInput(
+            "the hook here uses a server: set CUSTOS_URL to keep that, or first run `custos uninstall`"
+        )
     policy = None if uses_server else given.policy or str(home / "policy.yaml")
     needs_starter = policy is not None and not given.policy and not os.path.exists(policy)
     if uses_server:
         if given.ledger:
             parser.error("--ledger is for a local policy, but CUSTOS_URL or CUSTOS_KEY names a server")
         # With a wrong address or key, the hook would block every call.
-        with Gate.connect(url, key, timeout=RETRY_SECONDS, transport="http") as gate:
+        with Gate.connect(url, agent_key(os.environ), timeout=RETRY_SECONDS, transport="http") as gate:
             gate.check("custos install")
     elif policy and not needs_starter:
         load_policy_file(policy)
@@ -44,7 +49,7 @@ def main(argv: list[str]) -> int:
     plan = Plan(home)
     for host in hosts:
         options = Options(host.name, policy, given.ledger, given.wait, given.answer_prompts)
-        plan.set_hook(host, hook_command(options, url))
+        plan.set_hook(host, hook_command(options, server_url(os.environ)))
     if not confirm(plan, given):
         return 0 if given.dry_run else 1
     ensure_home()

@@ -13,6 +13,8 @@ class Event(Struct):
 
     kind: Kind
     session: str
+    #: The session that started this one, where a host gives each subagent a session of its own.
+    parent: str | None = None
     #: The host's own name for the event.
     name: str = ""
     tool: str = ""

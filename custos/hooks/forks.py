@@ -1,4 +1,4 @@
-"""Finds the sessions that a forked session came from. Hosts say that it is a fork, but not of what."""
+"""Finds the sessions that a subagent's session or a fork came from."""
 
 import time
 from contextlib import suppress
@@ -10,6 +10,15 @@ from custos.hooks.notes import Notes
 #: How many of a session's newest prompts are remembered by their id.
 _PROMPTS_KEPT = 200
 _TRANSCRIPT_SECONDS = 3
+
+
+def root_session(event: Event) -> str:
+    """Return the session that the event counts in. A subagent shares its topmost parent's."""
+    if event.parent is None:
+        return event.session
+    root = Notes(event.parent).get("root") or event.parent
+    Notes(event.session).put("root", root)
+    return root
 
 
 def note_ids(notes: Notes, event: Event) -> None:
@@ -34,7 +43,7 @@ def settle(notes: Notes) -> None:
 
 
 def parents(notes: Notes, event: Event) -> list[str]:
-    """Return the other sessions of which the event's transcript holds an id."""
+    """Return the other sessions of which the transcript holds an id. No host names a fork's parent."""
     transcript = _transcript(event)
     others = notes.of_other_sessions("ids")
     return [ids[0] for ids in others if any(f'"{id}"'.encode() in transcript for id in ids)]

@@ -46,7 +46,7 @@ class Gates:
 
     @contextmanager
     def use(self, options: Options, env: Mapping[str, str]) -> Iterator[Gate]:
-        url, key = (None, None) if options.policy else (env.get("CUSTOS_URL"), _key(env))
+        url, key = (None, None) if options.policy else (env.get("CUSTOS_URL"), agent_key(env))
         name = (options.host, options.policy, options.ledger, url, key)
         with self._lock:
             if name in self._open and not self._open[name].is_current():
@@ -74,7 +74,7 @@ class Gates:
                 self._release(self._open.popitem()[1].gate)
 
 
-def _key(env: Mapping[str, str]) -> str:
+def agent_key(env: Mapping[str, str]) -> str:
     try:
         return env.get("CUSTOS_KEY") or (home_path() / KEY_FILE).read_text(errors="replace")
     except FileNotFoundError:

@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,9 +48,16 @@ class ClientProcess(invocation.Process):
 def serve(listener: socket.socket, lock: int, idle_seconds: float = IDLE_SECONDS) -> None:
     """Answer clients on `listener`. While the file `lock` is open, no client starts another helper."""
     path, gates = Path(listener.getsockname()).absolute(), Gates()
+    made = _change_times([str(path)])
+
+    def is_reachable() -> bool:
+        """The socket may have been removed, and another helper's put in its place."""
+        return made is not None and _change_times([str(path)]) == made
+
     with listener:
-        threads = _accept(listener, path, gates, idle_seconds)
-    path.unlink(missing_ok=True)
+        threads = _accept(listener, is_reachable, gates, idle_seconds)
+    if is_reachable():
+        path.unlink(missing_ok=True)
     # A successor can start now, while the calls that wait for a reviewer are seen to their end.
     os.close(lock)
     for thread in threads:
@@ -57,14 +65,16 @@ def serve(listener: socket.socket, lock: int, idle_seconds: float = IDLE_SECONDS
     gates.close()
 
 
-def _accept(listener: socket.socket, path: Path, gates: Gates, idle_seconds: float) -> list[threading.Thread]:
+def _accept(
+    listener: socket.socket, is_reachable: Callable[[], bool], gates: Gates, idle_seconds: float
+) -> list[threading.Thread]:
     """Give each client a thread until it is time to end, and return the threads that may still run."""
     code = [str(file) for file in Path(custos.__file__).parent.rglob("*.py")]
     version, last_used = _change_times(code), time.monotonic()
     threads: list[threading.Thread] = []
     listener.settimeout(LOOK_SECONDS)
     gc.freeze()
-    while path.exists() and time.monotonic() - last_used < idle_seconds:
+    while is_reachable() and time.monotonic() - last_used < idle_seconds:
         try:
             connection, _ = listener.accept()
         except TimeoutError:

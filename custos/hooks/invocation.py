@@ -18,6 +18,7 @@ import msgspec
 from custos.errors import CustosError, InvalidInput
 from custos.hooks.client import BLOCK, STDERR, STDOUT
 from custos.hooks.events import Event, Kind, Reply
+from custos.hooks.forks import root_session
 from custos.hooks.gates import Gates
 from custos.hooks.hosts import HOSTS, Host
 from custos.hooks.session import Session
@@ -114,7 +115,7 @@ def run(options: Options, process: Process, gates: Gates) -> int:
         if kind == "before":  # Output may be any text. What is about to run must read one way only.
             given = strictjson.loads(data, max_depth=strictjson.MAX_DEPTH + 1)
         event = host.read(given, process.env)
-        if host.name != options.host and _has_own_hook(host, process.env):
+        if host.name != options.host and _has_own_hook(host, event, process.env):
             reply = Reply()
         else:
             reply = _handle(event, host, _anchored(options, process), process, gates, wait_until)
@@ -147,6 +148,7 @@ def _handle(
 
     if event.kind == "other":
         return Reply()
+    event.session = root_session(event)
     session = Session(event.session, host, options, process.env, lambda: gates.use(options, process.env))
     if event.kind == "before":
         reply = session.before(event, tell, seconds_left)
@@ -170,10 +172,13 @@ def _anchored(options: Options, process: Process) -> Options:
     return options._replace(policy=policy, ledger=ledger)
 
 
-def _has_own_hook(host: Host, env: Mapping[str, str]) -> bool:
-    """Tell whether the host's own settings run the hook as well. A call is judged only once."""
-    path = host.settings_path(env)
-    return path.exists() and runs_the_hook(path.read_text(encoding="utf-8", errors="replace"))
+def _has_own_hook(host: Host, event: Event, env: Mapping[str, str]) -> bool:
+    """Tell whether the host's own settings run the hook for this event as well. It is handled only once."""
+    try:
+        entries = json.loads(host.settings_path(env).read_bytes())["hooks"][event.name]
+        return any(runs_the_hook(entry["command"]) and "matcher" not in entry for entry in entries)
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def _print(process: Process, value: dict[str, Any]) -> None:

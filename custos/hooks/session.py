@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from custos.call import TAINTS
+from custos.call import TAINTS, Taint
 from custos.errors import NotFound
 from custos.gate import Gate, Result
 from custos.home import home_path
@@ -27,6 +27,8 @@ from custos.shell import describe, effects_of
 LOOK_SECONDS = 2.0
 #: How much of a file of saved output is scanned.
 SAVED_BYTES = 64 * 2**20
+#: The levels of taint that only a finding brings, and of which the developer is told.
+_RESTRICTED = ("high", "critical")
 _FINDINGS = {
     "override": "text that tells the model to drop its instructions",
     "role_tag": "text that poses as a system or user message",
@@ -171,7 +173,7 @@ class Session:
             notes.put("read-untrusted", True)
             # This is always reported, so it raises while Custos is down, and the note keeps the outcome too.
             findings = gate.untrusted(report.output or "", source=source)
-            if findings.names:
+            if findings.names and gate.taint("clean") in _RESTRICTED:
                 found = " and ".join(_FINDINGS.get(name, name) for name in findings.names)
                 self._warn(f"Custos found {found} in the output of {report.tool} {report.shown}.")
         if permit:
@@ -181,15 +183,15 @@ class Session:
         """Give a fork, before its first call, the taint of the sessions whose conversation it holds."""
         if not forks.is_new_fork(self._notes):
             return
-        levels = []
+        levels: list[Taint] = []
         for parent in forks.parents(self._notes, event):
             self._report_owed(gate.session(parent), Notes(parent))
             levels.append(gate.session(parent).taint("clean"))
-        level = max(levels, key=TAINTS.index, default="high")
+        level: Taint = max(levels, key=TAINTS.index) if levels else "high"
         if level != "clean":
             self._notes.put("read-untrusted", True)
             gate.taint(level, "the session that this one was forked from")
-        if level in ("high", "critical"):
+        if level in _RESTRICTED:
             parent = "in which the scanner found something" if levels else "that Custos can't identify"
             self._warn(f"This session is a fork of one {parent}.")
         forks.settle(self._notes)

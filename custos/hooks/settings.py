@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 #: Where a client's state is kept: outside the project that the agent can edit.
 CLIENT_HOME = "~/.custos-client"
@@ -69,9 +69,3 @@ def hook_command(options: Options, url: str | None) -> Command:
 def runs_the_hook(text: str) -> bool:
     """Tell whether a host's settings, or one entry of them, run the hook of any version."""
     return "custos/hooks/client.py" in text or "custos hook " in text
-
-
-def claude_code_settings(command: Sequence[str]) -> dict[str, Any]:
-    from custos.hooks.hosts import HOSTS
-
-    return HOSTS["claude-code"].settings(Command(command))

@@ -5,17 +5,22 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+PROMPT, SUBAGENT_PROMPT = "Follow the script", "Do the delegated part"
+
 
 class Script:
     """Asks for each (tool, input) in turn. A step may be a function of what the model has heard so far."""
 
     def __init__(self, steps):
+        self.subagent = None
         self.steps, self.heard, self.requests = steps, [], []
 
     def next_step(self, asked, heard):
         if not asked.get("tools"):
             return None
         self.requests.append(asked)
+        if self.subagent and SUBAGENT_PROMPT in str(asked) and PROMPT not in str(asked):
+            return self.subagent.next_step(asked, heard)
         self.heard.extend(map(str, heard[len(self.heard) :]))
         step = self.steps[len(heard)] if len(heard) < len(self.steps) else None
         return step(self.heard) if callable(step) else step
@@ -42,7 +47,9 @@ def responses(script, asked):
     heard = [item["output"] for item in asked["input"] if item.get("type", "").endswith("call_output")]
     item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}
     if step := script.next_step(asked, heard):
-        item = {"call_id": f"call_{len(heard)}", "name": step[0]}
+        item = {"call_id": f"call_{len(heard)}", "name": step[0].rpartition(".")[2]}
+        if "." in step[0]:
+            item["namespace"] = step[0].partition(".")[0]
         if isinstance(step[1], str):
             item.update(type="custom_tool_call", input=step[1])
         else:

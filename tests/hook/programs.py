@@ -12,7 +12,7 @@ import time
 from contextlib import closing, contextmanager, suppress
 
 from tests.conftest import program
-from tests.hook.models import Script, serving
+from tests.hook.models import PROMPT, SUBAGENT_PROMPT, Script, serving
 from tests.mcp.node import npm_install
 from tests.support.instance import CUSTOS
 
@@ -84,9 +84,10 @@ class Program:
     def packages(self):
         return npm_install(self.name, self.package)
 
-    def run(self, steps, *options, prompt="Go"):
+    def run(self, steps, *options, prompt=PROMPT, subagent_steps=()):
         """Run the steps, of which a string is a shell line. Returns the script, with what the model heard."""
         script = Script([self.shell(step) if isinstance(step, str) else step for step in steps])
+        script.subagent = Script(list(map(self.shell, subagent_steps)))
         with serving(script) as url:
             words, env = self.start(url, prompt, [*map(str, options)])
             self.done = subprocess.run(
@@ -117,6 +118,8 @@ class Program:
 
 class ClaudeCode(Program):
     name, package = "claude-code", "@anthropic-ai/claude-code@2.1.358"
+
+    delegation = [("Agent", {"description": "Part", "prompt": SUBAGENT_PROMPT, "run_in_background": False})]
 
     def create(self, path):
         return "Write", {"file_path": path, "content": "hello"}
@@ -151,6 +154,17 @@ class ClaudeCode(Program):
 class Codex(Program):
     name, package = "codex", "@openai/codex@0.177.4"
 
+    delegation = [
+        (
+            "collaboration.spawn_agent",
+            {"task_name": "part", "message": SUBAGENT_PROMPT, "fork_turns": "none"},
+        ),
+        ("collaboration.wait_agent", {}),
+    ]
+
+    def session(self):
+        return re.search(r"session id: (\S+)", self.done.stderr)[1]
+
     def create(self, path):
         return "apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+hello\n*** End Patch\n"
 
@@ -159,7 +173,9 @@ class Codex(Program):
 
     def configure(self):
         quiet = "check_for_update_on_startup = false\n\n# No reports.\n[analytics]\nenabled = false\n"
-        self.write(".codex/config.toml", f"{quiet}[features]\nplugins = false\napps = false\n")
+        self.write(
+            ".codex/config.toml", f"{quiet}[features]\nplugins = false\napps = false\nmulti_agent_v2 = true\n"
+        )
 
     def start(self, url, prompt, options):
         codex = next(self.packages().glob("@openai/codex-*/vendor/*/bin/codex"))
@@ -179,6 +195,8 @@ class Codex(Program):
 
 class GeminiCli(Program):
     name, package = "gemini-cli", "@google/gemini-cli@0.72.0"
+
+    delegation = [("invoke_agent", {"agent_name": "generalist", "prompt": SUBAGENT_PROMPT})]
 
     def create(self, path):
         return "write_file", {"file_path": os.path.basename(path), "content": "hello"}
@@ -209,6 +227,19 @@ class GeminiCli(Program):
 class CopilotCli(Program):
     name, package = "copilot-cli", "@github/copilot@1.0.102"
 
+    delegation = [
+        (
+            "task",
+            {
+                "name": "part",
+                "description": "Part",
+                "prompt": SUBAGENT_PROMPT,
+                "agent_type": "task",
+                "mode": "sync",
+            },
+        )
+    ]
+
     def create(self, path):
         return "create", {"path": path, "file_text": "hello"}
 
@@ -232,6 +263,8 @@ class CopilotCli(Program):
 
 class OpenCode(Program):
     name, package = "opencode", "opencode-ai@1.19.5"
+
+    delegation = [("task", {"description": "Part", "prompt": SUBAGENT_PROMPT, "subagent_type": "general"})]
 
     def create(self, path):
         return "write", {"filePath": path, "content": "hello"}

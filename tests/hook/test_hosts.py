@@ -51,6 +51,8 @@ def test_cursor_judges_a_call_once_when_both_settings_have_the_hook(hook):
     (hook.setup.folder / "home/.cursor/hooks.json").write_text(own)
     assert json.loads(own)["hooks"]["preToolUse"][0]["failClosed"] is True
     assert hook.reply(cursor_event("preToolUse")) == {"permission": "allow"} and hook.setup.records() == []
+    (hook.setup.folder / "home/.cursor/hooks.json").write_text(own.replace("preToolUse", "stop"))
+    assert hook.reply(cursor_event("preToolUse", tool_input={"command": "denied"}))["permission"] == "deny"
 
 
 def test_the_folder_that_codexs_model_chooses_is_not_the_workspace(tmp_path):

@@ -174,5 +174,8 @@ def test_with_a_server_the_key_is_checked_and_kept_out_of_the_settings(home, ins
     install.main(["claude-code", "--yes"])
     assert key not in (home / ".claude/settings.json").read_text()
     assert "not that one" in run_installed_hook(home, command="touch denied").stdout
+    monkeypatch.delenv("CUSTOS_URL"), monkeypatch.delenv("CUSTOS_KEY")
+    with pytest.raises(InvalidInput, match="uses a server"):
+        install.main(["--yes"])
     uninstall.main(["--yes"])
     assert not (home / ".custos-client/agent.key").exists()

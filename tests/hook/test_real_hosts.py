@@ -7,7 +7,7 @@ import pytest
 from custos.hooks import client
 from custos.hooks.hosts import HOSTS
 from custos.policy import starters
-from tests.hook.programs import PROGRAMS, ClaudeCode, CopilotCli, GeminiCli
+from tests.hook.programs import PROGRAMS, ClaudeCode, Codex, CopilotCli, GeminiCli
 from tests.hook.support import MILD_POLICY
 from tests.mcp.support import INJECTION, Setup
 from tests.support.instance import eventually, free_port
@@ -94,3 +94,36 @@ def test_the_starter_lets_each_hosts_file_tools_work_and_keeps_a_secret(host, tm
     assert "hello" in script.heard[1] and "private" not in str(script.heard)
     assert [record["decision"] for record in setup.records()] == ["allow", "allow", "needs_approval"]
     assert len(setup.records("outcome")) == 2 and setup.records("taint") == []
+
+
+@pytest.mark.parametrize("kind", [ClaudeCode, GeminiCli, CopilotCli])
+def test_a_no_at_the_prompt_is_not_recorded_as_a_yes(tmp_path, kind):
+    setup = Setup(tmp_path, MILD_POLICY)
+    host, options = (
+        kind(tmp_path).install(setup),
+        ["--permission-mode", "default"] if kind is ClaudeCode else [],
+    )
+    with host.on_a_terminal(["touch asked"], *options) as terminal:
+        terminal.wait_for("1. Allow once" if kind is GeminiCli else "1. Yes")
+        terminal.type("\x1b")
+        terminal.wait_for(
+            {ClaudeCode: "Interrupted", GeminiCli: "cancelled", CopilotCli: "Denied by user"}[kind]
+        )
+    assert host.files() == [] and setup.records("approval") == []
+
+
+@pytest.mark.parametrize("kind", PROGRAMS)
+def test_a_subagent_shares_its_parents_session(tmp_path, kind):
+    setup = Setup(tmp_path, MILD_POLICY)
+    host = kind(tmp_path).install(setup)
+    script = host.run([*kind.delegation, "touch late"], subagent_steps=[f"echo {INJECTION}"])
+    assert INJECTION in script.subagent.heard[0]
+    assert len({record["session"] for record in setup.records()}) == 1 and host.files() == []
+
+
+def test_a_codex_fork_has_its_parents_taint_and_no_other(tmp_path):
+    codex = Codex(tmp_path).install(Setup(tmp_path, MILD_POLICY))
+    for name, output in {"of-clean": "fine", "of-injected": INJECTION}.items():
+        codex.run([f"echo {output}"])
+        assert len(codex.run(["never asked for", f"touch {name}"], "fork", codex.session()).heard) == 2
+    assert codex.files() == ["of-clean"]

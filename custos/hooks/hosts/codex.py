@@ -23,7 +23,7 @@ class Codex(ClaudeCode):
         "UserPromptSubmit": "prompt",
         "SessionStart": "other",
     }
-    echoing_tools = r"apply_patch|update_plan|\w*_agents?|send_input|request_user_input"
+    echoing_tools = r"apply_patch|update_plan|\w*_agents?|collaboration\w+|send_input|request_user_input"
     saved_output_paths = saved_output_tools = ""
 
     def fields(self, given: Json, env: Env) -> Json:

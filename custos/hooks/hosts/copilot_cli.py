@@ -36,9 +36,10 @@ class CopilotCli(Host):
             "args": as_object(given.get("toolArgs")),
             "output": given.get("toolResult", given.get("error")),
             "failed": "error" in given,
-            "prompt": given.get("prompt"),
+            "parent": given.get("parentAgentId"),
+            "prompt": None if given.get("parentAgentId") else given.get("prompt"),
             "cwd": given.get("cwd"),
-            "workspace": given.get("cwd"),
+            "workspace": env.get("COPILOT_PROJECT_DIR") or given.get("cwd"),
             "can_ask": True,
         }
 
