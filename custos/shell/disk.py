@@ -9,10 +9,12 @@ from custos.links import machine_context
 from custos.shell.findings import Findings, Search
 from custos.shell.places import is_under
 from custos.shell.tools import analyse
-from custos.shell.values import DEEP, glob_matches, has_marker, has_wildcard
+from custos.shell.values import DEEP, glob_matches, has_marker, has_wildcard, word_set
 
-# What package managers and git keep here is not the developer's secret, and is slow to walk.
-_SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
+# What git, package managers and compilers keep here is not the developer's secret, and is slow to walk.
+_SKIPPED = word_set(
+    ".git node_modules site-packages __pycache__ .mypy_cache .next .turbo .fingerprint incremental Pods"
+)
 _MAX_ENTRIES = 300_000
 _MAX_BYTES = 2**20
 
@@ -29,7 +31,9 @@ def survey(tool: str, args: Mapping[str, Any], context: Mapping[str, Any]) -> di
         if places.place(search.root) not in ("workspace", "temp", "agent_notes"):
             continue  # a policy holds this by its place, or allows all that is there
         entries = list(_walk(search.root))
-        paths.update(entry.path for entry in entries if entry.is_symlink())
+        if not search.patterns:  # a search for text passes links by; a glob or a copy does not
+            links = (entry.path for entry in entries if entry.is_symlink())
+            paths.update(filter(search.may_enter, links))
         if shows_content:
             secrets.update(_secrets(findings, search, entries))
     found = {"links": machine_context({}, cwd="/", paths=paths).get("links"), "secret_files": sorted(secrets)}

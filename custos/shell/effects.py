@@ -125,7 +125,8 @@ def describe(effects: Sequence[Effect], reasons: Sequence[Effect] = ()) -> list[
     if [effect.detail for effect in effects] == [UNKNOWN_TOOL]:
         return []
     parts: dict[tuple[bool, str], dict[str, None]] = {}
-    for effect in [*reasons, *effects]:
+    # A long list is cut short, so what is out of the ordinary goes before what is not.
+    for effect in [*reasons, *sorted(effects, key=_is_ordinary)]:
         parts.setdefault((effect in reasons, effect.part), {})[effect.sentence] = None
     lines = []
     for (is_reason, part), sentences in parts.items():
@@ -133,6 +134,11 @@ def describe(effects: Sequence[Effect], reasons: Sequence[Effect] = ()) -> list[
         subject = f"`{_shortened(part, 80)}`" if part else "it"
         lines.append(f"{REASON if is_reason else ''}{subject} {said}")
     return [one_line(line[0].upper() + line[1:]) for line in _first(lines, 20)]
+
+
+def _is_ordinary(effect: Effect) -> bool:
+    is_local = effect.kind in ("read", "write", "run_project") and effect.place in ("workspace", "temp")
+    return is_local and not effect.label
 
 
 def _shortened(text: str, width: int) -> str:

@@ -59,8 +59,11 @@ def note_assignment(findings: Findings, cwd: str, name: str, value: str) -> None
         return
     if name.endswith(("OPTS", "OPTIONS", "FLAGS")) and _PLAIN_FLAGS.fullmatch(value):
         return
-    if name in _SEARCH_PATHS or name == "PATH":
-        wanted = "installed" if name == "PATH" else "workspace"
+    if name in ("CARGO_TARGET_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR", "PYTHONPYCACHEPREFIX"):
+        findings.file("write", cwd, value)
+        return
+    if name in _SEARCH_PATHS or name in ("PATH", "JAVA_HOME"):
+        wanted = "workspace" if name in _SEARCH_PATHS else "installed"
         folders = [findings.resolve(cwd, item) for item in value.split(":") if item != inherited(name)]
         if all(paths and all(findings.places.place(path) == wanted for path in paths) for paths in folders):
             return

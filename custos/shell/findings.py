@@ -25,6 +25,9 @@ from custos.shell.values import (
 _STREAMS = re.compile(r"/dev/(?:null|std(?:in|out|err)|fd/[0-9]+|u?random|zero)")
 # A glob or xargs would hand such a name on as an option, or as two paths.
 _MISLEADING_NAME = re.compile(r"\s(?:/|-|\.\.)|\n|/-[^/]*$")
+_FILE_ENDING = re.compile(
+    r"\.(?:json|xml|ya?ml|txt|md|html|lock|db|sqlite3?|zip|gz|png|py|tsx?|go|java|rb|cs)$"
+)
 _MAX_STEPS = 20_000
 _KINDS: dict[str, Kind] = {"list": "read", "read": "read", "write": "write", "delete": "delete"}
 
@@ -148,7 +151,8 @@ class Findings:
 
     def _delete_many(self, path: str, place: str) -> None:
         if place == "workspace":
-            is_loss = not file_names.is_generated(path[len(self.places.workspace) :].lower())
+            is_one_file = not has_wildcard(path) and _FILE_ENDING.search(path)
+            is_loss = not (is_one_file or file_names.is_generated(path[len(self.places.workspace) :].lower()))
         else:
             # Of a temporary folder, only all that it holds is a loss: other programs keep files there.
             folder = re.sub(f"(?:/[{STAR}{DEEP}]+)+$", "", path)

@@ -27,6 +27,7 @@ _INSTALLED_IN_HOME = re.compile(
 )
 _INSTALLED = re.compile(
     r"/(?:s?bin|lib|usr/(?:local/)?(?:s?bin|lib|lib64|include|share|go|Cellar)|nix/store"
+    r"|Library/Java/JavaVirtualMachines"
     r"|opt/homebrew/(?:bin|lib|include|share|opt|Cellar)|etc/os-release|proc/(?:cpu|mem)info)(?:/|$)"
 )
 _SYSTEM = re.compile(

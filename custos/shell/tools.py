@@ -225,3 +225,10 @@ _WITHOUT_EFFECTS = word_set(
     "read_bash stop_bash list_bash skill read_agent list_agents write_agent update_todo report_intent "
     "fetch_copilot_cli_documentation todowrite todoread question list_allowed_directories"
 )
+# Codex joins its subagent tools' namespace to their names.
+_WITHOUT_EFFECTS |= {
+    f"collaboration{name}"
+    for name in word_set(
+        "spawn_agent wait_agent close_agent list_agents send_message send_input followup_task"
+    )
+}

@@ -99,6 +99,11 @@ def test_the_developer_is_asked_about_the_rest(tool, args):
     assert (answer.decision, answer.approval.by) == ("needs_approval", "user")
 
 
+@pytest.mark.parametrize("tool", ["TodoWrite", "Agent", "Skill", "WebSearch", "collaborationspawn_agent"])
+def test_planning_subagents_skills_and_web_search_are_allowed(tool):
+    assert verdict(tool, {}).decision == "allow"
+
+
 def test_the_context_says_what_may_be_pushed_and_what_belongs_to_custos():
     assert on_line("git push", branch="main").decision == "needs_approval"
     assert on_line("git push", branch=None).decision == "needs_approval"

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from custos.shell import KINDS, effects_of
+from custos.shell import KINDS, describe, effects_of
 from custos.shell.programs import COMMANDS
 from custos.shell.specs import read_spec
 from tests.shell.helpers import CONTEXT
@@ -37,6 +37,13 @@ def test_a_policy_describes_its_own_programs():
     assert found("timeout 5 acme ship", programs) == {"change_remote"}
     assert "unknown" in found("acme -v ship", programs)
     assert found("rg x /etc", programs) == set()
+
+
+def test_a_long_description_does_not_hide_the_unusual_part():
+    line = "; ".join(f"cat a{number}" for number in range(50)) + "; cat \x1b.env"
+    lines = describe(effects_of("Bash", {"command": line}, CONTEXT))
+    assert "may hold secrets" in lines[0] and "\x1b" not in lines[0]
+    assert lines[-1] == "And 31 more"
 
 
 def test_the_tables_use_only_known_kinds_and_roles():

@@ -73,7 +73,7 @@ def _link(call: Invocation) -> None:
     for source in sources:
         inside = f"{link}/{source.rstrip('/').rpartition('/')[2]}"
         # What can be done to the link can be done to its target, which is relative to the link's folder.
-        folders = {".", posixpath.dirname(link) or ".", link} if call.has("-s", "--symbolic") else {"."}
+        folders = {posixpath.dirname(link) or ".", link} if call.has("-s", "--symbolic") else {"."}
         targets = [posixpath.join(folder, source) for folder in sorted(folders)]
         call.files("read", targets)
         call.files("write", [*targets, link, inside])

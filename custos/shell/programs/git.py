@@ -203,7 +203,7 @@ def _config(call: Invocation) -> None:
 _READS, _WRITES = "repository:read -*", "repository:write -*"
 _DIFF = (
     f"{_READS} -n= -S= -G= -L= -O=read --grep= --author= --since= --until= --after= --before= --output=write "
-    "--ext-diff! --textconv! --filters! --contents=read --stdin! --batch! --batch-all-objects! "
+    "--text --ext-diff! --textconv! --filters! --contents=read --stdin! --batch! --batch-all-objects! "
     "--show-signature!"
 )
 _MESSAGE = "-m= --message= -F=read --file=read"
@@ -268,6 +268,8 @@ TABLE: Table = {
         "--unset --bool",
         _config,
     ),
+    "git notes|sparse-checkout list|show": _READS,
+    "git update-index": "repository:write --chmod= --refresh",
     "git gc|prune|filter-branch|filter-repo|update-ref|replace": "discard -*",
     "git credential": "secret -*",
 }

@@ -17,7 +17,7 @@ _WITH_TASKS = (
 )
 # `npx NAME` fetches the package of that name unless the project has it. Projects have these.
 _USUALLY_INSTALLED = frozenset(
-    f"{_TOOLS}|{_WITH_TASKS}|tsx|ts-node|playwright|prisma|drizzle-kit|cross-env|pyright".split("|")
+    f"{_TOOLS}|{_WITH_TASKS}|tsx|ts-node|playwright|changeset|prisma|drizzle-kit|cross-env|pyright".split("|")
 )
 # `yarn NAME` runs a dependency's program if no script has the name.
 _NO_SCRIPTS = word_set(
@@ -82,6 +82,11 @@ def _run_script(call: Invocation) -> None:
             call.unknown("the option changes what runs, or where")
 
 
+def _print_setting(call: Invocation) -> None:
+    if call.operands not in (["registry"], ["prefix"], ["cache"], ["store-dir"]):
+        call.add("read", label="secret", detail="the package manager's settings")
+
+
 def _in_workspace(call: Invocation) -> None:
     call.run(["yarn", *call.operands[1:]])
 
@@ -94,18 +99,20 @@ _WHERE = (
 _INSTALL = (
     f"run_project <install> {_WHERE} --frozen-lockfile --no-frozen-lockfile --immutable --ignore-scripts "
     "--offline --prefer-offline --no-audit --no-fund --legacy-peer-deps --package-lock-only --lockfile-only "
-    "--production --omit= --include= --loglevel= --force -D --save-dev -E --save-exact -g:change_machine "
+    "--production --no-save --inline-builds --reporter= --quiet --verbose --dry-run "
+    "--omit= --include= --loglevel= --force -D --save-dev -E --save-exact -g:change_machine "
     "--global:change_machine"
 )
 _NODE = (
-    "<rest> -e= -p= --eval= --print= -r= --require= --import= --loader= -c --check --test --run=task --watch "
+    "<rest> --trace-deprecation --expose-gc --test-concurrency= --test-timeout= --conditions= "
+    "-e= -p= --eval= --print= -r= --require= --import= --loader= -c --check --test --run=task --watch "
     "--env-file=read --no-warnings --enable-source-maps --experimental-strip-types --experimental-vm-modules "
     "--max-old-space-size --test-name-pattern= --test-reporter= --trace-warnings --tsconfig= --transpile-only"
 )
 TABLE: Table = {
     "node|tsx|ts-node": (_NODE, _node),
     _TOOLS: _PROJECT,
-    _WITH_TASKS: "<task> -* -t=task --target=task --targets=task --filter=",
+    _WITH_TASKS: "<task> -* -t=task --target=task --targets=task --filter= --mode=",
     "lerna|nx|turbo exec": "run_other -*",
     "lerna|nx|turbo *": "<task> -* -t=task --target=task --targets=task --filter=",
     "lerna|nx|turbo": "",
@@ -136,6 +143,9 @@ TABLE: Table = {
     "npm|pnpm|yarn|bun ls|list|why|explain|root|bin|prefix": "-*",
     "bun pm ls|bin": "-*",
     "npm pkg get": "-*",
+    "npm|pnpm|yarn config get": ("", _print_setting),
+    "changeset status": _PROJECT,
+    "changeset publish": "change_remote:release -*",
     "npm|pnpm|yarn|bun view|info|show|outdated|search": "fetch --json",
     "npm|pnpm|yarn|bun audit": "fetch <install> --json --audit-level= --omit= --production",
     "npm|pnpm|yarn|bun publish|unpublish": "change_remote:release -*",

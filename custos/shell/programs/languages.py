@@ -222,4 +222,10 @@ TABLE: Table = {
     "dart|flutter analyze|test|format|build": _PROJECT,
     "dart|flutter pub get": "run_project",
     "hugo": _TASKS,
+    "swift package resolve|describe|clean|show-dependencies": "run_project",
+    "xcodegen|tuist generate": _PROJECT,
+    "xcbeautify|xcpretty": "-q --quiet",
+    "nix build": "run_project -L --no-link",
+    "nix flake check|show": "run_project -L",
+    "jar tf|tvf": "<list>",
 }

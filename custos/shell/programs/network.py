@@ -6,7 +6,7 @@ from custos.shell.effects import Kind
 from custos.shell.invocation import Invocation
 from custos.shell.programs.text import note_jq_filter
 from custos.shell.specs import Table
-from custos.shell.values import NUMBER, ONE, has_unknown
+from custos.shell.values import NAME, NUMBER, ONE, has_unknown, may_be_option
 
 _BODIES = ("-d", "--data", "--data-raw", "--data-binary", "--data-urlencode", "--json", "-F", "--form")
 
@@ -43,6 +43,8 @@ def _read_from_host(call: Invocation) -> None:
         note_jq_filter(call, text)
         if re.fullmatch(r"(?:\.\[[0-9]*\])?\.(?:number|databaseId)", text):
             call.output = NUMBER
+        elif text in (".nameWithOwner", ".headRefName", ".baseRefName", ".headRefOid"):
+            call.output = NAME
     addresses = call.operands + call.values("-R", "--repo")
     # A repository can be named with its host, and the client would then call that host.
     hosts = [found[1] for word in addresses if (found := re.match(r"(?:\w+://|\w+@)([^/:]*)", word))]
@@ -55,7 +57,7 @@ def _read_from_host(call: Invocation) -> None:
         if call.name.endswith("repo view") and word.count("/") > 1
     ]
     strangers = [host for host in hosts if host not in ("github.com", "api.github.com", "gitlab.com")]
-    if any(has_unknown(word[:1]) for word in addresses):
+    if any(map(may_be_option, addresses)):
         call.unknown("an argument is not known in advance, and may name another host")
     call.add("fetch", place="outside" if strangers else "remote", host=next(iter(strangers), ""))
 

@@ -123,7 +123,8 @@ TABLE: Table = {
         f"<rest> {_SYNC} -m --module --no-sync --active --no-project --with=install --env-file=read",
         _in_environment,
     ),
-    "uv sync|lock|build|export|venv": f"run_project <write> {_SYNC} --check --reinstall --wheel --sdist "
+    "uv sync|lock|build|export|venv": f"run_project <write> {_SYNC} --check --out-dir=write -o=write "
+    "--upgrade:install --upgrade-package=install --reinstall-package= --inexact --reinstall --wheel --sdist "
     "--seed",
     "uv tree|version": "--depth= --package= --frozen --short",
     "uv python list|find": "-*",

@@ -210,7 +210,8 @@ _RG = (
     "--case-sensitive --fixed-strings --word-regexp --count --count-matches --files-with-matches "
     "--files-without-match --invert-match --only-matching --multiline --multiline-dotall --pcre2 --heading "
     "--no-heading --with-filename --no-filename --no-messages --vimgrep --stats --column --trim --text "
-    "--null --quiet --passthru --type-list --unrestricted --pretty --max-columns-preview"
+    "--null --quiet --passthru --type-list --unrestricted --pretty --max-columns-preview "
+    "--no-config --no-ignore-parent --no-require-git --one-file-system --line-regexp --binary --crlf"
 )
 GREP = (
     f"{_SEARCH} -* --recursive --dereference-recursive --invert-match --include= --exclude= --exclude-dir= "
@@ -252,5 +253,6 @@ TABLE: Table = {
     "apply_patch|applypatch": ("-*", _apply_patch),
     "ast-grep|sg": ("-p= --pattern= -l= --lang= --json", _diff),
     "xmllint": "<read> --noout --format --xpath=",
+    "pdfinfo": "<read>",
     "pdftotext": "<read> <write> whole -layout -f= -l=",
 }
