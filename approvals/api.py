@@ -64,6 +64,7 @@ def _user(request: HttpRequest, method: str) -> User:
     user = user_for_token(request)
     if request.method != method:
         raise RequestFailed(f"use {method} here", code="method_not_allowed", status=405)
+    voters.require_decider(user)
     return user
 
 
@@ -104,7 +105,6 @@ def pending(request: HttpRequest) -> dict[str, Any]:
 @json_errors
 def votes(request: HttpRequest, approval_id: int) -> dict[str, Any]:
     user = _user(request, "POST")
-    voters.groups_of(user)
     try:
         ballot = msgspec.convert(strictjson.loads(request.body, max_depth=strictjson.MAX_DEPTH + 1), Ballot)
     except msgspec.ValidationError as error:

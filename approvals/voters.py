@@ -34,14 +34,19 @@ def audience_of(approval: Approval) -> Audience:
 
 
 def may_decide(user: User) -> bool:
-    """Say whether the user has a queue: reviewers do, and so does anyone who has been assigned a call."""
+    """Say whether any call is or was the user's to decide: as a reviewer, or because it was assigned."""
     return user.is_active and (user.is_reviewer or Approval.objects.assigned_to(user.username).exists())
 
 
-def groups_of(user: User) -> Audience:
-    """Return the audiences that the user belongs to, or raise `Forbidden` if they have no queue."""
+def require_decider(user: User) -> None:
     if not may_decide(user):
         raise Forbidden("only reviewers, and users who are asked about their own calls, see held calls")
+
+
+def groups_of(user: User) -> Audience:
+    """Return the audiences that the user belongs to. Any active account can be assigned a call."""
+    if not user.is_active:
+        return frozenset()
     groups = ("", *user.review_groups.values_list("name", flat=True)) if user.is_reviewer else ()
     return frozenset((Assignee(user.username), *groups))
 
@@ -64,6 +69,7 @@ def visible_to(members: Collection[str | Assignee]) -> ApprovalQuerySet:
 
 def access(user: User, approval_id: int, *, lock: bool = False) -> Approval:
     """Load a held call for this user. Someone else's call looks like a missing one."""
+    require_decider(user)
     rows = visible_to(groups_of(user))
     rows = rows.locked() if lock else rows.select_related("agent")
     for approval in rows.filter(pk=min(approval_id, MAX_ID)):

@@ -39,11 +39,6 @@ class Page:
         return row_key(self.scope["cookies"][settings.SESSION_COOKIE_NAME])
 
 
-def decider(scope: Mapping[str, Any]) -> User | None:
-    user = socket_user(scope)
-    return user if user and voters.may_decide(user) else None
-
-
 def check_access(pages: Collection[Page]) -> None:
     """Bring each page's `groups` up to date. It runs before anything is sent.
 
@@ -59,6 +54,6 @@ def check_access(pages: Collection[Page]) -> None:
     for page in pages:
         access_state = (sessions.get(page.session_key), accounts[page.user_id])
         if access_state != page.access_state:
-            user = decider(page.scope)
+            user = socket_user(page.scope)
             page.groups = voters.groups_of(user) if user and user.pk == page.user_id else frozenset()
             page.access_state = access_state

@@ -7,9 +7,10 @@ from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncWebsocketConsumer
 from msgspec import Meta, Struct
 
+from accounts.access import socket_user
 from approvals import cards
 from approvals.filters import Filters
-from approvals.live.pages import Page, decider
+from approvals.live.pages import Page
 from approvals.live.queue_state import ROOM_FOR_ARRIVALS
 from approvals.live.watcher import FORBIDDEN, watcher
 
@@ -48,7 +49,7 @@ class QueueSocket(AsyncWebsocketConsumer):
     page: Page | None = None
 
     async def connect(self) -> None:
-        self.user = await database_sync_to_async(decider)(self.scope)
+        self.user = await database_sync_to_async(socket_user)(self.scope)
         await (self.accept() if self.user else self.close(FORBIDDEN))
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:

@@ -113,7 +113,7 @@ def send_test(pk: int, *, by: Actor) -> None:
 
 def _locked(pk: int, by: Actor) -> Destination:
     require_role(by, "admin")
-    for destination in Destination.objects.select_for_update().filter(pk=pk):
+    for destination in Destination.objects.shared().select_for_update().filter(pk=pk):
         return destination
     raise NotFound("There is no such destination.")
 

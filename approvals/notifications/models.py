@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 from django.db import models
 from django.utils import timezone
 
+from approvals import voters
+from approvals.models import Approval, ApprovalQuerySet
 from custos.evidence.records import new_id
 from custos_base import encryption
 
@@ -13,6 +15,12 @@ class Kind(models.TextChoices):
     EMAIL = "email", "Email"
     SLACK = "slack", "Slack"
     WEBHOOK = "webhook", "Webhook"
+
+
+class DestinationQuerySet(models.QuerySet["Destination"]):
+    def shared(self) -> "DestinationQuerySet":
+        """Return the destinations that admins have added."""
+        return self.filter(assignee="")
 
 
 class Destination(models.Model):
@@ -28,9 +36,20 @@ class Destination(models.Model):
     retry_at = models.FloatField(default=0, db_default=0)
     #: A webhook that also hears when one of its calls stops waiting.
     tell_decisions = models.BooleanField(default=False, db_default=False)
+    #: Set on the mailbox that Custos keeps for an account's `by: user` calls. It stores no address.
+    assignee = models.TextField(default="", db_default="")
+
+    objects = DestinationQuerySet.as_manager()
 
     class Meta:
         ordering = ["name"]
+
+    @property
+    def calls(self) -> ApprovalQuerySet:
+        """The held calls that its readers may know of."""
+        if self.assignee:
+            return Approval.objects.assigned_to(self.assignee)
+        return Approval.objects.filter(assignee="") if self.group is None else voters.visible_to([self.group])
 
     @property
     def address(self) -> str:

@@ -4,11 +4,12 @@ import time
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from approvals import voters
-from approvals.models import Approval
+from accounts.models import User
+from approvals.models import ASKED_IN_CLIENT, Approval
 from approvals.notifications.models import DECIDED, OPEN, Delivery, Destination, Kind, Notice, State
 from custos.evidence.records import admin_event
 from custos_base.db import query, write
@@ -40,7 +41,7 @@ MAX_RETRY_AFTER = 3600
 
 _NOTE = f"""WITH told AS (
         SELECT id, tell_decisions FROM notifications_destination
-        WHERE enabled AND ("group" IS NULL OR "group" = %s))
+        WHERE enabled AND assignee = '' AND ("group" IS NULL OR "group" = %s))
     INSERT INTO notifications_notice (destination_id, approval_id, reason)
     SELECT id, %s, %s FROM told UNION ALL SELECT id, %s, '{DECIDED}' FROM told WHERE tell_decisions"""
 
@@ -54,10 +55,29 @@ class Outcome(NamedTuple):
 
 def note(approval: Approval, reason: str, **_: Any) -> None:
     """Leave a notice for each destination, in the transaction that holds or escalates the call."""
-    if approval.assignee:  # It is one person's business, and destinations are shared.
-        return
-    group = approval.escalate_group if reason == "escalated" else approval.group
-    query(_NOTE, [group, approval.pk, reason, approval.pk])
+    if not approval.assignee:
+        group = approval.escalate_group if reason == "escalated" else approval.group
+        query(_NOTE, [group, approval.pk, reason, approval.pk])
+    elif approval.assignee != ASKED_IN_CLIENT:
+        _note_assigned(approval, reason)
+
+
+def _note_assigned(approval: Approval, reason: str) -> None:
+    """Mail the call's assignee. Of the shared destinations, only a program that resumes runs is told."""
+    for destination in Destination.objects.filter(enabled=True, tell_decisions=True, group=None):
+        Notice.objects.create(destination=destination, approval=approval, reason=DECIDED)
+    if settings.CUSTOS_MAIL and mail_address(approval.assignee):
+        # No name that an admin gives can start with a bracket.
+        mailbox, _ = Destination.objects.get_or_create(
+            name=f"({approval.assignee})", defaults={"kind": Kind.EMAIL, "assignee": approval.assignee}
+        )
+        Notice.objects.create(destination=mailbox, approval=approval, reason=reason)
+
+
+def mail_address(username: str) -> str:
+    """Return an active account's present address, or an empty string."""
+    accounts = User.objects.filter(username=username, is_active=True)
+    return accounts.values_list("email", flat=True).first() or ""
 
 
 def _sendable() -> QuerySet[Notice]:
@@ -209,6 +229,4 @@ def to_tell(delivery: Delivery) -> QuerySet[Notice]:
     notices = delivery.notices.order_by("pk")
     if delivery.destination.kind == Kind.WEBHOOK:
         return notices
-    group = delivery.destination.group
-    calls = Approval.objects.all() if group is None else voters.visible_to([group])
-    return notices.filter(Exists(calls.waiting().filter(pk=OuterRef("approval"))))
+    return notices.filter(Exists(delivery.destination.calls.waiting().filter(pk=OuterRef("approval"))))

@@ -23,7 +23,7 @@ from django.utils.http import parse_http_date_safe
 
 from approvals.notifications import messages
 from approvals.notifications.models import Delivery, Kind, State
-from approvals.notifications.outbox import Outcome
+from approvals.notifications.outbox import Outcome, mail_address
 
 #: For a whole request, however slowly its answer trickles in.
 DEADLINE_SECONDS = 10
@@ -55,13 +55,17 @@ def prepare(delivery: Delivery) -> Callable[[], Outcome]:
         return partial(Outcome, State.SKIPPED, "no longer waiting for review")
     if destination.kind == Kind.SLACK:
         return partial(_post, destination.address, msgspec.json.encode(messages.for_slack(digest)), {})
-    text = render_to_string("notifications/mail.txt", {"digest": digest, "name": destination.name})
+    to = mail_address(destination.assignee) if destination.assignee else destination.address
+    if not to:
+        return partial(Outcome, State.SKIPPED, "the account is deactivated or has no address")
+    text = render_to_string("notifications/mail.txt", {"digest": digest, "destination": destination})
     headers = {
         "Message-ID": f"<{delivery.message_id}@{urlsplit(settings.CUSTOS_PUBLIC_URL).hostname}>",
         "Auto-Submitted": "auto-generated",
     }
-    to = destination.address.split(", ")
-    return partial(_mail, EmailMessage(f"Custos: {digest.headline}", text, to=to, headers=headers))
+    return partial(
+        _mail, EmailMessage(f"Custos: {digest.headline}", text, to=to.split(", "), headers=headers)
+    )
 
 
 def failure(error: BaseException) -> Outcome:

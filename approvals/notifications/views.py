@@ -35,7 +35,8 @@ def index(request: HttpRequest) -> HttpResponse:
     tried = (
         Delivery.objects.filter(destination=OuterRef("pk")).exclude(result="").exclude(state=State.SKIPPED)
     )
-    destinations = Destination.objects.annotate(latest=Subquery(tried.order_by("-pk").values("state")[:1]))
+    latest = Subquery(tried.order_by("-pk").values("state")[:1])
+    destinations = Destination.objects.shared().annotate(latest=latest)
     groups = list(ReviewGroup.objects.values_list("name", flat=True))
     covered = {destination.group for destination in destinations if destination.enabled}
     context = {
@@ -68,7 +69,7 @@ def add(request: HttpRequest, kind: str) -> HttpResponse:
 @role_required("admin")
 @require_http_methods(["GET", "HEAD", "POST"])
 def detail(request: HttpRequest, pk: int) -> HttpResponse:
-    destination = get_object_or_404(Destination, pk=pk)
+    destination = get_object_or_404(Destination.objects.shared(), pk=pk)
     form = DestinationForm(posted(request), destination.kind, destination)
     if form.is_valid():
         with refusals_on(form):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods, require_safe
@@ -35,7 +36,7 @@ def _live(user: User, filters: Filters) -> dict[str, Any]:
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
-@decider_required
+@login_required
 def queue(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         return redirect_to_results(request)

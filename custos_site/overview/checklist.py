@@ -51,7 +51,7 @@ def steps() -> list[Step]:
             "Set up notifications",
             "Tell reviewers of held calls by mail, Slack or a webhook.",
             reverse("notifications:index"),
-            Destination.objects.exists(),
+            Destination.objects.shared().exists(),
             optional=True,
         ),
     ]

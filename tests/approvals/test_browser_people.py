@@ -36,6 +36,25 @@ def test_a_user_with_no_role_decides_their_own_calls_live(team, queue, open_page
     expect(card(page, shared)).to_have_count(0)
 
 
+def test_a_users_first_card_appears_in_a_queue_that_was_empty(team, queue):
+    name = team.instance.user()
+    page = queue(name)
+    expect(page.locator("#empty")).to_contain_text("When a policy asks you about a call")
+    call = team.hold("book", {"user": {"id": name}}, room=1)
+    press(card(page, call), "Approve")
+    assert team.status(call)["status"] == "approved"
+
+
+def test_a_reviewer_who_loses_the_role_is_left_with_their_own_calls(team, queue):
+    name = team.reviewer()
+    page, earlier = queue(name), team.hold("pay", amount=5)
+    expect(card(page, earlier)).to_be_visible()
+    team.instance.python("User.objects.filter(username=name).update(is_reviewer=False)", name=name)
+    team.hold("pay", amount=6)
+    expect(card(page, team.hold("book", {"user": {"id": name}}, room=1))).to_be_visible()
+    expect(page.get_by_role("article")).to_have_count(1)
+
+
 def test_a_card_says_what_a_shell_line_does_and_which_part_was_the_reason(team, open_page):
     site = team.instance
     owner = site.user()
@@ -48,7 +67,6 @@ def test_a_card_says_what_a_shell_line_does_and_which_part_was_the_reason(team, 
     lines = page.get_by_role("list", name="What it does").get_by_role("listitem")
     expect(lines.first).to_contain_text("npm publish")
     expect(lines.last).to_contain_text("notes.txt")
-    page.screenshot(path="/tmp/approvals-shell.png")
     press(card(page, held["id"]), "Edit")
     page.get_by_label("command").fill("rm -rf /")
     press(card(page, held["id"]), "Approve")

@@ -20,21 +20,23 @@ def until_closed(socket):
     return "".join(heard), closed.value.rcvd.code
 
 
-def test_only_reviewers_may_connect(team, instance):
-    for cookie in ("nobody", team.cookie(instance.user("admin", "auditor"))):
-        with pytest.raises(InvalidStatus), team.socket(cookie):
-            pass
+def test_a_visitor_cannot_connect_and_an_admin_is_sent_no_call(team, instance):
+    with pytest.raises(InvalidStatus), team.socket("no-such-session"):
+        pass
+    team.hold("pay", amount=5)
+    with team.socket(team.cookie(instance.user("admin", "auditor"))) as socket:
+        first = greet(socket)
+    assert first["count"] == 0 and "pay" not in str(first)
 
 
 @pytest.mark.parametrize(
     "change",
     [
         "from accounts.signin.stores import SessionStore; SessionStore(cookie).delete()",
-        USER + "User.objects.filter(pk=user.pk).update(is_reviewer=False)",
         USER + "deactivate_user(user, by=BY)",
         USER + "set_password(user, 'another long password', by=BY)",
     ],
-    ids=["logout", "role", "deactivation", "password"],
+    ids=["logout", "deactivation", "password"],
 )
 def test_someone_who_loses_access_gets_no_later_call(team, instance, change):
     name = team.reviewer()

@@ -41,8 +41,8 @@ def test_only_reviewers_see_arguments(bot, ana, admin, auditor):
     held = bot.ask("pay", amount=5)
     cast_vote(bot.ask("send_email", to="kim@example.com").pk, "approve", by=ana, remember=GrantRequest())
     for user in (admin, auditor):
+        assert listed(user) == []
         for path in (
-            "",
             f"{held.pk}/",
             f"{held.pk}/arguments/",
             f"{held.pk}/editor/",

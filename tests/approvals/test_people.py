@@ -55,7 +55,7 @@ def test_nobody_sees_a_call_that_its_client_asks_about(bot, sam):
 
 
 @pytest.mark.parametrize("assignee", ["kim", ASKED_IN_CLIENT])
-def test_no_destination_is_told_of_an_assigned_call(bot, assignee):
+def test_no_shared_destination_is_told_that_an_assigned_call_waits(bot, assignee):
     held = held_for(bot, assignee=assignee)
     add_destination("all", kind="webhook", address="http://127.0.0.1:1/", group=None, by="root")
     outbox.note(held, "held")
