@@ -1,7 +1,15 @@
-"""MCP tools' definitions. The first is trusted; a change holds calls until an admin accepts it."""
+"""MCP tools' definitions. A server's first is trusted if it is clean; any other waits for an admin.
+
+Each agent has its own row for a tool, since a server may offer different agents different things. What was
+accepted for one agent of a server is accepted for all, and is what the others' definitions are compared with.
+"""
 
 import json
 from typing import Any
+
+from django.db import connection
+from django.db.models import F, Max
+from django.utils import timezone
 
 from accounts.models import Agent
 from accounts.permissions import Actor, change_event, require_role
@@ -11,6 +19,7 @@ from custos.errors import Conflict, TooLarge
 from custos.evidence.records import admin_event
 from custos.mcp import tool_definitions
 from custos.protocol.requests import Definitions
+from custos.tools.screening import holds_injection
 from custos_base.db import query, write
 from decisions.batch_state import BatchState
 from decisions.models import ToolDefinition
@@ -19,6 +28,7 @@ from policies import diffs
 
 MAX_TOOLS_PER_AGENT = 10_000
 MAX_DEFINITION_CHARACTERS = 256 * 1024
+_PINNING_LOCK = 0x746F6F6C
 SIGNS = {"same": " ", "removed": "-", "added": "+", "gap": "…"}
 _HASHES = """SELECT id, accepted_hash, offered_hash FROM decisions_tooldefinition
     WHERE agent_id = %s AND server = %s AND name = %s"""
@@ -43,23 +53,46 @@ def describe(batch: BatchState, agent: Agent, body: Definitions) -> list[str]:
     if (new := sum(name not in known for name, *_ in offers)) and own.count() + new > MAX_TOOLS_PER_AGENT:
         raise TooLarge(f"an agent may have {MAX_TOOLS_PER_AGENT:,} tool definitions")
 
+    pinned = _pinned(agent.pk, server, [name for name, *_ in offers])
     for name, fingerprint, text in offers:
-        if row := known.get(name):
+        row = known.get(name) or ToolDefinition(agent_id=agent.pk, server=server, name=name)
+        others, known[name] = pinned.get(name, []), row
+        if fingerprint == row.accepted_hash:
             # An agent that still uses a withdrawn definition names it in its calls, which stay held.
-            action = "tool.revert" if fingerprint == row.accepted_hash else "tool.change"
-            row.offered, row.offered_hash = ("", "") if action == "tool.revert" else (text, fingerprint)
-            row.save(update_fields=["offered", "offered_hash", "changed_at"])
-        else:
+            action, row.offered, row.offered_hash = "tool.revert", "", ""
+        elif any(_names(fingerprint, accepted) for _, accepted in others) or not (
+            row.accepted_hash or others or holds_injection(json.loads(text))
+        ):
             action = "tool.first_seen"
-            known[name] = own.create(
-                agent_id=agent.pk, server=server, name=name, accepted=text, accepted_hash=fingerprint
-            )
+            row.accepted, row.accepted_hash, row.offered, row.offered_hash = text, fingerprint, "", ""
+        else:
+            action, row.offered, row.offered_hash = "tool.change", text, fingerprint
+            if others and not row.accepted_hash:
+                row.accepted_hash, row.accepted = others[0]
+        row.save()
         by = f"(agent {agent.name})"
         batch.events.append(
             admin_event(action, by=by, subject=name, agent=agent.name, server=server, definition=fingerprint)
         )
     batch.definitions.clear()
     return sorted(name for name, row in known.items() if row.offered_hash)
+
+
+def _pinned(agent_pk: int, server: str, names: list[str]) -> dict[str, list[tuple[str, str]]]:
+    """Return, by tool, the hash and text of each definition that this server's other agents use."""
+    if not server or not names:
+        return {}
+    if (
+        connection.vendor == "postgresql"
+    ):  # Of two agents that see a tool first, one must find the other's row.
+        query("SELECT pg_advisory_xact_lock(%s)", [_PINNING_LOCK])
+    others = ToolDefinition.objects.filter(server=server, name__in=names).exclude(agent_id=agent_pk)
+    versions = others.exclude(accepted_hash="").values("name", "accepted_hash").annotate(last=Max("pk"))
+    rows = ToolDefinition.objects.filter(pk__in=versions.values("last")).order_by("-changed_at")
+    found: dict[str, list[tuple[str, str]]] = {}
+    for name, fingerprint, text in rows.values_list("name", "accepted_hash", "accepted"):
+        found.setdefault(name, []).append((fingerprint, text))
+    return found
 
 
 def _is_current(row: ToolDefinition, fingerprint: str) -> bool:
@@ -115,18 +148,23 @@ def _diff_as_text(row: ToolDefinition) -> str:
 
 
 def accept(row: ToolDefinition, fingerprint: str, *, by: Actor) -> None:
-    """Accept the changed definition that an admin was shown."""
+    """Accept the changed definition that an admin was shown, for every agent that its server offers it to."""
     require_role(by, "admin")
     with write():
         # The server may offer yet another definition while the admin reads; only the one shown is accepted.
-        shown = ToolDefinition.objects.filter(pk=row.pk, offered_hash=fingerprint)
-        if (
-            not fingerprint
-            or fingerprint != row.offered_hash
-            or not shown.update(accepted=row.offered, accepted_hash=fingerprint, offered="", offered_hash="")
-        ):
+        offered = ToolDefinition.objects.filter(server=row.server, name=row.name, offered_hash=fingerprint)
+        shown = list(offered.select_for_update() if row.server else offered.filter(pk=row.pk))
+        if not fingerprint or row.pk not in [each.pk for each in shown]:
             raise Conflict("The definition has changed again, or is already accepted. Look at it once more.")
-        note_accepted_tool(row.agent_id, row.server, row.name, diff=_diff_as_text(row), by=str(by))
+        ToolDefinition.objects.filter(pk__in=[each.pk for each in shown]).update(
+            accepted=F("offered"),
+            accepted_hash=fingerprint,
+            offered="",
+            offered_hash="",
+            changed_at=timezone.now(),
+        )
+        for each in shown:
+            note_accepted_tool(each.agent_id, row.server, row.name, diff=_diff_as_text(each), by=str(by))
         record(
             change_event(
                 "tool.accept",

@@ -13,6 +13,7 @@ from custos.evidence.records import new_id
 from custos.lifecycle import calls, holds, taint, verdicts
 from custos.policy import Policy
 from custos.protocol.answers import ChangedTools, Identity
+from custos.tools.screening import always_denied
 from decisions import definitions
 from decisions.agent_state import AgentState
 from decisions.operations import LARGE_BYTES, Operation
@@ -109,7 +110,8 @@ def _whoami(state: AgentState, operation: Operation) -> Any:
 def _describe(state: AgentState, operation: Operation) -> Any:
     changed = definitions.describe(state.batch, state.agent, operation.body)
     state.has_changed_tools = state.has_changed_tools or bool(changed)
-    return ChangedTools(changed)
+    names = [tool["name"] for tool in operation.body.tools]
+    return ChangedTools(changed, always_denied(state.policy, names, operation.body.server, state.actor))
 
 
 #: Each returns the answer, or None if it has sent the operation on a detour.

@@ -57,4 +57,7 @@ class ToolDefinition(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["agent", "server", "name"], name="one_definition")]
-        indexes = [models.Index(fields=["agent"], condition=~models.Q(offered_hash=""), name="changed_tools")]
+        indexes = [
+            models.Index(fields=["agent"], condition=~models.Q(offered_hash=""), name="changed_tools"),
+            models.Index(fields=["server", "name", "accepted_hash"], name="tools_by_server"),
+        ]

@@ -14,7 +14,7 @@ from custos.evidence.records import new_id
 from custos.gate.decorator import Parameters, decorated
 from custos.gate.flows import Flow, Invoke
 from custos.gate.generators import YieldedOutput, is_lazy
-from custos.gate.result import Result
+from custos.gate.result import Fingerprints, Result
 from custos.gate.scope import (
     Options,
     Scope,
@@ -349,11 +349,11 @@ class Gate:
     async def ataint(self, level: Taint, source: str = "", suspicious: int = 0) -> Taint:
         return await self._transport.arun(self._session.taint(level, source, suspicious))
 
-    def describe(self, tools: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    def describe(self, tools: Iterable[Mapping[str, Any]]) -> Fingerprints:
         """Report MCP tool definitions. Send each fingerprint with that tool's calls, as `definition`."""
         return self._transport.run(self._session.describe(tools))
 
-    async def adescribe(self, tools: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    async def adescribe(self, tools: Iterable[Mapping[str, Any]]) -> Fingerprints:
         return await self._transport.arun(self._session.describe(tools))
 
     def receipt(self, result: Result) -> dict[str, Any]:

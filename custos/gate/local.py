@@ -80,7 +80,11 @@ class LocalTransport(Transport):
         if op == "outcome":
             return state.run(lambda now: calls.finish(state, id, body, now), lock=False)
         if op == "describe":  # Nobody is here to accept a change. Each call's record has its fingerprint.
-            return ChangedTools([])
+            from custos.tools.screening import always_denied, holds_injection
+
+            names = [tool["name"] for tool in body.tools]
+            injected = [tool["name"] for tool in body.tools if holds_injection(tool)]
+            return ChangedTools(injected, always_denied(policy, names, body.server, state.actor))
         steps: dict[str, Callable[[float], Step]] = {
             "status": lambda now: holds.status(state, id, now),
             "vote": lambda now: holds.vote(state, id, body.approved, now),

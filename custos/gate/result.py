@@ -1,10 +1,12 @@
 """What a gate says about one call."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from custos.call import Decision
+from custos.protocol.answers import Redaction
 from custos.protocol.canonical import canonical
 
 #: Statuses in which the tool may run.
@@ -45,6 +47,8 @@ class Result(Struct, kw_only=True):
     salt: str = ""
     scan: bool = False
     trusted: bool = False
+    #: What the policy wants masked in the output. See `masked`.
+    redact: Redaction | None = None
     result: Any = None
     # Wall-clock times, so that another process can carry on from a stored result.
     expires_at: float = 0
@@ -63,11 +67,28 @@ class Result(Struct, kw_only=True):
         reason = f": {self.reason.rstrip('.')}" if self.reason else ""
         return f"{_REFUSALS.get(self.status, _REFUSALS['denied'])}{rule}{reason}. The tool did not run."
 
+    def masked(self, output: Any) -> Any:
+        """Return the tool's output as the model may read it, with what the policy's `redact` names masked."""
+        if self.redact is None:
+            return output
+        from custos.trust.secrets import masked
+
+        return masked(output, self.redact)
+
     def __bool__(self) -> bool:
         return self.allowed
 
     def __repr__(self) -> str:
         return f"<Result {self.tool} {self.status} rule={self.rule!r} reason={self.reason!r}>"
+
+
+class Fingerprints(dict[str, str]):
+    """Each described tool's fingerprint, by name, and the tools that a model is not to be shown."""
+
+    #: Their definitions have changed, or hold an injection, and no admin has accepted them.
+    changed: Sequence[str] = ()
+    #: The policy denies every call of these.
+    denied: Sequence[str] = ()
 
 
 def change_notice(

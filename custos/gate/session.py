@@ -18,7 +18,7 @@ from custos.errors import Conflict, CustosError, InvalidInput, NotFound, Uncheck
 from custos.evidence.records import new_id
 from custos.forks import memory_lock
 from custos.gate.flows import Flow, Step
-from custos.gate.result import Result, change_notice
+from custos.gate.result import Fingerprints, Result, change_notice
 from custos.gate.transport import Request, Transport, status_of, warn_of_lost_outcome
 from custos.gate.values import copied, plain, released_args, result_hash
 from custos.mcp.tool_definitions import fingerprint
@@ -130,6 +130,7 @@ class Session:
             return result
         result.tool, result.rule, result.trace_id = answer.tool, answer.rule, answer.trace_id
         result.status, result.scan, result.trusted = answer.status, answer.scan, answer.trusted
+        result.redact = answer.redact or None
         result.released_at = time.time() if result.allowed else 0
         return result
 
@@ -169,6 +170,7 @@ class Session:
             return status_of(held, "denied", str(refusal))
         held.edited, held.token, held.released_at = answer.edited, answer.token or None, time.time()
         held.scan, held.trusted = answer.scan, answer.trusted
+        held.redact = answer.redact or None
         _take_changes(held, answer.tool, answer.args, answer.reason if answer.edited else "")
         return status_of(held, "claimed", answer.reason)
 
@@ -237,10 +239,12 @@ class Session:
         report = {"level": level, "source": source, "suspicious": min(suspicious, 10**6), "id": new_id()}
         return (yield Request("taint", self.id, report)).level
 
-    def describe(self, tools: Iterable[Mapping[str, Any]]) -> Flow[dict[str, str]]:
+    def describe(self, tools: Iterable[Mapping[str, Any]]) -> Flow[Fingerprints]:
         definitions = plain(list(tools))
-        yield Request("describe", None, {"server": self.server, "tools": definitions})
-        return {tool["name"]: fingerprint(tool) for tool in definitions}
+        answer = yield Request("describe", None, {"server": self.server, "tools": definitions})
+        found = Fingerprints({tool["name"]: fingerprint(tool) for tool in definitions})
+        found.changed, found.denied = answer.changed, answer.denied
+        return found
 
 
 def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Checked) -> Result:
@@ -256,6 +260,7 @@ def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Chec
         advised=answer.advised or "",
         scan=answer.scan is True,
         trusted=answer.trusted is True,
+        redact=answer.redact or None,
         released_at=time.time() if answer.decision == "allow" else 0,
     )
     if answer.args is not UNSET:

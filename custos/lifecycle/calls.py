@@ -56,7 +56,7 @@ def check(state: State, call: Call, now: float, done: Prejudged | None = None) -
     """Answer what the policy and the limits would say. Nothing is recorded or counted."""
     verdict = verdicts.judge(state, call, now, done).verdict
     answer = _answer(verdict, state.policy)
-    answer.scan, answer.trusted = verdict.taints, verdict.trusted
+    answer.scan, answer.trusted, answer.redact = verdict.taints, verdict.trusted, state.redaction
     if verdict.rewritten and verdict.decision == "allow":
         answer.tool, answer.args = verdict.tool, verdict.args
     return Step(answer)
@@ -162,7 +162,7 @@ def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Ve
         answer.reason += f": {state.decrypt(first.comment, _comment_context(state, call)).decode()}"
     if answer.decision != "allow" and not answer.ask:
         return answer
-    tool, args = call.tool, call.args
+    tool, args, answer.redact = call.tool, call.args, state.redaction
     if first.rewritten:
         # Arguments are not stored, but a repeat brings them, and that version rewrites them the same way.
         policy = state.policy_by_hash(answer.policy_hash)

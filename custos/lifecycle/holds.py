@@ -177,6 +177,7 @@ def answer(state: State, call_id: str, approved: bool, now: float) -> Step:
         hold.trace_id,
         bool(told.scan),
         bool(told.trusted),
+        state.redaction,
     )
     return step
 
@@ -290,5 +291,13 @@ def _release(
 def _released(state: State, call: KeptCall, hold: Hold, args: dict[str, Any], verdict: Verdict) -> Released:
     signed = token(state, call.first, hold.tool, args, hold.expires_at - REPEAT_SECONDS)
     return Released(
-        call.id, hold.tool, args, hold.edited, hold.comment, signed, verdict.taints, verdict.trusted
+        call.id,
+        hold.tool,
+        args,
+        hold.edited,
+        hold.comment,
+        signed,
+        verdict.taints,
+        verdict.trusted,
+        state.redaction,
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from custos.call import Actor, Call, Taint
 from custos.errors import Conflict
-from custos.protocol.answers import Checked, HoldStatus
+from custos.protocol.answers import Checked, HoldStatus, Redaction
 from custos.protocol.records import Record
 
 if TYPE_CHECKING:
@@ -159,6 +159,12 @@ class State:
     def agent_key(self) -> int | str:
         """What stands for the agent in keyed hashes."""
         return self.actor.id
+
+    @property
+    def redaction(self) -> Redaction | UnsetType:
+        """What a client must mask in a released call's output. Shadow mode changes no output."""
+        policy = self.policy
+        return policy.redact if policy and policy.redact and policy.mode != "shadow" else UNSET
 
     @property
     def token_signer(self) -> Signer:

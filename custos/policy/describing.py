@@ -43,6 +43,8 @@ def describe_condition(condition: Condition) -> str:
 
 def _check(check: Check, subject: str) -> str:
     op, operand = check.op, check.operand
+    if op == "has_credential":
+        return f"{subject} holds {'a' if operand else 'no'} credential"
     if op == "exists":
         return f"{subject} is {'present' if operand else 'missing'}"
     if op in QUANTIFIERS:

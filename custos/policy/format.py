@@ -7,7 +7,7 @@ from custos.errors import InvalidInput
 from custos.policy.conditions import RISK, WHEN
 from custos.policy.facts import PATH, Path
 from custos.policy.model import ApprovalTerms, PolicyTest, Remember
-from custos.policy.patterns import checked_glob, is_glob
+from custos.policy.patterns import REGEX, checked_glob, is_glob
 from custos.policy.problems import Fault, Refused, refuse
 from custos.policy.shapes import (
     ANYTHING,
@@ -26,6 +26,7 @@ from custos.policy.shapes import (
     text,
     whole,
 )
+from custos.protocol.answers import Redaction
 from custos.protocol.requests import as_call
 
 IMPORT = "@import"
@@ -230,6 +231,12 @@ def _program(words: str) -> str:
     return " ".join(words.split())
 
 
+_REDACT = either(
+    dict,
+    record({"credentials": BOOLEAN, "patterns": list_of(REGEX)}).then(lambda found: Redaction(**found)),
+    BOOLEAN.then(Redaction),
+)
+
 #: Keys that both formats have.
 SHARED = {
     "$schema": STRING,
@@ -251,6 +258,7 @@ POLICY = record(
             "For a risky call after untrusted content. With `rules`, only conditions on `taint` weigh it."
         ),
         "taints_when": WHEN.about("Such a call's output is untrusted, whichever rule decides it."),
+        "redact": _REDACT.about("Masks credentials, and matches of your own patterns, in tools' output."),
         "programs": mapping_of(NAME.then(_program), STRING.then(_program_kind)).about(
             "The kind of effect that each of your own programs has."
         ),

@@ -15,6 +15,7 @@ from custos.policy.format import IMPORT, POLICY, inherit_terms
 from custos.policy.model import ApprovalTerms, OnTaint, Rule, Tool
 from custos.policy.policy import Policy
 from custos.policy.problems import Fault, Place, PolicyError, Problem, Refused, quoted, refuse
+from custos.protocol.answers import Redaction
 from custos.protocol.canonical import sha256
 
 MAX_SOURCES = 100
@@ -113,7 +114,7 @@ class _Loader:
             settings["programs"] = dict(
                 pair for file in self.files[::-1] for pair in file.get("programs", ())
             )
-            settings |= self.trust() | _engine(document, top)
+            settings |= {"redact": self.redaction()} | self.trust() | _engine(document, top)
         return Policy(
             sources=tuple((document.name, document.source) for document in self.documents),
             rules=tuple(self.rules.values()),
@@ -137,6 +138,13 @@ class _Loader:
             "approval_from": min((file.get("approval_from", "critical") for file in files), key=RISKS.index),
             "on_taint": self.on_taint(),
         }
+
+    def redaction(self) -> Redaction | None:
+        """Whatever any of the files masks is masked."""
+        asked = [file["redact"] for file in self.files if "redact" in file]
+        credentials = any(each.credentials for each in asked)
+        patterns = tuple(dict.fromkeys(pattern for each in asked for pattern in each.patterns))
+        return Redaction(credentials, patterns) if credentials or patterns else None
 
     def on_taint(self) -> OnTaint:
         """The risk table is off only if the policy says so, and no import relies on the table."""

@@ -104,6 +104,12 @@ def _has(item: Any) -> Judge:
     return judge
 
 
+def _has_credential(wanted: bool) -> Judge:
+    from custos.trust.secrets import has_credential
+
+    return lambda value: has_credential(value) is wanted
+
+
 _TYPES: dict[str, Judge] = {
     "string": lambda value: isinstance(value, str),
     "number": lambda value: type(value) in (int, float),
@@ -145,6 +151,7 @@ OPERATORS = {
     "contains": Operator(STRING, "contains", on_text(lambda text: lambda value: text in value)),
     "regex": Operator(REGEX, "matches the regex", on_text(regex)),
     "exists": Operator(shapes.BOOLEAN, "exists", lambda wanted: lambda value: wanted),
+    "has_credential": Operator(shapes.BOOLEAN, "holds a credential, or none, by", _has_credential),
     "type": Operator(_TYPE, "has the type", _TYPES.__getitem__),
     "under": Operator(shapes.text(1, 4096).then(_folder), "is under", on_text(under_judge)),
     "host": Operator(one_or_more(HOST), "has the host", on_text(host_judge)),

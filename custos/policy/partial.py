@@ -12,6 +12,7 @@ from custos.policy.model import Verdict
 from custos.policy.policy import Policy
 
 _RECORDED = frozenset({"tool", "actor", "server", "session", "risk", "taint"})
+_OF_A_TOOL = frozenset({"tool", "actor", "server"})
 # Truths as numbers, so that AND is `min` and OR is `max`.
 _FALSE, _UNJUDGEABLE, _TRUE = 0, 1, 2
 
@@ -65,19 +66,41 @@ def decide_without_args(
     )
 
 
-def _bounds(condition: Condition, facts: Facts, permits: bool, inside_not: bool) -> tuple[int, int]:
+def possible_rulings(policy: Policy, tool: str, server: str | None, actor: Actor) -> list[tuple[str, str]]:
+    """Return each decision, with its rule, that some call of a tool could get. The default has no rule."""
+    found: list[tuple[str, str]] = []
+    facts = Facts(tool, {}, "high", Call(tool, server=server), actor)
+    for position in sorted((*policy.index.plan(tool).own, *policy.index.general)):
+        rule = policy.rules[position]
+        lowest, highest = _bounds(rule.when, facts, rule.decision == "allow", False, _OF_A_TOOL)
+        if highest == _TRUE:
+            found.append((rule.decision, rule.id))
+        if lowest == _TRUE and rule.decision != "transform":
+            return found
+    return [*found, (policy.default, "")]
+
+
+def may_match(condition: Condition, tool: str, server: str | None) -> bool:
+    """Whether a condition could hold for some call of a tool, by any agent."""
+    facts = Facts(tool, {}, "high", Call(tool, server=server), Actor(""))
+    return _bounds(condition, facts, False, False, _OF_A_TOOL - {"actor"})[1] == _TRUE
+
+
+def _bounds(
+    condition: Condition, facts: Facts, permits: bool, inside_not: bool, known: frozenset[str] = _RECORDED
+) -> tuple[int, int]:
     """The lowest and the highest truth that the condition can have."""
     if isinstance(condition, OnEffects):
         return _FALSE, _TRUE
     if isinstance(condition, Check):
-        if condition.path[0] not in _RECORDED or isinstance(condition.operand, Reference):
+        if condition.path[0] not in known or isinstance(condition.operand, Reference):
             return _FALSE, _TRUE
         truth = compile_condition(condition, permits, inside_not)(facts)
         known = _TRUE if truth is True else _FALSE if truth is False else _UNJUDGEABLE
         return known, known
     if isinstance(condition, Not):
-        lowest, highest = _bounds(condition.part, facts, not permits, True)
+        lowest, highest = _bounds(condition.part, facts, not permits, True, known)
         return _TRUE - highest, _TRUE - lowest
-    parts = [_bounds(part, facts, permits, inside_not) for part in condition.parts] or [(_TRUE, _TRUE)]
+    parts = [_bounds(part, facts, permits, inside_not, known) for part in condition.parts] or [(_TRUE, _TRUE)]
     pick = max if isinstance(condition, AnyOf) else min
     return pick(lowest for lowest, _ in parts), pick(highest for _, highest in parts)

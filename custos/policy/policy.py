@@ -13,6 +13,7 @@ from custos.policy.index import Index
 from custos.policy.model import ApprovalTerms, OnTaint, PolicyTest, Rule, Ruling, Tool
 from custos.policy.text_conditions import reads_folders
 from custos.policy.tightening import risk_of
+from custos.protocol.answers import Redaction
 from custos.protocol.canonical import canonical, sha256
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Policy:
     #: The kind of effect of each program that the policy describes.
     programs: dict[str, str] = field(default_factory=dict, repr=False)
     approval: ApprovalTerms = ApprovalTerms()
+    redact: Redaction | None = None
     #: Selection settings, in cascade's format only.
     strategy: str | None = None
     top_k: int | None = None

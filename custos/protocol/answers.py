@@ -21,6 +21,13 @@ class Error(Struct):
     error: Problem
 
 
+class Redaction(Struct, frozen=True):
+    """What the client must mask in a tool's output: well-known credentials, and matches of RE2 patterns."""
+
+    credentials: bool = True
+    patterns: tuple[str, ...] = ()
+
+
 class Checked(Struct):
     """An `allow` or an `ask` has `scan` and `trusted`, and `tool` and `args` if a rule rewrote them."""
 
@@ -35,6 +42,7 @@ class Checked(Struct):
     ask: Annotated[bool, Meta(description="Ask the user, and send `answer`")] | UnsetType = UNSET
     tool: str | UnsetType = UNSET
     args: Args | UnsetType = UNSET
+    redact: Redaction | UnsetType = UNSET
 
 
 class Decided(Checked):
@@ -72,6 +80,7 @@ class Released(Struct):
     token: str
     scan: bool
     trusted: bool
+    redact: Redaction | UnsetType = UNSET
 
 
 class Answered(Struct):
@@ -84,6 +93,7 @@ class Answered(Struct):
     trace_id: str
     scan: bool
     trusted: bool
+    redact: Redaction | UnsetType = UNSET
 
 
 class Cancelled(Struct):
@@ -100,7 +110,10 @@ class SessionTaint(Struct):
 
 
 class ChangedTools(Struct):
+    """Keep from a model the `changed` tools, which wait for an admin, and those always `denied`."""
+
     changed: list[str]
+    denied: list[str] = []
 
 
 class Identity(Struct):
