@@ -46,6 +46,7 @@ Operate
   doctor          look for common misconfiguration
   backup          write the database and keys to one file
   restore         restore such a file, or go on past a gap (--accept-gap)
+  archive         move old ledger records to signed files
   rotate-key      replace the key that signs the ledger, or tokens
 """
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
