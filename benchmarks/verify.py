@@ -16,6 +16,7 @@ from custos.evidence import sealing
 from custos.evidence.bundles import bundle_chunks, sign_manifest
 from custos.evidence.exports import Export, open_export, write_export
 from custos.evidence.local_ledger import FileLedger
+from custos.evidence.merkle import StoredTree
 from custos.evidence.records import Event, new_id
 from custos.evidence.signing import Signer
 from custos.evidence.verify import verify
@@ -65,14 +66,18 @@ def events(number: int) -> Iterator[Event]:
 
 def make_export(folder: Path, records: int) -> Path:
     export = Export(lambda: batches(), None, SIGNER.public, POLICY.snapshot())
+    nodes: dict[int, bytes] = {}
 
     def batches() -> Iterator[list[bytes]]:
         sealed = sealing.seal([sealing.genesis(SIGNER)], sealing.Head(), SIGNER)
         yield sealed.lines
         for _ in range(records // BATCH):
             sealed = sealing.seal(events(BATCH), sealed.head, SIGNER)
+            nodes.update(sealed.nodes)
             yield sealed.lines
         export.checkpoint = sealed.checkpoint
+        tree = StoredTree(lambda _: nodes, lambda start, stop: sealed.lines[start - sealed.head.size :])
+        export.page_hashes = lambda: tree.page_hashes(sealed.head.size)
 
     write_export(export, folder)
     return folder / "ledger.jsonl"

@@ -49,6 +49,7 @@ class SignedBundle(Struct, frozen=True):
             records=taken.records,
             policies=StoredPolicies(taken.policy_names),
             period=period,
+            page_hashes=b"" if period else store.page_hashes(taken.size),
         )
         return cls(taken, signed.text, signed.sig)
 
@@ -64,12 +65,16 @@ def _prove(
     whole: Snapshot, since: str, until: str, sealed_until: str, gaps: list[int], progress: Progress
 ) -> PeriodProof:
     """The range is found in the verified lines, and not through the index, as it is to be signed for."""
+    if sealed_until <= since:
+        raise InvalidInput(
+            f"No bundle can yet show that period whole. All is sealed only up to {sealed_until}."
+        )
     if not (found := find_range(whole.export(progress).batches(), since, until)):
         raise InvalidInput("The ledger has no record in that period.")
     [(_, first)] = store.lines_at([found.start])
     return PeriodProof(
         since=since,
-        until=max(since, min(until, sealed_until)),
+        until=min(until, sealed_until),
         start=found.start,
         stop=found.stop,
         prev_hash=json.loads(first)["prev_hash"],

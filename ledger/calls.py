@@ -6,7 +6,7 @@ from functools import cached_property
 from custos.errors import NotFound
 from custos.evidence.call_history import CallHistory, call_of
 from custos.protocol.records import DecisionRecord, Overruled
-from ledger import entries, health, index, queries
+from ledger import entries, queries
 from ledger.entries import Entry
 from ledger.models import IndexRow
 
@@ -94,14 +94,3 @@ def named(agent: str, call_id: str, size: int) -> SealedCall:
     if not (seqs := queries.first(decisions, 1, newest_first=True)):
         raise NotFound("The ledger has no such call. A new one appears within a second, once it is sealed.")
     return load(seqs, size)[0]
-
-
-def why_perhaps_incomplete(call: SealedCall, size: int) -> str | None:
-    """Says why the ledger may have held more records of this call than were found, if it may."""
-    if not index.is_whole(call.seq, size):
-        return "later records were removed from the search index"
-    if health.failed_verification():
-        return "the ledger failed its last verification"
-    if health.lost_records_after(call.seq):
-        return "a restore lost records that were sealed after it began"
-    return None

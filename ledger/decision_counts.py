@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -23,16 +24,24 @@ Row = tuple[Any, ...]
 
 def count(events: Iterable[Event]) -> list[Row]:
     """The rows to add for these events, in the order of their index."""
-    keys = []
+    counts: Counter[Row] = Counter()
+    for (hour, *names), number in _as_recorded(events).items():
+        with suppress(TypeError, ValueError):
+            counts[_hour(hour), *map(_name, names)] += number
+    return sorted((*key, number) for key, number in counts.items())
+
+
+def _as_recorded(events: Iterable[Event]) -> dict[Row, int]:
+    counts: dict[Row, int] = {}
     for event in events:
         if "type" not in event:
             try:
-                policy = event["policy"]
-                names = (event["actor"]["id"], policy["id"], policy["rule"] or "", event["decision"])
-                keys.append((_hour(event["ts"][:13]), *map(_name, names)))
-            except (KeyError, TypeError, ValueError):
+                policy, agent = event["policy"], event["actor"]["id"]
+                key = (event["ts"][:13], agent, policy["id"], policy["rule"] or "", event["decision"])
+                counts[key] = counts.get(key, 0) + 1
+            except (KeyError, TypeError):
                 continue
-    return sorted((*key, number) for key, number in Counter(keys).items())
+    return counts
 
 
 @lru_cache(maxsize=8)

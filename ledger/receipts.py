@@ -14,7 +14,18 @@ from custos.evidence.records import timestamp
 from custos.evidence.signing import unb64
 from custos_base import encryption
 from custos_base.db import write
-from ledger import bootstrap, calls, keys, policy_sources, proofs, sealing, snapshot, store, waiting
+from ledger import (
+    bootstrap,
+    calls,
+    completeness,
+    keys,
+    policy_sources,
+    proofs,
+    sealing,
+    snapshot,
+    store,
+    waiting,
+)
 from ledger.models import ReceiptRequest
 
 #: A request this old has lost the process that was waiting for it.
@@ -25,10 +36,13 @@ def for_call(agent_name: str, call_id: str) -> dict[str, Any]:
     return msgspec.json.decode(as_file(agent_name, call_id))
 
 
-def as_file(agent_name: str, call_id: str) -> bytes:
-    """Returns the receipt. Raises `Conflict` while any of the call's events is not yet sealed."""
+def as_file(agent_name: str, call_id: str, *, to_the_end: bool = False) -> bytes:
+    """Returns the receipt. Raises `Conflict` while any of the call's events is not yet sealed.
+
+    With `to_the_end`, every later record is read, so that even an old call's receipt is complete up to now.
+    """
     try:
-        return _signed(agent_name, call_id)
+        return _signed(agent_name, call_id, to_the_end)
     except keys.WrongKey:
         if not settings.CUSTOS_CLUSTER:
             raise ServerBusy(
@@ -37,7 +51,7 @@ def as_file(agent_name: str, call_id: str) -> bytes:
         return _from_a_worker(agent_name, call_id)
 
 
-def _signed(agent_name: str, call_id: str) -> bytes:
+def _signed(agent_name: str, call_id: str, to_the_end: bool = False) -> bytes:
     # The time, the queue, then the head: an event of before then that has left the queue is under the head.
     now = timestamp()
     if waiting.holds_call(agent_name, call_id):
@@ -46,6 +60,7 @@ def _signed(agent_name: str, call_id: str) -> bytes:
     call = calls.named(agent_name, call_id, head.size)
     if (fault := proofs.fault_in_call(call, head)) or call.decision is None:
         raise Conflict(f"this call can have no receipt, as the ledger is damaged: {fault}", code="damaged")
+    doubt, until = completeness.check(call, head, to_the_end=to_the_end)
     return make_receipt(
         signer=keys.ledger_signer(head.public),
         records=[(entry.seq, entry.line) for entry in call.entries],
@@ -55,7 +70,7 @@ def _signed(agent_name: str, call_id: str) -> bytes:
         rotations=snapshot.rotations(head.size),
         policies=policy_sources.files(call.decision),
         salt=encryption.salt_for(agent_name, call_id),
-        complete_until=None if calls.why_perhaps_incomplete(call, head.size) else now,
+        complete_until=None if doubt else min(now, until or now),
     )
 
 

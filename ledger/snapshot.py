@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
-from custos.evidence import merkle
 from custos.evidence.exports import Export
 from custos.evidence.signing import unb64
 from ledger import bootstrap, store
@@ -39,13 +38,9 @@ class Snapshot(Struct, frozen=True):
                     progress(min(number * store.PAGE, self.records))
 
         public, policies = unb64(self.first_public), StoredPolicies(self.policy_names)
-        return Export(batches, self.checkpoint, public, policies, is_suspect=_differs_from_the_tree)
-
-
-def _differs_from_the_tree(start: int, lines: list[bytes]) -> bool:
-    """Compares a page with its stored Merkle hash, which unlike the chain also covers the signatures."""
-    node = merkle.node_id(start, start + store.PAGE)
-    return store.nodes([node]).get(node) != merkle.grow(b"", 0, merkle.leaf_hashes(lines))
+        return Export(
+            batches, self.checkpoint, public, policies, page_hashes=lambda: store.page_hashes(self.size)
+        )
 
 
 class StoredPolicies(Mapping[str, bytes]):

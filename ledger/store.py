@@ -1,15 +1,16 @@
 """Reading and appending sealed lines and Merkle nodes. Both only grow, so readers need no transaction."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from django.db import connection
 
-from custos.evidence.merkle import StoredTree
-from custos_base.db import insert, marks, query
+from custos.evidence.merkle import PAGE, StoredTree
+from custos_base.db import marks, query
 
-#: Records are read in bulk this many at a time.
-PAGE = 1024
+#: SQLite takes longer to compile a long INSERT than to run it, so only these few lengths are used.
+_ROWS_PER_STATEMENT = (128, 16, 1)
 
 Stored = tuple[int, bytes]
 
@@ -65,7 +66,7 @@ def batches(stop: int, start: int = 0) -> Iterator[list[bytes]]:
 def append_rows(table: str, types: dict[str, str], rows: Sequence[Sequence[Any]]) -> None:
     """Inserts many rows by the database's fastest way. `types` gives each column's type in PostgreSQL."""
     if connection.vendor == "sqlite":
-        insert(table, list(types), rows)
+        _append_to_sqlite(table, list(types), rows)
         return
     with (
         connection.cursor() as cursor,
@@ -77,10 +78,27 @@ def append_rows(table: str, types: dict[str, str], rows: Sequence[Sequence[Any]]
             copy.write_row(row)
 
 
+def _append_to_sqlite(table: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
+    # With OR FAIL, SQLite keeps no copy of each page for undoing one statement. An error undoes the batch.
+    head, row = f"INSERT OR FAIL INTO {table} ({','.join(columns)}) VALUES ", f"({marks(len(columns))})"
+    for length in _ROWS_PER_STATEMENT:
+        while len(rows) >= length:
+            query(head + ",".join([row] * length), list(chain(*rows[:length])))
+            rows = rows[length:]
+
+
 def nodes(ids: list[int]) -> dict[int, bytes]:
     return (
         dict(query(f"SELECT id, hash FROM ledger_node WHERE id IN ({marks(len(ids))})", ids)) if ids else {}
     )
+
+
+def page_hashes(size: int) -> bytes:
+    """Returns what `Export.page_hashes` does, from the stored tree. It is empty if that is damaged."""
+    try:
+        return tree.page_hashes(size)
+    except (LookupError, TypeError):
+        return b""
 
 
 tree = StoredTree(nodes, lambda start, stop: [line for _, line in between(start, stop)])

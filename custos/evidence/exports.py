@@ -9,7 +9,7 @@ from pathlib import Path
 from custos.errors import InvalidInput, TooLarge
 from custos.evidence.checkpoints import read_note
 from custos.evidence.lines import read_batches
-from custos.evidence.signing import b64, read_public_key
+from custos.evidence.signing import b64, read_public_key, unb64
 from custos.home import home_path, write_durably
 
 MAX_POLICY_BYTES = 8 * 2**20
@@ -24,8 +24,8 @@ class Export:
     public: bytes | None
     policies: Mapping[str, bytes] = field(default_factory=dict)
     name: str = "the ledger"
-    #: Says whether the batch from a record on may have changed. It only guides the search for a fault.
-    is_suspect: Callable[[int, list[bytes]], bool] = lambda start, lines: False
+    #: Gives the root of each page of records, joined, or nothing. They only speed up the search for a fault.
+    page_hashes: Callable[[], bytes] = bytes
 
 
 class PolicyFiles(Mapping[str, bytes]):
@@ -65,7 +65,12 @@ def open_export(ledger: Path | str | None = None) -> Export:
     # The checkpoint is read first, so a gate that is writing can only be ahead of it.
     checkpoint, key = read_note(path.with_suffix(".checkpoint")), path.with_suffix(".pub")
     public = read_public_key(key) if key.exists() else None
-    return Export(batches, checkpoint, public, _Folder(path.parent / "policies"), str(path))
+
+    def page_hashes() -> bytes:
+        pages = path.with_suffix(".pages")
+        return unb64(pages.read_text("ascii", "replace")) if pages.is_file() else b""
+
+    return Export(batches, checkpoint, public, _Folder(path.parent / "policies"), str(path), page_hashes)
 
 
 class _Folder(PolicyFiles):
@@ -81,7 +86,7 @@ class _Folder(PolicyFiles):
 
 
 def write_export(export: Export, folder: Path | str) -> None:
-    """Write ledger.jsonl, ledger.pub, ledger.checkpoint and policies/.
+    """Write ledger.jsonl, ledger.pub, ledger.checkpoint, policies/, and for a long ledger, ledger.pages.
 
     An earlier export in the folder is replaced only by one that begins with it, since it may be the only
     copy of records that have been lost since.
@@ -99,6 +104,8 @@ def write_export(export: Export, folder: Path | str) -> None:
         draft.unlink(missing_ok=True)
     for name, data in companions(export):
         write_durably(folder / name, data, mode=0o644)
+    if hashes := export.page_hashes():
+        write_durably(folder / "ledger.pages", b64(hashes).encode(), mode=0o644)
 
 
 def _write_if_extending(chunks: Iterable[bytes], draft: Path, target: Path) -> None:

@@ -5,6 +5,8 @@ from hashlib import sha256
 
 #: Subtrees of fewer than 2**4 leaves are hashed from their lines when a proof needs them.
 LOWEST_STORED_LEVEL = 4
+#: Records are read in bulk this many at a time. It is a power of two, so each page is a subtree.
+PAGE = 1024
 EMPTY_ROOT = sha256().digest()
 
 #: A complete subtree's number (see `node_id`) and its hash.
@@ -50,6 +52,11 @@ def root_of(frontier: bytes) -> bytes:
     for start in range(len(frontier) - 64, -1, -32):
         root = sha256(b"\1" + frontier[start : start + 32] + root).digest()
     return root
+
+
+def root_of_hashes(hashes: list[bytes]) -> bytes:
+    """Returns the root over these leaves, or over the roots of consecutive pages."""
+    return root_of(grow(b"", 0, hashes))
 
 
 def _descent(index: int, size: int, *, until_edge: bool = False) -> tuple[Span, list[Span]]:
@@ -116,6 +123,12 @@ class StoredTree:
 
     def frontier(self, size: int) -> bytes:
         return b"".join(self._hashes(_complete_parts(0, size), size))
+
+    def page_hashes(self, size: int) -> bytes:
+        """Returns the root of each page of the first `size` leaves, joined. A single page needs none."""
+        spans = [(start, min(start + PAGE, size)) for start in range(0, size if size > PAGE else 0, PAGE)]
+        groups = (spans[at : at + PAGE] for at in range(0, len(spans), PAGE))
+        return b"".join(b"".join(self._hashes(group, size)) for group in groups)
 
     def inclusion(self, index: int, size: int) -> list[bytes]:
         if not 0 <= index < size:

@@ -1,12 +1,11 @@
 """The streaming verifier.
 
 A checkpoint's one signature covers every byte under it, so the first pass only hashes those lines. If
-anything is amiss, the second follows the chain of hashes to the first bad record, and checks one signature
-for each batch: that vouches for what all earlier records say. The chain does not cover a record's own `sig`,
-so if it is whole, or if the ledger is small, a last pass checks every signature.
+anything is amiss, the second compares each page of records with the export's hash of it, and inspects those
+that differ. If the export has no such hashes that its checkpoint vouches for, every signature is checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct, json
@@ -22,20 +21,18 @@ from custos.evidence.lines import (
     check_signature,
     count_signed,
     follow,
-    last_linked,
     parse,
 )
+from custos.evidence.page_hashes import in_pages, is_intact, vouched_page_hashes
 from custos.evidence.report import Gap, Problem, Replayed, Report, Rotation, count, describe
 from custos.evidence.sealing import CREATE, GAP, NO_RECORD, ROTATE
-from custos.evidence.signing import BadEvidence, b64, fingerprint, is_signed_as_text, unb64
+from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
 from custos.evidence.snapshots import check_snapshots
 
 __all__ = ["Report", "describe", "verify"]
 
 Progress = Callable[[int], None]
-Method = Literal["checkpoint", "chain", "signatures"]
-#: Before a bad record, this many signatures are all checked. It takes about a second.
-FEW_SIGNATURES = 10_000
+Method = Literal["checkpoint", "pages", "signatures"]
 _NOTICED = (CREATE, ROTATE, GAP)
 
 
@@ -76,19 +73,14 @@ def verify(
     if key is None:
         raise InvalidInput(f"{export.name} has no public key beside it; pass --pub")
 
-    def read(method: Method) -> _Pass:
-        return _Pass(export, key, since, method, threads).run(progress)
+    def read(method: Method, pages: Sequence[bytes] = ()) -> _Pass:
+        return _Pass(export, key, since, method, threads, pages).run(progress)
 
     done = read("signatures" if every_signature else "checkpoint")
     if done.in_doubt:
-        done = read("chain")
-        if not done.names_a_late_record:
+        hashes = vouched_page_hashes(export, key)
+        if not (hashes and (done := read("pages", hashes)).names_a_record):
             done = read("signatures")
-        else:
-            done.report.notes.append(
-                "The records before it say what was signed. To check each one's own signature too, "
-                "pass --every-signature."
-            )
     report = done.report
     report.key, report.key_source = fingerprint(key), "auditor" if trusted_key else "export"
     if replay is not None and report.problem is None:
@@ -102,9 +94,15 @@ class _Pass:
     """One pass over the lines. `method` says how those under the checkpoint are checked."""
 
     def __init__(
-        self, export: Export, key: bytes, since: Checkpoint | None, method: Method, threads: int
+        self,
+        export: Export,
+        key: bytes,
+        since: Checkpoint | None,
+        method: Method,
+        threads: int,
+        pages: Sequence[bytes],
     ) -> None:
-        self.threads = threads
+        self.threads, self.pages = threads, pages
         self.export, self.key, self.since, self.method = export, key, since, method
         self.report = Report()
         self.keys = Keyring(key)
@@ -125,8 +123,8 @@ class _Pass:
         return self.key in self.keys.keys and not self.keys.vouches(self.key, covered)
 
     @property
-    def names_a_late_record(self) -> bool:
-        return self.report.problem is not None and (self.report.problem.seq or 0) > FEW_SIGNATURES
+    def names_a_record(self) -> bool:
+        return self.report.problem is not None and self.report.problem.seq is not None
 
     def run(self, progress: Progress | None) -> "_Pass":
         try:
@@ -145,16 +143,15 @@ class _Pass:
         covered = self.checkpoint.size if self.checkpoint and self.method == "checkpoint" else 0
         stops = sorted({checkpoint.size for checkpoint in (self.checkpoint, self.since) if checkpoint})
         try:
-            for lines in self.export.batches():
+            batches = self.export.batches()
+            for lines in in_pages(batches) if self.pages else batches:
                 if lines and not self.size:
                     self._choose_first_key(lines[0])
-                if self.method == "chain":  # It builds no tree, so it can find a fault but never passes.
-                    self._follow_chain(lines)
-                    lines = []
+                intact = is_intact(self.pages, self.size, lines)
                 while lines:
                     room = next((stop - self.size for stop in stops if stop > self.size), len(lines))
                     part, lines, start = lines[:room], lines[room:], self.size
-                    (self._skim if start < covered else self._inspect)(part)
+                    (self._skim if intact or start < covered else self._inspect)(part)
                     self.frontier = merkle.grow(self.frontier, start, merkle.leaf_hashes(part))
                     if self.size in stops:
                         self.roots[self.size] = merkle.root_of(self.frontier)
@@ -186,17 +183,6 @@ class _Pass:
             raise BadRecord("malformed", "a record can't be read") from None
         self.size += len(lines)
         self.last_hash = str(parse(lines[-1]).get("record_hash"))
-
-    def _follow_chain(self, lines: list[bytes]) -> None:
-        suspect = self.export.is_suspect(self.size, lines)
-        last_hash = None if suspect else last_linked(lines, self.size, self.last_hash)
-        # An action such as a rotation is never passed over, as it may change the key.
-        if lines and last_hash and not any(b'"action":"ledger.' in line for line in lines):
-            digest = bytes.fromhex(last_hash.removeprefix("sha256:"))
-            if is_signed_as_text(self.keys.current, json.decode(lines[-1])["sig"], digest):
-                self.size, self.last_hash = self.size + len(lines), last_hash
-                return
-        self._inspect(lines)
 
     def _inspect(self, lines: list[bytes]) -> None:
         """Signatures are checked many at a time, but before a later fault counts or a record is believed."""

@@ -9,7 +9,18 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from custos.errors import InvalidInput, NotFound
-from ledger import bootstrap, calls, entries, filters, health, policy_sources, proofs, queries, waiting
+from ledger import (
+    bootstrap,
+    calls,
+    completeness,
+    entries,
+    filters,
+    health,
+    policy_sources,
+    proofs,
+    queries,
+    waiting,
+)
 from ledger.search import Search
 from ledger.views.base import for_auditors, named_call
 
@@ -126,9 +137,7 @@ def call(request: HttpRequest) -> HttpResponse:
         "record": found.decision,
         "head": head,
         "fault": proofs.fault_in_call(found, head),
-        "doubt": "more are waiting to be sealed"
-        if unsealed
-        else calls.why_perhaps_incomplete(found, head.size),
+        "doubt": "more are waiting to be sealed" if unsealed else completeness.check(found, head).doubt,
         "sources": policy_sources.sources(found.decision) if found.decision else [],
     }
     return render(request, "ledger/call.html", context)

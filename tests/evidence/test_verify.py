@@ -1,12 +1,14 @@
+import io
 import json
 from dataclasses import replace
 
 import pytest
 
 from custos.errors import InvalidInput
-from custos.evidence import sealing
+from custos.evidence import merkle, sealing
+from custos.evidence.bundles import bundle_chunks, sign_manifest, verify_bundle
 from custos.evidence.checkpoints import parse_checkpoint
-from custos.evidence.exports import write_export
+from custos.evidence.exports import open_export, write_export
 from custos.evidence.records import admin_event
 from custos.evidence.verify import describe, verify
 from custos.protocol.canonical import sha256, sorted_json
@@ -86,20 +88,41 @@ def test_the_first_bad_record_is_named(ledger, name, every_signature):
     assert fault(verify(ledger.export(tamper(ledger.lines)), every_signature=every_signature)) == (code, seq)
 
 
-@pytest.mark.parametrize("name", [name for name in TAMPERING if name != "two faults"])
-def test_in_a_large_ledger_the_chain_leads_to_the_same_record(monkeypatch, ledger, name):
-    monkeypatch.setattr("custos.evidence.verify.FEW_SIGNATURES", 5)
-    tamper, code, seq = TAMPERING[name]
-    assert fault(verify(ledger.export(tamper(ledger.lines)))) == (code, seq)
+@pytest.fixture(scope="module")
+def long_ledger():
+    return Ledger(*reads(50)).rotate(NEXT_KEY).add(*reads(1600, "late"))
 
 
-def test_a_rewritten_chain_is_found_across_a_rotation_with_few_signatures_checked(monkeypatch):
-    monkeypatch.setattr("custos.evidence.verify.FEW_SIGNATURES", 5)
-    ledger = Ledger(*reads(50)).rotate(NEXT_KEY).add(*reads(100, "late"))
-    head = sealing.Head(250, json.loads(ledger.lines[249])["record_hash"], ledger.tree.frontier(250))
-    report = verify(ledger.export(ledger.lines[:250] + sealing.chain(reads(26, "x"), head, OTHER_KEY).lines))
-    assert (fault(report), len(report.rotations)) == (("bad_signature", 250), 1)
-    assert report.signatures_checked < 25 and "--every-signature" in report.notes[-1]
+def resigned(lines, seq):
+    return [*lines[:seq], changed(lines[seq], sig=json.loads(lines[seq - 1])["sig"]), *lines[seq + 1 :]]
+
+
+@pytest.mark.parametrize("name", TAMPERING)
+def test_the_page_hashes_lead_to_the_same_record(name):
+    ledger = busy_ledger().add(*reads(520, "more"))
+    tamper, *_ = TAMPERING[name]
+    export = ledger.export(tamper(ledger.lines))
+    assert fault(verify(export)) == fault(verify(export, every_signature=True))
+
+
+def test_a_changed_signature_before_other_damage_is_named_from_one_page(long_ledger, tmp_path):
+    export = long_ledger.export(resigned(long_ledger.lines, 2100)[:-5])
+    write_export(export, tmp_path)
+    manifest = sign_manifest(NEXT_KEY, records=0, policies={}, page_hashes=export.page_hashes())
+    bundle = io.BytesIO(b"".join(bundle_chunks(export, manifest)))
+    for report in verify(open_export(tmp_path)), verify_bundle(bundle):
+        assert (fault(report), report.signatures_checked) == (("bad_signature", 2100), 2100 - 2048)
+
+
+@pytest.mark.parametrize("forger", [None, NEXT_KEY, OTHER_KEY])
+def test_page_hashes_that_were_made_to_match_hide_nothing(long_ledger, forger):
+    lines, nodes = resigned(long_ledger.lines, 1100), []
+    frontier = merkle.grow(b"", 0, merkle.leaf_hashes(lines), nodes)
+    hashes = merkle.StoredTree(lambda _: dict(nodes), lambda a, b: lines[a:b]).page_hashes(len(lines))
+    export = replace(long_ledger.export(lines[:-5]), page_hashes=lambda: hashes if forger else b"")
+    if forger is OTHER_KEY:
+        export.checkpoint = sealing.Head(len(lines), "", frontier, long_ledger.head.origin).checkpoint(forger)
+    assert fault(verify(export)) == ("bad_signature", 1100)
 
 
 def test_a_missing_checkpoint_fails_even_with_record_0_doctored(ledger):

@@ -119,6 +119,21 @@ def test_a_call_whose_last_record_was_deleted_is_not_vouched_for(auditor):
     assert verify_receipt(receipts.as_file("mailer", "c1")).complete_until is None
 
 
+def test_a_record_that_a_rewritten_index_row_hides_is_not_signed_away(auditor):
+    sealed(call := held_call(call_id="c1")[0], review(call, "vote", "rejected", reviewer="sam", vote="deny"))
+    tamper("UPDATE ledger_indexrow SET call_id = 'other' WHERE reviewer = 'sam'")
+    assert verify_receipt(receipts.as_file("mailer", "c1")).complete_until is None
+    assert "hides some" in auditor.get("/ledger/call/?agent=mailer&call=c1").text
+
+
+def test_a_receipt_is_complete_only_as_far_as_the_ledger_was_read(ledger, monkeypatch):
+    monkeypatch.setattr("ledger.completeness.READ_ON", 10)
+    sealed(call := decision(call_id="c1", at=1000), *(decision(at=2000) for _ in range(20)), outcome(call))
+    tamper("UPDATE ledger_indexrow SET call_id = 'other' WHERE type = 'outcome'")
+    assert verify_receipt(receipts.as_file("mailer", "c1")).complete_until == call["ts"]
+    assert verify_receipt(receipts.as_file("mailer", "c1", to_the_end=True)).complete_until is None
+
+
 def test_a_web_host_without_the_key_gets_its_receipt_from_a_worker(
     transactional_db, ledger, settings, monkeypatch
 ):

@@ -97,3 +97,9 @@ def test_nothing_is_written_for_an_empty_period_or_a_ledger_that_fails(ledger, t
     with pytest.raises(CommandError, match="fails verification: record 2"):
         call_command("bundle", tmp_path / "out.tar.gz")
     assert not (tmp_path / "out.tar.gz").exists()
+
+
+def test_a_period_that_has_only_just_begun_is_refused(ledger, tmp_path):
+    [call] = sealed(decision())
+    with pytest.raises(CommandError, match="All is sealed only up to"):
+        call_command("bundle", tmp_path / "now.tar.gz", since=call["ts"])

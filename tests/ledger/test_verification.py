@@ -77,8 +77,7 @@ def test_damage_to_any_sealed_table_fails_verification(sql, cause):
     assert cause in health.failed_verification().result["problem"]
 
 
-def test_the_stored_tree_leads_to_a_changed_signature_without_checking_the_rest(monkeypatch):
-    monkeypatch.setattr("custos.evidence.verify.FEW_SIGNATURES", 5)
+def test_the_stored_tree_leads_to_a_changed_signature_without_checking_the_rest():
     sealed(*(decision() for _ in range(4 * store.PAGE)))
     rewrite(3 * store.PAGE + 5, b'"sig":"ed25519:', b'"sig":"ed25519:A')
     report = verify(Snapshot.take().export())

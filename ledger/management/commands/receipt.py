@@ -23,4 +23,4 @@ class Command(ReadingCommand):
             raise NotFound(f"the ledger has no call {call!r}")
         if len(agents) > 1:
             raise InvalidInput(f"several agents have used this id; pass --agent: {', '.join(sorted(agents))}")
-        self.deliver(options["out"], [receipts.as_file(agents.pop(), call)])
+        self.deliver(options["out"], [receipts.as_file(agents.pop(), call, to_the_end=True)])
