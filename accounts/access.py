@@ -11,8 +11,9 @@ from django.http import HttpRequest
 
 from accounts.credentials import digest
 from accounts.models import ROLES, User, UserToken
+from accounts.permissions import require_scope
 from accounts.signin.stores import SessionStore
-from custos.errors import Forbidden, Unauthorized
+from custos.errors import Unauthorized
 
 API_ROOT = "/api/v1/"
 
@@ -56,9 +57,8 @@ def user_for_bearer(authorization: str, area: str, name: str = "") -> User:
     token = tokens.select_related("user").first()
     if token is None:
         raise Unauthorized("this is not a personal token, or it has expired or been revoked")
-    if not token.covers(f"{area}/{name}"):
-        raise Forbidden(f"this token is limited to {', '.join(token.scopes)}", code="scope")
     token.user.token = token
+    require_scope(token.user, f"{area}/{name}")
     return token.user
 
 

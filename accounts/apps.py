@@ -11,9 +11,9 @@ class AccountsConfig(AppConfig):
     def ready(self) -> None:
         from accounts.signin import receivers  # noqa: F401
 
-        post_migrate.connect(self.make_switch, sender=self)
+        post_migrate.connect(self.make_state_row, sender=self)
 
-    def make_switch(self, using: str, **_: Any) -> None:
-        switch: Any = self.get_model("Switch")
-        if switch._meta.db_table in connections[using].introspection.table_names():
-            switch.objects.using(using).get_or_create(pk=1)
+    def make_state_row(self, using: str, **_: Any) -> None:
+        state: Any = self.get_model("InstallationState")
+        if state._meta.db_table in connections[using].introspection.table_names():
+            state.objects.using(using).get_or_create(pk=1)

@@ -1,8 +1,11 @@
 """Finding users, agents and policies by the names that people type."""
 
-from django.apps import apps
+from collections.abc import Collection
 
-from accounts.models import Agent, Switch, User
+from django.apps import apps
+from django.db.models import QuerySet
+
+from accounts.models import Agent, InstallationState, User
 from accounts.names import clean_name
 from custos.errors import NotFound
 
@@ -27,5 +30,11 @@ def published_policies() -> list[str]:
     return list(stored.objects.order_by("name").values_list("name", flat=True))
 
 
+def reviewers(groups: Collection[str]) -> QuerySet[User]:
+    """Return the active reviewers in any of these groups. The name "" stands for every reviewer."""
+    users = User.objects.filter(is_active=True, is_reviewer=True)
+    return users if "" in groups else users.filter(review_groups__name__in=groups).distinct()
+
+
 def all_paused() -> bool:
-    return Switch.objects.filter(all_paused=True).exists()
+    return InstallationState.objects.filter(all_paused=True).exists()

@@ -143,10 +143,13 @@ class Link(models.Model):
     expires_at = models.DateTimeField()
 
 
-class Switch(models.Model):
-    """One row, made after migrating. Changes to users lock it, and so happen one at a time."""
+class InstallationState(models.Model):
+    """The one row that says whether all agents are paused. Changes to users lock it, to happen in turn."""
 
     all_paused = models.BooleanField(default=False)
+
+    class Meta:
+        db_table = "accounts_switch"
 
 
 class AgentSession(models.Model):

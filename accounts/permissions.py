@@ -17,6 +17,12 @@ def require_role(by: Actor, *roles: str, or_user: int | None = None) -> None:
     raise Forbidden(f"This needs the {' or '.join(roles)} role.")
 
 
+def require_scope(by: Actor, scope: str) -> None:
+    """Raise Forbidden if `by` acts with a token that does not cover `scope`."""
+    if isinstance(by, User) and by.token and not by.token.covers(scope):
+        raise Forbidden(f"this token is limited to {', '.join(by.token.scopes)}", code="scope")
+
+
 def change_event(action: str, *, by: Actor, subject: str, **detail: Any) -> Event:
     """Build the ledger's record of a change, which names the user and any token that they acted with."""
     if isinstance(by, User) and by.token:

@@ -55,16 +55,25 @@ def finishing_forms(pages: Callable[..., Awaitable[None]]) -> Callable[..., Awai
     """
 
     async def application(scope: Any, receive: Callable[[], Awaitable[Any]], send: Any) -> None:
-        whole = False
+        committed = False
 
-        async def receive_body() -> Any:
-            nonlocal whole
-            if whole:
+        async def receive_until_committed() -> Any:
+            nonlocal committed
+            message = None if committed else await receive()
+            if committed or message is None:
                 await asyncio.Event().wait()  # Django cancels this wait once it has answered.
-            message = await receive()
-            whole = message["type"] == "http.request" and not message.get("more_body")
+            else:
+                whole = message["type"] == "http.request" and not message.get("more_body")
+                committed = whole and scope["method"] == "POST"
             return message
 
-        await pages(scope, receive_body if scope["method"] == "POST" else receive, send)
+        async def send_answer(message: Any) -> None:
+            # Daphne reports a disconnect after each answer. Django would raise on it, and the traceback's
+            # reference cycle would keep the response in memory until the next full collection.
+            nonlocal committed
+            committed |= message["type"] == "http.response.body" and not message.get("more_body")
+            await send(message)
+
+        await pages(scope, receive_until_committed, send_answer)
 
     return application

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 import msgspec
 
-from accounts.permissions import Actor, change_event, require_role
+from accounts.permissions import Actor, change_event, require_role, require_scope
 from custos.errors import Conflict, InvalidInput
 from custos.policy import Policy
 from custos_base.db import write
 from ledger.recording import keep_policy, record
 from policies import checks, importers, inputs, store
-from policies.imports import StoredImports, as_referenced, pinned_hashes, references
+from policies.imports import StoredImports, as_referenced, pinned_hashes
 from policies.models import MAX_NOTE, PolicyVersion, Publication, StoredPolicy
 
 MAX_KEEP_DAYS = 365
@@ -33,14 +33,6 @@ def publish(
     )
 
 
-def publish_from_files(
-    policy: Policy, *, by: Actor, note: str = "", with_importers: bool = False
-) -> tuple[PolicyVersion, bool]:
-    """`publish`, for a policy loaded from a file. The files that it imports are stored with the version."""
-    files = references(policy.sources[0][1])
-    return publish_loaded(policy, by=by, note=note, files=files, with_importers=with_importers)
-
-
 def publish_loaded(
     policy: Policy,
     *,
@@ -50,6 +42,7 @@ def publish_loaded(
     files: Collection[str] = (),
     with_importers: bool = False,
 ) -> tuple[PolicyVersion, bool]:
+    """`publish`, for a loaded policy. `files` names its imports that are files, and not stored policies."""
     require_role(by, "admin")
     checks.require_usable_name(policy.id)
     checks.require_usable_note(note)
@@ -85,6 +78,7 @@ def _rebuilt_importers(policy: Policy) -> list[tuple[PolicyVersion, Policy]]:
 def _store(
     policy: Policy, files: Collection[str], *, by: Actor, note: str, base: str | None
 ) -> tuple[PolicyVersion, bool]:
+    require_scope(by, f"policies/{policy.id}")
     sources = as_referenced(policy)
     contents = {
         "packed_sources": msgspec.msgpack.encode(sources),

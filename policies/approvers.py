@@ -2,7 +2,8 @@
 
 from django.utils.text import get_text_list
 
-from accounts.models import Agent, User
+from accounts.lookups import reviewers
+from accounts.models import Agent
 from custos.call import Call
 from custos.policy import ApprovalTerms
 
@@ -48,8 +49,7 @@ def who_would_approve(terms: ApprovalTerms, call: Call, agent_name: str) -> str:
 
 
 def _reviewers(group: str | None, barred: str | None) -> list[str]:
-    users = User.objects.filter(is_active=True, is_reviewer=True).exclude(username=barred or "")
-    users = users.filter(review_groups__name=group) if group else users
+    users = reviewers([group or ""]).exclude(username=barred or "")
     return list(users.order_by("username").values_list("username", flat=True))
 
 

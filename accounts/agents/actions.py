@@ -7,7 +7,7 @@ from django.utils import timezone
 from msgspec import UNSET, UnsetType
 
 from accounts import credentials
-from accounts.models import Agent, AgentKey, Switch, User
+from accounts.models import Agent, AgentKey, InstallationState, User
 from accounts.names import clean_name
 from accounts.permissions import Actor, change_event, require_role
 from custos.errors import Conflict, InvalidInput, NotFound
@@ -100,7 +100,7 @@ def pause_all(paused: bool, *, by: Actor) -> None:
     require_role(by, "admin")
     with write():
         lock_all_agents()  # So that nothing is allowed once this has returned.
-        if Switch.objects.filter(pk=1, all_paused=not paused).update(all_paused=paused):
+        if InstallationState.objects.filter(pk=1, all_paused=not paused).update(all_paused=paused):
             record(change_event("agents.pause" if paused else "agents.resume", by=by, subject="all agents"))
 
 

@@ -1,6 +1,7 @@
 """Passwords and second factors."""
 
 import base64
+import math
 from ipaddress import ip_address
 from typing import Any
 
@@ -23,7 +24,8 @@ class AccountAdapter(DefaultAccountAdapter):
         **DefaultAccountAdapter.error_messages,
         "username_password_mismatch": "The name or the password is not right.",
         "too_many_login_attempts": "Too many failed attempts. Try again in a few minutes.",
-        "queue_full": "Many attempts to sign in are waiting. Try again in a few seconds.",
+        "no_turn": "There have been many wrong passwords. Try again in %s, or from a browser that you have "
+        "signed in with before.",
     }
 
     def is_open_for_signup(self, request: HttpRequest) -> bool:
@@ -40,8 +42,9 @@ class AccountAdapter(DefaultAccountAdapter):
 
     def authenticate(self, request: HttpRequest, **credentials: Any) -> Any:
         attempt = Attempt(request, credentials.get("username", ""), _address(request))
-        if not attempt.wait_for_turn():
-            raise self.validation_error("queue_full")
+        if seconds := attempt.wait_for_turn():
+            minutes = math.ceil(seconds / 60)
+            raise self.validation_error("no_turn", f"{minutes} minutes" if minutes > 1 else "a minute")
         if user := super().authenticate(request, **credentials):
             attempt.succeeded()
         return user

@@ -9,7 +9,7 @@ from django.core.validators import validate_email
 from django.utils import timezone
 
 from accounts import links
-from accounts.models import ROLES, Link, ReviewGroup, Switch, User, UserToken
+from accounts.models import ROLES, InstallationState, Link, ReviewGroup, User, UserToken
 from accounts.names import clean_name, folded
 from accounts.permissions import Actor, change_event, require_role
 from custos.errors import Conflict, InvalidInput, NotFound
@@ -27,7 +27,7 @@ def locking_users(user: User | None = None) -> Iterator[None]:
     Two admins who remove each other at once would otherwise each see the other remain.
     """
     with write():
-        Switch.objects.select_for_update().get_or_create(pk=1)
+        InstallationState.objects.select_for_update().get_or_create(pk=1)
         if user:
             user.refresh_from_db()
         yield

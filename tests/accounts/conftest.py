@@ -8,6 +8,7 @@ from aiosmtpd.controller import Controller
 from accounts.actions import add_agent, add_user
 from policies.actions import publish
 from tests.accounts.steps import signed_in
+from tests.accounts.two_web_processes import balanced, open_page, second_web  # noqa: F401
 from tests.support.instance import PASSWORD, free_port
 
 

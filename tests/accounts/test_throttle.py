@@ -1,9 +1,11 @@
 """Guessers are slowed, and nobody is locked out. The clock is the tests' own, so nothing really waits."""
 
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+from django.core.cache.backends.locmem import LocMemCache
 from django.test import Client
 
 from accounts.signin import known_places, throttle
@@ -108,3 +110,27 @@ def test_behind_a_proxy_one_client_is_slowed_and_the_others_are_not(settings, se
 def test_a_missing_or_odd_forwarded_header_does_not_stop_a_sign_in(settings, forwarded):
     settings.CUSTOS_TRUSTED_PROXIES = 2
     assert is_signed_in(sign_in("rui", HTTP_X_FORWARDED_FOR=forwarded))
+
+
+@pytest.mark.parametrize("addresses", [1, 5000])
+def test_a_day_of_guessing_gets_less_than_one_guess_a_minute(monkeypatch, rf, addresses):
+    clock = SimpleNamespace(now=1_800_000_000.0)
+    clock.time, clock.sleep = lambda: clock.now, lambda seconds: None
+    monkeypatch.setattr(throttle, "time", clock)
+    monkeypatch.setattr(throttle, "locking_users", nullcontext)
+    for module in throttle, known_places:
+        monkeypatch.setattr(module, "cache", LocMemCache(f"{addresses}", {"OPTIONS": {"MAX_ENTRIES": 10**6}}))
+    request, checked = rf.post("/login/"), 0
+    for turn in range(throttle.DAY // 20):
+        clock.now += 20
+        for number in 0, turn % addresses:
+            address = f"10.0.{number // 256}.{number % 256}"
+            checked += not throttle.Attempt(request, "rui", address).wait_for_turn()
+    assert 300 < checked < 24 * 60
+    if addresses == 1:
+        assert throttle.Attempt(request, "rui", "198.51.100.1").wait_for_turn() == 0
+
+
+def test_the_networks_of_one_ipv6_site_count_as_one_address_and_are_told_when_to_try_again():
+    assert sum(guess(1, REMOTE_ADDR=f"2001:db8:0:{number}::1") for number in range(12)) == 9
+    assert "Try again in a minute" in sign_in("rui", REMOTE_ADDR="2001:db8:0:99::1").response.text

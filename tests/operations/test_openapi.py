@@ -108,13 +108,18 @@ def test_the_answers_about_agents_and_users_are_the_described_ones(server, descr
     for path in "agents/{name}", "users/{name}":
         ask("GET", path)
         ask("PATCH", path, {})
+    ask("PUT", "policies/{name}", {"source": "id: one"})
+    for method, path in ("GET", "policies"), ("GET", "policies/{name}"), ("PATCH", "policies/{name}"):
+        ask(method, path)
     ask("PUT", "pause", {"paused": False})
     ask("DELETE", "agents/{name}/sessions", session="s")
     ask("DELETE", "agents/{name}/keys")
     ask("DELETE", "users/{name}/tokens", number=made["number"])
     ask("DELETE", "groups/{name}")
     assert seen == {
-        each.function.__name__ for each in ENDPOINTS if each.function.__module__.startswith("accounts")
+        each.function.__name__
+        for each in ENDPOINTS
+        if each.function.__module__.startswith(("accounts", "policies"))
     }
 
 

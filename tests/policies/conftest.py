@@ -14,6 +14,7 @@ from policies import store
 from policies.actions import publish
 from tests.accounts.conftest import admin, as_admin, auditor, reviewer  # noqa: F401
 from tests.accounts.steps import signed_in
+from tests.accounts.two_web_processes import balanced, open_page, second_web  # noqa: F401
 
 OFFICE = """\
 # Agreed with finance.

@@ -8,6 +8,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
+from accounts.actions import add_agent
 from custos.errors import InvalidInput
 from policies import checks, store
 from policies.actions import publish, republish_importers, roll_back
@@ -74,3 +75,12 @@ def test_the_migration_finds_the_imports_of_stored_versions(call):
         apps, SimpleNamespace(connection=connection)
     )
     assert ImportGraph().importers("common") == ["team", "app"]
+
+
+def test_the_list_of_agents_marks_those_whose_policy_holds_an_older_import(as_admin):
+    publish("id: shared\n", by="test")
+    publish('id: user\nrules: ["@import": shared]\n', by="test")
+    add_agent("behind", policy="user", by="test")
+    assert "older import" not in as_admin.get("/agents/").text
+    publish("id: shared\n# Changed.\n", by="test")
+    assert "older import" in as_admin.get("/agents/").text

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from io import StringIO
 
@@ -36,7 +37,8 @@ def rule_ids(name):
 
 def command(*words):
     out, err = StringIO(), StringIO()
-    call_command("policy", *map(str, words), stdout=out, stderr=err)
+    with redirect_stdout(out), redirect_stderr(err):
+        call_command("policy", *map(str, words))
     return out.getvalue() + err.getvalue()
 
 

@@ -80,7 +80,8 @@ ROUTES = [
         "api delete", ADMIN, "/api/v1/agents/scene-bot/keys", "/api/v1/agents/scene-bot/sessions?session=s"
     ),
     # Approvals
-    *rows("page", REVIEWER, "/approvals/", "/approvals/{pending}/", arguments=REVIEWER),
+    *rows("page", SIGNED_IN, "/approvals/", arguments=REVIEWER),
+    *rows("page", REVIEWER, "/approvals/{pending}/", arguments=REVIEWER),
     *rows("page", REVIEWER, "/approvals/history/"),
     *rows("page", REVIEWER, "/approvals/denials/", arguments=REVIEWER),
     *rows(
@@ -115,6 +116,8 @@ ROUTES = [
     *rows("post", ADMIN, "/policies/new/", "/policies/suggest/", "/policies/suggest/scene/", answer=400),
     *rows("get", ADMIN, "/policies/runs/{run}/"),
     *rows("get", ADMIN, "/policies/runs/{run}/{seq}/", arguments=ADMIN),
+    *rows("api get", ANY_ROLE, "/api/v1/policies", "/api/v1/policies/scene"),
+    *rows("api patch", ADMIN, "/api/v1/policies/scene"),
     # The ledger
     *rows("page", LEDGER, "/ledger/", "/ledger/records/{seq}/", f"/ledger/call/{CALL}"),
     *rows("page", LEDGER, "/ledger/verify/", "/ledger/coverage/", "/ledger/bundles/", "/ledger/jobs/{job}/"),
@@ -142,4 +145,4 @@ AGENT_API = {
     "describe",
     "whoami",
 }
-SOCKETS = {"/approvals/live": REVIEWER, "/api/v1/stream": {"agent"}}
+SOCKETS = {"/approvals/live": SIGNED_IN, "/api/v1/stream": {"agent"}}
