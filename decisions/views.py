@@ -1,4 +1,4 @@
-"""The page where admins accept changed tool definitions."""
+"""The Tools page: admins see what MCP servers offer, accept changes, and draft a policy from the tools."""
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -7,10 +7,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from accounts.access import role_required, signed_in
-from custos.errors import Conflict
+from custos.errors import Conflict, InvalidInput
 from custos.text import one_line
-from decisions import definitions
+from custos.tools.drafting import draft
+from decisions import definitions, known_tools
 from decisions.models import ToolDefinition
+from policies import drafts
 
 CHANGES_SHOWN = 20
 
@@ -20,11 +22,13 @@ CHANGES_SHOWN = 20
 def tools(request: HttpRequest) -> HttpResponse:
     rows = ToolDefinition.objects.select_related("agent").order_by("agent__name", "server", "name")
     changed = rows.exclude(offered_hash="")
-    settled = rows.filter(offered_hash="").defer("accepted", "offered")
+    page = Paginator(known_tools.accepted(), 100).get_page(request.GET.get("page"))
     context = {
         "changes": [(row, definitions.diff(row)) for row in changed[:CHANGES_SHOWN]],
         "more_changes": max(0, changed.count() - CHANGES_SHOWN),
-        "settled": Paginator(settled, 100).get_page(request.GET.get("page")),
+        "page": page,
+        "listed": known_tools.listed(list(page)),
+        "records_counted": known_tools.RECORDS_COUNTED,
     }
     return render(request, "decisions/tools.html", context)
 
@@ -39,3 +43,16 @@ def accept(request: HttpRequest, pk: int) -> HttpResponse:
     except Conflict as error:
         messages.error(request, str(error))
     return redirect("decisions:tools")
+
+
+@require_POST
+@role_required("admin")
+def draft_policy(request: HttpRequest) -> HttpResponse:
+    name = request.POST.get("name", "").strip()
+    tools = known_tools.as_known(known_tools.accepted()[: known_tools.MOST_TOOLS])
+    try:
+        drafts.begin(name, "", text=draft(tools, name), by=signed_in(request))
+    except (Conflict, InvalidInput) as error:
+        messages.error(request, f"No draft was made: {error}.")
+        return redirect("decisions:tools")
+    return redirect("policies:edit", name=name)

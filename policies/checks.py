@@ -9,6 +9,7 @@ from accounts.models import Agent
 from custos.errors import InvalidInput
 from custos.policy import Policy, PolicyError, lint, run_tests
 from custos.text import one_line
+from custos.tools.known import KnownTool
 from policies import store
 from policies.importers import ImportGraph
 from policies.models import MAX_NAME, MAX_NOTE
@@ -17,6 +18,13 @@ MOST_AGENTS_NAMED = 5
 
 #: Sent with `policy=`. Each receiver returns a list of warnings for the admin.
 publish_warnings = Signal()
+#: Sent with `name=`, a policy's id. Each receiver returns the `KnownTool`s that the policy may be for.
+tools_wanted = Signal()
+
+
+def known_tools(name: str) -> list[KnownTool]:
+    """Return the MCP tools that a policy's agents have, so that a form can offer real names."""
+    return [tool for _, tools in tools_wanted.send(None, name=name) for tool in tools or ()]
 
 
 def installation_warnings(policy: Policy) -> list[str]:

@@ -69,12 +69,12 @@ def resume(name: str, *, by: Actor) -> Edit:
     return Edit(name, as_text(version.source), version.hash)
 
 
-def begin(name: str, starter: str, *, by: Actor) -> None:
-    """Draft a new policy, from a starter or empty."""
+def begin(name: str, starter: str, *, text: str = EMPTY, by: Actor) -> None:
+    """Draft a new policy, from a starter or else from `text`."""
     checks.require_usable_name(name)
     if store.current_hash(name) or _own(name, by).exists():
         raise Conflict("a policy with this id exists already")
-    save(Edit(name, splicing.with_id(starters().get(starter, EMPTY), name), ""), by=by)
+    save(Edit(name, splicing.with_id(starters().get(starter, text), name), ""), by=by)
 
 
 def save(edit: Edit, *, by: Actor, seen: str | None = None) -> None:

@@ -8,6 +8,9 @@ import msgspec
 
 from custos.policy import PolicyError, json_schema, lint, load_policy_file, run_tests, starters
 from custos.text import one_line
+from custos.tools.drafting import draft
+from custos.tools.known import KnownTool, from_listings
+from custos.tools.mistakes import mistakes
 
 
 def main(argv: list[str]) -> int:
@@ -22,7 +25,13 @@ def main(argv: list[str]) -> int:
     linter.add_argument("files", nargs="+", metavar="FILE")
     linter.add_argument("--strict", action="store_true", help="fail on warnings too")
     linter.add_argument("--json", action="store_true", help="print the problems as JSON")
+    linter.add_argument("--config", metavar="FILE", help="also check rules against these MCP servers' tools")
     linter.set_defaults(run=_lint)
+
+    drafter = commands.add_parser("draft", help="print a first policy for the tools of MCP servers")
+    drafter.add_argument("--config", required=True, metavar="FILE", help="a file with `mcpServers`")
+    drafter.add_argument("--id", default="mcp-tools", help="the policy's id (default: mcp-tools)")
+    drafter.set_defaults(run=_draft)
 
     tester = commands.add_parser("test", help="run a policy's `tests:`")
     tester.add_argument("files", nargs="+", metavar="FILE")
@@ -40,12 +49,13 @@ def main(argv: list[str]) -> int:
 
 def _lint(options: argparse.Namespace) -> int:
     report, failed = [], False
+    tools = _tools(options.config) if options.config else []
     for file in options.files:
         with open(file, "rb"):  # a file that isn't there is bad usage, not a failed check
             pass
         try:
             policy = load_policy_file(file)
-            severity, problems = "warning", lint(policy)
+            severity, problems = "warning", lint(policy) + mistakes(policy, tools)
         except PolicyError as error:
             severity, problems = "error", error.problems
         failed |= bool(problems) and (severity == "error" or options.strict)
@@ -75,6 +85,18 @@ def _test(options: argparse.Namespace) -> int:
         print(one_line(f"{file}: {summary}"))
         failed |= bool(failures)
     return int(failed)
+
+
+def _tools(config: str) -> list[KnownTool]:
+    """Start the servers of a config file, and return their tools."""
+    from custos.mcp.gateway.inventory import list_tools
+
+    return from_listings(list_tools(config))
+
+
+def _draft(options: argparse.Namespace) -> int:
+    sys.stdout.write(draft(_tools(options.config), options.id))
+    return 0
 
 
 def _starter(options: argparse.Namespace) -> int:

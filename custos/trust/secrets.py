@@ -38,7 +38,7 @@ _CREDENTIALS = (
     r"AGE-SECRET-KEY-1[A-Z0-9]{58}",
     r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{16,}",
     r"custos_(?:key|pat)_[0-9a-f]{64}",
-    # A password in a URL, unless the host is this machine: that is a developer's throwaway database.
+    # A password in a URL whose host has a domain. Others are mostly a developer's throwaway database.
     r"""[a-z]://[^\s:/@"'<>]*:([^\s/@"'<>${}\[]{6,})@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}""",
 )
 

@@ -66,6 +66,7 @@ ROUTES = [
     *rows("api patch", ADMIN, "/api/v1/users/Zoë"),
     *rows("api delete", ADMIN, "/api/v1/groups/finance", "/api/v1/users/Zoë/tokens?number={token}"),
     # Agents, their tools and their sessions
+    *rows("post", ADMIN, "/tools/draft/"),
     *rows("page", ADMIN, "/agents/", "/agents/new/", "/agents/{agent}/", "/tools/"),
     *rows("post", ADMIN, "/agents/pause/", "/agents/resume/"),
     *rows("post", ADMIN, "/agents/{agent}/pause/", "/agents/{agent}/resume/"),
