@@ -6,7 +6,8 @@ from functools import cache
 
 from custos import policy as engine
 from custos.call import Actor, Call
-from custos.policy import shell
+from custos.shell import effects_of
+from custos.shell.commands import commands_in
 from tests.fuzz.registry import target
 
 EVERYTHING = {
@@ -104,12 +105,11 @@ def paths_and_urls(data):
 def shell_commands(data):
     """The line is only parsed, never run. A lone plain command must split as `shlex` splits it."""
     line = data.decode(errors="replace")
-    script = shell.parse(line)
-    if isinstance(script, str) or script.obstacle:
+    assert all(
+        effect.kind for effect in effects_of("Bash", {"command": line}, {"workspace": "/w", "cwd": "/w"})
+    )
+    found = commands_in(line)
+    if found is None or found.obstacle:
         return
-    if not set(line) & set("'\"\\#"):
-        assert "`" not in line and "$(" not in line
-    if len(script.commands) == 1 and not set(line) & set("\n\r#$`;&|()<>{}!"):
-        [words] = script.commands
-        if all(word.is_literal for word in words):
-            assert [word.text for word in words] == shlex.split(line)
+    if len(found.written) == 1 and not set(line) & set("\n\r\0#$`;&|()<>{}!*?[~="):
+        assert found.written == [shlex.split(line)]
