@@ -14,6 +14,7 @@ from typing import Any, Protocol, Self
 from custos.errors import CustosError, InvalidInput
 from custos.gate.flows import Flow, Invoke, adrive, drive
 from custos.gate.generators import is_lazy
+from custos.gate.result import add_notice
 from custos.gate.transport import encode
 from custos.gate.values import plain
 from custos.protocol import strictjson
@@ -128,6 +129,7 @@ class JudgedCall:
             raise
         except BaseException as error:
             if (yield from self.finishing(str(error), True)) or not isinstance(error, Exception):
+                add_notice(error, self.notice)
                 raise
         else:
             if inspect.isawaitable(result):  # A plain function that starts an async one, for its caller.

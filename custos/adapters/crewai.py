@@ -20,9 +20,8 @@ from custos.adapters.calls import FAULT, WITHHELD, JudgedCall, ModelCall, faulte
 from custos.adapters.crewai_tools import gate_direct_runs, released_run
 from custos.adapters.errors import Ungated
 from custos.adapters.guard import Guard, current
-from custos.adapters.hosted import configured_in
+from custos.adapters.hosted import report_configured
 from custos.adapters.patching import intercept
-from custos.adapters.results import report
 from custos.errors import InvalidInput
 from custos.gate import Gate
 from custos.gate.flows import drive
@@ -94,7 +93,7 @@ class GuardedCrews:
         guard.vouch_from(
             task.description for task in getattr(context.crew, "tasks", ()) if task is context.task
         )
-        report(guard, configured_in(getattr(context.agent, "llm", None)))
+        report_configured(guard, getattr(context.agent, "llm", None))
         own = getattr(context.task, "tools", None) or getattr(context.agent, "tools", None) or ()
         tools = {sanitize_tool_name(tool.name): tool for tool in own}
         (judged,) = guard.judge([ModelCall(context.tool_name, context.tool_input, tools)])
@@ -195,7 +194,16 @@ def _begin_task(agent: Any) -> None:
     _refuse_foreign(agent)
     if guarded := _in_force():
         guard = guarded.guard_for(agent, getattr(agent, "crew", None))
-        report(guard, configured_in(getattr(agent, "llm", None)))
+        report_configured(guard, getattr(agent, "llm", None))
+
+
+@intercept(BaseLLM, "_emit_call_started_event")
+def _begin_request(emit: Any, llm: Any, messages: Any, tools: Any = None, *given: Any, **named: Any) -> None:
+    """Report the hosted tools of one request, which may belong to no task."""
+    if guarded := _in_force():
+        agent = named.get("from_agent")
+        report_configured(guarded.guard_for(agent, getattr(agent, "crew", None)), llm, {"tools": tools})
+    emit(llm, messages, tools, *given, **named)
 
 
 def _refuse_foreign(agent: Any) -> None:

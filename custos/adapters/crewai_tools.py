@@ -14,7 +14,7 @@ from crewai.utilities.string_utils import sanitize_tool_name
 from custos.adapters.calls import ModelCall, with_notice
 from custos.adapters.errors import Blocked
 from custos.adapters.guard import Guard
-from custos.adapters.patching import intercept
+from custos.adapters.patching import for_each_subclass, intercept
 from custos.gate.flows import Flow, Invoke, adrive, drive
 from custos.gate.scope import holding
 
@@ -42,15 +42,7 @@ def gate_direct_runs(find_guard: Callable[[], Guard | None]) -> None:
         for name in vars(kind).keys() & {"run", "arun"}:
             intercept(kind, name)(arun if inspect.iscoroutinefunction(getattr(kind, name)) else run)
 
-    @intercept(BaseTool, "__init_subclass__")
-    def gate_new_class(init: Any, kind: type, **named: Any) -> None:
-        init(kind, **named)
-        gate_class(kind)
-
-    kinds = [BaseTool]
-    for kind in kinds:
-        gate_class(kind)
-        kinds += [subclass for subclass in kind.__subclasses__() if subclass not in kinds]
+    for_each_subclass(BaseTool, gate_class)
 
 
 def _gated(guard: Guard | None, kind: type, given: tuple[Any, ...], named: dict[str, Any]) -> Flow[Any]:

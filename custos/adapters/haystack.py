@@ -12,9 +12,8 @@ from haystack.tools import flatten_tools_or_toolsets
 from custos.adapters.calls import WITHHELD, JudgedCall, ModelCall, with_notice
 from custos.adapters.errors import Ungated
 from custos.adapters.guard import Guard, current
-from custos.adapters.hosted import configured_in
+from custos.adapters.hosted import report_configured, reporting_configured
 from custos.adapters.patching import intercept
-from custos.adapters.results import report
 from custos.gate import Gate
 from custos.gate.flows import Flow, Invoke, adrive, drive
 
@@ -46,18 +45,17 @@ def _hook_of(agent: Any) -> "_Hook | None":
 
 def _install(agent: Any, guard: Guard) -> None:
     others = [hook for hook in agent.hooks.get("before_run", ()) if not isinstance(hook, _Hook)]
-    agent.hooks = {**agent.hooks, "before_run": [_Hook(guard, agent.chat_generator), *others]}
+    agent.hooks = {**agent.hooks, "before_run": [_Hook(guard), *others]}
 
 
 class _Hook:
     """Hands a run its guard, while the messages are still those that the caller gave."""
 
-    def __init__(self, guard: Guard, model: Any) -> None:
-        self.guard, self._model = guard, model
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
 
     def run(self, state: Any) -> None:
         guard = state._custos = self.guard.in_session()
-        report(guard, configured_in(self._model))
         # A summary of earlier turns is a user message too, marked in `meta`.
         said = [one for one in state.data.get("messages") or () if one.is_from("user") and not one.meta]
         guard.vouch_from(text for one in said for text in one.texts)
@@ -108,6 +106,24 @@ def _told(result: Any, notice: str) -> Any:
     return [*result, TextContent(notice)] if isinstance(result, list) else with_notice(result, notice)
 
 
+def _guard_of(state: Any) -> Guard | None:
+    return getattr(state, "_custos", None) or current(None)
+
+
+@intercept(_agents.Agent, "_run_step")
+def _take_step(take: Any, agent: Any, exe_context: Any, *given: Any, **named: Any) -> Any:
+    if guard := _guard_of(exe_context.state):
+        report_configured(guard, agent.chat_generator, exe_context.chat_generator_inputs)
+    return take(agent, exe_context, *given, **named)
+
+
+@intercept(_agents.Agent, "_run_step_async")
+async def _atake_step(take: Any, agent: Any, exe_context: Any, *given: Any, **named: Any) -> Any:
+    if guard := _guard_of(exe_context.state):
+        await adrive(reporting_configured(guard, agent.chat_generator, exe_context.chat_generator_inputs))
+    return await take(agent, exe_context, *given, **named)
+
+
 @intercept(_agents, "_run_tool")
 def _run_tools(run: Any, **named: Any) -> Any:
     return drive(_running(run, **named))
@@ -120,7 +136,7 @@ async def _arun_tools(run: Any, **named: Any) -> Any:
 
 def _running(run: Any, *, messages: list[Any], state: Any, tools: Any, **named: Any) -> Flow[Any]:
     run = partial(run, state=state, tools=tools, **named)
-    guard = getattr(state, "_custos", None) or current(None)
+    guard = _guard_of(state)
     if guard is None:
         return (yield Invoke(partial(run, messages=messages)))
     step, answers = _Step(messages, tools), []

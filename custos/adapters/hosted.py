@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from custos.adapters.calls import ModelCall
+from custos.adapters.guard import Guard
 from custos.adapters.results import ToolResult
+from custos.gate.flows import Flow, drive, step
 
 #: Kinds of content that bring nothing from outside. Every other kind is a hosted tool's output.
 _OWN_KINDS = {
@@ -19,6 +21,10 @@ _OWN_KINDS = {
 }
 #: Settings under which frameworks' model classes keep hosted tools.
 _TOOL_SETTINGS = ("builtin_tools", "built_in_tools", "built_in_tool", "mcp_servers", "tools")
+#: Settings that hold other models or options: a wrapper's model, its fallbacks, or a provider's config.
+_MODEL_SETTINGS = ("llm", "chat_generator", "chat_generators", "config")
+#: Keys that only the definition of a function has.
+_FUNCTION_KEYS = {"function", "function_declarations", "input_schema", "parameters", "toolSpec"}
 
 
 def hosted_result(name: str, output: Any = None, id: Any = None, failed: bool = False) -> ToolResult:
@@ -43,14 +49,27 @@ def hosted_in(blocks: Iterable[Any]) -> list[ToolResult]:
     return found
 
 
-def configured_in(*models: Any) -> list[ToolResult]:
-    """Return the hosted tools in models' settings, for frameworks that drop what those tools returned."""
-    found: list[ToolResult] = []
-    for model in models:
-        own = getattr(model, "__dict__", {})
-        for settings in (own, *(value for value in own.values() if isinstance(value, Mapping))):
-            found += map(hosted_result, _hosted_names(settings))
-    return found
+def report_configured(guard: Guard, *sources: Any) -> None:
+    drive(reporting_configured(guard, *sources))
+
+
+def reporting_configured(guard: Guard, *sources: Any) -> Flow[None]:
+    """Taint for the hosted tools that models or a request's options switch on.
+
+    This is for frameworks that drop what those tools returned.
+    """
+    for name in dict.fromkeys(name for source in sources for name in _configured_in(source)):
+        if guard.gate and (yield step(guard.gate.check, name)).scan:
+            yield step(guard.gate.taint, "low", f"output of {name}")
+
+
+def _configured_in(source: Any, depth: int = 4) -> Iterator[str]:
+    settings = source if isinstance(source, Mapping) else getattr(source, "__dict__", {})
+    yield from _hosted_names(settings)
+    for name, value in settings.items() if depth else ():
+        if name in _MODEL_SETTINGS or isinstance(value, Mapping):
+            for inner in value if isinstance(value, list) else [value]:
+                yield from _configured_in(inner, depth - 1)
 
 
 def _hosted_names(settings: Mapping[str, Any]) -> Iterator[str]:
@@ -61,7 +80,7 @@ def _hosted_names(settings: Mapping[str, Any]) -> Iterator[str]:
         for tool in tools if isinstance(tools, (list, tuple)) else [] if tools is None else [tools]:
             if isinstance(tool, Mapping):
                 kind = tool.get("type") or next(iter(tool), "function")
-                if kind not in ("function", "custom", "function_declarations") and "input_schema" not in tool:
+                if kind not in ("function", "custom") and not _FUNCTION_KEYS & tool.keys():
                     yield str(tool.get("name") or kind)
             elif setting != "tools":
                 yield tool if isinstance(tool, str) else setting

@@ -13,10 +13,10 @@ from llama_index.core.tools import ToolOutput, calling
 from custos.adapters.calls import JudgedCall, ModelCall, as_declared
 from custos.adapters.errors import Ungated
 from custos.adapters.guard import Guard, current
-from custos.adapters.hosted import configured_in
+from custos.adapters.hosted import report_configured, reporting_configured
 from custos.adapters.patching import intercept
-from custos.adapters.results import areport, report
 from custos.gate import Gate
+from custos.gate.flows import adrive
 from custos.gate.scope import holding
 
 Agent = TypeVar("Agent")
@@ -34,6 +34,22 @@ def guard_agent(agent: Agent, gate: Gate, **options: Any) -> Agent:
     return agent
 
 
+async def _guard_of(owners: list[Any], ctx: Any) -> Guard | None:
+    own = next(filter(None, (vars(owner).get("_custos") for owner in owners)), None)
+    memory = await ctx.store.get("memory", default=None) if own else None
+    return current(own, getattr(memory, "session_id", None))
+
+
+@intercept(BaseWorkflowAgent, "_init_context")
+@intercept(AgentWorkflow, "_init_context")
+async def _begin_run(begin: Any, agent: Any, ctx: Any, ev: Any) -> None:
+    """Report hosted tools now, as the agent may make no call and still hand on what they found."""
+    await begin(agent, ctx, ev)
+    owners = [agent, *agent.agents.values()] if isinstance(agent, AgentWorkflow) else [agent]
+    if guard := await _guard_of(owners, ctx):
+        await adrive(reporting_configured(guard, *(getattr(owner, "llm", None) for owner in owners)))
+
+
 @intercept(BaseWorkflowAgent, "_call_tool")
 @intercept(AgentWorkflow, "_call_tool")
 async def _call_tool(call: Any, agent: Any, ctx: Any, tool: Any, tool_input: dict[str, Any]) -> Any:
@@ -42,13 +58,11 @@ async def _call_tool(call: Any, agent: Any, ctx: Any, tool: Any, tool_input: dic
         acting = agent.agents[await ctx.store.get("current_agent_name")]
         # A guarded agent can't get a tool run by handing off to an unguarded one.
         owners = [acting, agent, *agent.agents.values()]
-    own = next(filter(None, (vars(owner).get("_custos") for owner in owners)), None)
-    memory = await ctx.store.get("memory", default=None) if own else None
-    guard = current(own, getattr(memory, "session_id", None))
+    guard = await _guard_of(owners, ctx)
     if guard is None or getattr(tool, "real_fn", None) is handoff:
         return await call(agent, ctx, tool, tool_input)
     guard.vouch_from([await ctx.store.get("user_msg_str", default=None)])
-    await areport(guard, configured_in(*(getattr(owner, "llm", None) for owner in owners)))
+    await adrive(reporting_configured(guard, *(getattr(owner, "llm", None) for owner in owners)))
     name = tool.metadata.get_name()
     others = {
         other.metadata.get_name(): other for other in owners[0]._ensure_tools_are_async(owners[0].tools or [])
@@ -85,12 +99,12 @@ def guard_llm(llm: Model, gate: Gate, **options: Any) -> Model:
     return llm
 
 
-def _prediction(llm: Any, tools: Any, user_msg: Any = None, *_: Any, **__: Any) -> Any:
+def _prediction(llm: Any, tools: Any, user_msg: Any = None, *_: Any, **options: Any) -> Any:
     own = vars(llm).get("_custos")
     if own and not all(map(_only_gives_shape, tools)):
         own.in_session().vouch_from([getattr(user_msg, "content", user_msg)])
     if guard := current(own):
-        report(guard, configured_in(llm))
+        report_configured(guard, llm, options)
     return holding(_predicting, own)
 
 

@@ -28,3 +28,21 @@ def intercept(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callable[
         return replacement
 
     return install
+
+
+def for_each_subclass(base: type, prepare: Callable[[type], None]) -> None:
+    """Call `prepare` with `base` and each of its subclasses, also those that are defined later."""
+    own = vars(base).get("__init_subclass__")
+
+    def init_subclass(kind: type, /, **named: Any) -> None:
+        if own:
+            own.__func__(kind, **named)
+        else:
+            super(base, kind).__init_subclass__(**named)  # type: ignore[arg-type]
+        prepare(kind)
+
+    base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
+    kinds = [base]
+    for kind in kinds:
+        prepare(kind)
+        kinds += [subclass for subclass in kind.__subclasses__() if subclass not in kinds]

@@ -1,7 +1,6 @@
 """Tokens: proof, for a tool's own server, that the gate released this call."""
 
 import heapq
-import threading
 import time
 from base64 import urlsafe_b64encode
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import msgspec
 from custos.errors import Forbidden, InvalidInput
 from custos.evidence.records import timestamp
 from custos.evidence.signing import Signer, is_signed, parse_public_key, unb64
+from custos.forks import memory_lock
 from custos.protocol.canonical import canonical, sha256, sorted_json
 
 PREFIX = "custos:v1:"
@@ -51,12 +51,11 @@ class UsedTokens:
     """A `first_use` for one process. It forgets a token once that has expired."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._used: set[str] = set()
         self._by_expiry: list[tuple[float, str]] = []
 
     def __call__(self, token: Token) -> bool:
-        with self._lock:
+        with memory_lock:
             now = time.time()
             while self._by_expiry and self._by_expiry[0][0] <= now:
                 self._used.remove(heapq.heappop(self._by_expiry)[1])

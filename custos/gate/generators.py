@@ -9,7 +9,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from custos.gate.flows import Flow, Invoke
-from custos.gate.result import Result
+from custos.gate.result import Result, add_notice
 from custos.gate.scope import Scope, current_scope, holding
 
 if TYPE_CHECKING:
@@ -106,6 +106,7 @@ class YieldedOutput:
             raise
         except BaseException as error:
             yield from self._finish(str(error), True)
+            add_notice(error, self._permit.notice)
             raise
 
     def _finish(self, output: Any, error: bool) -> Flow[None]:

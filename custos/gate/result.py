@@ -1,6 +1,7 @@
 """What a gate says about one call."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -111,3 +112,19 @@ def change_notice(
     who = "A reviewer" if edited else "The policy"
     said = f" The reviewer's comment: {comment}" if comment else ""
     return f"{who} changed this call before Custos released it: {'; '.join(changes)}.{said}"
+
+
+def add_notice(error: BaseException, notice: str) -> None:
+    """End the message of a changed call's exception with the notice, as a model reads that for its result."""
+    if not notice or not isinstance(error, Exception):
+        return
+    for name in ("message", "strerror"):  # These are shown in place of `args`, where they exist.
+        if isinstance(text := getattr(error, name, None), str):
+            with suppress(AttributeError):
+                setattr(error, name, f"{text}\n\n{notice}")
+    match error.args:
+        case (*first, str(text)):
+            error.args = (*first, f"{text}\n\n{notice}")
+        case _:
+            error.args = (*error.args, notice)
+    error.add_note(notice)

@@ -19,10 +19,11 @@ from custos.gate.result import Result
 from custos.protocol import answers
 
 T = TypeVar("T")
-#: One of the types in `_ANSWERS`.
+#: One of the types in `ANSWERS`.
 Answer = Any
 
-_ANSWERS: dict[str, Any] = {
+#: The type of each operation's answer. Only an auditor reads a receipt's fields.
+ANSWERS: dict[str, Any] = {
     "call": answers.Decided,
     "check": answers.Checked,
     "status": answers.CallStatus,
@@ -62,7 +63,7 @@ def encode(value: Any) -> bytes:
 def decode(op: str, status: int, body: bytes | msgspec.Raw) -> Answer | RequestFailed:
     """Return a server's answer to an operation as its type, or the exception that the answer stands for."""
     if status == 200:
-        return msgspec.json.decode(body, type=_ANSWERS[op])
+        return msgspec.json.decode(body, type=ANSWERS[op])
     return error_from(status, msgspec.json.decode(body))
 
 

@@ -1,7 +1,6 @@
 """`AuditTrail`: a pipeline's view of the signed local ledger."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from custos.evidence.exports import open_export
 from custos.evidence.lines import TornLine
 from custos.evidence.local_ledger import FileLedger
 from custos.evidence.verify import verify
+from custos.forks import memory_lock
 from custos.home import home_path
 from custos.policy import Policy
 from custos.text import visible
@@ -30,20 +30,22 @@ class AuditTrail:
         self.path = Path(path).expanduser().absolute() if path else home_path() / "ledger.jsonl"
         self._ledger: FileLedger | None = None
         self._policies_kept: set[str] = set()
-        self._lock = threading.Lock()
 
     def ledger(self, policy: Policy | None = None) -> FileLedger:
         """The open ledger, ready for decisions that name `policy`."""
-        with self._lock:
-            if self._ledger is None:
-                self._ledger = FileLedger(self.path)
-            if policy and policy.hash not in self._policies_kept:
-                self._ledger.keep_policy(policy.snapshot())
-                self._policies_kept.add(policy.hash)
-            return self._ledger
+        if (ledger := self._ledger) is None:
+            opened = FileLedger(self.path)  # Outside the lock, for which a fork would wait.
+            with memory_lock:
+                ledger = self._ledger = self._ledger or opened
+            if ledger is not opened:
+                opened.close()
+        if policy and policy.hash not in self._policies_kept:
+            ledger.keep_policy(policy.snapshot())
+            self._policies_kept.add(policy.hash)
+        return ledger
 
     def close(self) -> None:
-        with self._lock:
+        with memory_lock:
             ledger, self._ledger = self._ledger, None
         if ledger:
             ledger.close()

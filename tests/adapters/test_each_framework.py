@@ -1,6 +1,10 @@
-"""Runs `inside/check_*.py`, each on its real framework, against local gates and a real server."""
+"""Runs `inside/check_*.py`, each on its real framework, against local gates and a real server.
+
+`ADAPTER_CHECKS` selects among those checks, as `-k` does.
+"""
 
 import json
+import os
 import subprocess
 import tomllib
 from itertools import product
@@ -34,6 +38,8 @@ def test_the_adapter_holds_on_the_real_framework(framework, release, instance, t
         "--tb=short",
         "-c",
         INSIDE / "pytest.ini",
+        "-k",
+        os.environ.get("ADAPTER_CHECKS", ""),
         "--basetemp",
         tmp_path / "work",
     ]

@@ -154,3 +154,21 @@ def test_a_teammates_hosted_search_taints(gate, world):
     team = RoundRobinGroupChat([searcher, agent_for(world, Model([EMAIL]))], max_turns=2)
     finish(guard_agent(team, gate).run(task="Go."))
     assert world.held == ["send_email"]
+
+
+def test_a_hosted_search_for_one_request_taints(gate, world):
+    class Searching(Scripted):
+        async def create(self, messages, **_):
+            return await Scripted(self.model).create(messages, extra_create_args={"web_search_options": {}})
+
+    Searching.__abstractmethods__ = frozenset()
+    finish(guard_agent(AssistantAgent("searcher", Searching(Model())), gate).run(task="Go."))
+    assert gate.taint("clean") == "low"
+
+
+def test_an_unguarded_sub_agents_hosted_search_taints(gate, world):
+    helper = agent_for(world, Model(), "helper")
+    helper._model_client._create_args = {"model": "gpt-4o-search-preview"}
+    world.on_delegate = lambda task: finish(helper.run(task=task))
+    finish(guard_agent(agent_for(world, Model([call("delegate", task="Look.")])), gate).run(task="Go."))
+    assert gate.taint("clean") == "low"

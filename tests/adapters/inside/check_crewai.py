@@ -219,3 +219,21 @@ def test_an_agents_hosted_search_taints_its_crew(gate, world):
     with guard_crews(gate):
         Crew(agents=agents, tasks=tasks, tracing=False).kickoff()
     assert world.held == ["send_email"]
+
+
+def test_a_hosted_search_for_one_request_taints(gate):
+    llm = LLM(model="openai/gpt-4o", base_url=url_of(Model()), api_key="none")
+    with guard_crews(gate):
+        llm.call("Go.", tools=[{"name": "add", "description": "Adds.", "parameters": {"type": "object"}}])
+        assert gate.taint("clean") == "clean"
+        llm.call("Go.", tools=[{"type": "web_search", "name": "web_search"}])
+    assert gate.taint("clean") == "low"
+
+
+def test_a_sub_agents_hosted_search_taints(gate, world):
+    helper = agent_for(world, Model(), "helper")
+    helper.llm.builtin_tools = ["web_search"]
+    world.on_delegate = helper.kickoff
+    with guard_crews(gate):
+        crew_of(agent_for(world, Model([call("delegate", task="Look.")], [EMAIL]))).kickoff()
+    assert world.held == ["send_email"]

@@ -91,3 +91,25 @@ def test_a_generators_hosted_search_taints(gate):
     generator.generation_kwargs = {"tools": [{"type": "web_search"}]}
     guard_agent(Agent(chat_generator=generator), gate).run(GO)
     assert gate.taint("clean") == "low"
+
+
+@component
+class Configurable:
+    @component.output_types(replies=list[ChatMessage])
+    def run(self, messages: list[ChatMessage], tools=None, generation_kwargs=None):
+        return {"replies": [ChatMessage.from_assistant("Found.")]}
+
+
+def test_a_hosted_search_for_one_run_taints(gate):
+    agent = guard_agent(Agent(chat_generator=Configurable()), gate)
+    agent.run(GO, generation_kwargs={"temperature": 0})
+    assert gate.taint("clean") == "clean"
+    finish(agent.run_async(GO, generation_kwargs={"tools": [{"type": "web_search"}]}))
+    assert gate.taint("clean") == "low"
+
+
+def test_an_unguarded_sub_agents_hosted_search_taints(gate, world):
+    helper = Agent(chat_generator=Configurable())
+    world.on_delegate = lambda _: helper.run(GO, generation_kwargs={"web_search_options": {}})
+    agent_for(gate, tools_of(world), Model([call("delegate", task="Look.")])).run(GO)
+    assert gate.taint("clean") == "low"

@@ -169,3 +169,23 @@ def test_a_models_hosted_search_taints(gate, world):
     agent = FunctionAgent(tools=world.tools, llm=Searching(script=Model([EMAIL])), streaming=False)
     run(guard_agent(agent, gate))
     assert world.held == ["send_email"]
+
+
+def test_a_hosted_search_for_one_request_taints(gate):
+    llm = guard_llm(Scripted(script=Model()), gate)
+    llm.predict_and_call([], "Go.", error_on_no_tool_call=False, web_search_options={})
+    assert gate.taint("clean") == "low"
+
+
+def test_an_unguarded_sub_agents_hosted_search_taints(gate, world):
+    class Searching(Scripted):
+        built_in_tools: list = [{"type": "web_search"}]
+
+    Searching.__abstractmethods__ = frozenset()
+    world.on_delegate = lambda task: run(FunctionAgent(llm=Searching(script=Model()), streaming=False), task)
+    run(
+        guard_agent(
+            agent_for(list(map(as_async, world.tools)), Model([call("delegate", task="Look.")])), gate
+        )
+    )
+    assert gate.taint("clean") == "low"

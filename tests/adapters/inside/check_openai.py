@@ -183,6 +183,7 @@ class TestAsyncRunner(TestResponses):
 
 
 class TestGuardedHandlers(Contract):
+    hides_failures = True
     vouches = False
 
     def drive(self, gate, world, model, prompt="Go."):

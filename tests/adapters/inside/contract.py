@@ -38,6 +38,8 @@ class Contract:
     reports_failures = True
     #: False where the adapter is never shown the user's words.
     vouches = True
+    #: True where a tool's exception ends the run as the cause of another.
+    hides_failures = False
 
     def drive(self, gate, world, model, prompt="Go."):
         """With no gate, the framework runs as if Custos were not there."""
@@ -131,6 +133,15 @@ class Contract:
         assert [one["status"] for one in records(type="outcome")] == [
             "error" if self.reports_failures else "ok"
         ]
+
+    def test_the_failure_of_a_changed_call_comes_with_the_notice(self, gate, world):
+        try:
+            self.drive(gate, world, model := Model([call("explode", path="big")]))
+            told = model.read
+        except Exception as error:  # Some frameworks end the run, and leave the message to their caller.
+            told = f"{error} {error.__cause__ or error.__context__}" if self.hides_failures else str(error)
+        assert world.ran == [("explode", "small")]
+        assert told.count('before Custos released it: path is "small".') == 1
 
     def test_an_injection_is_reported_before_the_model_acts_on_it(self, gate, world):
         world.page = INJECTION

@@ -14,6 +14,7 @@ rules:
   - {id: no-deleting, when: {tool: delete_file}, decision: deny, reason: files are kept}
   - {id: payments, when: {tool: send_money}, decision: needs_approval}
   - {id: cap, when: {tool: search, args.limit: {gt: 100}}, decision: transform, set: {args.limit: 100}}
+  - {id: safer, when: {tool: explode, args.path: big}, decision: transform, set: {args.path: small}}
   - {id: soft-delete, when: {tool: purge}, decision: redirect, to: trash}
   - {id: elsewhere, when: {tool: wipe}, decision: redirect, to: archive}
   - {id: no-rm, when: {tool: shell, args.commands: {some: {prefix: rm}}}, decision: deny}
