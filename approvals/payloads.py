@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from approvals import shown
 from approvals.models import OPEN, Approval, Payload
 from approvals.preview import (
     CONTEXT_BUDGET,
@@ -14,6 +15,7 @@ from approvals.preview import (
     MAX_EFFECTS,
     MIN_FIELD,
     Preview,
+    Shown,
     clipped_definition,
     fields_of,
 )
@@ -86,8 +88,8 @@ def _read(approval: Approval, part: str, kind: type[T]) -> T:
 def effects_in_words(approval: Approval, call: Call, policy: Policy) -> list[str]:
     """Say what a shell line or a coding tool would do, with the reason for the hold first."""
     lines = explain_call(policy, call, cast(Taint, approval.taint), Actor(approval.agent.name))
-    shown = [line[:MIN_FIELD] + "…" * (len(line) > MIN_FIELD) for line in lines[:MAX_EFFECTS]]
-    return shown + [f"… and {len(lines) - len(shown):,} more"] * (len(lines) > len(shown))
+    first = [line[:MIN_FIELD] + "…" * (len(line) > MIN_FIELD) for line in lines[:MAX_EFFECTS]]
+    return first + [f"… and {len(lines) - len(first):,} more"] * (len(lines) > len(first))
 
 
 def create(
@@ -128,6 +130,11 @@ def store(approval: Approval, held: Held, verdict: Verdict, preview: Preview, *,
     context = held.call.context or {}
     preview.context = fields_of(context, CONTEXT_BUDGET)
     preview.more_context = max(0, len(context) - MAX_ARGUMENTS)
+    # An edit that the policy would allow outright has no terms, and the card's earlier ones stay.
+    if paths := verdict.approval.show if verdict.approval else preview.shown.paths:
+        preview.shown = shown.values_of(paths, held.call, held.args)
+    else:
+        preview.shown = Shown()
     Payload(
         pk=approval.pk,
         preview=_encrypt(approval.pk, "preview", preview),

@@ -54,6 +54,20 @@ class Edit(Struct):
     more: int = 0
 
 
+class Shown(Struct, omit_defaults=True):
+    """What notifications may carry of a call. See `approvals.shown`."""
+
+    paths: tuple[tuple[str, ...], ...] = ()
+    values: dict[str, str] = {}  # JSON, by path
+    too_long: list[str] = []
+    all_args: bool = False  # `values` holds every argument, whole.
+
+    @property
+    def lines(self) -> list[str]:
+        whole = [f"{name}: {text}" for name, text in self.values.items()]
+        return whole + [f"{name}: (too long to show here)" for name in self.too_long]
+
+
 class Preview(Struct, omit_defaults=True):
     fields: list[Field]
     more: int = 0  # arguments that have no row
@@ -72,6 +86,7 @@ class Preview(Struct, omit_defaults=True):
     grant_uses: int | None = None
     no_grant_reason: str = ""
     targets: tuple[str, ...] = ()
+    shown: Shown = msgspec.field(default_factory=Shown)
 
     @property
     def is_partial(self) -> bool:
@@ -100,9 +115,14 @@ def whole_fields(args: dict[str, Any]) -> list[Field]:
     return [each for key, value in args.items() for each in _fields(key, value, MAX_WHOLE_LEAVES)]
 
 
+def field_name(key: str) -> str:
+    """Return a key as it is shown, in quotes if it could pass for a path."""
+    return key if _PLAIN_KEY.fullmatch(key) else as_json(key)
+
+
 def _fields(key: str, value: Any, most_leaves: int) -> list[Field]:
     """Return a field for each leaf of a nested value, or one for all of it if it has too many."""
-    name = key if _PLAIN_KEY.fullmatch(key) else as_json(key)
+    name = field_name(key)
     leaves = list(islice(_leaves(name, value), most_leaves + 1))
     if len(leaves) > most_leaves:
         leaves = [(name, value)]

@@ -18,7 +18,15 @@ def clean_address(kind: str, text: str) -> str:
     """`text` as it is stored."""
     if len(text) > LONGEST:
         raise InvalidInput(f"An address can have at most {LONGEST:,} characters.")
-    return _mailboxes(text) if kind == Kind.EMAIL else _url(text.strip())
+    if kind == Kind.SLACK_APP:
+        return _channel(text.strip())
+    return _mailboxes(text) if kind == Kind.EMAIL else clean_url(text.strip())
+
+
+def _channel(text: str) -> str:
+    if found := re.fullmatch(r"(?:https://\S+/)?([CG][A-Z0-9]{6,30})/?", text):
+        return found[1]
+    raise InvalidInput("Give the channel's ID, such as C0123ABCDEF. Slack shows it in the channel's details.")
 
 
 def _mailboxes(text: str) -> str:
@@ -37,7 +45,7 @@ def _mailboxes(text: str) -> str:
     return ", ".join(found)
 
 
-def _url(text: str) -> str:
+def clean_url(text: str) -> str:
     try:
         url = httpx.URL(text)
         usable = url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 2**16)

@@ -6,12 +6,13 @@ from django import forms
 
 from accounts.forms import name_field
 from accounts.models import ReviewGroup
-from approvals.notifications.models import Destination, Kind
+from approvals.notifications.models import READABLE, Destination, Kind
 
 EVERY_CALL, GROUP = "all", "group:"
 ADDRESSES: dict[str, tuple[str, str]] = {
     Kind.EMAIL: ("Mail addresses", "With commas between them. A mailing list works too."),
     Kind.SLACK: ("Incoming webhook URL", "From Slack, or a chat server that takes Slack’s messages."),
+    Kind.SLACK_APP: ("Channel ID", "Such as C0123ABCDEF, or the channel’s link. Invite the app to it."),
     Kind.WEBHOOK: ("URL", "Custos posts signed JSON to it."),
 }
 
@@ -22,7 +23,7 @@ class DestinationForm(forms.Form):
     group = forms.TypedChoiceField(
         label="Tell it about",
         coerce=lambda choice: None if choice == EVERY_CALL else choice.removeprefix(GROUP),
-        help_text="Whoever reads it sees the names of agents, tools and rules, but never arguments.",
+        help_text="Its readers see the names of agents, tools and rules, and any values that a rule shows.",
     )
     tell_decisions = forms.BooleanField(
         label="Also tell it when a call is approved, rejected, cancelled or has expired", required=False
@@ -39,7 +40,7 @@ class DestinationForm(forms.Form):
             chosen = EVERY_CALL if present.group is None else GROUP + present.group
             self.initial = {"name": present.name, "group": chosen, "tell_decisions": present.tell_decisions}
             groups |= {present.group} if present.group else set()
-            if kind == Kind.EMAIL:
+            if kind in READABLE:
                 self.initial["address"] = present.readable_address
             else:
                 address.required = False

@@ -2,6 +2,7 @@
 
 from urllib.parse import urlsplit
 
+from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
@@ -13,8 +14,13 @@ from custos_base import encryption
 
 class Kind(models.TextChoices):
     EMAIL = "email", "Email"
-    SLACK = "slack", "Slack"
+    SLACK = "slack", "Slack webhook"
+    SLACK_APP = "slack_app", "Slack app"
     WEBHOOK = "webhook", "Webhook"
+
+
+#: The kinds whose address is no secret.
+READABLE = (Kind.EMAIL, Kind.SLACK_APP)
 
 
 class DestinationQuerySet(models.QuerySet["Destination"]):
@@ -53,7 +59,7 @@ class Destination(models.Model):
 
     @property
     def address(self) -> str:
-        """A URL, or mail addresses with commas between them."""
+        """A URL, a Slack channel's ID, or mail addresses with commas between them."""
         return encryption.decrypt(self.encrypted_address, context=f"destination {self.pk} address").decode()
 
     @address.setter
@@ -82,7 +88,7 @@ class Destination(models.Model):
         """What admins see of the address. A webhook's path is often its password."""
         if not (address := self.readable_address):
             return "an address that is damaged"
-        return address if self.kind == Kind.EMAIL else f"{urlsplit(address).hostname}"
+        return address if self.kind in READABLE else f"{urlsplit(address).hostname}"
 
 
 class State(models.TextChoices):
@@ -133,3 +139,82 @@ class Notice(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["delivery", "destination"], name="notices_by_delivery")]
+
+
+class SlackApp(models.Model):
+    """The installation's Slack app, and the lease on its connection. There is at most one row."""
+
+    ONLY = 1
+    CONNECTED, CONNECTING = "connected", "a worker is connecting"
+
+    api_url = models.TextField()
+    encrypted_bot_token = models.BinaryField()
+    encrypted_app_token = models.BinaryField()
+    team_id = models.TextField()
+    team_name = models.TextField()
+    holder = models.TextField(default="")
+    held_until = models.DateTimeField(null=True)
+    status = models.TextField(default="")  # as the holder last reported it
+
+    @property
+    def bot_token(self) -> str:
+        return self._decrypt("bot", self.encrypted_bot_token)
+
+    @bot_token.setter
+    def bot_token(self, token: str) -> None:
+        self.encrypted_bot_token = self._encrypt("bot", token)
+
+    @property
+    def app_token(self) -> str:
+        return self._decrypt("app", self.encrypted_app_token)
+
+    @app_token.setter
+    def app_token(self, token: str) -> None:
+        self.encrypted_app_token = self._encrypt("app", token)
+
+    @property
+    def problem(self) -> str:
+        """Why clicks do not arrive, or an empty string."""
+        if self.held_until is None or self.held_until < timezone.now():
+            return "no worker has taken the connection yet"
+        return "" if self.status == self.CONNECTED else self.status
+
+    # A token is bound to the address that it was checked with, so a changed row sends it nowhere else.
+    def _encrypt(self, kind: str, token: str) -> bytes:
+        return encryption.encrypt(token.encode(), context=f"slack {kind} token for {self.api_url}")
+
+    def _decrypt(self, kind: str, encrypted: bytes | memoryview) -> str:
+        return encryption.decrypt(encrypted, context=f"slack {kind} token for {self.api_url}").decode()
+
+
+class SlackAccount(models.Model):
+    """The Slack account whose clicks count as a user's votes."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="slack_account")
+    slack_id = models.TextField(unique=True)
+    name = models.TextField()
+
+
+class SlackLinkCode(models.Model):
+    """A code that a signed-in user was given to type in Slack."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    digest = models.TextField(unique=True)
+    expires_at = models.DateTimeField()
+
+
+class SlackMessage(models.Model):
+    """A posted message, for as long as its call can still change."""
+
+    # A message outlives its destination, so that it still comes to say how its call ended.
+    destination = models.ForeignKey(
+        Destination, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+"
+    )
+    approval = models.ForeignKey(
+        "approvals.Approval", models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+"
+    )
+    channel = models.TextField()
+    ts = models.TextField()  # Slack's id of the message
+    revision = models.PositiveIntegerField()  # the call's, as the message shows it
+    digest = models.TextField()  # blinded: of what the message says
+    due_at = models.DateTimeField(default=timezone.now)  # the next attempt to change it

@@ -10,7 +10,16 @@ from django.utils import timezone
 
 from accounts.models import User
 from approvals.models import ASKED_IN_CLIENT, Approval
-from approvals.notifications.models import DECIDED, OPEN, Delivery, Destination, Kind, Notice, State
+from approvals.notifications.models import (
+    DECIDED,
+    OPEN,
+    Delivery,
+    Destination,
+    Kind,
+    Notice,
+    SlackMessage,
+    State,
+)
 from custos.evidence.records import admin_event
 from custos_base.db import query, write
 from ledger.recording import record
@@ -27,6 +36,7 @@ class Pace(NamedTuple):
 PACES: dict[str, Pace] = {
     Kind.EMAIL: Pace(3, 120, 20_000),
     Kind.SLACK: Pace(5, 30, 20_000),
+    Kind.SLACK_APP: Pace(3, 1, 1),
     Kind.WEBHOOK: Pace(10, 1, 500),
 }
 #: Seconds before each further attempt.
@@ -51,6 +61,7 @@ class Outcome(NamedTuple):
     result: str
     retry_after: float = 0  # seconds
     gone: bool = False  # The receiver asks for no more messages.
+    posted: SlackMessage | None = None  # not yet saved
 
 
 def note(approval: Approval, reason: str, **_: Any) -> None:
@@ -139,6 +150,8 @@ def finish(delivery: Delivery, outcome: Outcome) -> None:
     with write():
         # The destination's row is locked first, as in `claim`.
         destination = Destination.objects.select_for_update().filter(pk=delivery.destination_id).first()
+        if outcome.posted:  # It is in Slack, whatever has become of the lease.
+            outcome.posted.save(force_insert=True)
         if not (destination and _leased(delivery).update(state=state, due_at=due_at, result=outcome.result)):
             return
         if not again:
@@ -207,6 +220,8 @@ def _gather(destination: Destination) -> Delivery | None:
     pace, loose = PACES[destination.kind], _sendable().filter(destination=destination)
     if not destination.enabled:
         loose.delete()
+    elif destination.kind == Kind.SLACK_APP:  # Each call takes a turn, which a settled one must not use up.
+        loose.exclude(_waits_for(destination)).delete()
     if not (_is_within_pace(destination) and loose.exists()):
         return None
     delivery = destination.deliveries.create()
@@ -229,4 +244,8 @@ def to_tell(delivery: Delivery) -> QuerySet[Notice]:
     notices = delivery.notices.order_by("pk")
     if delivery.destination.kind == Kind.WEBHOOK:
         return notices
-    return notices.filter(Exists(delivery.destination.calls.waiting().filter(pk=OuterRef("approval"))))
+    return notices.filter(_waits_for(delivery.destination))
+
+
+def _waits_for(destination: Destination) -> Exists:
+    return Exists(destination.calls.waiting().filter(pk=OuterRef("approval")))

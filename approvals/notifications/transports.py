@@ -1,13 +1,12 @@
-"""Sending a message. Failures are told in our own words, since others' may quote an address."""
+"""Sending a message by mail or to a URL."""
 
 import asyncio
 import base64
 import hmac
 import smtplib
-import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from urllib.parse import urlsplit
@@ -19,28 +18,14 @@ from django.core.mail import EmailMessage
 from django.core.mail.backends.smtp import EmailBackend
 from django.core.mail.message import sanitize_address
 from django.template.loader import render_to_string
-from django.utils.http import parse_http_date_safe
 
 from approvals.notifications import messages
+from approvals.notifications.failures import DEADLINE_SECONDS, cause_of, seconds_until
 from approvals.notifications.models import Delivery, Kind, State
 from approvals.notifications.outbox import Outcome, mail_address
+from approvals.notifications.slack import posting
 
-#: For a whole request, however slowly its answer trickles in.
-DEADLINE_SECONDS = 10
 NO_MAIL_SERVER = "no mail server is set (CUSTOS_SMTP_HOST)"
-_CAUSES: dict[type[BaseException], str] = {
-    TimeoutError: "no answer in time",
-    ConnectionRefusedError: "the connection was refused",
-    socket.gaierror: "the host's name was not found",
-    ssl.SSLCertVerificationError: "the server's certificate is not trusted",
-    ssl.SSLError: "TLS failed",
-    smtplib.SMTPAuthenticationError: "the mail server refused the user or password",
-    smtplib.SMTPRecipientsRefused: "the mail server refused every address",
-    smtplib.SMTPNotSupportedError: "the mail server lacks STARTTLS or sign-in (see CUSTOS_SMTP_SECURITY)",
-    smtplib.SMTPServerDisconnected: "the connection was lost",
-    httpx.RemoteProtocolError: "the connection ended without an HTTP answer",
-    ConnectionError: "the connection was lost",
-}
 
 _trust = cache(ssl.create_default_context)
 
@@ -48,6 +33,8 @@ _trust = cache(ssl.create_default_context)
 def prepare(delivery: Delivery) -> Callable[[], Outcome]:
     """Write the message. What is returned sends it, and needs no database."""
     destination = delivery.destination
+    if destination.kind == Kind.SLACK_APP:
+        return posting.prepare(delivery)
     if destination.kind == Kind.WEBHOOK:
         body = msgspec.json.encode(messages.for_webhook(delivery))
         return partial(_post, destination.address, body, _signed(delivery, body))
@@ -69,21 +56,7 @@ def prepare(delivery: Delivery) -> Callable[[], Outcome]:
 
 
 def failure(error: BaseException) -> Outcome:
-    chain = list(_chain(error))
-    for kind, words in _CAUSES.items():
-        if any(isinstance(each, kind) for each in chain):
-            return Outcome(State.FAILED, words)
-    if isinstance(error, smtplib.SMTPResponseException):
-        return Outcome(State.FAILED, f"the mail server answered {error.smtp_code}")
-    return Outcome(State.FAILED, f"it could not be sent ({type(error).__name__})")
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = (
-            error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__
-        )
+    return Outcome(State.FAILED, cause_of(error))
 
 
 def _signed(delivery: Delivery, body: bytes) -> dict[str, str]:
@@ -114,14 +87,7 @@ def _post(url: str, body: bytes, headers: dict[str, str]) -> Outcome:
         return Outcome(State.FAILED, f"HTTP {code}: redirects are not followed")
     if 200 <= code < 300:
         return Outcome(State.SENT, f"HTTP {code}")
-    return Outcome(State.FAILED, f"HTTP {code}", _seconds_until(response.headers.get("Retry-After", "")))
-
-
-def _seconds_until(retry_after: str) -> float:
-    """Read a `Retry-After` header, which holds seconds or a date. Anything else counts as none."""
-    if retry_after.isascii() and retry_after.isdecimal():
-        return float(retry_after)
-    return max(0, (parse_http_date_safe(retry_after) or 0) - time.time())
+    return Outcome(State.FAILED, f"HTTP {code}", seconds_until(response.headers.get("Retry-After", "")))
 
 
 def _mail(mail: EmailMessage) -> Outcome:

@@ -17,7 +17,7 @@ from accounts.models import ReviewGroup
 from accounts.views.forms import PAGE_SIZE, posted, refusals_on, reported
 from approvals.notifications import actions
 from approvals.notifications.forms import DestinationForm
-from approvals.notifications.models import OPEN, Delivery, Destination, Kind, State
+from approvals.notifications.models import OPEN, Delivery, Destination, Kind, SlackApp, State
 from custos.errors import NotFound
 
 #: What each button does, and what the next page says.
@@ -42,6 +42,7 @@ def index(request: HttpRequest) -> HttpResponse:
     context = {
         "destinations": destinations,
         "groups": groups,
+        "slack": SlackApp.objects.first(),
         "untold": [] if None in covered else [name for name in ("", *groups) if name not in covered],
         "lacks_mail": not settings.CUSTOS_MAIL and any(each.kind == Kind.EMAIL for each in destinations),
     }
@@ -53,6 +54,8 @@ def index(request: HttpRequest) -> HttpResponse:
 def add(request: HttpRequest, kind: str) -> HttpResponse:
     if kind not in Kind.values:
         raise NotFound("There is no such kind of destination.")
+    if kind == Kind.SLACK_APP and not SlackApp.objects.exists():
+        return redirect("notifications:slack_app")
     form = DestinationForm(posted(request), kind)
     if form.is_valid():
         with refusals_on(form):

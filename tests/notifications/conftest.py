@@ -5,6 +5,7 @@ from approvals.notifications.actions import add_destination
 from tests.accounts.conftest import smtp  # noqa: F401
 from tests.approvals.conftest import admin, ana, bot, sam  # noqa: F401
 from tests.notifications.receiver import Receiver
+from tests.notifications.slack_stand_in import SlackStandIn
 from tests.support.instance import unique
 
 
@@ -13,6 +14,16 @@ def receiver(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with Receiver() as server:
         yield server
+
+
+@pytest.fixture
+def slack(monkeypatch):
+    """Slack's stand-in. It is also the proxy for every host but loopback, and passes nothing on."""
+    with SlackStandIn() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+    assert server.strays == []
 
 
 @pytest.fixture

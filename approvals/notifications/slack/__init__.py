@@ -1,0 +1,1 @@
+"""The Slack app: a message for each held call, and votes by its buttons."""
