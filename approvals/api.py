@@ -1,6 +1,5 @@
 """The reviewers' JSON API, for a user's token."""
 
-import gc
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -84,10 +83,6 @@ def pending(request: HttpRequest) -> dict[str, Any]:
         if ids and total > MAX_PAGE_BYTES:
             break
         ids.append(pk)
-    if total > 2**20:
-        # Django's ASGI handler leaves each response in a reference cycle, and the collector counts objects,
-        # not bytes. Without this, a client that reads page after page would have them all pile up.
-        gc.collect()
     rows = waiting.filter(pk__in=ids).annotate(encrypted=F("payload__call"))
     page = list(rows.select_related("agent").prefetch_related("votes"))
     if seen := [

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from accounts.models import Agent, User
+from accounts import lookups
+from accounts.models import Agent
 from approvals import voters
 from custos.policy import ApprovalTerms, Policy
 
@@ -40,7 +41,4 @@ def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
 
 
 def _reviewers(groups: set[str]) -> set[int]:
-    users = User.objects.filter(is_active=True, is_reviewer=True)
-    if "" not in groups:
-        users = users.filter(review_groups__name__in=groups)
-    return set(users.values_list("pk", flat=True))
+    return set(lookups.reviewers(groups).values_list("pk", flat=True))

@@ -1,12 +1,19 @@
+import asyncio
+import gc
 import tracemalloc
+import weakref
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.test import Client
 
 from accounts.actions import issue_agent_key, issue_user_token
+from approvals import api
 from approvals.actions import cast_vote
+from custos_site.asgi import pages
 from tests.approvals.office import make_due, status_of
 from tests.approvals.test_pages import browser_of
+from tests.support.instance import eventually
 
 LIST = "/api/v1/approvals"
 
@@ -123,3 +130,37 @@ def test_context_is_listed_and_counts_towards_a_pages_size(bot, sam):
     assert [item["context"]["cwd"] for item in answer.json()["items"]] == ["/srv"]
     assert answer.json()["next"] and queue.text.count("/srv") == 6
     assert peak < 64 * 2**20
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_answer_is_freed_without_the_garbage_collector(sam, monkeypatch):
+    answers, make = [], api.json_response
+    headers = [
+        (b"host", b"127.0.0.1"),
+        (b"authorization", f"Bearer {issue_user_token(sam, by='root')}".encode()),
+    ]
+
+    def remembered(*args):
+        answers.append(weakref.ref(answer := make(*args)))
+        return answer
+
+    async def read_as_daphne_does():
+        inbox, statuses = asyncio.Queue(), []
+
+        async def send(message):
+            if "status" in message:
+                statuses.append(message["status"])
+            elif not message.get("more_body"):
+                inbox.put_nowait({"type": "http.disconnect"})
+
+        inbox.put_nowait({"type": "http.request"})
+        await pages({"type": "http", "method": "GET", "path": LIST, "headers": headers}, inbox.get, send)
+        return statuses
+
+    monkeypatch.setattr(api, "json_response", remembered)
+    gc.disable()
+    try:
+        assert async_to_sync(read_as_daphne_does)() == [200]
+        assert eventually(lambda: answers[0]() is None, timeout=5)
+    finally:
+        gc.enable()
