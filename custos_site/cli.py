@@ -16,7 +16,7 @@ OPERATING = {"backup", "restore", "doctor"}
 #: These, and every `add`, may set one up in a home that CUSTOS_HOME names.
 ADDING = {"apply", "migrate", "policy publish"}
 #: These, and every `list`, change nothing.
-READING = {"export", "verify", "coverage", "bundle", "receipt", "report", "policy replay"}
+READING = {"export", "verify", "coverage", "bundle", "receipt", "report", "tail", "policy replay"}
 #: Django's own, which need settings but no installation.
 CODE_ONLY = {"check", "makemigrations", "help", "version", ""}
 

@@ -70,3 +70,8 @@ else:
     }
     CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
     CELERY_BROKER_URL = "memory://localhost/"
+
+CUSTOS_ARCHIVE_DIR = values.text("CUSTOS_ARCHIVE_DIR")
+if CUSTOS_ARCHIVE_DIR and not CUSTOS_ARCHIVE_DIR.startswith("/"):
+    raise InvalidInput("CUSTOS_ARCHIVE_DIR must be an absolute path")
+CUSTOS_ARCHIVE_DAYS = values.number("CUSTOS_ARCHIVE_DAYS", 90, 1, 36500)
