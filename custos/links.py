@@ -6,10 +6,10 @@ real path that it leads to: `{"/work/out": "/etc"}`.
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from typing import Any
 
 MAX_PATH = 4096
+MAX_NAME = 3 * 255
 
 
 def machine_context(args: Any, *, cwd: str | None = None, paths: Iterable[str] = ()) -> dict[str, Any]:
@@ -17,13 +17,17 @@ def machine_context(args: Any, *, cwd: str | None = None, paths: Iterable[str] =
 
     Every string in `args` is tried as a path. `paths` names more, such as those inside a shell line.
     """
-    cwd, home = cwd or os.getcwd(), os.path.expanduser("~")
+    # The process's own folder is a real path, so no name on the way to it is a link.
+    resolved = "" if cwd else os.getcwd() + "/"
+    cwd, home = cwd or resolved[:-1], os.path.expanduser("~")
     links: dict[str, str] = {}
+    seen: set[str] = set()
 
-    @cache
     def target(path: str) -> str | None:
-        if os.path.islink(path):
-            links[path] = os.path.realpath(path)
+        if path not in seen and not resolved.startswith(path + "/"):
+            seen.add(path)
+            if os.path.islink(path):
+                links[path] = os.path.realpath(path)
         return links.get(path)
 
     for text in {*_strings(args), *paths}:
@@ -76,5 +80,6 @@ def _strings(args: Any) -> Iterator[str]:
         elif isinstance(value, str):
             # Some tools shorten a path that is padded with dots before the disk could refuse it.
             text = value if len(value) <= MAX_PATH else os.path.normpath(value)
-            if 0 < len(text) <= MAX_PATH:
+            # One name that is longer than any file system allows, even decomposed, is no file.
+            if 0 < len(text) <= (MAX_PATH if "/" in text else MAX_NAME):
                 yield text

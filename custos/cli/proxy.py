@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import logging
 import os
-import re
 import sys
 from urllib.parse import urlsplit
 
@@ -13,13 +12,8 @@ from custos.home import ensure_home, read_secret
 from custos.mcp.client_process import client_session
 from custos.mcp.holds import HOLD_SECONDS
 from custos.mcp.http_sessions import HttpSessions
+from custos.mcp.launchers import server_id
 from custos.mcp.loop_gate import OnLoopTransport, run_with_gate
-
-_LAUNCHER = re.compile(
-    r"npx|npm|pnpm|yarn|bunx?|deno|node|uvx?|pipx|python[\d.]*|docker|podman|run|exec|dlx|env"
-)
-# A file, module, package or image. It goes on the ledger, so it is never an option or a NAME=value.
-_PROGRAM = re.compile(r"(?!-)(?:[^=]*/)?([\w.-]*[a-z][\w.-]*)(?:(?:@|:|==)[\w.:^~-]+)?")
 
 
 def main(argv: list[str]) -> int:
@@ -58,12 +52,6 @@ def main(argv: list[str]) -> int:
         OnLoopTransport(options.policy, options.ledger, None, actor, attest=True) if options.policy else None
     )
     return run_with_gate(serve, local, server)
-
-
-def server_id(command: list[str]) -> str:
-    """What `command` runs, less its launcher, folder and version, so that an upgrade keeps its name."""
-    names = (found[1] for word in command if (found := _PROGRAM.fullmatch(word)))
-    return next((name for name in names if not _LAUNCHER.fullmatch(name)), "upstream")[:256]
 
 
 def _host(url: str) -> str:

@@ -2,20 +2,13 @@
 
 import hashlib
 import os
-import re
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-#: Programs that only start another program.
-_LAUNCHER = re.compile(
-    r"npx|npm|pnpm|pnpx|yarn|bunx|uvx?|pipx|poetry|pdm|hatch|pixi|conda|mamba|micromamba|mise|direnv|"
-    r"env|sudo|doas|nice|nohup|setsid|timeout|time|stdbuf|disclaimer|op|doppler|dotenvx?"
-)
-_SHELL = re.compile(r"(?:a|ba|da|k|z|fi|t?c)?sh")
-_INTERPRETER = re.compile(r"node|[Pp]ython[\d.]*")
+from custos.mcp.launchers import is_launcher
 
 
 class _Process(NamedTuple):
@@ -32,7 +25,7 @@ def client_session() -> str:
     """
     pid, identity = os.getppid(), ""
     while process := _read(pid):
-        if not (_is_launcher(process.words) or _passes_our_pipes_on(pid, process.words)):
+        if not (is_launcher(process.words) or _passes_our_pipes_on(pid, process.words)):
             identity = f"{pid} {process.started}"
             break
         pid = process.parent
@@ -54,16 +47,6 @@ def _read(pid: int) -> _Process | None:
         return _Process(int(parent), " ".join(rest[:5]), rest[5:]) if pid else None
     except (OSError, subprocess.CalledProcessError):
         return None
-
-
-def _is_launcher(words: list[str]) -> bool:
-    # npm shows its whole command as one word, and a script's name comes after its interpreter's.
-    program, script = (os.path.basename(word) for word in [*words, "", ""][:2])
-    if _SHELL.fullmatch(program):  # One without a command or a script is a person's, and so the client.
-        return any(not word.startswith("-") for word in words[1:])
-    if _INTERPRETER.fullmatch(program):
-        return bool(_LAUNCHER.fullmatch(re.sub(r"(?:-cli)?\.[cm]?js$", "", script)))
-    return bool(_LAUNCHER.fullmatch(program) or (words and words[0].startswith("npm ")))
 
 
 def _passes_our_pipes_on(pid: int, words: list[str]) -> bool:

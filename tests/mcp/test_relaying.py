@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from custos.cli.proxy import server_id
+from custos.mcp.launchers import server_id
 from custos.evidence.tokens import verify_token
 from custos.protocol.canonical import canonical, sha256
 from tests.mcp.support import HERE, MODERN, Setup, Wire, text_of, tool_call
