@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from custos.mcp.launchers import server_id
 from custos.evidence.tokens import verify_token
+from custos.mcp.launchers import server_id
 from custos.protocol.canonical import canonical, sha256
 from tests.mcp.support import HERE, MODERN, Setup, Wire, text_of, tool_call
 from tests.support.instance import eventually
