@@ -26,6 +26,10 @@ class Export:
     name: str = "the ledger"
     #: Gives the root of each page of records, joined, or nothing. They only speed up the search for a fault.
     page_hashes: Callable[[], bytes] = bytes
+    #: If the first records are left out, the line of the `ledger.archive` record that moved the last of them.
+    archived: bytes | None = None
+    #: The archives that the first records are read from, by name.
+    archive_files: Mapping[str, Path] = field(default_factory=dict)
 
 
 class PolicyFiles(Mapping[str, bytes]):

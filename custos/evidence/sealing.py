@@ -14,7 +14,7 @@ from custos.protocol.canonical import sorted_json
 NO_RECORD = "sha256:" + "0" * 64
 
 #: The `action` of the admin records that are about the ledger itself.
-CREATE, ROTATE, GAP = "ledger.create", "ledger.rotate", "ledger.gap"
+CREATE, ROTATE, GAP, ARCHIVE = "ledger.create", "ledger.rotate", "ledger.gap", "ledger.archive"
 #: Stands for Custos in records that no person asked for.
 CUSTOS = "(custos)"
 
