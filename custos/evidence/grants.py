@@ -42,6 +42,9 @@ class Grants:
         elif record.action == "grant.revoke":
             self._revoked_at[convert(record.detail, _Terms).grant] = record.seq
 
+    def knows(self, grant: int | None) -> bool:
+        return grant in self._given
+
     def spend(self, use: DecisionRecord) -> str | None:
         """Counts a decision's use of its grant, and says why the grant does not cover it, if it does not."""
         terms = self._given.get(use.grant)
