@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 from django.core.exceptions import RequestDataTooBig
-from django.db.models import F
 from django.db.models.functions import Length
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
@@ -83,15 +82,15 @@ def pending(request: HttpRequest) -> dict[str, Any]:
         if ids and total > MAX_PAGE_BYTES:
             break
         ids.append(pk)
-    rows = waiting.filter(pk__in=ids).annotate(encrypted=F("payload__call"))
-    page = list(rows.select_related("agent").prefetch_related("votes"))
+    rows = waiting.filter(pk__in=ids).select_related("agent").prefetch_related("votes")
+    page = payloads.with_part(rows, "call")
     if seen := [
-        ArgsViewed(approval=each, reviewer=user, args_hash=each.args_hash) for each in page if each.edited
+        ArgsViewed(approval=each, reviewer=user, args_hash=each.args_hash) for each, _ in page if each.edited
     ]:
         with write():
             ArgsViewed.objects.bulk_create(seen, ignore_conflicts=True)
     return {
-        "items": [_item(each, each.encrypted) for each in page],
+        "items": [_item(*each) for each in page],
         "next": f"{request.path}?after={ids[-1]}&limit={limit}" if len(sizes) > len(ids) else None,
     }
 

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from django.db.models import F
 from django.template.loader import render_to_string
 
 from accounts.lookups import all_paused
@@ -34,9 +33,9 @@ def render(ids: Collection[int], *, among: ApprovalQuerySet) -> dict[int, Card]:
     """Return the cards of those calls that are still pending, oldest first."""
     if not ids:
         return {}
-    rows = among.filter(pk__in=ids).waiting().annotate(encrypted=F("payload__preview"))
+    rows = among.filter(pk__in=ids).waiting()
     rows = rows.select_related("agent").prefetch_related("votes", "history").order_by("pk")
-    return {approval.pk: _card(approval, approval.encrypted) for approval in rows}
+    return {approval.pk: _card(approval, part) for approval, part in payloads.with_part(rows, "preview")}
 
 
 def paused_agents() -> set[str]:

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
+from django.db.models import F
 from msgspec import Struct
 from msgspec.structs import replace
 
 from approvals import shown
-from approvals.models import OPEN, Approval, Payload
+from approvals.models import OPEN, Approval, ApprovalQuerySet, Payload
 from approvals.preview import (
     CONTEXT_BUDGET,
     MAX_ARGUMENTS,
@@ -160,6 +161,13 @@ def verdict(approval: Approval) -> Verdict:
 
 def preview(approval: Approval) -> Preview:
     return _read(approval, "preview", Preview)
+
+
+def with_part(rows: ApprovalQuerySet, part: str) -> list[tuple[Approval, bytes | None]]:
+    """Return each call with one encrypted part, both from one query so that they belong together."""
+    # Prefetched votes point back to their call. Left on the call, the part would be in that reference
+    # cycle, and stay in memory until the next full collection.
+    return [(each, vars(each).pop("encrypted")) for each in rows.annotate(encrypted=F(f"payload__{part}"))]
 
 
 def open_preview(approval_id: int, encrypted: bytes | memoryview | None) -> Preview:

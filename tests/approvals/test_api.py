@@ -164,3 +164,19 @@ def test_an_answer_is_freed_without_the_garbage_collector(sam, monkeypatch):
         assert eventually(lambda: answers[0]() is None, timeout=5)
     finally:
         gc.enable()
+
+
+def test_listing_a_large_call_leaves_nothing_for_the_garbage_collector(bot, sam):
+    bot.ask("pay", call_options={"context": {"notes": "x" * 2**22}})
+    client = caller(sam)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        answer = client.get(LIST)
+        assert len(answer.content) > 2**22
+        answer.content = b""  # The test client keeps it.
+        kept = [trace.size for trace in tracemalloc.take_snapshot().traces if trace.size > 2**22]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept == []
