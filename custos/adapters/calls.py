@@ -14,10 +14,11 @@ from typing import Any, Protocol, Self
 from custos.errors import CustosError, InvalidInput
 from custos.gate.flows import Flow, Invoke, adrive, drive
 from custos.gate.generators import is_lazy
-from custos.gate.result import add_notice
+from custos.gate.output import masked, prepare_error
 from custos.gate.transport import encode
 from custos.gate.values import plain
 from custos.protocol import strictjson
+from custos.protocol.answers import Redaction
 
 WITHHELD = "The tool ran, but Custos could not check its output, so that is withheld. Do not run it again."
 FAULT = "Custos could not judge this call. The tool did not run."
@@ -38,6 +39,8 @@ class ModelCall:
     #: False where the framework can only run the call as the model wrote it.
     rewritable: bool = True
     server: str | None = None
+    #: What names this call in a run that can pause: the same after a resume, and for no other call.
+    key: Any = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -77,6 +80,10 @@ class JudgedCall:
     notice: str = ""
     #: What the releaser needs back with the outcome.
     release: Any = None
+    #: What the policy wants masked in the output.
+    redact: Redaction | None = None
+    #: What to tell the program, if the run is to pause until a reviewer has decided.
+    pause: dict[str, str] | None = None
 
     @property
     def changed(self) -> bool:
@@ -84,6 +91,13 @@ class JudgedCall:
 
     def released(self, tool: str, args: dict[str, Any], notice: str, release: Any) -> None:
         self.tool, self.args, self.notice, self.release = tool, args, notice, release
+
+    def masked(self, result: Any) -> Any:
+        """Return a tool's result with its secrets masked. A message keeps the id that ties it to its call."""
+        if (safe := masked(result, self.redact)) is not result and type(safe) is type(result):
+            for name in getattr(result, "__dict__", {}).keys() & {"tool_call_id", "call_id"}:
+                vars(safe)[name] = vars(result)[name]
+        return safe
 
     def deferred(self) -> Self:
         """For a tool whose result comes later, return the call that is finished then, in this one's place."""
@@ -129,12 +143,13 @@ class JudgedCall:
             raise
         except BaseException as error:
             if (yield from self.finishing(str(error), True)) or not isinstance(error, Exception):
-                add_notice(error, self.notice)
+                prepare_error(error, self.notice, self.redact)
                 raise
         else:
             if inspect.isawaitable(result):  # A plain function that starts an async one, for its caller.
                 return self.arun(lambda _: result, refuse, read, tell)
             if (yield from self.finishing(*read(result))):
+                result = self.masked(result)
                 return tell(result, self.notice) if self.notice else result
         return refuse(WITHHELD)
 

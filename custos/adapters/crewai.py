@@ -119,13 +119,20 @@ class GuardedCrews:
         failed |= isinstance(raw, str) and raw.startswith(_ERROR_TEXTS)
         with suppress(Exception):  # CrewAI would swallow it and show the output.
             if drive(call.judged.finishing(context.tool_result, failed)):
-                notice = call.judged.notice
-                return with_notice(str(context.tool_result), notice) if notice else None
-        # A tool with `result_as_answer` has left its output here, for the next task to read.
-        for kept in getattr(context.agent, "tools_results", ()):
-            if kept["tool_name"] == context.tool_name and (kept["tool_args"] or {}) == call.given:
-                kept["result"] = WITHHELD
+                output, notice = call.judged.masked(context.tool_result), call.judged.notice
+                if output is context.tool_result and not notice:
+                    return None
+                _replace_kept(context, call, output)
+                return with_notice(str(output), notice) if notice else str(output)
+        _replace_kept(context, call, WITHHELD)
         return _Instead(WITHHELD)
+
+
+def _replace_kept(context: Any, call: _Call, output: Any) -> None:
+    """A tool with `result_as_answer` has left its output with the agent, for the next task to read."""
+    for kept in getattr(context.agent, "tools_results", ()):
+        if kept["tool_name"] == context.tool_name and (kept["tool_args"] or {}) == call.given:
+            kept["result"] = output
 
 
 def _redirected(tool: Any, judged: JudgedCall, call: _Call) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, Self
 from custos.adapters.calls import JudgedCall, ModelCall, arguments, cannot_follow, refusing
 from custos.errors import InvalidInput
 from custos.forks import memory_lock
-from custos.gate import Gate
+from custos.gate import Gate, Result
 from custos.gate.flows import Flow, adrive, drive, step
 from custos.gate.scope import current_scope, holding, session_name
 from custos.gate.values import copied
@@ -139,10 +139,13 @@ class Guard:
         for call, judged in pairs:
             if not judged.refusal:
                 with refusing([judged]):
-                    result = yield step(self.gate.authorize, judged.tool, judged.args, **call.options)
-                    judged.refusal = result.refusal
+                    result = yield from self._authorizing(call, judged)
+                    judged.refusal, judged.redact = result.refusal, result.redact
                     if result.allowed:
                         judged.released(result.tool, result.args, result.notice, result)
+
+    def _authorizing(self, call: ModelCall, judged: JudgedCall) -> Flow[Result]:
+        return (yield step(self.gate.authorize, judged.tool, judged.args, **call.options))
 
     def finishing(self, release: Any, output: Any, error: bool) -> Flow[None]:
         yield step(self.gate.finish, release, output, error=error)

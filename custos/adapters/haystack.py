@@ -16,6 +16,7 @@ from custos.adapters.hosted import report_configured, reporting_configured
 from custos.adapters.patching import intercept
 from custos.gate import Gate
 from custos.gate.flows import Flow, Invoke, adrive, drive
+from custos.gate.output import prepare_error
 
 Agent = TypeVar("Agent")
 
@@ -95,7 +96,9 @@ class _Step:
         return [
             ChatMessage.from_tool(judged.refusal, call, error=True)
             if judged.refusal
-            else ChatMessage.from_tool(_told(result.result, judged.notice), call, error=result.error)
+            else ChatMessage.from_tool(
+                _told(judged.masked(result.result), judged.notice), call, error=result.error
+            )
             for call, judged, result in zip(self.calls, self.judged_calls, self._results, strict=True)
         ]
 
@@ -144,6 +147,10 @@ def _running(run: Any, *, messages: list[Any], state: Any, tools: Any, **named: 
     try:
         with guard.running():
             answers, state = yield Invoke(partial(run, messages=released))
+    except Exception as error:
+        notices = "\n".join(judged.notice for judged in step.judged_calls if judged.notice)
+        prepare_error(error, notices, next(filter(None, (one.redact for one in step.judged_calls)), None))
+        raise
     finally:
         for judged, output, failed in step.outcomes(answers):
             if not (yield from judged.finishing(output, failed)):

@@ -29,8 +29,10 @@ from custos.adapters.langchain_messages import (
     tell,
     unanswered,
 )
+from custos.adapters.langchain_pausing import CheckpointedToolNode, call_key, pause_run
 from custos.adapters.options import make_guard
 from custos.adapters.patching import intercept
+from custos.adapters.pausing import PausingGuard
 from custos.adapters.results import expect, report, reporting
 from custos.forks import memory_lock
 from custos.gate import Gate
@@ -44,12 +46,16 @@ _released: ContextVar[list[Any] | None] = ContextVar("custos_released", default=
 class CustosMiddleware(AgentMiddleware):
     """For `create_agent(middleware=[...])`. A thread's id is its session.
 
-    `options` are `user`, `context`, `vouch`, `pipeline` and the keywords of `DecisionPipeline.guard`.
+    With `pause`, a held call interrupts a graph that has a checkpointer. `options` are `user`, `context`,
+    `vouch`, `pipeline` and the keywords of `DecisionPipeline.guard`.
     """
 
-    def __init__(self, gate: Gate | None = None, **options: Any) -> None:
+    def __init__(self, gate: Gate | None = None, *, pause: bool = False, **options: Any) -> None:
         super().__init__()
-        self._guard = make_guard(gate, **options)
+        if pause and gate is not None and not options.keys() & {"pipeline", "rules"}:
+            self._guard: Guard = PausingGuard(gate, **options)
+        else:
+            self._guard = make_guard(gate, pause=pause, **options)
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         return drive(self._asking_model(request, handler))
@@ -77,7 +83,7 @@ def tool_node(
     """A gated `ToolNode`. `node` holds its other keywords."""
     gated = CustosMiddleware(gate, **options)
     hooks = {"wrap_tool_call": gated.wrap_tool_call, "awrap_tool_call": gated.awrap_tool_call}
-    return ToolNode(list(tools), **hooks, **(node or {}))
+    return (CheckpointedToolNode if options.get("pause") else ToolNode)(list(tools), **hooks, **(node or {}))
 
 
 # A `ToolNode` that runs below the middleware runs the released call, once. Anything else there is gated anew:
@@ -115,7 +121,12 @@ def _gated(guard: Guard, request: Any, handler: Any, last: bool = False) -> Flow
     if turn.asks:
         yield from turn.judging(guard)
     judged = turn.take((yield Step(turn.judged_calls.result, turn.awaited)))
-    judged = judged or (yield from guard.judging([_ask(request)]))[0]
+    if judged is None:
+        ask = _ask(request)
+        ask.key = call_key(request) if isinstance(guard, PausingGuard) else None
+        (judged,) = yield from guard.judging([ask])
+    if judged.pause:
+        pause_run(judged.pause)
     call, released = request.tool_call, request if judged.refusal else _with(request, judged)
     with holding(_released, [] if last else [copy.deepcopy(_identity(released.tool_call))]):
         return (

@@ -110,7 +110,7 @@ def results_in(messages: list[Any]) -> list[ToolResult]:
         if isinstance(one, AIMessage):
             asked |= {call["id"]: ModelCall(call["name"], call["args"]) for call in one.tool_calls}
         elif isinstance(one, ToolMessage):
-            found.append(ToolResult(one.tool_call_id, asked.get(one.tool_call_id), *read(one)))
+            found.append(ToolResult(one.tool_call_id, asked.get(one.tool_call_id), *read(one), one))
     return found
 
 

@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeVar
 
 from agents import (
     ApplyPatchResult,
-    FunctionTool,
     ShellCommandOutput,
     ShellResult,
     ToolOutputFileContent,
@@ -23,8 +22,10 @@ from custos.adapters.calls import JudgedCall, ModelCall, computed, with_notice
 from custos.adapters.clients.exchange import json_text
 from custos.adapters.errors import Blocked, Ungated
 from custos.adapters.guard import Guard
+from custos.adapters.openai_agents_pausing import judged_early, model_call
 from custos.adapters.openai_agents_runs import attach, guard_of
 from custos.adapters.patching import intercept
+from custos.adapters.pausing import guard_for
 from custos.gate import Gate
 
 AnyAgent = TypeVar("AnyAgent")
@@ -36,7 +37,7 @@ def guard_agent(agent: AnyAgent, gate: Gate, **options: Any) -> AnyAgent:
     """Gate an agent, its clones, and every agent that its runs hand off to or call. Returns it."""
     if not isinstance(agent, AgentBase):
         raise Ungated(f"Custos gates an Agent, not a {type(agent).__name__}")
-    attach(agent, Guard(gate, **options))
+    attach(agent, guard_for(gate, **options))
     return agent
 
 
@@ -53,14 +54,8 @@ async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: s
     guard = guard_of(context.agent)
     if guard is None:
         return await invoke(function_tool=function_tool, context=context, arguments=arguments, **named)
-    # A redirect must not slip past another tool's own checks.
-    others = {
-        tool.name: tool
-        for tool in getattr(context.agent, "tools", ())
-        if isinstance(tool, FunctionTool)
-        and tool.is_enabled is True
-        and not (tool.needs_approval or tool.tool_input_guardrails or tool.tool_output_guardrails)
-    }
+    ask = model_call(function_tool, context, arguments)
+    others: Any = ask.others
 
     def run(judged: JudgedCall) -> Any:
         tool, text = function_tool, arguments
@@ -80,8 +75,8 @@ async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: s
         result = await run(judged)
         return dataclasses.replace(result, output=computed(result.output))
 
-    ask = ModelCall(function_tool.name, arguments, others, server=context.tool_namespace)
-    return await guard.arun(ask, run_whole, refuse, read, _tell)
+    judged = judged_early(context, arguments) or (await guard.ajudge([ask]))[0]
+    return await judged.arun(run_whole, refuse, read, _tell)
 
 
 def _tell(result: Any, notice: str) -> Any:

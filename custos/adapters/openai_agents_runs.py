@@ -17,7 +17,10 @@ from custos.adapters.clients.exchange import texts
 from custos.adapters.errors import Blocked, Ungated
 from custos.adapters.guard import Guard, current
 from custos.adapters.patching import intercept
+from custos.adapters.pausing import PausingGuard
 from custos.adapters.results import areport, expect
+from custos.errors import InvalidInput
+from custos.evidence.records import new_id
 from custos.gate.scope import holding
 
 #: An agent's own guard, and that of the runs which handed it work (None if their gates differed).
@@ -31,6 +34,8 @@ class _Run:
     given: Any = None
     said: Sequence[str] = ()
     options: dict[str, Any] = field(default_factory=dict)
+    #: The model's latest reply in this process.
+    reply: Any = None
 
     def name(self) -> Any:
         """Read at each call, as a stored conversation gets its id only once the run has begun."""
@@ -62,6 +67,13 @@ def guard_of(agent: Any) -> Guard | None:
     run = _run.get() or _Run(None)
     run.vouch_from()
     return current(getattr(agent, _OWN, None) or run.guard, run.name())
+
+
+def call_key(call: Any) -> Any:
+    """Name a call by its reply too, since some models give every call the same id."""
+    run = _run.get() or _Run(None)
+    reply = run.reply or next(reversed(getattr(run.given, "_model_responses", ())), None)
+    return reply and [reply.request_id, reply.response_id, call.call_id, call.name, call.arguments]
 
 
 def _starting_guard(agent: Any) -> Guard | None:
@@ -102,6 +114,8 @@ class _Hooks(RunHooks[Any]):
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         if guard := guard_of(agent):
+            if isinstance(guard, PausingGuard) and (run := _run.get()):
+                _prepare_to_pause(guard, run, response)
             items = [one if isinstance(one, dict) else one.to_dict(warnings=False) for one in response.output]
             await areport(guard, response_items.hosted_output(items))
             for item in items:
@@ -111,6 +125,16 @@ class _Hooks(RunHooks[Any]):
                         raise Blocked(f"{judged.tool}: {judged.refusal}")
                     expect(guard, [(item["id"], judged)])
         await self._given.on_llm_end(context, agent, response)
+
+
+def _prepare_to_pause(guard: Guard, run: _Run, response: Any) -> None:
+    if not guard.gate.session_named:  # Another process would go on with it in a clean session.
+        raise InvalidInput(
+            "a run that may pause needs a named session: give it `session=`, `conversation_id=` or a "
+            "`group_id`, or run it in `with custos.conversation(id):`"
+        )
+    # A `RunState` keeps this id, and providers other than OpenAI leave it empty.
+    response.request_id, run.reply = response.request_id or f"custos-{new_id()}", response
 
 
 def _begun(agent: Any, given: Any, options: dict[str, Any]) -> Any:

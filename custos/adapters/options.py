@@ -9,6 +9,8 @@ from custos.gate import Gate
 
 def make_guard(gate: Gate | None, *, pipeline: Any = None, rules: Any = None, **options: Any) -> Guard:
     """Return a guard that asks `gate`, a pipeline, or both."""
+    if options.pop("pause", False):
+        raise InvalidInput("pause= needs LangGraph, OpenAI Agents or pydantic-ai, and no pipeline= or rules=")
     if pipeline is not None or rules is not None:
         from custos.selection.adapter_guard import SelectingGuard
 

@@ -42,7 +42,7 @@ def for_each_subclass(base: type, prepare: Callable[[type], None]) -> None:
         prepare(kind)
 
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
-    kinds = [base]
+    kinds: list[Any] = [base]
     for kind in kinds:
         prepare(kind)
         kinds += [subclass for subclass in kind.__subclasses__() if subclass not in kinds]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, NoReturn
 
 from pydantic import BaseModel, RootModel
-from pydantic_ai import Agent, CallDeferred, CallToolsNode, ModelRetry, ToolReturn
+from pydantic_ai import Agent, ApprovalRequired, CallDeferred, CallToolsNode, ModelRetry, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import NativeToolReturnPart, RetryPromptPart, ToolReturnPart, UserPromptPart
@@ -16,6 +16,7 @@ from custos.adapters.calls import JudgedCall, ModelCall, computed, unjudgeable, 
 from custos.adapters.guard import Guard, current
 from custos.adapters.hosted import hosted_result
 from custos.adapters.patching import intercept
+from custos.adapters.pausing import PausingGuard, guard_for
 from custos.adapters.results import ToolResult, areport, expect, is_expected
 from custos.errors import InvalidInput
 from custos.gate import Gate
@@ -27,7 +28,7 @@ class CustosCapability(AbstractCapability[Any]):
 
     def __init__(self, gate: Gate | Guard, **options: Any) -> None:
         super().__init__()
-        self._guard = gate if isinstance(gate, Guard) else Guard(gate, **options)
+        self._guard = gate if isinstance(gate, Guard) else guard_for(gate, **options)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -64,23 +65,25 @@ class CustosCapability(AbstractCapability[Any]):
                     ModelCall(calls[id].tool_name, calls[id].args) if id in calls else None,
                     result,
                     isinstance(result, (Exception, RetryPromptPart)),
+                    holder={"content": result},
                 )
                 for id, result in node.tool_call_results.items()
                 if not isinstance(result, (ToolApproved, ToolDenied, str))  # A bare str is the mark "skip".
             ]
             await areport(self._guard.in_session(ctx.conversation_id), results)
+            node.tool_call_results.update({one.key: one.holder["content"] for one in results})
         return node
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
         guard, parts = self._guard.in_session(ctx.conversation_id), ctx.messages[-1].parts
         # A `ToolReturn`'s content comes as a user prompt, which does not say whose it is.
-        beside, results = [part.content for part in parts if isinstance(part, UserPromptPart)], []
+        beside, results = [part for part in parts if isinstance(part, UserPromptPart)], []
         for part in parts:
             if isinstance(part, (ToolReturnPart, RetryPromptPart)) and is_expected(guard, part.tool_call_id):
                 ask, failed = ModelCall(part.tool_name, {}), getattr(part, "outcome", None) != "success"
-                results.append(ToolResult(part.tool_call_id, ask, part.content, failed))
-                if beside:
-                    results.append(ToolResult((part.tool_call_id, "beside"), ask, beside))
+                results.append(ToolResult(part.tool_call_id, ask, part.content, failed, part))
+                key = (part.tool_call_id, "beside")
+                results += [ToolResult(key, ask, one.content, holder=one) for one in beside]
         await areport(guard, results)
         return request_context
 
@@ -144,7 +147,26 @@ class _Toolset(WrapperToolset[Any]):
                 judged.tool, args, replace(ctx, tool_name=judged.tool), target
             )
 
-        return await guard.arun(ModelCall(name, shown, others), run, _fail, tell=_tell)
+        key = _call_key(ctx) if isinstance(guard, PausingGuard) else None
+        (judged,) = await guard.ajudge([ModelCall(name, shown, others, key=key)])
+        if judged.pause:
+            raise ApprovalRequired(metadata={"custos": judged.pause})
+        return await judged.arun(run, _fail, tell=_tell)
+
+
+def _call_key(ctx: Any) -> Any:
+    """Name a call by its reply too, since some models give every call the same id."""
+    for reply in reversed(ctx.messages):
+        for call in getattr(reply, "tool_calls", ()):
+            if call.tool_call_id == ctx.tool_call_id:
+                return [
+                    reply.run_id,
+                    reply.timestamp.timestamp(),
+                    call.tool_call_id,
+                    call.tool_name,
+                    call.args,
+                ]
+    return None
 
 
 def _tell(result: Any, notice: str) -> Any:

@@ -7,9 +7,13 @@ from custos.adapters.calls import JudgedCall, ModelCall, arguments
 from custos.adapters.guard import Guard
 from custos.errors import InvalidInput, Unavailable
 from custos.gate.flows import Flow, adrive, drive, step
+from custos.gate.output import masked
 from custos.gate.transport import encode
+from custos.protocol.answers import Redaction
 
 _UNCHECKED = "Custos could not check a tool's output, so it was not sent to the model"
+#: Where the APIs and frameworks keep the output in a result.
+_OUTPUT_FIELDS = {"content", "output", "functionResponse", "function_response"}
 
 
 class ToolResult(NamedTuple):
@@ -18,7 +22,7 @@ class ToolResult(NamedTuple):
     call: ModelCall | None
     output: Any
     error: bool = False
-    #: The message or block that holds it, where a notice can be added.
+    #: The message or block that holds it, where secrets can be masked and a notice added.
     holder: Any = None
     #: Whether no other result has this key, so that it is known again however it is spelt.
     unique: bool = False
@@ -54,19 +58,29 @@ def reporting(guard: Guard, results: list[ToolResult]) -> Flow[list[tuple[ToolRe
     for result in reversed(results):  # Ids repeat, and a waiting call is for the newest.
         text = None if result.unique else result.output
         seen = ("seen", result.key, hash(text if isinstance(text, str) else _text(text)))
-        waiting, notice = guard.noted(("released", result.key)), guard.noted(seen)
+        waiting, known = guard.noted(("released", result.key)), guard.noted(seen)
         if waiting:
             judged = waiting.pop()
             if not (yield from judged.finishing(result.output, result.error)):
                 raise Unavailable(_UNCHECKED)
-            guard.note(seen, notice := judged.notice)
-        elif notice is None:
-            if guard.gate and (yield step(guard.gate.check, *_call(result))).scan:
+            guard.note(seen, known := (judged.notice, judged.redact))
+        elif known is None:
+            dry_run = (yield step(guard.gate.check, *_call(result))) if guard.gate else None
+            if dry_run is not None and dry_run.scan:
                 yield step(guard.gate.untrusted, result.output, f"output of {_call(result)[0]}")
-            guard.note(seen, "")
+            guard.note(seen, known := ("", None if dry_run is None else dry_run.redact))
+        notice, redact = known
+        if redact and result.holder is not None:
+            _mask(result.holder, redact)
         if notice:
             changed.append((result, notice))
     return changed
+
+
+def _mask(holder: Any, redact: Redaction) -> None:
+    fields = holder if isinstance(holder, dict) else vars(holder)
+    for name in fields.keys() & _OUTPUT_FIELDS:
+        fields[name] = masked(fields[name], redact)
 
 
 def _text(output: Any) -> object:

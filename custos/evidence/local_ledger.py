@@ -51,7 +51,7 @@ class FileLedger:
     """A ledger at `path`, by default in CUSTOS_HOME. Its key and checkpoint are made beside it."""
 
     def __init__(self, path: Path | str | None = None) -> None:
-        self.path = home_path() / "ledger.jsonl" if path is None else Path(path).expanduser().resolve()
+        self.path = ledger_path(path)
         if self.path.is_dir() or self.path.suffix in (".key", ".pub", ".checkpoint", ".head", ".state"):
             raise InvalidInput(f"{self.path} can't be a ledger: name a file such as ledger.jsonl")
         try:
@@ -246,6 +246,11 @@ def _make_folder(folder: Path) -> None:
     elif not folder.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
+
+
+def ledger_path(path: str | os.PathLike[str] | None = None) -> Path:
+    """Return the file of a local ledger: the one that is named, or else the default in CUSTOS_HOME."""
+    return Path(path).expanduser().resolve() if path else home_path() / "ledger.jsonl"
 
 
 def _keep(path: Path, data: bytes) -> None:

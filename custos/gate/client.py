@@ -13,7 +13,8 @@ from custos.errors import CallRefused, InvalidInput
 from custos.gate.decorator import Parameters, decorated
 from custos.gate.flows import Flow, Invoke
 from custos.gate.generators import YieldedOutput, is_lazy
-from custos.gate.result import Fingerprints, Result, add_notice
+from custos.gate.output import prepare_error
+from custos.gate.result import Fingerprints, Result
 from custos.gate.scope import Options, current_scope
 from custos.gate.transport import Request
 from custos.gate.views import Args, SessionView
@@ -32,7 +33,8 @@ class Gate(SessionView):
     """Make one with `Gate.connect` or `Gate.local`. Threads and tasks may share it.
 
     `options` are the optional fields of a call: `server`, `risk`, `confidence`, `context`, `trace_id`,
-    `vouched`, `restrict`, `token`, `definition`, `user` and `can_ask`.
+    `vouched`, `restrict`, `token`, `definition`, `user`, `can_ask` and `id`. Of all who ask with
+    one `id`, one is allowed, and the others get the status `duplicate`.
     """
 
     @classmethod
@@ -127,12 +129,12 @@ class Gate(SessionView):
             raise
         except BaseException as error:
             yield from session.finish(permit, str(error), True, 0, True)
-            add_notice(error, permit.notice)
+            prepare_error(error, permit.notice, permit.redact)
             raise
         if is_lazy(output):
             permit.result = YieldedOutput(session, permit, scope).wrap(output)
         else:
-            permit.result = output
+            permit.result = permit.masked(output)
             yield from session.finish(permit, output, not permit.allowed, 0, True)
         return permit
 
@@ -152,6 +154,8 @@ class Gate(SessionView):
         """
         if not callable(function):
             return functools.partial(self.tool, name=function or name, **options)
+        if "id" in options:
+            raise InvalidInput("an id names one call, so give it to gate.call and not to @gate.tool")
         tool = name or function.__name__
         parameters = self._tools[tool] = Parameters(function)
 
@@ -196,11 +200,11 @@ class Gate(SessionView):
     ) -> Result:
         return await self._transport.arun(self._session.authorize(tool, args, wait, self._with(options)))
 
-    def resume(self, held: Result, *, wait: float | None = None) -> Result:
-        """Go on waiting for a pending call, and return a new result."""
+    def resume(self, held: Result | str, *, wait: float | None = None) -> Result:
+        """Go on waiting for a pending call, given its result or, in any process, its id."""
         return self._transport.run(self._session.resume(held, wait))
 
-    async def aresume(self, held: Result, *, wait: float | None = None) -> Result:
+    async def aresume(self, held: Result | str, *, wait: float | None = None) -> Result:
         return await self._transport.arun(self._session.resume(held, wait))
 
     def answer(self, call_id: str, approved: bool) -> Result:
@@ -210,11 +214,11 @@ class Gate(SessionView):
     async def aanswer(self, call_id: str, approved: bool) -> Result:
         return await self._transport.arun(self._session.answer(call_id, approved))
 
-    def cancel(self, held: Result) -> bool:
-        """Withdraw a pending call. False if it was already settled."""
+    def cancel(self, held: Result | str) -> bool:
+        """Withdraw a pending call, given its result or its id. False if it was already settled."""
         return self._transport.run(self._session.cancel(held))
 
-    async def acancel(self, held: Result) -> bool:
+    async def acancel(self, held: Result | str) -> bool:
         return await self._transport.arun(self._session.cancel(held))
 
     def finish(

@@ -9,7 +9,8 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from custos.gate.flows import Flow, Invoke
-from custos.gate.result import Result, add_notice
+from custos.gate.output import prepare_error
+from custos.gate.result import Result
 from custos.gate.scope import Scope, current_scope, holding
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class YieldedOutput:
                 except Exception as error:
                     resume = partial(advance, source.throw, error)
             run(self._screen(returned[0]))
-            return returned[0]
+            return self._permit.masked(returned[0])
         finally:
             run(self._close(source.close))
 
@@ -90,9 +91,10 @@ class YieldedOutput:
 
     def _next(self, resume: Any) -> Flow[Any]:
         item = yield from self._in_tool(resume)
-        if item is not _ENDED:
-            yield from self._screen(item)
-        return item
+        if item is _ENDED:
+            return item
+        yield from self._screen(item)
+        return self._permit.masked(item)
 
     def _close(self, close: Any) -> Flow[None]:
         yield from self._in_tool(close)
@@ -106,7 +108,7 @@ class YieldedOutput:
             raise
         except BaseException as error:
             yield from self._finish(str(error), True)
-            add_notice(error, self._permit.notice)
+            prepare_error(error, self._permit.notice, self._permit.redact)
             raise
 
     def _finish(self, output: Any, error: bool) -> Flow[None]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from custos.call import Actor
+from custos.call import Actor, Call
 from custos.errors import InvalidInput, NotFound, Unavailable
 from custos.evidence.local_ledger import FileLedger
 from custos.gate.flows import Callback, Flow
@@ -85,6 +85,8 @@ class LocalTransport(Transport):
             names = [tool["name"] for tool in body.tools]
             injected = [tool["name"] for tool in body.tools if holds_injection(tool)]
             return ChangedTools(injected, always_denied(policy, names, body.server, state.actor))
+        if op == "status" and state.earlier(Call("", id=id)) is None:  # Don't search the ledger for it.
+            raise NotFound("this gate holds no call with this id")
         steps: dict[str, Callable[[float], Step]] = {
             "status": lambda now: holds.status(state, id, now),
             "vote": lambda now: holds.vote(state, id, body.approved, now),
@@ -103,6 +105,8 @@ class LocalTransport(Transport):
         if (shown := self._state.under_review(held.id)) is None:
             raise NotFound("this gate holds no such call")
         terms = shown.approval or self._policy.approval
+        if self._on_approve is None and held.shared and terms.quorum == 1 and not terms.group:
+            return status  # A gate that has a callback may resume it.
         if self._on_approve is None or terms.quorum > 1 or terms.group:
             yield Request("cancel", held.id, {})
             lack = "several reviewers" if terms.quorum > 1 else "a reviewer"

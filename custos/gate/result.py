@@ -1,12 +1,12 @@
 """What a gate says about one call."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
 from custos.call import Decision
+from custos.gate.output import masked
 from custos.protocol.answers import Redaction
 from custos.protocol.canonical import canonical
 
@@ -19,6 +19,7 @@ _REFUSALS = {
     "expired": "This call expired",
     "cancelled": "This call was cancelled",
 }
+_DUPLICATE = "This call was already released, so the tool did not run again. Do not repeat it."
 #: How much of a changed value a notice quotes.
 QUOTED_CHARACTERS = 500
 
@@ -42,8 +43,16 @@ class Result(Struct, kw_only=True):
     notice: str = ""
     #: True for a held call that the caller must put to its own user, and then report with `Gate.answer`.
     ask: bool = False
+    #: With `ask`, lines that tell the user what a shell line or coding tool would do, the reason first.
+    explanation: list[str] = []
     #: The link to a held call's card.
     url: str = ""
+    #: True if others may ask with this id, or resume it. Its card then outlives an interrupted caller.
+    shared: bool = False
+    #: True if it was resumed from its id, so that the arguments first asked for are not known.
+    by_id: bool = False
+    #: The session that its release taints. Empty if the call may have been asked for in another.
+    session: str = ""
     token: str | None = None
     salt: str = ""
     scan: bool = False
@@ -64,16 +73,14 @@ class Result(Struct, kw_only=True):
         """Why the tool did not run, for the model to read. Empty when it may run."""
         if self.allowed:
             return ""
+        if self.status == "duplicate":
+            return _DUPLICATE
         rule = f" (rule {self.rule})" if self.rule and self.status == "denied" else ""
         reason = f": {self.reason.rstrip('.')}" if self.reason else ""
         return f"{_REFUSALS.get(self.status, _REFUSALS['denied'])}{rule}{reason}. The tool did not run."
 
     def masked(self, output: Any) -> Any:
         """Return the tool's output as the model may read it, with what the policy's `redact` names masked."""
-        if self.redact is None:
-            return output
-        from custos.trust.secrets import masked
-
         return masked(output, self.redact)
 
     def __bool__(self) -> bool:
@@ -112,19 +119,3 @@ def change_notice(
     who = "A reviewer" if edited else "The policy"
     said = f" The reviewer's comment: {comment}" if comment else ""
     return f"{who} changed this call before Custos released it: {'; '.join(changes)}.{said}"
-
-
-def add_notice(error: BaseException, notice: str) -> None:
-    """End the message of a changed call's exception with the notice, as a model reads that for its result."""
-    if not notice or not isinstance(error, Exception):
-        return
-    for name in ("message", "strerror"):  # These are shown in place of `args`, where they exist.
-        if isinstance(text := getattr(error, name, None), str):
-            with suppress(AttributeError):
-                setattr(error, name, f"{text}\n\n{notice}")
-    match error.args:
-        case (*first, str(text)):
-            error.args = (*first, f"{text}\n\n{notice}")
-        case _:
-            error.args = (*error.args, notice)
-    error.add_note(notice)

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from custos import tracing
 from custos.call import Name, Taint
-from custos.errors import Conflict, CustosError, InvalidInput, NotFound, Unchecked
+from custos.errors import Conflict, CustosError, InvalidInput, RequestFailed, Unchecked
 from custos.evidence.records import new_id
 from custos.forks import memory_lock
-from custos.gate.flows import Flow, Step
-from custos.gate.result import Fingerprints, Result, change_notice
-from custos.gate.transport import Request, Transport, status_of, warn_of_lost_outcome
-from custos.gate.values import copied, plain, released_args, result_hash
+from custos.gate import held_calls
+from custos.gate.flows import Flow
+from custos.gate.result import Fingerprints, Result
+from custos.gate.transport import Request, Transport, warn_of_lost_outcome
+from custos.gate.values import copied, plain, result_hash
 from custos.mcp.tool_definitions import fingerprint
-from custos.protocol.answers import Answered, CallStatus, Checked, Decided, Released
+from custos.protocol.answers import Answered, Checked, Decided
 from custos.protocol.requests import convert
 
 if TYPE_CHECKING:
@@ -30,10 +30,6 @@ if TYPE_CHECKING:
     from custos.trust.vouching import TextBudget, Voucher
 
 FIRST_STATUS = {"allow": "allowed", "deny": "denied", "needs_approval": "pending"}
-#: How long an interrupted caller waits for its card to be withdrawn.
-CANCEL_SECONDS = 2.0
-#: How often an approved call is claimed again while its agent is paused.
-PAUSED_SECONDS = 1.0
 #: Past this, the least recently used session forgets its vouching text. Its taint stays.
 SESSIONS_KEPT = 4096
 
@@ -50,9 +46,12 @@ class Sessions:
 
 
 class _Shared:
-    #: Whether any of a gate's sessions has read outside content.
-    tainted = False
-    budget: TextBudget | None = None
+    def __init__(self) -> None:
+        #: Whether any of a gate's sessions has read outside content.
+        self.tainted = False
+        self.budget: TextBudget | None = None
+        #: Outcomes for which the server or the ledger was unavailable, by call and leg.
+        self.undelivered: dict[tuple[str, int], Request] = {}
 
 
 class Session:
@@ -72,8 +71,8 @@ class Session:
         self._voucher.add(self._voucher.without_echoes(value, args) if args else value)
 
     def _body(self, tool: str, args: Mapping[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-        if "id" in options or "session" in options:
-            raise InvalidInput("a gate draws each call's id itself; for another session use gate.session(id)")
+        if "session" in options:
+            raise InvalidInput("for another session use gate.session(id)")
         body = {"tool": tool, "args": plain(args), "session": self.id}
         if self.server:
             body["server"] = self.server
@@ -81,6 +80,7 @@ class Session:
             body["vouched"] = self._voucher.vouched(body["args"])
         if options:
             body.update(plain(options))
+            _numbers_as_ids(body)
         return body
 
     def check(self, tool: str, args: Mapping[str, Any] | None, options: dict[str, Any]) -> Flow[Result]:
@@ -99,20 +99,33 @@ class Session:
     def _authorize(
         self, tool: str, args: Mapping[str, Any], wait: float | None, body: dict[str, Any]
     ) -> Flow[Result]:
-        call_id = body["id"] = new_id()
+        if shared := body.get("id") is not None:
+            body["claimant"] = held_calls.new_claimant()
+        else:
+            body["id"] = new_id()
+        call_id = body["id"]
+        if self._shared.undelivered:
+            yield from self._deliver_outcomes()
         try:
             answer: Decided = yield Request("call", None, body)
+        except Conflict as refusal:
+            if refusal.code != "claimed":
+                raise
+            duplicate = yield from held_calls.look_up(call_id)
+            return replace(duplicate, tool=tool, args=dict(args), status="duplicate", reason=str(refusal))
         except (CustosError, GeneratorExit):
             raise
         except BaseException:
-            if not (yield from self._withdraw(call_id)):
+            if not shared and not (yield from held_calls.withdraw(call_id)):
                 # That overtook the call. A repeat is answered once the call is decided, and adds no record.
                 with suppress(CustosError):
-                    yield Request("call", None, body, CANCEL_SECONDS)
-                yield from self._withdraw(call_id)
+                    yield Request("call", None, body, held_calls.CANCEL_SECONDS)
+                yield from held_calls.withdraw(call_id)
             raise
         result = _first_result(call_id, tool, args, answer)
         result.trace_id, result.salt, result.token = answer.trace_id, answer.salt, answer.token or None
+        # Whoever is told of a shared hold may not be the one who first asked for it.
+        result.shared, result.session = shared, "" if shared and not result.allowed else self.id
         if result.status == "pending":
             result.expires_at = time.time() + (answer.timeout or 0)
             result.ask, result.url = answer.ask is True, answer.url or ""
@@ -134,61 +147,26 @@ class Session:
         result.released_at = time.time() if result.allowed else 0
         return result
 
-    def resume(self, held: Result, wait: float | None) -> Flow[Result]:
-        if held.status != "pending":
-            return held
-        held = copy.copy(held)  # Of two waiters on one call, only one may end up with a release.
-        try:
-            answer = yield from self._wait_and_claim(held, wait)
-        except GeneratorExit:
-            raise
-        except BaseException:
-            yield from self._withdraw(held.id)
-            raise
-        held.status, held.reason = answer.status, answer.reason or held.reason
-        return held
+    def resume(self, held: Result | str, wait: float | None) -> Flow[Result]:
+        held = held if isinstance(held, Result) else (yield from held_calls.look_up(str(held)))
+        yield from self._deliver_outcomes()
+        return (yield from held_calls.wait_for(self.transport, held, wait))
 
-    def _wait_and_claim(self, held: Result, wait: float | None) -> Flow[CallStatus]:
-        give_up = None if wait is None else time.monotonic() + wait
-        while (answer := (yield from self.transport.review(held, wait))).status in ("approved", "claimed"):
-            answer = yield from self._claim(held)
-            wait = None if give_up is None else max(0, give_up - time.monotonic())
-            if answer.status != "pending" or wait == 0:
-                break
-            yield _sleep(min(PAUSED_SECONDS, wait or PAUSED_SECONDS))
-        return answer
-
-    def _claim(self, held: Result) -> Flow[CallStatus]:
+    def cancel(self, held: Result | str) -> Flow[bool]:
         try:
-            answer: Released = yield Request("claim", held.id, {"claimant": os.urandom(16).hex()})
-        except Conflict as refusal:
-            if refusal.code in ("expired", "cancelled"):  # It ended between the approval and this claim.
-                return status_of(held, "expired" if refusal.code == "expired" else "cancelled", str(refusal))
-            if refusal.code == "paused":  # The approval stands.
-                return status_of(held, "pending", str(refusal))
-            yield from self._withdraw(held.id)
-            return status_of(held, "denied", str(refusal))
-        held.edited, held.token, held.released_at = answer.edited, answer.token or None, time.time()
-        held.scan, held.trusted = answer.scan, answer.trusted
-        held.redact = answer.redact or None
-        _take_changes(held, answer.tool, answer.args, answer.reason if answer.edited else "")
-        return status_of(held, "claimed", answer.reason)
-
-    def _withdraw(self, call_id: str) -> Flow[bool]:
-        """Cancel a call's card, if it has one. False if the server has not heard of the call."""
-        try:
-            yield Request("cancel", call_id, {}, CANCEL_SECONDS)
-        except CustosError as refusal:
-            return not isinstance(refusal, NotFound)
-        return True
-
-    def cancel(self, held: Result) -> Flow[bool]:
-        try:
-            yield Request("cancel", held.id, {})
+            yield Request("cancel", held.id if isinstance(held, Result) else str(held), {})
         except Conflict:
             return False
-        held.status = "cancelled"
+        if isinstance(held, Result):
+            held.status = "cancelled"
         return True
+
+    def _deliver_outcomes(self) -> Flow[None]:
+        """Send the outcomes that could not be delivered before, as the next verdict may depend on them."""
+        for key, request in list(self._shared.undelivered.items()):
+            with suppress(RequestFailed):
+                yield request
+            self._shared.undelivered.pop(key, None)
 
     def finish(
         self, permit: Result, output: Any, error: bool, leg: int, screen: bool
@@ -209,15 +187,20 @@ class Session:
                 yield request
         except CustosError as failure:
             warn_of_lost_outcome(failure)
+            if not isinstance(failure, RequestFailed):
+                self._shared.undelivered[permit.id, leg] = request
         return (yield from self.screen(permit, output, error)) if screen else None
 
     def screen(self, permit: Result, output: Any, error: bool) -> Flow[Findings | None]:
         self._shared.tainted |= permit.scan
-        if permit.scan and output is not None:
+        tainted = permit.session == self.id  # The release tainted only the session that asked.
+        if permit.scan and (output is not None or not tainted):
             try:
-                return (yield from self.inspect(output, f"output of {permit.tool}", already_tainted=True))
+                findings = yield from self.inspect(output, f"output of {permit.tool}", tainted)
             except CustosError as failure:
                 raise Unchecked(f"the tool ran, but its output could not be checked: {failure}") from None
+            permit.session = self.id
+            return findings
         if permit.trusted and not error:
             self.vouch_from(output, plain(permit.args))
         return None
@@ -264,17 +247,13 @@ def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Chec
         released_at=time.time() if answer.decision == "allow" else 0,
     )
     if answer.args is not UNSET:
-        _take_changes(result, answer.tool or tool, answer.args)
+        held_calls.take_changes(result, answer.tool or tool, answer.args)
     return result
 
 
-def _sleep(seconds: float) -> Step:
-    import asyncio
-
-    return Step(functools.partial(time.sleep, seconds), functools.partial(asyncio.sleep, seconds))
-
-
-def _take_changes(result: Result, tool: str, args: dict[str, Any], comment: str = "") -> None:
-    asked = (result.tool, plain(result.args))
-    result.notice = change_notice(asked, (tool, args), edited=result.edited, comment=comment)
-    result.tool, result.args = tool, released_args(result.args, args)
+def _numbers_as_ids(body: dict[str, Any]) -> None:
+    """Send a call's or a user's id as text if it was given as a number, as a database's keys are."""
+    user = body.get("user")
+    for holder, name in ((body, "id"), (body, "user"), (user if isinstance(user, dict) else {}, "id")):
+        if type(holder.get(name)) is int:
+            holder[name] = str(holder[name])

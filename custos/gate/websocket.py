@@ -56,6 +56,9 @@ class _Connection:
         self.loop = loop
         self.requests: dict[int, InFlight] = {}
         self.unsent: deque[InFlight] = deque()
+        #: Outcomes that the server was too busy for, and the later calls that must not overtake them.
+        self.refused: set[int] = set()
+        self.behind: list[InFlight] = []
         self.signalled = False
         self.work = asyncio.Event()
         self.trouble = "it is slow to reply"
@@ -130,6 +133,7 @@ class _Connection:
         ) as socket:
             self.trouble = "it is slow to reply"
             self.unsent.clear()
+            self.refused, self.behind = set(), []
             self.unsent.extendleft(reversed(list(self.requests.values())))
             sending = asyncio.create_task(self._send(socket))
             try:
@@ -147,7 +151,9 @@ class _Connection:
                 lines, size = [], 0
                 while self.unsent and size < FRAME_BYTES:
                     sent = self.unsent.popleft()
-                    if sent.ref in self.requests:
+                    if self.refused and sent.op in ("call", "claim") and min(self.refused) < sent.ref:
+                        self.behind.append(sent)
+                    elif sent.ref in self.requests:
                         lines.append(sent.line)
                         size += len(sent.line)
                 if lines:
@@ -166,15 +172,21 @@ class _Connection:
                 answer = self.server.unavailable("the answer is not from the agent API")
             if reply.status in BUSY:
                 self.trouble = str(answer)
+                if sent.op == "outcome":
+                    self.refused.add(sent.ref)
                 self.loop.call_later(RETRY_SECONDS, self._resend, sent)
                 continue
             del self.requests[sent.ref]
             sent.answer = answer
             answered.append(sent)
+        if self.refused and not self.refused <= self.requests.keys():
+            self.refused = {ref for ref in self.refused if ref in self.requests}
+            self._resend(*self.behind)
+            self.behind.clear()
         wake(answered)
 
-    def _resend(self, sent: InFlight) -> None:
-        self.unsent.append(sent)
+    def _resend(self, *again: InFlight) -> None:
+        self.unsent.extend(again)
         self.work.set()
 
     async def _watch_deadlines(self) -> None:

@@ -79,6 +79,7 @@ class SelectingGuard(Guard):
             notice = from_gate.notice if from_gate and from_gate.edited else ""
             notice = notice or change_notice((judged.tool, plain(judged.args)), (tool, plain(args)))
             judged.released(tool, args, notice, entry)
+            judged.redact = from_gate.redact if from_gate is not None else None
         for position, judged in enumerate(judged_calls):
             if judged.release is None and not judged.refusal:
                 reason = reasons.get(str(position)) or "it was not selected"

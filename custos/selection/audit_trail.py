@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,10 +12,9 @@ import msgspec
 from custos.errors import InvalidInput
 from custos.evidence.exports import open_export
 from custos.evidence.lines import TornLine
-from custos.evidence.local_ledger import FileLedger
+from custos.evidence.local_ledger import FileLedger, ledger_path
 from custos.evidence.verify import verify
 from custos.forks import memory_lock
-from custos.home import home_path
 from custos.policy import Policy
 from custos.text import visible
 
@@ -27,7 +25,7 @@ class AuditTrail:
     """The ledger at `path`, by default the one in `CUSTOS_HOME`. Only recording creates it."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path).expanduser().absolute() if path else home_path() / "ledger.jsonl"
+        self.path = ledger_path(path)
         self._ledger: FileLedger | None = None
         self._policies_kept: set[str] = set()
 

@@ -15,6 +15,7 @@
  * @property {(held: Verdict) => unknown} [cancel]  Withdraws a held call that will not run.
  * @property {(released: Verdict, outcome: {status: "ok" | "error", output?: unknown}) => unknown} [report]
  *   Awaited before the model sees the output. If it throws, the output is withheld.
+ *   If it answers `{masked}`, the model gets that in place of the output.
  */
 
 const REPEAT_MS = 250;
@@ -70,9 +71,12 @@ async function runGated(entry, input, context, tools, options) {
     output = await target.run(JSON.parse(args), context);
   } catch (error) {
     await succeeds(() => options.report?.(verdict, { status: "error" }));
+    if (notice) return failure(`The tool failed.\n\n${notice}`);
     throw error;
   }
-  const reported = await succeeds(() => options.report?.(verdict, { status: "ok", output }));
+  const reported = await succeeds(async () => {
+    output = (await options.report?.(verdict, { status: "ok", output }))?.masked ?? output;
+  });
   if (!reported) return failure("The tool ran, but Custos could not check its output, so it is withheld.");
   return notice ? withNotice(output, notice) : output;
 }

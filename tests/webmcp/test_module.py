@@ -54,10 +54,15 @@ CASES = {
         ['pay {"sum":1}', "report ok"],
     ),
     "redirected to nowhere": ("decide: async () => ({...ALLOW, tool: 'x'})", "no tool x", ["report error"]),
-    "the tool throws": (
+    "a changed call throws": (
         "decide: async () => ({...ALLOW, args: {fail: 1}})",
-        "UnknownError",
+        "Custos changed this call, and released pay with",
         ['pay {"fail":1}', "report error"],
+    ),
+    "report masks the output": (
+        "decide: async () => ALLOW, report: async () => ({masked: '[redacted]'})",
+        "[redacted]",
+        RAN[:1],
     ),
     "report fails": (
         "decide: async () => ALLOW, report: async () => { throw new Error() }",

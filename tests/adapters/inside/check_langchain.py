@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 from typing import Any
 
 import pytest
@@ -25,6 +26,7 @@ from tests.adapters.inside.contract import (
     AgentContract,
     sessions,
 )
+from tests.adapters.inside.pausing import PausingContract
 from tests.adapters.inside.world import INJECTION, Model, call, finish
 
 NO_DELETING = [{"field": "name", "op": "nin", "value": ["delete_file"]}]
@@ -242,3 +244,45 @@ def test_a_hosted_tools_output_is_scanned(gate, world):
 
     create_agent(Searching(script=Model()), world.tools, middleware=[CustosMiddleware(gate)]).invoke(said())
     assert gate.taint("clean") == "critical"
+
+
+class TestPausingAgent(PausingContract):
+    def graph(self, gate, world, model, saver):
+        return agent_for(world, model, CustosMiddleware(gate, pause=True), checkpointer=saver)
+
+    def invoke(self, graph, given, config):
+        return graph.invoke(given, config)
+
+    def advance(self, gate, world, model, saved):
+        saver = InMemorySaver()
+        if saved:
+            saver.storage["chat"], writes, blobs = pickle.loads(saved)
+            saver.writes.update(writes)
+            saver.blobs.update(blobs)
+        graph = self.graph(gate, world, model, saver)
+        state = self.invoke(graph, None if saved else said(), {"configurable": {"thread_id": "chat"}})
+        if "__interrupt__" not in state:
+            return None
+        assert [one.value["custos"]["tool"] for one in state["__interrupt__"]] == ["send_money"]
+        return pickle.dumps((saver.storage["chat"], dict(saver.writes), dict(saver.blobs)))
+
+
+class TestPausingToolNode(TestPausingAgent):
+    def graph(self, gate, world, model, saver):
+        graph = StateGraph(MessagesState)
+        graph.add_node(
+            "model", lambda state: {"messages": [Scripted(script=model).invoke(state["messages"])]}
+        )
+        graph.add_node("tools", tool_node(world.tools, gate, pause=True))
+        graph.add_edge(START, "model").add_conditional_edges("model", tools_condition)
+        return graph.add_edge("tools", "model").compile(saver)
+
+
+class TestPausingToolNodeResumedWithAValue(TestPausingToolNode):
+    def invoke(self, graph, given, config):
+        return finish(graph.ainvoke(given or Command(resume=True), config))
+
+
+def test_without_a_checkpointer_a_held_call_waits(gate, world):
+    agent_for(world, Model([call("send_money", amount=5)]), CustosMiddleware(gate, pause=True)).invoke(said())
+    assert world.ran == [("send_money", 5)]

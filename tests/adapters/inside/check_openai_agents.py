@@ -14,7 +14,9 @@ from agents import (
     RunState,
     ShellTool,
     SQLiteSession,
+    ToolGuardrailFunctionOutput,
     function_tool,
+    tool_input_guardrail,
 )
 from agents.computer import Computer
 from agents.mcp import MCPServer
@@ -23,10 +25,12 @@ from agents.realtime.testing import ScriptedRealtimeModel
 from mcp import types
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
+from custos import InvalidInput
 from custos.adapters import Blocked, Ungated
 from custos.adapters.openai_agents import guard_agent
 from tests.adapters.inside.contract import DELETE, DENIAL, READ, AgentContract, sessions
 from tests.adapters.inside.model_server import url_of
+from tests.adapters.inside.pausing import PausingContract
 from tests.adapters.inside.world import FINAL, INJECTION, Model, call, finish
 
 
@@ -219,3 +223,52 @@ def test_a_hosted_mcp_call_that_asks_for_approval_is_judged(gate):
     model.tamper = lambda response: {**response, "output": [asking | {"server_label": "files"}]}
     with pytest.raises(Blocked, match="files are kept"):
         Runner.run_sync(agent_for(gate, [], model), "Go.")
+
+
+class TestPausing(PausingContract):
+    approves = False
+
+    async def run(self, agent, given):
+        return await Runner.run(agent, given, run_config=RunConfig(group_id="chat"))
+
+    def advance(self, gate, world, model, saved):
+        async def run():
+            agent = guard_agent(agent_for(None, tools_of(world), model), gate, pause=True)
+            given = await RunState.from_string(agent, saved.decode()) if saved else "Go."
+            for item in given.get_interruptions() if saved and self.approves else ():
+                given.approve(item)
+            result = await self.run(agent, given)
+            return result.to_state().to_string().encode() if result.interruptions else None
+
+        return finish(run())
+
+
+class TestPausingAStreamThatItsProgramApproves(TestPausing):
+    approves = True
+
+    async def run(self, agent, given):
+        result = Runner.run_streamed(agent, given, run_config=RunConfig(group_id="chat"))
+        async for _ in result.stream_events():
+            pass
+        return result
+
+
+def test_a_run_that_may_pause_needs_a_named_session(gate, world):
+    agent = guard_agent(agent_for(None, tools_of(world), Model([READ])), gate, pause=True)
+    with pytest.raises(InvalidInput, match="named session"):
+        Runner.run_sync(agent, "Go.")
+    assert world.ran == []
+
+
+def test_a_released_call_that_a_guardrail_stops_has_an_outcome(gate, world, records):
+    stop = tool_input_guardrail(lambda _: ToolGuardrailFunctionOutput.reject_content("No."))
+    agent = agent_for(None, tools_of(world, tool_input_guardrails=[stop]), Model([READ]))
+    Runner.run_sync(guard_agent(agent, gate.session("chat"), pause=True), "Go.")
+    assert (world.ran, [one["status"] for one in records(type="outcome")]) == ([], ["error"])
+
+
+def test_resuming_a_paused_run_does_not_pass_a_tools_own_approval(gate, world):
+    agent = agent_for(None, tools_of(world, needs_approval=True), Model([READ]))
+    guard_agent(agent, gate.session("chat"), pause=True)
+    result = Runner.run_sync(agent, Runner.run_sync(agent, "Go.").to_state())
+    assert (len(result.interruptions), world.ran) == (1, [])

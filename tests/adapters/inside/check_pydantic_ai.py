@@ -17,6 +17,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import (
+    ModelMessagesTypeAdapter,
     ModelResponse,
     NativeToolReturnPart,
     RetryPromptPart,
@@ -33,6 +34,7 @@ from custos import Gate
 from custos.adapters.pydantic_ai import CustosCapability
 from tests.adapters.inside.contract import DELETE, DENIAL, FETCH, READ, AgentContract, sessions
 from tests.adapters.inside.fixtures import POLICY
+from tests.adapters.inside.pausing import PausingContract
 from tests.adapters.inside.world import FINAL, INJECTION, Model, call, finish
 
 
@@ -232,3 +234,30 @@ def test_excluded_fields_are_judged_and_digits_are_never_lost(gate):
     agent_for(gate, model, tools=[search]).run_sync("Go.")
     assert ran == [100]
     assert "more digits" in model.read
+
+
+class TestPausing(PausingContract):
+    def advance(self, gate, world, model, saved):
+        agent = agent_for(None, model, tools=world.tools, output_type=[str, DeferredToolRequests])
+        given = {"user_prompt": "Go."}
+        if saved:
+            history, held = json.loads(saved)
+            given = {
+                "message_history": ModelMessagesTypeAdapter.validate_json(history),
+                "deferred_tool_results": DeferredToolResults(approvals=dict.fromkeys(held, True)),
+            }
+        result = finish(agent.run(**given, capabilities=[CustosCapability(gate, pause=True)]))
+        if not isinstance(result.output, DeferredToolRequests):
+            return None
+        held = [id for id, about in result.output.metadata.items() if "custos" in about]
+        return json.dumps([result.all_messages_json().decode(), held]).encode()
+
+
+def test_a_deferred_result_is_masked(gate):
+    external = ExternalToolset([ToolDefinition(name="fetch")])
+    model = Model([FETCH])
+    agent = agent_for(gate, model, toolsets=[external], output_type=[str, DeferredToolRequests])
+    paused = agent.run_sync("Go.")
+    results = DeferredToolResults(calls={paused.output.calls[0].tool_call_id: "It is PIN-1234."})
+    agent.run_sync(message_history=paused.all_messages(), deferred_tool_results=results)
+    assert model.read == "It is [redacted]."

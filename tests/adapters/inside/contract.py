@@ -143,6 +143,13 @@ class Contract:
         assert world.ran == [("explode", "small")]
         assert told.count('before Custos released it: path is "small".') == 1
 
+    def test_what_the_policy_redacts_never_reaches_the_model(self, gate, world):
+        world.page = "The code is PIN-1234."
+        with suppress(Exception):  # Some frameworks end the run.
+            self.drive(gate, world, model := Model([FETCH], [READ], [call("explode", path="a")]))
+        assert "The code is [redacted]." in model.read
+        assert "PIN-1234" not in model.read
+
     def test_an_injection_is_reported_before_the_model_acts_on_it(self, gate, world):
         world.page = INJECTION
         self.drive(gate, world, model := Model([FETCH], [READ]))

@@ -9,7 +9,7 @@ from tests.adapters.inside.world import World
 
 POLICY = Path(__file__).with_name("policy.yaml")
 
-pytest.register_assert_rewrite("tests.adapters.inside.contract")
+pytest.register_assert_rewrite("tests.adapters.inside.contract", "tests.adapters.inside.pausing")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 version: 1
 id: adapters
 default: allow
+redact: {patterns: ['PIN-[0-9]+']}
 tools:
   fetch: {risk: low}
   "*_search": {risk: low}

@@ -63,7 +63,7 @@ class World:
         def explode(path: str) -> str:
             """Fail."""
             note("explode", path)
-            raise ValueError("the disk is full")
+            raise ValueError("the disk is full: PIN-1234")
 
         def delegate(task: str) -> str:
             """Hand work to another agent."""
