@@ -17,8 +17,9 @@ from approvals.models import Approval
 from custos.call import Actor, Call, Taint
 from custos.errors import RequestFailed
 from custos.evidence.signing import Signer
-from custos.lifecycle.state import Amount, Hold, KeptCall, Session, Share, State, Step
+from custos.lifecycle.state import Hold, KeptCall, Session, Share, State, Step
 from custos.policy import ApprovalTerms, Policy, Verdict
+from custos.policy.model import Amount
 from custos_base import encryption
 from custos_base.db import marks, query
 from decisions import definitions
@@ -34,6 +35,8 @@ _READ = """SELECT k.digest, k.id, a.id, a.name, a.policy, a.owner_id, a.paused,
     FROM accounts_agentkey k JOIN accounts_agent a ON a.id = k.agent_id
     LEFT JOIN policies_storedpolicy p ON p.name = a.policy
     WHERE k.revoked_at IS NULL AND (k.expires_at IS NULL OR k.expires_at > %s) AND k.digest IN ({})"""
+#: Where in such a row the hash of the agent's policy is.
+POLICY_HASH = 9
 
 
 class AgentState(State):
@@ -62,7 +65,9 @@ class AgentState(State):
         batch.events += step.records
         if call:
             batch.calls[self.pk, call.id] = call
-            if call.row is not None:
+            if call.row is not None and step.claimed:
+                batch.revised.append(call)
+            elif call.row is not None:
                 batch.outcomes[call.row] = call.outcome
         if step.session:
             sessions.save(self.pk, step.session)

@@ -8,13 +8,16 @@ from django.utils import timezone
 
 from custos.errors import RequestFailed, ServerBusy, Unauthorized
 from custos.evidence.records import new_id
+from custos.lifecycle import verdicts
+from custos.policy import Policy
 from custos_base.db import write
-from decisions.agent_state import AgentState, lock_agents
+from decisions.agent_state import POLICY_HASH, AgentState, lock_agents
 from decisions.back_pressure import BackPressure
 from decisions.batch_state import BatchState
 from decisions.handlers import HANDLERS
 from decisions.meter import meter
-from decisions.operations import Operation
+from decisions.operations import LARGE_BYTES, Operation
+from policies import counters, store
 
 logger = logging.getLogger("custos.decisions")
 
@@ -60,6 +63,7 @@ def settle(operations: list[Operation], pressure: BackPressure) -> None:
     pressure.look()
     with write():
         rows = lock_agents({operation.key for operation in operations})
+        counters.lock_shared(store.by_hash(row[POLICY_HASH]) for row in rows if row[POLICY_HASH])
         batch = BatchState(timezone.now().timestamp())
         states = {row[0]: AgentState(batch, row) for row in rows}
         _load(batch, operations, states)
@@ -77,9 +81,9 @@ def settle(operations: list[Operation], pressure: BackPressure) -> None:
 
 
 def _load(batch: BatchState, operations: list[Operation], states: dict[str, AgentState]) -> None:
-    """Read at once the calls and sessions that the operations name."""
+    """Read at once the calls, sessions and counters that the operations name."""
     call_ids: dict[int, set[str]] = defaultdict(set)
-    session_keys = set()
+    session_keys, windows = set(), set()
     for operation in operations:
         if (state := states.get(operation.key)) is None:
             continue
@@ -88,6 +92,20 @@ def _load(batch: BatchState, operations: list[Operation], states: dict[str, Agen
             operation.id = operation.body.id = operation.body.id or new_id()
         if operation.kind in ("call", "check") and operation.body.session:
             session_keys.add((state.pk, operation.body.session))
+        if operation.kind == "call" and state.policy and state.policy.has_counters and _is_remote():
+            windows.update(_windows(state, state.policy, operation))
         if operation.id and operation.kind != "taint":
             call_ids[state.pk].add(operation.id)
     batch.load(call_ids, session_keys)
+    batch.counters.load(windows)
+
+
+def _is_remote() -> bool:
+    """Whether a statement costs a round trip, so that working out a call's counters twice is cheaper."""
+    return connection.vendor != "sqlite"
+
+
+def _windows(state: AgentState, policy: Policy, operation: Operation) -> list[tuple[str, float]]:
+    if operation.size > LARGE_BYTES:
+        return []
+    return verdicts.likely_windows(state, policy, operation.body, state.batch.now)

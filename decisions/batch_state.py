@@ -32,6 +32,8 @@ class BatchState:
         self.definitions: dict[tuple[int, str, str], Any] = {}
         #: The new outcomes of calls that earlier batches wrote, by row.
         self.outcomes: dict[int, str] = {}
+        #: Calls that earlier batches wrote, and whose claims have changed what is kept of them.
+        self.revised: list[KeptCall] = []
 
     def load(self, call_ids: dict[int, set[str]], session_keys: Collection[tuple[int, str]]) -> None:
         for agent, ids in call_ids.items():
@@ -72,6 +74,8 @@ class BatchState:
             by_outcome[outcome].append(pk)
         for outcome, pks in by_outcome.items():
             query(f"UPDATE decisions_call SET outcome = %s WHERE id IN ({marks(len(pks))})", [outcome, *pks])
+        for call in self.revised:
+            query("UPDATE decisions_call SET answer = %s WHERE id = %s", [_encode(call.first), call.row])
         self.counters.save()
         if self.inputs:
             inputs.keep(self.inputs)

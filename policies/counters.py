@@ -1,10 +1,22 @@
 """The counters of policies' limits, in the server's database. See `custos.lifecycle.counters`."""
 
 import time
+from collections.abc import Iterable
+from zlib import crc32
 
+from django.db import connection
+
+from accounts import sessions
+from accounts.models import Agent
+from custos.call import Actor
+from custos.lifecycle import usage
 from custos.lifecycle.counters import Counters, CounterTables
+from custos.lifecycle.state import Session, State
+from custos.policy import Policy
+from custos.policy.model import Amount
 from custos_base import encryption
 from custos_base.db import query
+from policies import store
 
 _TABLES = CounterTables(
     query,
@@ -13,8 +25,47 @@ _TABLES = CounterTables(
     counts="decisions_count",
     held="decisions_heldshare",
 )
+#: Sets these advisory locks apart from any others in the database.
+_LOCK_CLASS = 0x4C494D
 
 
 def now(at: float | None = None) -> Counters:
     """Return the counters for one transaction."""
     return Counters(_TABLES, at or time.time())
+
+
+def lock_shared(policies: Iterable[Policy]) -> None:
+    """Keep other transactions away from the counters that these policies' agents share.
+
+    An agent's own counters are guarded by its row's lock. Everyone locks agents first, then this, then cards.
+    """
+    if connection.vendor != "sqlite":  # There, one transaction writes at a time.
+        for number in sorted({crc32(each.id.encode()) >> 1 for each in policies if each.shares_counters}):
+            query("SELECT pg_advisory_xact_lock(%s, %s)", [_LOCK_CLASS, number])
+
+
+class CountedState(State):
+    """An agent's sessions and counters as they are now, for work outside the agent API's batches."""
+
+    def __init__(self, agent: Agent, policy: Policy | None) -> None:
+        self.actor, self.policy, self._agent_pk = Actor(agent.name), policy, agent.pk
+        self.now = time.time()
+        self.counters = now(self.now)
+
+    def blind(self, data: bytes) -> str:
+        return encryption.blind(data)
+
+    def session(self, key: str) -> Session:
+        return sessions.read_one(self._agent_pk, key)
+
+    def counted(self, key: str, since: float, now: float) -> Amount:
+        return self.counters.total(key, since)
+
+
+def usage_of(agent: Agent) -> list[usage.Usage]:
+    """Return how full each limit of an agent's policy is."""
+    policy = store.current(agent.policy)
+    if policy is None or not policy.has_counters:
+        return []
+    state = CountedState(agent, policy)
+    return usage.of_agent(state, policy, state.counters.recent_keys(), state.now)

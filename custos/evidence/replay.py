@@ -18,6 +18,8 @@ from custos.evidence.grants import Grants, UserApprovals
 from custos.evidence.lines import BadRecord, following_the_format, parse
 from custos.evidence.report import Problem, Replayed
 from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args, load_snapshot
+from custos.policy.history import UnknownHistory
+from custos.policy.model import RATE_LIMIT
 from custos.protocol.records import (
     AdminRecord,
     ApprovalRecord,
@@ -117,6 +119,9 @@ class Replay:
         _check_cited_rule(record, decision, policy)
         if not ours:
             raise _Unjudged("custos-mcp decided it; the rule that it names exists and agrees")
+        if record.limit:
+            _check_cited_limit(record, policy)
+            raise _Unjudged("a limit stopped it, and the ledger holds no amounts; its rule and limit agree")
         if record.overruled == Overruled.DEFINITION:
             raise _Unjudged("the server held it for a changed definition; its rule agrees")
         self._decide_again(line, record, decision, policy)
@@ -146,7 +151,13 @@ class Replay:
         actor = Actor(record.actor.id, record.actor.kind, record.actor.meta)
         taint = record.taint or "clean"
         if call := self._inputs and self._inputs(parse(line)):
-            _compare(record, decision, decide(policy, call, actor=actor, taint=taint))
+            history = UnknownHistory()
+            exact = decide(policy, call, actor=actor, taint=taint, history=history)
+            if history.asked:
+                raise _Unjudged("it depends on the session's earlier calls; its rule agrees")
+            if decision == "deny" != exact.decision and policy.tool(exact.tool).max_calls_per_min:
+                raise _Unjudged("it was denied for a tool with a rate limit, which depends on timing")
+            _compare(record, decision, exact)
             self._found.exact += 1
             return
         server = record.server.id if record.server else ""
@@ -194,8 +205,6 @@ def _compare(record: DecisionRecord, decision: str, verdict: Verdict | None) -> 
     expected = (verdict.advised or verdict.decision) if record.advisory else verdict.decision
     if record.restrict:
         expected = max(expected, record.restrict.decision, key=DECISIONS.index)
-    if decision == "deny" != expected and verdict.counted:
-        raise _Unjudged("it was denied for a tool with a rate limit, which depends on timing")
     if decision != expected and not (record.overruled and expected == "allow"):
         raise _Wrong(f"it says {decision}, but its policy says {expected}, by {_rule(verdict.rule)}")
     if verdict.rule != record.policy.rule:
@@ -227,6 +236,19 @@ def _check_cited_rule(record: DecisionRecord, decision: Any, policy: Policy) -> 
         raise _Wrong(f"it says {decision}, but {_rule(record.policy.rule)} of its policy says {floor}")
     if rule and floor == "needs_approval":
         _check_terms(record, rule.approval or policy.approval)
+
+
+def _check_cited_limit(record: DecisionRecord, policy: Policy) -> None:
+    over = {limit.id: limit.over for limit in policy.limits}.get(record.limit or "")
+    if record.limit == RATE_LIMIT and policy.tool(record.final_tool).max_calls_per_min:
+        over = over or "deny"
+    if over is None:
+        raise _Wrong(f"it names the limit {record.limit!r}, which its policy does not have")
+    if record.advisory or policy.mode != "shadow":
+        if record.decision not in ("deny", over):
+            raise _Wrong(f"it says {record.decision}, but the limit {record.limit!r} says {over}")
+        if record.approval and record.approval.by == "user":
+            raise _Wrong("it was put to its user, but only a reviewer may let a call pass a limit")
 
 
 def _check_terms(record: DecisionRecord, terms: ApprovalTerms | None) -> None:

@@ -24,7 +24,6 @@ from custos.lifecycle.counters import Counters, CounterTables
 from custos.lifecycle.state import (
     CLEAN,
     OPEN,
-    Amount,
     FirstAnswer,
     Hold,
     KeptCall,
@@ -34,6 +33,7 @@ from custos.lifecycle.state import (
     Step,
 )
 from custos.policy import ApprovalTerms, Policy, Verdict
+from custos.policy.model import Amount
 from custos.protocol.answers import Checked
 from custos.protocol.canonical import derive_salt
 from custos.shared_db import SharedDb
@@ -55,6 +55,9 @@ CREATE INDEX IF NOT EXISTS counts_by_expiry ON counts (expires_at);
 CREATE TABLE IF NOT EXISTS held (key TEXT, hold TEXT, amount BLOB, seconds REAL, PRIMARY KEY (key, hold));
 CREATE INDEX IF NOT EXISTS held_by_hold ON held (hold);
 """
+#: Agents may share a limit, and one that is never used again would keep its held calls' shares for good.
+_GIVE_BACK_OVERDUE = """DELETE FROM held WHERE ? >= (SELECT expires_at FROM calls
+    WHERE actor = json_extract(held.hold, '$[0]') AND id = json_extract(held.hold, '$[1]'))"""
 #: At least this many calls stay in memory. Older ones are looked up in the ledger, like another process's.
 RECENT_KEPT = 2048
 #: How often a gate that is in use expires the holds of others, and deletes what is no longer needed.
@@ -87,7 +90,7 @@ class FileState(State):
         now = time.time()
         if not self._tidy_at - TIDY_SECONDS <= now < self._tidy_at:
             self._tidy(now)
-        step = None if lock else step_at(now)
+        step = None if lock or (self.policy and self.policy.has_counters) else step_at(now)
         if step is None or step.session or step.shares or step.new_hold or step.hold or self._is_stored(step):
             with self._db.alone():
                 now = time.time()
@@ -102,7 +105,9 @@ class FileState(State):
         return step.answer
 
     def _is_stored(self, step: Step) -> bool:
-        return step.call is not None and (step.call.row is not None or bool(step.call.first.claimant))
+        """Whether the step's call is kept in the file, where another process will look for it."""
+        call = step.call
+        return call is not None and (call.row is not None or bool(call.first.claimant or call.first.if_ok))
 
     def _record(self, step: Step) -> None:
         records, step.records = step.records, ()
@@ -138,15 +143,11 @@ class FileState(State):
             )
             stored = (_pack(step.call), _pack(hold), arguments, _pack_verdict(new.verdict))
             db.all("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *about, *stored, shared)
-            self._counters.hold(f"{actor} {hold.call_id}", new.shares)
-        elif step.call and shared and step.call.row is None:
+            self._counters.hold(self._name_of(hold), new.shares)
+        elif step.call and step.call.row is None and self._is_stored(step):
             step.call.row = 1
-            db.all(
-                "INSERT INTO calls (actor, id, kept, shared) VALUES (?, ?, ?, 1)",
-                actor,
-                step.call.id,
-                _pack(step.call),
-            )
+            sql = "INSERT INTO calls (actor, id, status, expires_at, kept, shared) VALUES (?, ?, ?, ?, ?, ?)"
+            db.all(sql, actor, step.call.id, "decided", step.call.first.at, _pack(step.call), shared)
         elif step.call and self._is_stored(step):
             self._set(step.call.id, kept=_pack(step.call))
         if hold := step.hold:  # type: ignore[assignment]
@@ -154,7 +155,7 @@ class FileState(State):
             if hold.status in holds.ENDED:
                 self._set(hold.call_id, arguments=None)
             if hold.status not in OPEN:
-                self._counters.give_back(f"{actor} {hold.call_id}")
+                self._counters.give_back(self._name_of(hold))
             if step.claimed:
                 self._set(hold.call_id, verdict=_pack_verdict(step.claimed))
         self._counters.add(step.shares)
@@ -169,8 +170,10 @@ class FileState(State):
         for (call_id,) in db.all(f"SELECT id {due}", actor, now):
             self.run(lambda now, id=call_id: holds.status(self, id, now), lock=True)  # type: ignore[misc]
         db.all("UPDATE calls SET arguments = NULL WHERE arguments IS NOT NULL AND expires_at < ? - 1", now)
-        old = "actor = ? AND status IN ('claimed', 'denied', 'expired', 'cancelled') AND expires_at < ?"
+        settled = "'decided', 'claimed', 'denied', 'expired', 'cancelled'"
+        old = f"actor = ? AND status IN ({settled}) AND expires_at < ?"
         db.all(f"DELETE FROM calls WHERE {old} AND NOT shared", actor, now - SETTLED_KEPT_SECONDS)
+        db.all(_GIVE_BACK_OVERDUE, now)
         Counters(self._tables, now).remove_expired(10_000)
 
     def clear_session(self, key: str, *, by: str) -> Session:
@@ -196,6 +199,9 @@ class FileState(State):
 
     def close(self) -> None:
         self._db.close()
+
+    def _name_of(self, hold: Hold) -> str:
+        return _pack((self.actor.id, hold.call_id)).decode()
 
     def _query(self, sql: str, params: Sequence[Any]) -> list[Any]:
         return self._db.all(sql.replace("%s", "?"), *params)
@@ -285,7 +291,7 @@ class FileState(State):
         return _unpack(self.decrypt(arguments, hold.call_id), type=tuple[Call, dict[str, Any]])
 
     def held_shares(self, hold: Hold) -> tuple[Share, ...]:
-        return self._counters.held_by(f"{self.actor.id} {hold.call_id}")
+        return self._counters.held_by(self._name_of(hold))
 
     def claimed_verdict(self, hold: Hold) -> Verdict:
         return _unpack(self._get(hold.call_id, "verdict"), type=Verdict)

@@ -11,8 +11,8 @@ from msgspec.structs import astuple, replace
 
 from custos.call import Call
 from custos.errors import Conflict
-from custos.lifecycle import events, holds, screening, taint, verdicts
-from custos.lifecycle.state import FirstAnswer, KeptCall, State, Step
+from custos.lifecycle import events, history, holds, screening, taint, verdicts
+from custos.lifecycle.state import FirstAnswer, KeptCall, Share, State, Step
 from custos.lifecycle.verdicts import Judgement, Prejudged
 from custos.policy import Policy, Verdict
 from custos.policy import decide as policy_verdict
@@ -54,8 +54,8 @@ def submitted(data: bytes, blind: Callable[[bytes], str], traceparent: str | Non
 
 def check(state: State, call: Call, now: float, done: Prejudged | None = None) -> Step:
     """Answer what the policy and the limits would say. Nothing is recorded or counted."""
-    verdict = verdicts.judge(state, call, now, done).verdict
-    answer = _answer(verdict, state.policy)
+    judgement = verdicts.judge(state, call, now, done)
+    verdict, answer = judgement.verdict, _answer(judgement, state.policy)
     answer.scan, answer.trusted, answer.redact = verdict.taints, verdict.trusted, state.redaction
     if verdict.rewritten and verdict.decision == "allow":
         answer.tool, answer.args = verdict.tool, verdict.args
@@ -95,9 +95,17 @@ def record(state: State, request: Submitted, judgement: Judgement, now: float) -
         point=state.point,
         now=now,
     )
-    answer = _answer(verdict, policy)
+    if policy and policy.records_values:
+        event.recorded = events.recorded(
+            policy, verdict, verdicts.facts_of(state, policy, call, verdict, session.level)
+        )
+    answer = _answer(judgement, policy)
     first = FirstAnswer(answer, event.trace_id, event.span_id, now, session.level, verdict.rewritten)
     first.claimant = _claimant(state, call)
+    if judgement.if_ok and verdict.decision != "deny":
+        first.if_ok = judgement.if_ok
+    if verdict.rewritten:
+        first.history = judgement.history
     event.overruled = judgement.overruled and judgement.overruled.value
     step.records, step.call = (event,), KeptCall(call.id, request.content, first)
     if not call.session:
@@ -136,11 +144,15 @@ def finish(state: State, call_id: str, reported: requests.Outcome, now: float) -
         salt=state.salt(call_id),
         now=now,
     )
-    return Step(_RECORDED, (event,), replace(call, outcome=mark))
+    step = Step(_RECORDED, (event,), replace(call, outcome=mark))
+    if call.first.if_ok and reported.status == "ok":
+        step.shares = tuple(Share(key, 1, window) for key, window in call.first.if_ok)
+    return step
 
 
-def _answer(verdict: Verdict, policy: Policy | None) -> Checked:
+def _answer(judgement: Judgement, policy: Policy | None) -> Checked:
     """Return the part of an answer that holds no arguments and no secret."""
+    verdict = judgement.verdict
     answer = Checked(
         decision=verdict.decision,
         rule=verdict.rule,
@@ -152,6 +164,9 @@ def _answer(verdict: Verdict, policy: Policy | None) -> Checked:
         answer.scan, answer.trusted = verdict.taints, verdict.trusted
     elif verdict.approval:
         answer.timeout = verdict.approval.timeout
+    if verdict.limit:
+        answer.limit, answer.retry_after = verdict.limit, judgement.retry_after or UNSET
+        answer.reason += f"; {judgement.room}" if judgement.room else ""
     return answer
 
 
@@ -166,8 +181,16 @@ def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Ve
     if first.rewritten:
         # Arguments are not stored, but a repeat brings them, and that version rewrites them the same way.
         policy = state.policy_by_hash(answer.policy_hash)
-        verdict = verdict or policy_verdict(policy, call, actor=state.actor, taint=first.taint)
+        verdict = verdict or policy_verdict(
+            policy, call, actor=state.actor, taint=first.taint, history=history.again(first.history)
+        )
         tool, args = answer.tool, answer.args = verdict.tool, verdict.args
+    if answer.ask:
+        from custos.policy.shell_reasons import explain_call  # It loads the shell's parser.
+
+        answer.explanation = explain_call(
+            state.policy_by_hash(answer.policy_hash), call, first.taint, state.actor
+        )
     if call.token and not (answer.advised or answer.ask):
         answer.token = holds.token(state, first, tool, args, first.at)
     return answer

@@ -10,13 +10,16 @@ from fractions import Fraction
 from itertools import chain
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from custos.lifecycle.state import Amount, Share
+from custos.lifecycle.state import Share
+from custos.policy.model import Amount
 
 _KEYS_PER_STATEMENT = 200
 #: A count that lies further ahead than this was made before the clock was set back.
 _AHEAD_SECONDS = 1
+_RECENT = 5000
+_NOTHING = (0,)
 
 
 class CounterTables(Struct, frozen=True):
@@ -30,16 +33,26 @@ class CounterTables(Struct, frozen=True):
 
 
 class _Counter(Struct):
-    """A counter as this transaction has read it, and what it has added since."""
+    """A counter as this transaction has read it."""
 
     total: Amount
     last_at: float
     #: By the start of a window, the total before it.
     before: dict[float, Amount]
     held: dict[str, Amount]
-    added: Amount = 0
-    window: float | None = None
-    changed: bool = False
+
+
+def pack(shares: Iterable[Share]) -> bytes:
+    """Return shares as bytes, which the caller encrypts."""
+    return json.encode([(s.key, f"{s.amount} {s.most}", s.window, s.limit, s.over) for s in shares])
+
+
+def unpack(data: bytes) -> tuple[Share, ...]:
+    found = []
+    for key, amounts, window, limit, over in json.decode(data):
+        amount, most = _amounts(amounts.encode())
+        found.append(Share(key, amount, window, limit, most, over))
+    return tuple(found)
 
 
 def _amounts(text: bytes) -> list[Amount]:
@@ -52,13 +65,16 @@ class Counters:
     def __init__(self, tables: CounterTables, now: float) -> None:
         self._tables, self._now = tables, now
         self._read: dict[str, _Counter] = {}
+        #: What this transaction has added to each counter, and the last share that did.
+        self._added: dict[str, tuple[Amount, Share]] = {}
 
     def total(self, key: str, since: float) -> Amount:
         counter = self._read.get(key)
         if counter is None or since not in counter.before:
             self.load([(key, since)])
             counter = self._read[key]
-        return counter.total - counter.before[since] + counter.added + sum(counter.held.values())
+        added = self._added.get(key, _NOTHING)[0] if since < self._now else 0
+        return counter.total - counter.before[since] + added + sum(counter.held.values())
 
     def load(self, windows: Iterable[tuple[str, float]]) -> None:
         """Read many counters with few statements. Each is named by its key and the start of its window."""
@@ -90,34 +106,33 @@ class Counters:
             counter.before[since] = _amounts(tables.decrypt(first, key))[0] if first else counter.total
 
     def _held(self, key: str) -> dict[str, Amount]:
-        tables = self._tables
-        sql = f"SELECT hold, amount FROM {tables.held} WHERE key = %s"
-        return {hold: _amounts(tables.decrypt(amount, key))[0] for hold, amount in tables.query(sql, [key])}
+        rows = self._tables.query(f"SELECT hold, amount FROM {self._tables.held} WHERE key = %s", [key])
+        return {hold: unpack(self._tables.decrypt(share, key))[0].amount for hold, share in rows}
 
     def add(self, shares: Iterable[Share]) -> None:
         """Count the shares of a released call."""
         for share in shares:
-            if share.key not in self._read:
-                self.load([(share.key, self._now)])
-            counter = self._read[share.key]
-            counter.added += share.amount
-            counter.window, counter.changed = share.window, True
+            self._added[share.key] = (self._added.get(share.key, _NOTHING)[0] + share.amount, share)
 
     def hold(self, hold: str, shares: Iterable[Share]) -> None:
         """Count the shares of a held call, until `give_back` is called with the same name."""
         tables = self._tables
-        for key, amount, window in ((each.key, each.amount, each.window) for each in shares):
+        for share in shares:
             sql = f"INSERT INTO {tables.held} (key, hold, amount, seconds) VALUES (%s, %s, %s, %s)"
-            tables.query(sql, [key, hold, tables.encrypt(str(amount).encode(), key), window])
-            if counter := self._read.get(key):
-                counter.held[hold] = amount
+            tables.query(sql, [share.key, hold, tables.encrypt(pack([share]), share.key), share.window])
+            if counter := self._read.get(share.key):
+                counter.held[hold] = share.amount
 
     def held_by(self, hold: str) -> tuple[Share, ...]:
+        rows = self._tables.query(f"SELECT key, amount FROM {self._tables.held} WHERE hold = %s", [hold])
+        return tuple(unpack(self._tables.decrypt(share, key))[0] for key, share in rows)
+
+    def recent_keys(self) -> list[str]:
+        """Return the keys of the counters that were last added to, and of those that held calls count in."""
         tables = self._tables
-        rows = tables.query(f"SELECT key, amount, seconds FROM {tables.held} WHERE hold = %s", [hold])
-        return tuple(
-            Share(key, _amounts(tables.decrypt(amount, key))[0], window) for key, amount, window in rows
-        )
+        latest = tables.query(f"SELECT key FROM {tables.counts} ORDER BY id DESC LIMIT {_RECENT}", [])
+        held = tables.query(f"SELECT key FROM {tables.held} LIMIT {_RECENT}", [])
+        return list(dict.fromkeys(key for (key,) in (*held, *latest)))
 
     def give_back(self, hold: str) -> None:
         self._tables.query(f"DELETE FROM {self._tables.held} WHERE hold = %s", [hold])
@@ -126,18 +141,29 @@ class Counters:
 
     def save(self) -> None:
         """Write one row for each counter that was added to."""
-        tables, rows = self._tables, []
-        for key, counter in self._read.items():
-            if counter.changed:
-                at = max(self._now, counter.last_at)
-                totals = tables.encrypt(f"{counter.total} {counter.total + counter.added}".encode(), key)
-                rows.append((key, at, counter.window and at + counter.window, totals))
+        if not self._added:
+            return self._read.clear()
+        tables, now, rows = self._tables, self._now, []
+        self.load(
+            (key, now) for key, (_, share) in self._added.items() if share.limit and key not in self._read
+        )
+        for key, (added, share) in self._added.items():
+            # `after` asks only whether a window holds a row, so its marks need no running total.
+            before, at = (
+                (self._read[key].total, max(now, self._read[key].last_at)) if share.limit else (0, now)
+            )
+            totals = f"{0 if share.window is None else before} {before + added}".encode()
+            rows.append((key, at, share.window and at + share.window, tables.encrypt(totals, key)))
         for start in range(0, len(rows), _KEYS_PER_STATEMENT):
             chunk = rows[start : start + _KEYS_PER_STATEMENT]
+            if lasting := [key for key, _, expires_at, _ in chunk if expires_at is None]:
+                places = ",".join(["%s"] * len(lasting))  # A counter with no window keeps one row.
+                tables.query(f"DELETE FROM {tables.counts} WHERE key IN ({places})", lasting)
             values = ",".join(["(%s, %s, %s, %s)"] * len(chunk))
             sql = f"INSERT INTO {tables.counts} (key, at, expires_at, totals) VALUES {values}"
             tables.query(sql, list(chain(*chunk)))
-        self._read.clear()
+        self._added.clear()
+        return self._read.clear()
 
     def remove_expired(self, most: int) -> int:
         """Delete at most so many counts that no window holds any more, and return how many there were."""

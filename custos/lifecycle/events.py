@@ -9,6 +9,7 @@ from msgspec import UNSET
 from custos.call import Actor, Call, Taint
 from custos.evidence.records import new_id, span_id, timestamp
 from custos.lifecycle.state import Hold
+from custos.policy.facts import BLOCKED, Facts, getter
 from custos.protocol import records
 from custos.protocol.canonical import canonical, salted
 from custos.protocol.requests import Outcome
@@ -16,6 +17,7 @@ from custos.protocol.requests import Outcome
 if TYPE_CHECKING:
     from custos.policy import Policy, Verdict
 
+MAX_RECORDED = 1000
 _NO_POLICY = ("", "", "")
 
 
@@ -54,6 +56,8 @@ def decision_event(
         session=call.session,
         definition=call.definition,
     )
+    if verdict.limit:
+        event.limit = verdict.limit
     if call.user:
         event.user = call.user.id
     if call.restrict:
@@ -64,6 +68,21 @@ def decision_event(
         by = "user" if terms.by == "user" else UNSET
         event.approval = records.RecordedTerms(terms.quorum, terms.group, round(terms.timeout), by)
     return event
+
+
+def recorded(policy: Policy, verdict: Verdict, facts: Facts) -> dict[str, Any] | None:
+    """Return the values that the deciding rule's `record` names, by their paths."""
+    rule = policy.rules_by_id.get(verdict.rule)
+    values = {".".join(path): getter(path)(facts) for path in (rule.record if rule else ())}
+    return {name: _bounded(value) for name, value in values.items() if value not in (None, BLOCKED)} or None
+
+
+def _bounded(value: Any) -> Any:
+    """Cut long text. A list or a mapping becomes its JSON text, so that no caller adds keys to a record."""
+    if isinstance(value, int | float):
+        return value
+    text = value if isinstance(value, str) else canonical(value).decode()
+    return text if len(text) <= MAX_RECORDED else text[:MAX_RECORDED] + "…"
 
 
 def approval_event(hold: Hold, action: str, now: float, **fields: Any) -> records.ApprovalRecord:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from custos.call import Call
 from custos.errors import Conflict, NotFound
 from custos.evidence.tokens import issue_token
-from custos.lifecycle import limits, taint, verdicts
+from custos.lifecycle import counters, events, limits, taint, verdicts
 from custos.lifecycle.events import approval_event
 from custos.lifecycle.state import OPEN, FirstAnswer, Hold, KeptCall, NewHold, SessionChange, State, Step
 from custos.lifecycle.verdicts import Judgement, Prejudged
@@ -47,6 +47,8 @@ def new_hold(
     first.reads, first.lasting = judgement.session.reads, screened.lasting
     if in_client:
         first.answer.ask, first.answer.scan, first.answer.trusted = True, verdict.taints, verdict.trusted
+        if judgement.shares:
+            first.shares = state.encrypt(counters.pack(judgement.shares), f"shares {call.id}")
     hold = Hold(
         agent=state.actor.id,
         call_id=call.id or "",
@@ -164,7 +166,8 @@ def answer(state: State, call_id: str, approved: bool, now: float) -> Step:
         if approved and step.hold:
             key = taint.session_key(hold.session, hold.user)
             verdict = Verdict("allow", "", "", hold.tool, {}, taints=bool(first.answer.scan))
-            judgement = Judgement(verdict, key, taint.current(state, key, now), state.held_shares(hold))
+            shares = counters.unpack(state.decrypt(first.shares, f"shares {call_id}")) if first.shares else ()
+            judgement = Judgement(verdict, key, taint.current(state, key, now), shares)
             _release(state, step, step.hold, first, judgement, "", now)
     elif hold.status != ("claimed" if approved else "rejected"):
         raise too_late(hold)
@@ -212,16 +215,26 @@ def claim(
     (asked, args), first = held, call.first
     if not set(state.definition_offers(asked, hold.tool)).issubset(first.offers):
         return end(hold, "denied", "its tool's definition changed after it was held; ask again", "claim", now)
-    key, session = verdicts.session_of(state, asked, now)
-    verdict = verdicts.by_policy(state, policy, asked, session.level, done)
-    if objection := _objection(state, hold, args, verdict):
+    reserved = state.held_shares(hold) if policy.has_counters else ()
+    session = verdicts.session_of(state, asked, now)
+    judgement = verdicts.with_counts(state, policy, asked, now, done, session, reserved)
+    verdict = judgement.verdict
+    objection = _objection(state, hold, args, verdict)
+    if not objection and verdict.advised is None:
+        objection = limits.unapproved(judgement.shares, reserved)
+    if objection:
         return end(hold, "denied", objection, "claim", now)
     verdict.tool = hold.tool
-    judgement = Judgement(verdict, key, session, limits.shares_of(state, policy, verdict))
     step = Step(None, claimed=verdict)
-    step.answer = _released(
-        state, call, _release(state, step, hold, first, judgement, who, now), args, verdict
-    )
+    if judgement.if_ok != first.if_ok:  # An edit or a new version has changed what the call is.
+        step.call = replace(call, first=replace(first, if_ok=judgement.if_ok))
+    values = None
+    if hold.edited and policy.records_values:
+        values = events.recorded(
+            policy, verdict, verdicts.facts_of(state, policy, asked, verdict, session[1].level)
+        )
+    hold = _release(state, step, hold, first, judgement, who, now, recorded=values)
+    step.answer = _released(state, call, hold, args, verdict)
     return step
 
 
@@ -275,10 +288,17 @@ def _objection(state: State, hold: Hold, args: dict[str, Any], verdict: Verdict)
 
 
 def _release(
-    state: State, step: Step, hold: Hold, first: FirstAnswer, judgement: Judgement, claimant: str, now: float
+    state: State,
+    step: Step,
+    hold: Hold,
+    first: FirstAnswer,
+    judgement: Judgement,
+    claimant: str,
+    now: float,
+    **fields: Any,
 ) -> Hold:
     step.hold = hold = replace(hold, status="claimed", claimant=claimant, expires_at=now + REPEAT_SECONDS)
-    step.records += (approval_event(hold, "claim", now),)
+    step.records += (approval_event(hold, "claim", now, **fields),)
     session = judgement.session
     if first.lasting and session.reads == first.reads and not hold.edited:
         approved = tuple(dict.fromkeys((*session.approved_rules, first.lasting)))

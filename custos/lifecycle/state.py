@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
 from custos.call import Actor, Call, Taint
 from custos.errors import Conflict
+from custos.policy.model import Amount
 from custos.protocol.answers import Checked, HoldStatus, Redaction
 from custos.protocol.records import Record
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from custos.evidence.signing import Signer
     from custos.policy import ApprovalTerms, Policy, Verdict
 
-Amount = int | Fraction
 #: The statuses of a held call that has a deadline.
 OPEN = ("pending", "approved")
 
@@ -51,6 +50,11 @@ class Share(Struct, frozen=True):
     key: str
     amount: Amount
     window: float | None
+    #: The limit's id and `max`. A share without a limit only marks that such a call came, for `after`.
+    limit: str = ""
+    most: Amount = 0
+    #: The call did not fit, and is held so that a person can approve that.
+    over: bool = False
 
 
 class FirstAnswer(Struct, array_like=True):
@@ -71,6 +75,12 @@ class FirstAnswer(Struct, array_like=True):
     lasting: str = ""
     #: A keyed hash of who asked first, if the id is one that several may ask with.
     claimant: str = ""
+    #: The key and window of each mark that an `ok` outcome adds, for `after`.
+    if_ok: tuple[tuple[str, float | None], ...] = ()
+    #: For a call that is put to the client's user, its shares, encrypted. A yes may come after the expiry.
+    shares: bytes = b""
+    #: For a rewritten call, what each `after` was told, so that a repeat is rewritten in the same way.
+    history: tuple[bool, ...] = ()
 
 
 class KeptCall(Struct):

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from custos.policy.deciding import decide
-from custos.policy.describing import describe
+from custos.policy.describing import describe, describe_limit
 from custos.policy.document import MAX_POLICY_BYTES
 from custos.policy.loading import load_policy, load_policy_file, load_snapshot, policy_from_dict
-from custos.policy.model import ApprovalTerms, PolicyTest, Remember, Rule, Tool, Verdict
+from custos.policy.model import ApprovalTerms, Limit, PolicyTest, Remember, Rule, Tool, Verdict
 from custos.policy.policy import Policy
 from custos.policy.problems import PolicyError, Problem
 
@@ -36,6 +36,7 @@ __all__ = [
     "MAX_POLICY_BYTES",
     "ApprovalTerms",
     "Explanation",
+    "Limit",
     "Policy",
     "PolicyError",
     "PolicyTest",
@@ -49,6 +50,7 @@ __all__ = [
     "decide",
     "decide_without_args",
     "describe",
+    "describe_limit",
     "explain",
     "json_schema",
     "lint",

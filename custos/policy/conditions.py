@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,7 +14,8 @@ from custos.policy import shapes
 from custos.policy.facts import PATH, Path
 from custos.policy.operators import IMPLIED, OPERATORS
 from custos.policy.patterns import is_glob
-from custos.policy.problems import Refused, refuse
+from custos.policy.problems import refuse
+from custos.policy.references import REFERS, Reference, or_reference
 from custos.policy.shapes import Shape
 
 
@@ -25,10 +27,12 @@ class Check(Struct, frozen=True):
     operand: Any
 
 
-class Reference(Struct, frozen=True):
-    """An operand that comes from the call, as in `under: $context.workspace`."""
+class After(Struct, frozen=True):
+    """The operand of `after`. `same` pairs a path in the earlier call with one in the call being judged."""
 
-    path: Path
+    when: "Condition"
+    same: tuple[tuple[Path, Path], ...] = ()
+    within: float | None = None
 
 
 class AllOf(Struct, frozen=True):
@@ -53,6 +57,7 @@ class OnEffects(Struct, frozen=True):
 Condition = Check | AllOf | AnyOf | Not | OnEffects
 
 ALWAYS = AllOf(())
+AFTER = "after"
 QUANTIFIERS = ("every", "some")
 ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
@@ -80,9 +85,21 @@ def checks(condition: Condition) -> Iterator[Check]:
 def paths_read(condition: Condition) -> Iterator[Path]:
     """Yield each path whose value the condition depends on."""
     for check in checks(condition):
-        yield check.path
-        if isinstance(check.operand, Reference):
-            yield check.operand.path
+        if check.path:
+            yield check.path
+        if check.op == REFERS:
+            yield from check.operand.paths
+        elif check.op in QUANTIFIERS:
+            yield from paths_read(AllOf(check.operand))
+        elif check.op == AFTER:
+            yield ("session",)
+            yield from paths_read(check.operand.when)
+            yield from chain(*check.operand.same)
+
+
+def operator_of(check: Check) -> str:
+    """Return the operator as the policy names it."""
+    return check.operand.op if check.op == REFERS else check.op
 
 
 def _named(name: str, read: shapes.Reader) -> Shape:
@@ -104,27 +121,25 @@ def _value_tests(operands: dict[str, Shape], bare: Shape) -> Shape:
 
 
 def _item_checks(value: Any) -> tuple[Check, ...]:
-    found = tuple(Check((), op, operand) for op, operand in _TESTS.read(value))
-    if any(isinstance(check.operand, Reference) for check in found):
-        raise refuse(
-            "a folder from the call can't be used on a list's items", "write the folder out", "under"
-        )
-    return found
+    return tuple(Check((), op, operand) for op, operand in _TESTS.read(value))
 
 
-def _folder_or_reference(folder: str) -> str | Reference:
-    if not folder.startswith("$"):
-        return folder
-    try:
-        return Reference(PATH.read(folder[1:]))
-    except Refused:
-        raise refuse("`$` starts a path in the call", "write the folder out, or $context.NAME") from None
+def _written_out(folder: str) -> str:
+    if folder.startswith("$"):
+        raise refuse("`$` starts a path in the call", "write the folder out, or $context.NAME")
+    return folder
 
 
-_OPERANDS = {name: op.operand.about(f"The value {op.phrase} this.") for name, op in OPERATORS.items()}
-_OPERANDS["under"] = _OPERANDS["under"].then(_folder_or_reference)
+_LITERALS = {name: op.operand for name, op in OPERATORS.items()}
+_LITERALS["under"] = _LITERALS["under"].then(_written_out)
+_OPERANDS = {
+    name: or_reference(name, literal).about(f"The value {OPERATORS[name].phrase} this.")
+    for name, literal in _LITERALS.items()
+}
 _OPERANDS |= {name: _named("condition", _item_checks) for name in QUANTIFIERS}
-_TESTS = _value_tests(_OPERANDS, IMPLIED["is"].operand)
+_TESTS = _value_tests(_OPERANDS, or_reference("is", IMPLIED["is"].operand)).then(
+    lambda pairs: [(REFERS if isinstance(operand, Reference) else op, operand) for op, operand in pairs]
+)
 
 
 def _level_tests(key: str, levels: tuple[str, ...], level: Shape) -> Shape:
@@ -144,7 +159,7 @@ def _level_tests(key: str, levels: tuple[str, ...], level: Shape) -> Shape:
 
 def _group_check(op: str, operand: Any) -> Check:
     """A bare name after `user.groups` asks whether the user is in that group."""
-    if op == "is":
+    if (operand.op if op == REFERS else op) == "is":
         op, operand = "some", (Check((), op, operand),)
     return Check(("user", "groups"), op, operand)
 
@@ -201,8 +216,28 @@ _EFFECTS = shapes.record(dict.fromkeys(("some", "every", "none"), _EFFECT)).then
 )
 
 WHEN = _named("when", _when)
+_OF_AFTER = {
+    "same": shapes.mapping_of(PATH, PATH).about("A path in the earlier call, and its equal in this call."),
+    "within": shapes.DURATION.about("How long ago at most. The whole session when absent."),
+}
+
+
+def _after(value: Any) -> Condition:
+    entries = shapes.MAPPING.read(value)
+    own = shapes.record(_OF_AFTER).read({key: entries[key] for key in _OF_AFTER if key in entries})
+    when = _when({key: entry for key, entry in entries.items() if key not in own})
+    if when == ALWAYS:
+        raise refuse("`after` does not say which earlier call it means", "add `tool: NAME`")
+    if any(check.op == AFTER for check in checks(when)):
+        raise refuse(
+            "`after` can't hold another `after`", "put that on the rule that allows the earlier call"
+        )
+    return Check((AFTER,), AFTER, After(when, tuple(sorted(own.get("same", ()))), own.get("within")))
+
+
 _SPECIAL_KEYS = {
     **_composites(WHEN.then(_not_empty)),
+    AFTER: _named(AFTER, _after).about("Such a call came earlier in this session."),
     "effects": _EFFECTS.about("What a shell line or a coding agent's tool does."),
     "risk": _level_tests("risk", RISKS, RISK),
     "taint": _level_tests("taint", TAINTS, shapes.choice(*TAINTS)),
@@ -219,7 +254,9 @@ def definitions() -> dict[str, Any]:
         "patternProperties": {other_paths: {"$ref": "#/$defs/condition"}},
         "additionalProperties": False,
     }
-    return {"condition": _TESTS.schema, "effect": _effect_shape().schema, "when": when}
+    of_after = {name: shape.schema for name, shape in (_SPECIAL_KEYS | _OF_AFTER).items()}
+    after = when | {"properties": of_after}
+    return {"condition": _TESTS.schema, "effect": _effect_shape().schema, "when": when, AFTER: after}
 
 
 def exact_texts(check: Condition) -> tuple[str, ...] | None:

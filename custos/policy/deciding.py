@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from custos.call import Actor, Call, Taint
-from custos.policy.facts import Facts
+from custos.policy.facts import Facts, History
 from custos.policy.index import Candidate, Plan
 from custos.policy.model import Ruling, Tool, Verdict
 from custos.policy.policy import Policy
@@ -28,19 +28,22 @@ def decide(
     actor: Actor,
     taint: Taint = "clean",
     asked: object | None = None,
+    history: History | None = None,
 ) -> Verdict:
     """Return the policy's verdict on a call. It is pure and never raises: what can't be judged is denied.
 
-    `asked` is `policy.ask(call, actor)`. Rate limits are left to `custos.lifecycle`, which has the counts.
+    `asked` is `policy.ask(call, actor)`. Limits are left to `custos.lifecycle`, which has the counts, and
+    gives the `history` without which `after` is unjudgeable.
     """
     try:
         if policy.external_engine is None:
-            ruling, facts, tool = follow_rules(policy, call, actor, policy.index.candidates, taint)
+            ruling, facts, tool = follow_rules(policy, call, actor, policy.index.candidates, taint, history)
         else:
             ruling = (
                 asked if isinstance(asked, Ruling) else Ruling("deny", "", f"{policy.engine} was not asked")
             )
             facts, tool = as_sent(policy, call, actor, taint)
+            facts.history = history
         return conclude(policy, ruling, facts, tool, taint)
     except Exception as error:  # its text may quote arguments
         ruling = Ruling("deny", "", f"the call could not be judged ({type(error).__name__})")
@@ -66,7 +69,12 @@ def ruling_on_effects(
 
 
 def follow_rules(
-    policy: Policy, call: Call, actor: Actor, candidates: Candidates, taint: Taint
+    policy: Policy,
+    call: Call,
+    actor: Actor,
+    candidates: Candidates,
+    taint: Taint,
+    history: History | None = None,
 ) -> tuple[Ruling, Facts, Tool]:
     """The rules' ruling, with the call as they left it and the declaration of its tool."""
     if policy.context:
@@ -77,7 +85,7 @@ def follow_rules(
     while True:
         plan = policy.index.plan(name)
         tool = plan.tool or policy.undeclared
-        facts = Facts(name, args, risk_of(tool, call), call, actor, taint, policy.programs)
+        facts = Facts(name, args, risk_of(tool, call), call, actor, taint, policy.programs, history)
         for position, judge, rule, ruling in candidates(plan, facts):
             if applied and position in applied and rule.decision == "transform":
                 continue
@@ -138,7 +146,6 @@ def _verdict(policy: Policy, ruling: Ruling, facts: Facts, tool: Tool) -> Verdic
     if policy.tracks_trust or taints:
         verdict.trusted = tool.trusted and not taints
         verdict.taints = not verdict.trusted
-        verdict.counted = tool.max_calls_per_min is not None
         if tool.targets:
             verdict.targets = tool.targets
             verdict.unvouched = tuple(

@@ -10,10 +10,11 @@ from msgspec import Struct
 from custos.call import Actor, Call, Taint
 from custos.policy.commands import obstacle
 from custos.policy.compiling import compile_condition
-from custos.policy.conditions import Check, Condition, Not, conjuncts
+from custos.policy.conditions import AFTER, Check, Condition, Not, conjuncts
 from custos.policy.deciding import decide, follow_rules
 from custos.policy.describing import describe, describe_condition
-from custos.policy.facts import Facts, getter
+from custos.policy.facts import Facts, History, getter
+from custos.policy.history import UnknownHistory
 from custos.policy.index import Candidate, Plan
 from custos.policy.model import Rule, Ruling, Verdict
 from custos.policy.policy import Policy
@@ -28,6 +29,8 @@ Outcome = Literal[
     "rewritten",
     "default",
     "tightened",
+    "counted",
+    "limited",
     "shadow",
 ]
 
@@ -48,7 +51,7 @@ class Explanation(Struct, frozen=True):
 
 
 def explain(policy: Policy, call: Call, *, actor: Actor, taint: Taint = "clean") -> Explanation:
-    """`decide`, with its steps. Cedar or OPA is asked; rate limits are not counted."""
+    """`decide`, with its steps, for a session's first call. `custos.lifecycle.sequences` adds the limits."""
     return Explainer(policy).explain(call, actor=actor, taint=taint)
 
 
@@ -65,15 +68,18 @@ class Explainer:
         wholes = (compiled.whole for compiled in policy.index.compiled)
         self._rules = [(at, self._noting(judge, rule), rule, ruling) for at, judge, rule, ruling in wholes]
 
-    def explain(self, call: Call, *, actor: Actor, taint: Taint = "clean") -> Explanation:
+    def explain(
+        self, call: Call, *, actor: Actor, taint: Taint = "clean", history: History | None = None
+    ) -> Explanation:
+        history = history or UnknownHistory()
         ruling = self._policy.ask(call, actor)
-        verdict = decide(self._policy, call, actor=actor, taint=taint, asked=ruling)
+        verdict = decide(self._policy, call, actor=actor, taint=taint, asked=ruling, history=history)
         steps = self._steps = []
         self._passed_over = 0
         if ruling is not None:
             steps.append(Step(ruling.rule, "matched" if ruling.rule else "default", ruling.reason))
         else:
-            ruling = self._trace(call, actor, taint)
+            ruling = self._trace(call, actor, taint, history)
         if ruling is None or verdict.reason != ruling.reason:
             steps.append(Step("", "tightened", verdict.reason))
         if verdict.advised is not None:
@@ -82,10 +88,10 @@ class Explainer:
             )
         return Explanation(verdict, steps, self._passed_over)
 
-    def _trace(self, call: Call, actor: Actor, taint: Taint) -> Ruling | None:
+    def _trace(self, call: Call, actor: Actor, taint: Taint, history: History) -> Ruling | None:
         steps = self._steps
         with suppress(Exception):  # `decide` has denied the call for it
-            ruling = follow_rules(self._policy, call, actor, self._candidates, taint)[0]
+            ruling = follow_rules(self._policy, call, actor, self._candidates, taint, history)[0]
             if ruling is self._policy.fallback:
                 steps.append(Step("", "default", ruling.reason))
             elif ruling.rule != steps[-1].rule:
@@ -130,9 +136,9 @@ class Explainer:
 
 def _step(rule: Rule, truth: Truth) -> Step:
     if isinstance(truth, Maybe) and rule.decision in ("needs_approval", "deny"):
-        return Step(rule.id, "may_match", truth)
+        return Step(rule.id, "may_match", str(truth))
     if isinstance(truth, str):
-        return Step(rule.id, "skipped" if rule.decision == "allow" else "unjudgeable", truth)
+        return Step(rule.id, "skipped" if rule.decision == "allow" else "unjudgeable", str(truth))
     changes = [f"calls {rule.to} instead"] if rule.to else []
     changes += [f"sets {'.'.join(path)}" for path, _ in rule.set]
     changes += [f"removes {'.'.join(path)}" for path in rule.unset]
@@ -149,7 +155,7 @@ def _miss(rule: Rule, failed: Condition) -> Callable[[Facts], Step]:
         usual = Step(rule.id, "no_match", describe_condition(failed.part))
     else:
         usual = Step(rule.id, "no_match", f"it needs that {describe_condition(failed)}")
-    if not isinstance(failed, Check):
+    if not isinstance(failed, Check) or failed.op == AFTER:
         return lambda facts: usual
     name, read = ".".join(failed.path), getter(failed.path)
     permits_commands = failed.op == "command" and rule.decision == "allow"

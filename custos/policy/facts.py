@@ -19,6 +19,8 @@ Path = tuple[str, ...]
 
 #: What a path gives when it runs through something that has no fields, such as a string.
 BLOCKED = object()
+#: Whether the session has had a call of this kind, with these values, in the last so many seconds.
+History = Callable[[str, list[str], float | None], bool]
 
 
 class Facts(Struct, gc=False):
@@ -32,6 +34,7 @@ class Facts(Struct, gc=False):
     taint: Taint = "clean"
     #: The policy's `programs`.
     programs: Mapping[str, str] | None = None
+    history: History | None = None
     #: None until a rule asks for them.
     effects: "Sequence[Effect] | None" = None
     #: The effect that a condition under `effects` is looking at.
@@ -66,17 +69,18 @@ _VALUES = {
     "user": "call.user.id",
     "user.id": "call.user.id",
     "user.groups": "call.user.groups",
+    "user.verified": "",
 }
 _MAPPINGS = {"args": "args", "context": "call.context", "actor.meta": "actor.meta"}
-_ROOTS = list(dict.fromkeys(name.partition(".")[0] for name in (*_VALUES, *_MAPPINGS)))
+ROOTS = list(dict.fromkeys(name.partition(".")[0] for name in (*_VALUES, *_MAPPINGS)))
 _PATTERN = f"^(?:{'|'.join(map(re.escape, _VALUES))}|(?:{'|'.join(map(re.escape, _MAPPINGS))})(?:\\.[^.]+)*)$"
 _VALID = re.compile(_PATTERN)
 
 
 def _path(text: str) -> Path:
     path = tuple(text.split("."))
-    if path[0] not in _ROOTS:
-        hint = suggestion(path[0], [*_ROOTS, "all_of", "any_of", "not", "effects"])
+    if path[0] not in ROOTS:
+        hint = suggestion(path[0], [*ROOTS, "all_of", "any_of", "not", "effects", "after"])
         raise refuse(f"unknown path root {quoted(path[0])}", hint)
     if "" in path:
         raise refuse(f"the path {quoted(text)} has an empty part", "remove the extra dot")
@@ -93,6 +97,8 @@ PATH = Shape(STRING.then(_path).read, {"type": "string", "pattern": _PATTERN})
 
 def getter(path: Path) -> Callable[[Facts], Any]:
     """Reads `path`, giving None where it is missing."""
+    if path == ("user", "verified"):  # No key vouches for a user yet, so each is the client's word.
+        return lambda facts: False
     if (text := ".".join(path)) in _VALUES:
         read = attrgetter(_VALUES[text])
         return (lambda facts: facts.call.user and read(facts)) if path[0] == "user" else read
@@ -132,5 +138,5 @@ def as_input(facts: Facts) -> dict[str, Any]:
         "risk": facts.risk,
         "confidence": call.confidence,
         "trace_id": call.trace_id,
-        "user": call.user and {"id": call.user.id, "groups": list(call.user.groups)},
+        "user": call.user and {"id": call.user.id, "groups": list(call.user.groups), "verified": False},
     }

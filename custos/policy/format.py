@@ -1,12 +1,16 @@
 """Every key of a policy file. The loader and the JSON Schema both come from these definitions."""
 
-from typing import Any
+from math import isfinite
+from typing import Any, get_args
+
+from msgspec.structs import replace
 
 from custos.call import DECISIONS, TAINTS, Actor, Call
 from custos.errors import InvalidInput
 from custos.policy.conditions import RISK, WHEN
+from custos.policy.counting import exact
 from custos.policy.facts import PATH, Path
-from custos.policy.model import ApprovalTerms, PolicyTest, Remember
+from custos.policy.model import Amount, ApprovalTerms, Outcome, PolicyTest, Remember
 from custos.policy.patterns import REGEX, checked_glob, is_glob
 from custos.policy.problems import Fault, Refused, refuse
 from custos.policy.shapes import (
@@ -15,6 +19,7 @@ from custos.policy.shapes import (
     DURATION,
     MAPPING,
     NAME,
+    NUMBER,
     STRING,
     Shape,
     choice,
@@ -129,6 +134,7 @@ ONLY_WITH = {
     "unset": ("transform", "redirect"),
     "approval": ("needs_approval", "allow"),
     "taints": ("needs_approval", "allow"),
+    "record": DECISIONS,
 }
 
 
@@ -158,10 +164,54 @@ RULE = record(
         "to": NAME.then(_tool_name).about("The tool that a redirect calls instead."),
         "set": mapping_of(_ARGUMENT, ANYTHING),
         "unset": one_or_more(_ARGUMENT),
+        "record": one_or_more(PATH).about("The values that go on the ledger, in clear and for good."),
     },
     "id",
     "decision",
 ).then(_consistent)
+
+
+def _most(number: float) -> Amount:
+    if number < 0 or (type(number) is float and not isfinite(number)):
+        raise refuse("expected a number that is not negative", "change the number")
+    return exact(number)
+
+
+def _period(value: Any) -> float | None:
+    try:
+        return None if value == "session" else DURATION.read(value)
+    except Refused:
+        raise refuse("expected `session`, or a duration up to 365d", "such as 10m, 24h or 7d") from None
+
+
+def _whole_calls(limit: dict[str, Any]) -> dict[str, Any]:
+    if "sum" not in limit and type(limit["max"]) is not int:
+        raise refuse("calls are counted in whole numbers", "to add up amounts, add `sum: args.NAME`", "max")
+    return limit
+
+
+LIMIT = record(
+    {
+        "id": NAME.about("Names the limit in answers and on the ledger. Its counts last as long as its id."),
+        "description": PROSE,
+        "when": WHEN.about("The calls that count, as rewritten. Without it, all do."),
+        "sum": PATH.about("The number to add up. Without it, calls are counted."),
+        "max": NUMBER.then(_most),
+        "per": Shape(_period, {"anyOf": [DURATION.schema, {"const": "session"}]}).about(
+            "A sliding window, or `session`."
+        ),
+        "by": either(list, list_of(PATH), PATH.then(lambda path: (path,))).about(
+            "Each value has its own count. The agent when absent; `[]` is one count for all agents."
+        ),
+        "over": choice("deny", "needs_approval").about(
+            "For a call that would pass `max`. `deny` when absent."
+        ),
+        "reason": PROSE.about("Shown to the agent and the reviewer, and kept on the ledger."),
+    },
+    "id",
+    "max",
+    "per",
+).then(_whole_calls)
 
 TOOL = record(
     {
@@ -184,18 +234,45 @@ def _call(found: dict[str, Any]) -> Call:
 
 _CALL = record(dict.fromkeys(Call.__struct_fields__, ANYTHING) | {"tool": NAME, "args": MAPPING}, "tool")
 _ACTOR = record({"id": NAME, "kind": NAME, "meta": mapping_of(STRING, STRING).then(dict)}, "id")
-TEST = record(
-    {
-        "name": PROSE,
-        "call": _CALL.then(_call),
-        "actor": either(dict, _ACTOR.then(lambda found: Actor(**found)), NAME.then(Actor)),
-        "taint": choice(*TAINTS),
-        "expect": DECISION,
-        "rule": text(0, 256).about("The rule that must decide. Empty for the default."),
-    },
-    "call",
-    "expect",
-).then(lambda found: PolicyTest(**found))
+_OF_A_TEST = {
+    "name": PROSE,
+    "actor": either(dict, _ACTOR.then(lambda found: Actor(**found)), NAME.then(Actor)),
+    "taint": choice(*TAINTS),
+}
+_OF_A_CALL = {
+    "call": _CALL.then(_call),
+    "expect": DECISION,
+    "rule": text(0, 256).about("The rule that must decide. Empty for the default."),
+    "limit": text(0, 256).about("The limit that must deny or hold the call. Empty for none."),
+}
+_IN_A_SEQUENCE = {
+    "wait": DURATION.about("The time that passes before the call."),
+    "times": whole(1, 1000).about("How often the call is made."),
+    "outcome": choice(*get_args(Outcome)).about("How the call ends if it is released. `ok` when absent."),
+    "approved": BOOLEAN.about(
+        "What a person says if the call is held. Without it, the call goes on waiting."
+    ),
+}
+MAX_SEQUENCE = 2000
+
+
+def _sequence(found: dict[str, Any]) -> PolicyTest:
+    calls = found.pop("calls")
+    *earlier, last = (PolicyTest(**found | each) for each in calls)
+    if last.expect is None:
+        raise refuse("the last call has no `expect`", "add `expect:`", "calls", len(earlier))
+    if sum(each.times for each in (*earlier, last)) > MAX_SEQUENCE:
+        raise refuse(f"a sequence may make {MAX_SEQUENCE:,} calls at most", "test with fewer", "calls")
+    return replace(last, name=found.get("name", ""), earlier=tuple(earlier))
+
+
+_ONE_CALL = record(_OF_A_TEST | _OF_A_CALL, "call", "expect").then(lambda found: PolicyTest(**found))
+_STEP = record(_OF_A_TEST | _OF_A_CALL | _IN_A_SEQUENCE, "call")
+_SEQUENCE = record(_OF_A_TEST | {"calls": list_of(_STEP, may_be_empty=False)}, "calls").then(_sequence)
+TEST = Shape(
+    lambda value: (_SEQUENCE if isinstance(value, dict) and "calls" in value else _ONE_CALL).read(value),
+    {"anyOf": [_ONE_CALL.schema, _SEQUENCE.schema]},
+)
 
 
 def _http_url(url: str) -> str:
@@ -266,6 +343,7 @@ POLICY = record(
             "Terms for every held call. A rule's own block overrides them key by key."
         ),
         "rules": list_of(or_import(RULE)).about("In order. The first match wins."),
+        "limits": list_of(LIMIT).about("Caps on calls or amounts over time. They only tighten a decision."),
         "cedar": STRING.about("Cedar policies, in place of rules."),
         "opa": record({"url": text(1, 2000).then(_http_url), "timeout": DURATION.then(_short)}, "url").about(
             "An OPA decision to query, in place of rules."

@@ -13,9 +13,9 @@ from custos.policy.conditions import (
     Check,
     Condition,
     OnEffects,
-    Reference,
     checks,
     conjuncts,
+    operator_of,
 )
 from custos.policy.operators import ALL_OPERATORS
 from custos.policy.patterns import glob, glob_head, is_glob
@@ -32,7 +32,10 @@ def implies(given: Condition, given_permits: bool, then: Condition, then_permits
 
 
 def _has_command(check: Check) -> bool:
-    return check.op == "command" or (check.op in ("every", "some") and any(map(_has_command, check.operand)))
+    """Whether the check has an operator that means one thing where it permits and another elsewhere."""
+    if check.op in ("every", "some"):
+        return any(map(_has_command, check.operand))
+    return operator_of(check) == "command"
 
 
 def _implies(given: Condition, then: Condition, alike: bool) -> bool:
@@ -50,7 +53,7 @@ def _implies(given: Condition, then: Condition, alike: bool) -> bool:
             return _implies(narrow.part, wide.part, alike)
     if not isinstance(given, Check) or not isinstance(then, Check):
         return repr(given) == repr(then) and (alike or not any(map(_has_command, checks(given))))
-    if given.path[0] == "effects" and given.op in ("ne", "not_in"):  # true of an absent field too
+    if given.path[0] == "effects" and operator_of(given) in ("ne", "not_in"):  # true of an absent field too
         return given == then
     return given.path == then.path and _check_implies(given, then)
 
@@ -63,7 +66,7 @@ def _listed(check: Check) -> tuple[Any, ...] | None:
 
 
 def _truths(check: Check, values: tuple[Any, ...]) -> list[Any] | None:
-    if check.op not in _ON_ITS_OWN or isinstance(check.operand, Reference):
+    if check.op not in _ON_ITS_OWN:
         return None
     return list(map(ALL_OPERATORS[check.op].build(check.operand), values))
 
@@ -73,13 +76,11 @@ def _check_implies(given: Check, then: Check) -> bool:
     if repr(given) == repr(then):  # unlike ==, this tells 1 from true
         return True
     if then.op == "exists":
-        return wide and given.op != "exists"
+        return wide and operator_of(given) != "exists"
     if values := _listed(given):
         return all(truth is True for truth in _truths(then, values) or [False])
     if given.op in ORDERINGS and then.op[:2] == given.op[:2]:
         return ORDERINGS[then.op](narrow, wide) or (narrow == wide and len(given.op) == 2)
-    if isinstance(narrow, Reference) or isinstance(wide, Reference):
-        return False
     if ops == ("under", "under"):
         return _truths(then, (narrow,)) == [True]
     if ops in (("is", "is"), ("host", "host")):
@@ -148,7 +149,7 @@ def is_impossible(parts: Sequence[Condition]) -> bool:
 
 def _excludes(first: Check, second: Check) -> bool:
     if first.op == "exists" and not first.operand:
-        return second.op != "exists" or second.operand
+        return operator_of(second) != "exists" or second.operand is True
     if first.op == second.op == "is" and _are_apart(first.operand, second.operand):
         return True
     if values := _listed(first):

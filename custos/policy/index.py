@@ -6,7 +6,7 @@ from functools import cached_property
 
 from custos.call import Actor, Call
 from custos.policy.compiling import compile_condition
-from custos.policy.conditions import AllOf, Check, Condition, Reference, checks, conjuncts, exact_texts
+from custos.policy.conditions import AllOf, Check, Condition, conjuncts, exact_texts, paths_read
 from custos.policy.facts import Facts, Path
 from custos.policy.model import Rule, Ruling, Tool
 from custos.policy.patterns import glob, is_glob
@@ -33,7 +33,7 @@ class CompiledRule:
         self.on_tool: list[Condition] = []
         self.rest: list[Condition] = []
         for part in conjuncts(rule.when):
-            (self.on_tool if all(map(_is_on_tool, checks(part))) else self.rest).append(part)
+            (self.on_tool if set(paths_read(part)) <= {TOOL} else self.rest).append(part)
         #: The only tools that it can match, where it lists them.
         self.names = next((found for found in map(exact_texts, self.on_tool) if found is not None), None)
 
@@ -51,10 +51,6 @@ class CompiledRule:
     @cached_property
     def whole(self) -> Candidate:
         return self.position, self._compile(conjuncts(self.rule.when)), self.rule, ruling_of(self.rule)
-
-
-def _is_on_tool(check: Check) -> bool:
-    return check.path == TOOL and not isinstance(check.operand, Reference)
 
 
 def ruling_of(rule: Rule) -> Ruling | None:

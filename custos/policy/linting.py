@@ -2,15 +2,28 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 
-from custos.policy.conditions import QUANTIFIERS, Check, Condition, checks, conjuncts
+from custos.policy.conditions import (
+    ALWAYS,
+    QUANTIFIERS,
+    After,
+    Check,
+    Condition,
+    checks,
+    conjuncts,
+    exact_texts,
+)
+from custos.policy.counting import afters
 from custos.policy.document import Document
+from custos.policy.facts import ROOTS
 from custos.policy.implication import cases, implies, is_impossible
 from custos.policy.index import TOOL
-from custos.policy.model import ApprovalTerms, Rule
+from custos.policy.model import ApprovalTerms, Limit, Rule
 from custos.policy.patterns import is_glob
 from custos.policy.policy import Policy
 from custos.policy.problems import MAX_PROBLEMS, Fault, Problem, quoted
+from custos.policy.references import texts_in
 
 # Comparing rules in pairs is quadratic, so it stops here. Warnings may then be missing, never wrong.
 _MAX_COMPARISONS = 200_000
@@ -23,7 +36,21 @@ def lint(policy: Policy) -> list[Problem]:
     for rule, earlier in zip(policy.rules, _covering_rules(policy), strict=True):
         for message, hint in _rule(policy, rule, earlier):
             found.append((rule.source, Fault(f"rule {quoted(rule.id)} {message}", hint, rule.place)))
+    for limit in policy.limits:
+        for message, hint in _limit(policy, limit):
+            found.append((limit.source, Fault(f"limit {quoted(limit.id)} {message}", hint, limit.place)))
     return [documents[source].problem(fault) for source, fault in found[:MAX_PROBLEMS]]
+
+
+def references_warning(policy: Policy) -> str:
+    """Return a warning for a stored version whose text would now read as references, or else ""."""
+    if not (texts := policy.references_as_text):
+        return ""
+    listed = ", ".join(map(quoted, texts[:3])) + f" and {len(texts) - 3} more" * (len(texts) > 3)
+    return (
+        f"the stored version of {quoted(policy.id)} compares with {listed} as plain text; "
+        "once it is published again, it will compare with the call's own values"
+    )
 
 
 def _settings(policy: Policy) -> Iterator[Fault]:
@@ -33,6 +60,8 @@ def _settings(policy: Policy) -> Iterator[Fault]:
         if first and first is not tool and first != tool and not ("?" in first.name and "*" in tool.name):
             message = f"the entry {quoted(tool.name)} is never used: {quoted(first.name)} matches first"
             yield Fault(message, "move it up", ("tools", tool.name), on_key=True)
+    if policy.references_as_text:
+        yield Fault(references_warning(policy), "check that they should be references, and publish it again")
     reads_taint = ("taint",) in policy.paths_read
     if policy.on_taint == "rules" and not reads_taint:
         yield Fault("nothing weighs taint: no rule looks at it", "add a rule on `taint`", ("on_taint",))
@@ -91,6 +120,55 @@ def _rule(policy: Policy, rule: Rule, earlier: list[Rule]) -> Iterator[tuple[str
         yield from _terms(rule.approval)
     for check in checks(rule.when):
         yield from _check(check, rule.decision == "allow" and policy.format == "custos")
+    for text in texts_in([value for _, value in rule.set]):
+        yield f"sets the text {quoted(text)}: `set` takes no references", "compare with it in `when` instead"
+    for check, permits, negated in afters(rule.when, rule.decision == "allow"):
+        yield from _after(policy, rule, check.operand, permits, negated)
+
+
+def _after(
+    policy: Policy, rule: Rule, after: After, permits: bool, negated: bool
+) -> Iterator[tuple[str, str]]:
+    if never := _never_released(policy, after.when):
+        yield f"looks for an earlier call that never runs: {never}", "check the tool's name, as rewritten"
+    if permits and negated:
+        hint = "allow the call with `after` in an earlier rule, and drop the `not` here"
+        yield "is also passed by an earlier call that only waits, or that failed", hint
+    if not permits and not negated and after.same and _tools(after.when) & _tools(rule.when):
+        hint = "allow the call with `not: {after: ...}`, which also counts calls that have not ended"
+        yield "does not stop a duplicate that is made before the first call ends", hint
+
+
+def _limit(policy: Policy, limit: Limit) -> Iterator[tuple[str, str]]:
+    if is_impossible(conjuncts(limit.when)):
+        yield "counts nothing: its conditions can never all hold", "use `any_of` for alternatives"
+    elif never := _never_released(policy, limit.when):
+        yield f"counts nothing: {never}", "check the tool's name, as rewritten"
+    if limit.when == ALWAYS and (
+        read := [path for path in (limit.sum, *limit.by) if path and path[0] == "args"]
+    ):
+        yield f"denies every call that has no {'.'.join(read[0])}", "name its tools in `when`"
+    if limit.sum in limit.by:
+        yield "keeps a count for each amount, so it adds up only equal ones", "take `sum`'s path out of `by`"
+    for check in checks(limit.when):
+        yield from _check(check, False)
+
+
+def _tools(condition: Condition) -> set[str]:
+    """Return the only tools that a condition can match, where it lists them."""
+    on_tool = (part for part in conjuncts(condition) if isinstance(part, Check) and part.path == TOOL)
+    return set(next(filter(None, map(exact_texts, on_tool)), ()))
+
+
+def _never_released(policy: Policy, condition: Condition) -> str:
+    """Return why no call that meets the condition can run, or "" if one may."""
+    names = sorted(_tools(condition))
+    if not names or policy.engine != "native" or policy.default != "deny" or policy.mode == "shadow":
+        return ""
+    positions = {*policy.index.general, *(at for name in names for at in policy.index.plan(name).own)}
+    if any(policy.rules[at].decision in ("allow", "needs_approval") for at in positions):
+        return ""
+    return f"no rule allows or holds {' or '.join(map(quoted, names))}"
 
 
 def _terms(terms: ApprovalTerms) -> Iterator[tuple[str, str]]:
@@ -109,6 +187,10 @@ def _check(check: Check, allows: bool) -> Iterator[tuple[str, str]]:
     texts = [
         t for t in (check.operand if isinstance(check.operand, tuple) else [check.operand]) if type(t) is str
     ]
+    for text in texts:
+        root = re.fullmatch(r"\$([a-z]+)\.[\w.]+", text)
+        if root and root[1] not in ROOTS and (close := get_close_matches(root[1], ROOTS, n=1)):
+            yield f"compares with the text {quoted(text)}", f"a reference would start with `${close[0]}.`"
     if check.path == TOOL and op in ("eq", "ne", "in", "not_in") and any(map(is_glob, texts)):
         yield f"has a wildcard in `{op}`, which compares literally", "globs work in a bare value or list"
     if check.path == TOOL and op != "regex" and any("," in text or text != text.strip() for text in texts):

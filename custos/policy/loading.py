@@ -8,12 +8,12 @@ import msgspec
 
 from custos.call import RISKS
 from custos.errors import CustosError, InvalidInput
-from custos.policy import cascade
+from custos.policy import cascade, references
 from custos.policy.conditions import AnyOf
 from custos.policy.document import MAX_POLICY_BYTES, Document
 from custos.policy.format import IMPORT, POLICY, inherit_terms
-from custos.policy.model import ApprovalTerms, OnTaint, Rule, Tool
-from custos.policy.policy import Policy
+from custos.policy.model import ApprovalTerms, Limit, OnTaint, Rule, Tool
+from custos.policy.policy import REFERENCES_MARK, Policy
 from custos.policy.problems import Fault, Place, PolicyError, Problem, Refused, quoted, refuse
 from custos.protocol.answers import Redaction
 from custos.protocol.canonical import sha256
@@ -81,12 +81,14 @@ def load_snapshot(hash: str, read: Callable[[str], bytes | None]) -> Policy:
 
     first = stored(hash)
     try:
-        digests = iter(msgspec.json.decode(first.source, type=list[str]))
-        first = stored(next(digests, ""))
+        listed = msgspec.json.decode(first.source, type=list[str])
+        first = stored(listed[0] if listed else "")
     except msgspec.DecodeError:
-        digests = iter(())
+        listed = []
+    digests = iter(listed[1:])
     # Imports come in the order in which they were read, and equal files need not be a cycle.
-    policy = _Loader(lambda *_: stored(next(digests, "")), identity=lambda _: object()).policy(first)
+    loader = _Loader(lambda *_: stored(next(digests, "")), identity=lambda _: object())
+    policy = loader.policy(first, references_as_text=sha256(REFERENCES_MARK) not in listed)
     if policy.hash != hash:
         raise PolicyError([Problem("the snapshot lists other files than the policy imports", source=hash)])
     return policy
@@ -100,10 +102,12 @@ class _Loader:
         self.expanded_size = 0
         self.is_cascade = False
         self.rules: dict[str, Rule] = {}
+        self.limits: dict[str, Limit] = {}
         self.files: list[dict[str, Any]] = []
 
-    def policy(self, document: Document) -> Policy:
-        top = self.include(document, (), {})
+    def policy(self, document: Document, *, references_as_text: bool = False) -> Policy:
+        with references.reading(as_text=references_as_text) as reading:
+            top = self.include(document, (), {})
         settings: dict[str, Any] = {key: top[key] for key in ("description", "mode", "tests") if key in top}
         if self.is_cascade:
             settings |= {key: top[key] for key in cascade.SETTINGS if key in top}
@@ -118,6 +122,9 @@ class _Loader:
         return Policy(
             sources=tuple((document.name, document.source) for document in self.documents),
             rules=tuple(self.rules.values()),
+            limits=tuple(self.limits.values()),
+            has_references=bool(reading.met) and not references_as_text,
+            references_as_text=tuple(dict.fromkeys(reading.met)) if references_as_text else (),
             approval=ApprovalTerms(**top.get("approval", {})),
             **settings,
         )
@@ -164,6 +171,14 @@ class _Loader:
             terms = inherit_terms(terms, file.get("approval", {}))
         except Refused as refused:
             raise document.error(*refused.faults) from None
+        for number, entry in enumerate(file.get("limits", ())):
+            limit = Limit(**entry, source=source, place=("limits", number))
+            known = self.limits.setdefault(limit.id, limit)
+            if known is not limit:
+                hint = f"it is first used in {self.documents[known.source].name}; rename one"
+                raise document.error(
+                    Fault(f"duplicate limit id {quoted(limit.id)}", hint, (*limit.place, "id"))
+                )
         importers = (*importers, self.identity(document.name))
         for number, entry in enumerate(file.get("rules", ())):
             try:

@@ -1,5 +1,6 @@
 """A loaded policy's parts, and the verdict on a call."""
 
+from fractions import Fraction
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -9,6 +10,11 @@ from custos.policy.conditions import ALWAYS, Condition
 from custos.policy.facts import Path
 from custos.policy.problems import Place
 
+Amount = int | Fraction
+Outcome = Literal["ok", "error", "running"]
+AGENT = (("actor",), ("actor", "id"))
+#: The id of the limit that a tool's `max_calls_per_min` stands for.
+RATE_LIMIT = "max_calls_per_min"
 Action = Literal["allow", "needs_approval", "deny", "redirect", "transform"]
 #: What a risky call gets after untrusted content. With `rules`, only the policy's rules weigh taint.
 OnTaint = Literal["rules", "needs_approval", "deny"]
@@ -67,8 +73,31 @@ class Rule(Struct, frozen=True):
     to: str | None = None
     set: tuple[tuple[Path, Any], ...] = ()
     unset: tuple[Path, ...] = ()
+    #: The values that go on the ledger in clear.
+    record: tuple[Path, ...] = ()
     source: int = 0
     place: Place = ()
+
+
+class Limit(Struct, frozen=True):
+    """An entry of `limits:`. `per` is in seconds, and None for a session."""
+
+    id: str
+    max: Amount
+    per: float | None
+    when: Condition = ALWAYS
+    #: What is added up. Without it, calls are counted.
+    sum: Path | None = None
+    by: tuple[Path, ...] = (("actor", "id"),)
+    over: Literal["needs_approval", "deny"] = "deny"
+    reason: str = ""
+    description: str = ""
+    source: int = 0
+    place: Place = ()
+
+    @property
+    def is_per_agent(self) -> bool:
+        return any(path in AGENT for path in self.by)
 
 
 class Tool(Struct, frozen=True):
@@ -82,14 +111,23 @@ class Tool(Struct, frozen=True):
 
 
 class PolicyTest(Struct, frozen=True):
-    """An entry of `tests:`."""
+    """An entry of `tests:`, or one call of its sequence. A sequence is its last call and `earlier`."""
 
     call: Call
-    expect: Decision
+    #: Only an earlier call may go without.
+    expect: Decision | None = None
     name: str = ""
     rule: str | None = None
     taint: Taint = "clean"
     actor: Actor = Actor("agent")
+    limit: str | None = None
+    #: The seconds that pass before the call, and how often it is made.
+    wait: float = 0
+    times: int = 1
+    #: How the call ends if it is released, and whether a person approves it if it is held.
+    outcome: Outcome = "ok"
+    approved: bool | None = None
+    earlier: "tuple[PolicyTest, ...]" = ()
 
 
 class Ruling(Struct, frozen=True):
@@ -122,7 +160,8 @@ class Verdict(Struct):
     taints: bool = False
     #: The tool's output may vouch for later arguments.
     trusted: bool = False
-    #: The tool has a rate limit.
     counted: bool = False
     targets: tuple[str, ...] = ()
     unvouched: tuple[str, ...] = ()
+    #: The limit that denied or held the call.
+    limit: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from custos.call import Actor, Call, RiskName, Taint
 from custos.policy.compiling import compile_condition
-from custos.policy.conditions import AnyOf, Check, Condition, Not, OnEffects, Reference
+from custos.policy.conditions import AnyOf, Check, Condition, Not, OnEffects, paths_read
 from custos.policy.deciding import conclude, follow_rules
 from custos.policy.facts import Facts
 from custos.policy.index import Candidate, Plan
@@ -31,7 +31,7 @@ def decide_without_args(
     taint: Taint = "clean",
     session: str | None = None,
 ) -> Verdict | None:
-    """The verdict on every such call, or None if arguments, context, vouching or a rate could change it.
+    """The verdict on every such call, or None if arguments, context, vouching or counts could change it.
 
     `risk` is taken as the caller's. The verdict's `args` are empty.
     """
@@ -59,7 +59,10 @@ def decide_without_args(
     strictest = conclude(policy, ruling, facts, declared, taint)
     facts.args, call.vouched = dict.fromkeys(declared.targets, True), list(declared.targets)
     mildest = conclude(policy, ruling, facts, declared, taint)
-    if strictest.counted and (strictest.advised or strictest.decision) != "deny":
+    limited = declared.max_calls_per_min or any(
+        _bounds(limit.when, facts, False, False)[1] != _FALSE for limit in policy.limits
+    )
+    if limited and (strictest.advised or strictest.decision) != "deny":
         return None
     return (
         strictest if (strictest.decision, strictest.advised) == (mildest.decision, mildest.advised) else None
@@ -93,11 +96,11 @@ def _bounds(
     if isinstance(condition, OnEffects):
         return _FALSE, _TRUE
     if isinstance(condition, Check):
-        if condition.path[0] not in known or isinstance(condition.operand, Reference):
+        if any(path[0] not in known for path in paths_read(condition)):
             return _FALSE, _TRUE
         truth = compile_condition(condition, permits, inside_not)(facts)
-        known = _TRUE if truth is True else _FALSE if truth is False else _UNJUDGEABLE
-        return known, known
+        found = _TRUE if truth is True else _FALSE if truth is False else _UNJUDGEABLE
+        return found, found
     if isinstance(condition, Not):
         lowest, highest = _bounds(condition.part, facts, not permits, True, known)
         return _TRUE - highest, _TRUE - lowest

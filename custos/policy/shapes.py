@@ -103,14 +103,16 @@ def choice(*words: str) -> Shape:
     return Shape(read, {"enum": list(words)})
 
 
-_DURATION = r"^([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smh])$"
+_DURATION = r"^([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhd])$"
 
 
 def _seconds(value: Any) -> float:
     found = re.fullmatch(_DURATION, value) if isinstance(value, str) else None
-    seconds = float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]] if found else 0
+    seconds = float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]] if found else 0
     if not 0 < seconds <= 8760 * 3600:
-        raise refuse("expected a duration, above zero and up to 8760h", "write it as 30s, 10m or 2h")
+        raise refuse(
+            "expected a duration, above zero and up to 365d", "write it as 30s, 10m or 2h, or days as 7d"
+        )
     return seconds
 
 

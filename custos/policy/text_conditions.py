@@ -16,6 +16,7 @@ from custos.policy.facts import Facts, Path
 from custos.policy.operators import ALL_OPERATORS
 from custos.policy.paths import resolve_path, resolve_prefix
 from custos.policy.patterns import Matcher, glob, glob_head, is_glob, regex
+from custos.policy.references import REFERS
 from custos.policy.spellings import UNKNOWN_MACHINE, Machine, Readings, fold_case, literal
 from custos.policy.truth import Judge, Maybe, Truth, combine
 
@@ -60,6 +61,8 @@ def reads_folders(condition: Condition) -> bool:
     def on_paths(check: Check, subject: Path) -> bool:
         if check.op in QUANTIFIERS:
             return any(on_paths(inner, subject) for inner in check.operand)
+        if check.op == REFERS:
+            return check.operand.op == "under" or _is_named_for_a_path(subject)
         return check.op == "under" or any(one.form == "path" for one in text_conditions(check, subject))
 
     return any(on_paths(check, check.path) for check in checks(condition))

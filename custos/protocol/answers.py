@@ -43,6 +43,8 @@ class Checked(Struct):
     tool: str | UnsetType = UNSET
     args: Args | UnsetType = UNSET
     redact: Redaction | UnsetType = UNSET
+    limit: Annotated[str, Meta(description="The limit that denied or held the call")] | UnsetType = UNSET
+    retry_after: Annotated[float, Meta(description="Seconds until that limit has room")] | UnsetType = UNSET
 
 
 class Decided(Checked):
@@ -53,6 +55,7 @@ class Decided(Checked):
     salt: str = ""
     token: str | UnsetType = UNSET
     url: str | UnsetType = UNSET
+    explanation: Annotated[list[str], Meta(description="With `ask`: what the call does")] | UnsetType = UNSET
 
 
 class CallStatus(Struct):

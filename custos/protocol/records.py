@@ -113,6 +113,10 @@ class DecisionRecord(Record, kw_only=True, omit_defaults=True):
     approval: RecordedTerms | None = None
     overruled: str | None = None
     grant: int | None = None
+    #: The limit that denied or held the call.
+    limit: str | None = None
+    #: The values that the rule's `record` names, by path.
+    recorded: dict[str, Any] | None = None
 
     @property
     def advisory(self) -> bool:
@@ -148,6 +152,8 @@ class ApprovalRecord(Record, kw_only=True, omit_defaults=True, tag="approval"):
     group: str | None = None
     #: `client` on a vote that the gate did not see being cast.
     reported_by: str | None = None
+    #: On the claim of an edited call, the values that its rule's `record` names.
+    recorded: dict[str, Any] | None = None
 
     @property
     def releases(self) -> bool:

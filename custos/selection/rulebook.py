@@ -35,6 +35,10 @@ class Rulebook:
             raise InvalidInput(
                 "a policy with `tools:` needs sessions: give it to a Gate, and pass that as gate="
             )
+        if policy.has_counters:
+            raise InvalidInput(
+                "a policy with `limits:` or `after` needs counts: give it to a Gate, and pass that as gate="
+            )
         self.policy = policy
         #: Nothing is ever committed to it: a pipeline has no sessions and no counters.
         self._state = MemoryState(ACTOR, policy)

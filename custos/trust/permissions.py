@@ -115,9 +115,7 @@ class Permissions:
                 return Judgement("deny", verdict.reason, level, "blocked_tool")
             if call.restrict:
                 return Judgement("deny", call.restrict.reason, level, "tool_policy")
-            return Judgement(
-                "deny", verdict.reason, level, "rate_limit" if judged and judged.shares else "taint"
-            )
+            return Judgement("deny", verdict.reason, level, "rate_limit" if verdict.limit else "taint")
 
 
 # A boundary is made for each request, mostly with the same rules.

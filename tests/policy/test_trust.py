@@ -98,7 +98,7 @@ def test_output_taints_unless_it_is_trusted():
 
 
 def test_the_rate_limit_counts_the_tool_that_would_run():
-    assert judge(POLICY, "post").counted
+    assert POLICY.tool(judge(POLICY, "post").tool).max_calls_per_min
     assert POLICY.has_rate_limits
 
 
