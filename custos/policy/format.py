@@ -10,7 +10,7 @@ from custos.errors import InvalidInput
 from custos.policy.conditions import RISK, WHEN
 from custos.policy.counting import exact
 from custos.policy.facts import PATH, Path
-from custos.policy.model import Amount, ApprovalTerms, Outcome, PolicyTest, Remember
+from custos.policy.model import RATE_LIMIT, Amount, ApprovalTerms, Outcome, PolicyTest, Remember
 from custos.policy.patterns import REGEX, checked_glob, is_glob
 from custos.policy.problems import Fault, Refused, refuse
 from custos.policy.shapes import (
@@ -184,7 +184,9 @@ def _period(value: Any) -> float | None:
         raise refuse("expected `session`, or a duration up to 365d", "such as 10m, 24h or 7d") from None
 
 
-def _whole_calls(limit: dict[str, Any]) -> dict[str, Any]:
+def _consistent_limit(limit: dict[str, Any]) -> dict[str, Any]:
+    if limit["id"] == RATE_LIMIT:
+        raise refuse("this id is taken by the limits under `tools:`", "rename it", "id")
     if "sum" not in limit and type(limit["max"]) is not int:
         raise refuse("calls are counted in whole numbers", "to add up amounts, add `sum: args.NAME`", "max")
     return limit
@@ -211,7 +213,7 @@ LIMIT = record(
     "id",
     "max",
     "per",
-).then(_whole_calls)
+).then(_consistent_limit)
 
 TOOL = record(
     {
