@@ -12,7 +12,7 @@ from msgspec import json
 
 from custos.call import DECISIONS, RISKS, Actor, Call, RiskName, Taint
 from custos.errors import InvalidInput
-from custos.evidence.call_history import CallHistory, call_of, read_records
+from custos.evidence.call_history import CallHistory, read_records
 from custos.evidence.exports import Export
 from custos.evidence.grants import Grants, UserApprovals
 from custos.evidence.lines import BadRecord, following_the_format, parse
@@ -23,6 +23,7 @@ from custos.policy.model import RATE_LIMIT
 from custos.protocol.records import (
     AdminRecord,
     ApprovalRecord,
+    CallRecord,
     DecisionRecord,
     Overruled,
     Record,
@@ -30,6 +31,8 @@ from custos.protocol.records import (
 )
 
 LISTED = 50
+#: Histories, spelt in the letters of `_kind`, that break no rule, and whether each is a release.
+_PLAIN = {"r": True, "ro": True, "d": False}
 
 
 class _Unjudged(Exception):
@@ -47,31 +50,48 @@ class Replay:
         self._inputs = inputs
 
     def run(self, export: Export, size: int, progress: Callable[[int], None] | None = None) -> Replayed:
-        self._found = Replayed()
+        self._found, self._is_partial = Replayed(), export.archived is not None
         self._grants, self._user_approvals = Grants(), UserApprovals()
         self._policy = lru_cache(64)(lambda policy_hash: _load(export, policy_hash))
         self._verdict = lru_cache(4096)(_without_args)
         # Sorting steps by call on disk keeps memory flat, however many calls there are.
         with closing(sqlite3.connect("")) as spool:
-            spool.execute("CREATE TABLE steps (agent, call, step)")
+            spool.execute("CREATE TABLE steps (agent, call, kind, step)")
             try:
                 for lines, records in read_records(export, size):
                     self._read(lines, records)
-                    calls = zip(map(call_of, records), lines, strict=True)
-                    steps = [(*call, line) for call, line in calls if call]
-                    spool.executemany("INSERT INTO steps VALUES (?, ?, ?)", steps)
+                    steps = [
+                        (record.actor.id, record.call_id, _kind(record), bytearray(line))  # Binds fastest.
+                        for line, record in zip(lines, records, strict=True)
+                        if isinstance(record, CallRecord) and record.call_id
+                    ]
+                    spool.executemany("INSERT INTO steps VALUES (?, ?, ?, ?)", steps)
                     if progress and records:
                         progress(records[-1].seq + 1)
             except BadRecord as error:
                 self._add(error.problem)
-            ordered = spool.execute("SELECT * FROM steps ORDER BY 1, 2, rowid")
-            for _, rows in groupby(ordered, itemgetter(0, 1)):
+            self._check_calls(spool)
+        return self._found
+
+    def _check_calls(self, spool: sqlite3.Connection) -> None:
+        ordered = spool.execute("SELECT agent, call, kind, rowid FROM steps ORDER BY 1, 2, 4")
+        for _, group in groupby(ordered, itemgetter(0, 1)):
+            rows = list(group)
+            if self._is_partial and rows[0][2] not in "rd":
+                self._pass_over("the call was decided in the archived part")
+                continue
+            # Most calls have one of a few plain histories, whose lines need not be read again.
+            if (releases := _PLAIN.get("".join([row[2] for row in rows]))) is None:
                 history = CallHistory()
                 for row in rows:
-                    history.add(read_record(row[2]))
-                self._found.releases += history.released
+                    [(line,)] = spool.execute("SELECT step FROM steps WHERE rowid = ?", row[3:])
+                    history.add(read_record(line))
+                releases = history.released
                 self._add(*history.problems)
-        return self._found
+            self._found.releases += releases
+
+    def _pass_over(self, why: str) -> None:
+        self._found.unjudged[why] = self._found.unjudged.get(why, 0) + 1
 
     def _add(self, *problems: Problem) -> None:
         if problems:
@@ -95,7 +115,7 @@ class Replay:
                     self._judge(line, record)
                     found.confirmed += 1
                 except _Unjudged as why:
-                    found.unjudged[str(why)] = found.unjudged.get(str(why), 0) + 1
+                    self._pass_over(str(why))
                 except _Wrong as why:
                     self._add(BadRecord("wrong_decision", str(why), record.seq).problem)
 
@@ -139,8 +159,12 @@ class Replay:
         if record.decision == "deny":
             raise _Unjudged(f"the server was stricter than the policy ({record.overruled})")
         if reason is Overruled.APPROVED_BEFORE and not self._user_approvals.cover(record):
+            if self._is_partial:
+                raise _Unjudged("its user's earlier approval may be in the archived part")
             raise _Wrong("it was allowed as approved before, but its user had not approved this rule's calls")
         if reason is Overruled.GRANT:
+            if self._is_partial and not self._grants.knows(record.grant):
+                raise _Unjudged("its grant may be in the archived part")
             with following_the_format(record.seq):
                 fault = self._grants.spend(record)
             if fault:
@@ -148,9 +172,9 @@ class Replay:
         return "needs_approval"
 
     def _decide_again(self, line: bytes, record: DecisionRecord, decision: str, policy: Policy) -> None:
-        actor = Actor(record.actor.id, record.actor.kind, record.actor.meta)
         taint = record.taint or "clean"
         if call := self._inputs and self._inputs(parse(line)):
+            actor = Actor(record.actor.id, record.actor.kind, record.actor.meta)
             history = UnknownHistory()
             exact = decide(policy, call, actor=actor, taint=taint, history=history)
             if history.asked:
@@ -164,7 +188,7 @@ class Replay:
         known = (
             policy,
             record.tool,
-            json.encode(actor),
+            json.encode(record.actor),
             server,
             record.session,
             taint,
@@ -182,6 +206,13 @@ class Replay:
                         _compare(record, decision, verdict)
                         return
             raise
+
+
+def _kind(record: CallRecord) -> str:
+    """Returns a letter for a decision that releases, another decision, an outcome, or a step of a review."""
+    if isinstance(record, DecisionRecord):
+        return "r" if record.releases else "d"
+    return "s" if isinstance(record, ApprovalRecord) else "o"
 
 
 def _without_args(

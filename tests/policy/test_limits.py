@@ -124,7 +124,7 @@ def test_under_not_a_call_counts_from_its_decision():
 def test_explanations_name_the_history_and_the_limits():
     steps = Sequence(AFTER, session="s").explain(Call("buy", {"sku": "a"})).steps
     assert steps[1].detail == (
-        'it needs that a call came in the last 1h '
+        "it needs that a call came in the last 1h "
         '(tool is "quote" and its args.item is this call\'s args.sku)'
     )
     calls = limited("sum: args.amount, max: 2000, per: 24h, by: args.customer")
