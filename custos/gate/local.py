@@ -70,10 +70,8 @@ class LocalTransport(Transport):
             request = calls.submitted(encode(fields), state.blind)
             done = verdicts.prejudge(state, policy, request.call) if policy.engine != "native" else None
             if op == "check":
-                return state.run(
-                    lambda now: calls.check(state, request.call, now, done), lock=policy.has_rate_limits
-                )
-            return state.run(lambda now: calls.decide(state, request, now, done), lock=policy.has_rate_limits)
+                return state.run(lambda now: calls.check(state, request.call, now, done), lock=False)
+            return state.run(lambda now: calls.decide(state, request, now, done), lock=False)
         if op == "receipt":
             raise InvalidInput("receipts come from a server; a local gate's ledger is verified whole")
         body: Any = requests.convert(fields, requests.BODIES["answer" if op == "vote" else op])

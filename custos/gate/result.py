@@ -38,6 +38,9 @@ class Result(Struct, kw_only=True):
     trace_id: str = ""
     #: In shadow mode, what the policy would have decided.
     advised: str = ""
+    #: The limit that denied or held the call, and the seconds until it has room, if it will.
+    limit: str = ""
+    retry_after: float | None = None
     edited: bool = False
     #: What to tell the model, beside the output, if a reviewer or the policy changed the call. Else empty.
     notice: str = ""

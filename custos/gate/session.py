@@ -129,6 +129,7 @@ class Session:
         if result.status == "pending":
             result.expires_at = time.time() + (answer.timeout or 0)
             result.ask, result.url = answer.ask is True, answer.url or ""
+            result.explanation = answer.explanation or []
             if not result.ask:
                 return (yield from self.resume(result, wait))
         return result
@@ -241,6 +242,8 @@ def _first_result(call_id: str, tool: str, args: Mapping[str, Any], answer: Chec
         reason=answer.reason,
         policy_hash=answer.policy_hash,
         advised=answer.advised or "",
+        limit=answer.limit or "",
+        retry_after=None if answer.retry_after is UNSET else answer.retry_after,
         scan=answer.scan is True,
         trusted=answer.trusted is True,
         redact=answer.redact or None,

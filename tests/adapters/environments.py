@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 #: What the library imports, and what runs the tests.
 BASE = (
     *("cryptography", "google-re2", "httpx", "msgspec", "pynacl", "pyyaml", "websockets"),
-    *("tree-sitter", "tree-sitter-bash", "pytest", "pytest-timeout"),
+    *("pytest", "pytest-timeout"),
 )
 #: The lowest release that each extra allows.
 RELEASES = {

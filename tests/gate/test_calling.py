@@ -144,3 +144,11 @@ def test_a_client_asks_its_own_user_and_reports_the_answer(make_gate, approved):
     if permit:
         gate.finish(permit, "paid")
     assert (gate.records()[-1].get("type") == "outcome") == approved
+
+
+def test_a_refusal_names_its_limit_and_when_there_is_room(make_gate):
+    limit = "limits: [{{id: reads, when: {{tool: read}}, max: 1, per: 1h}}]"
+    gate = make_gate(f"version: 1\nid: {{id}}\ndefault: allow\n{limit}")
+    first, second = gate.call("read", fn=dict), gate.call("read", fn=never)
+    assert (first.limit, first.retry_after, second.limit) == ("", None, "reads")
+    assert 3000 < second.retry_after < 4000
