@@ -50,6 +50,7 @@ async def _pause_if_held(approve: Any, batch: Any, **named: Any) -> Any:
         tool_origin=tool_execution.get_function_tool_origin(tool),
         tool_lookup_key=tool_execution.get_function_tool_lookup_key_for_tool(tool),
     )
+    vars(item)["custos"] = judged.pause
     return FunctionToolResult(tool, None, tool_execution._issued_approval(batch.context_wrapper, item))
 
 

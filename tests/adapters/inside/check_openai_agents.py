@@ -238,6 +238,7 @@ class TestPausing(PausingContract):
             for item in given.get_interruptions() if saved and self.approves else ():
                 given.approve(item)
             result = await self.run(agent, given)
+            assert all(item.custos["tool"] == "send_money" for item in result.interruptions)
             return result.to_state().to_string().encode() if result.interruptions else None
 
         return finish(run())
