@@ -45,7 +45,12 @@ def calls(first: int, count: int) -> Iterator[dict[str, Any]]:
             rule, tool = f"rule-{draw.randrange(RULES)}", f"tool-{draw.randrange(TOOLS)}"
             call = decision(tool=tool, verdict=verdict, rule=rule, **common)
             events = (call, outcome(call))
-        yield from ({**event, "ts": timestamp(START + number)} for event in events)
+        for event in events:
+            # Each call has a salt of its own, so no two hashes are alike. That sets an archive's size.
+            hashed = "result_hash" if event.get("type") == "outcome" else "args_hash"
+            if number % 5000:
+                event[hashed] = f"hmac-sha256:{draw.getrandbits(256):064x}"
+            yield {**event, "ts": timestamp(START + number), "span_id": f"{draw.getrandbits(64):016x}"}
 
 
 def seal_more(records: int) -> dict[str, float]:
@@ -137,6 +142,16 @@ def commands(instance: Instance, label: str) -> Iterator[Row]:
         yield from timed(instance, f"{label}: custos {' '.join(words)}", *words)
 
 
+def archiving(instance: Instance, label: str) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from timed(instance, f"{label}: custos archive, all of it", "archive", folder, "--before", "0s")
+        files = sorted(Path(folder).iterdir())
+        calls = int(files[-1].name.split("-")[-1].partition(".")[0]) / 2
+        size = sum(file.stat().st_size for file in files) / calls
+        yield Row(f"{label}: an archived call", size, "bytes", target="700", lower_is_better=True)
+        yield from timed(instance, f"{label}: custos verify --archive", "verify", "--archive", folder)
+
+
 def measure(instance: Instance, database: str, size: int, peer: float) -> Iterator[Row]:
     sample = size // 20
     fill(instance, 1)
@@ -151,6 +166,7 @@ def measure(instance: Instance, database: str, size: int, peer: float) -> Iterat
     instance.start()
     yield from pages(instance, label)
     yield from commands(instance, label)
+    yield from archiving(instance, label)
 
 
 def run(quick: bool) -> Iterable[Row]:

@@ -14,7 +14,7 @@ from ledger.views.base import one_by_one
 
 class Cursor(Body):
     after: Annotated[int, Meta(ge=-1, le=2**62)] = -1
-    limit: Annotated[int, Meta(ge=1, le=10_000)] = 1000
+    limit: Annotated[int, Meta(ge=0, le=10_000)] = 1000
     wait: Annotated[float, Meta(ge=0, le=50)] = 0
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from custos.errors import NotFound
 from custos.evidence.call_history import CallHistory, call_of
 from custos.protocol.records import DecisionRecord, Overruled
-from ledger import entries, queries
+from ledger import archives, entries, queries
 from ledger.entries import Entry
 from ledger.models import IndexRow
 
@@ -91,6 +91,12 @@ def load(seqs: list[int], size: int) -> list[SealedCall]:
 
 def named(agent: str, call_id: str, size: int) -> SealedCall:
     decisions = queries.records(size, type="decision", agent=agent, call_id=call_id)
-    if not (seqs := queries.first(decisions, 1, newest_first=True)):
+    seqs = queries.first(decisions, 1, newest_first=True)
+    if (seqs[0] if seqs else 0) < archives.size():
+        raise NotFound(
+            f"The database has no such call. {archives.notice()} If it was decided among those, "
+            "`custos receipt` makes its receipt on the server."
+        )
+    if not seqs:
         raise NotFound("The ledger has no such call. A new one appears within a second, once it is sealed.")
     return load(seqs, size)[0]

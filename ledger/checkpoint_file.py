@@ -1,5 +1,6 @@
 """The newest checkpoint, kept outside the database so that a restore can't quietly rewind the ledger."""
 
+import logging
 from pathlib import Path
 
 from django.conf import settings
@@ -12,9 +13,11 @@ from custos.evidence.signing import BadEvidence
 from custos.home import write_durably
 from custos.protocol.canonical import sha256
 from custos_base.db import write
-from ledger import bootstrap, queries, store
+from ledger import archives, bootstrap, queries, store
 from ledger.files import locked
 from ledger.models import Head, LostCheckpoint
+
+logger = logging.getLogger("custos.ledger")
 
 # Asked before every batch, where building the query would cost more than running it.
 _UNADMITTED = "SELECT * FROM ledger_lostcheckpoint WHERE gap_seq IS NULL ORDER BY id"
@@ -86,7 +89,11 @@ def extends(head: Head, kept: Checkpoint) -> bool:
     if kept.origin != head.origin or not 0 < kept.size <= head.size:
         return False
     try:
-        proof = store.tree.consistency(kept.size, head.size) if kept.size < head.size else []
+        proof = archives.tree().consistency(kept.size, head.size) if kept.size < head.size else []
+    except archives.OutOfReach:
+        # This machine was away while the ledger was sealed and archived past its checkpoint.
+        logger.warning("sealed.checkpoint ends in an archive that can't be read here, so it was not compared")
+        return True
     except LookupError:  # Records or nodes have been removed.
         return False
     return merkle.is_consistent(kept.size, kept.root, head.size, head.position().root, proof)

@@ -11,13 +11,14 @@ import msgspec
 from django.utils import timezone
 
 from custos.evidence import merkle
+from custos.evidence.archives import Archived
 from custos.evidence.bundles import verify_bundle
 from custos.evidence.coverage import coverage
 from custos.evidence.gate_runs import GateRuns
 from custos.evidence.report import Problem, Report
 from custos.evidence.signing import BadEvidence, unb64
 from custos.evidence.verify import verify
-from ledger import checkpoint_file, filters, index, jobs, snapshot, store
+from ledger import archives, checkpoint_file, filters, index, jobs, snapshot, store
 from ledger.bundles import SignedBundle
 from ledger.jobs import Outcome, Progress
 from ledger.models import Job, Upload
@@ -56,39 +57,42 @@ def verify_ledger(job: Job, progress: Progress) -> Outcome:
     """Verify the lines against the checkpoint outside the database, then their index, then find coverage."""
     kept = checkpoint_file.read()  # Before the head, which can then only be ahead.
     taken = snapshot.Snapshot.take()
-    job.total = 4 * taken.size  # One pass for each check, and two for coverage.
+    job.total = 4 * taken.records  # One pass for each check, and two for coverage.
 
     def batches() -> Iterator[list[bytes]]:
-        for lines in store.batches(taken.size):
+        for lines in archives.batches(taken.size, taken.start):
             yield lines
             progress.step(len(lines))
 
     export = replace(taken.export(), batches=batches)
-    report = verify(export, since=kept)
+    report = verify(export, since=taken.comparable(kept))
     if not report.ok:
         return _outcome(report)
-    if problem := _fault_in_derived_tables(batches()):
+    if problem := _fault_in_derived_tables(batches(), taken):
         report.ok, report.problem = False, problem
         return _outcome(report)
     found = coverage(export, runs=(runs := GateRuns()))
     return _outcome(report, coverage=msgspec.to_builtins(found), runs=msgspec.to_builtins(runs))
 
 
-def _fault_in_derived_tables(pages: Iterator[list[bytes]]) -> Problem | None:
+def _fault_in_derived_tables(pages: Iterator[list[bytes]], taken: snapshot.Snapshot) -> Problem | None:
     """An export does not depend on these, but pages, receipts and witnesses do."""
-    frontier = b""
-    for number, lines in enumerate(pages):
-        start = number * store.PAGE
+    start, frontier = taken.start, unb64(Archived.read(taken.archived).frontier) if taken.archived else b""
+    for lines in pages:
         nodes: list[merkle.Node] = []
         frontier = merkle.grow(frontier, start, merkle.leaf_hashes(lines), nodes)
+        problem = None
         if store.nodes([node_id for node_id, _ in nodes]) != dict(nodes):
-            return Problem(
+            problem = Problem(
                 "bad_tree", f"stored Merkle hashes were changed after record {start:,}, so proofs fail"
             )
-        if not index.agrees(start, lines):
-            return Problem(
+        elif not index.agrees(start, lines):
+            problem = Problem(
                 "bad_index", f"the search index was changed after record {start:,}, so it may hide some"
             )
+        if problem and start >= archives.size():  # Otherwise they were archived since this began.
+            return problem
+        start += len(lines)
     return None
 
 

@@ -7,7 +7,7 @@ from custos.evidence import merkle
 from custos.evidence.call_history import call_of
 from custos.evidence.checkpoints import parse_checkpoint
 from custos.protocol.canonical import sorted_json
-from ledger import health, index, store
+from ledger import archives, health, index, store
 from ledger.calls import SealedCall
 from ledger.entries import Entry
 from ledger.models import Head
@@ -30,7 +30,7 @@ def check(call: SealedCall, head: Head, *, to_the_end: bool = False) -> Complete
     stop = head.size
     if not to_the_end:
         stop = min(stop, call.entries[-1].seq + READ_ON, call.seq + READ_AT_MOST)
-    found, reading = read(call.first, store.batches(stop, call.seq), head, store.tree)
+    found, reading = read(call.first, archives.batches(stop, call.seq), head, archives.tree())
     if not reading.doubt and [it.seq for it in found] != [it.seq for it in call.entries if it.seq < stop]:
         return Completeness("the search index was changed, and hides some")
     return reading

@@ -17,7 +17,7 @@ def up_to_now(verification: Job) -> Coverage:
     found = msgspec.convert(verification.result["coverage"], Coverage)
     # A verification by an earlier version kept no runs, so all attestations are read again.
     runs = msgspec.convert(verification.result.get("runs", {}), GateRuns)
-    read = verification.result["report"]["records"] if runs.attestations else 0
+    read = verification.result["report"]["checkpoint_size"] if runs.attestations else 0
     size = store.size()
     for seqs in queries.pages(queries.records(size, type="attestation"), after=read - 1):
         for entry in entries.load(seqs):

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 
 from custos.errors import Conflict
-from ledger import store
+from custos.evidence.archives import read_archives
+from ledger import archives, store
 
 LOOK_EVERY_SECONDS = 0.2
 
@@ -20,6 +21,11 @@ def lines_after(after: int, *, limit: int, wait: float) -> Iterator[bytes]:
             f"the ledger ends at record {size - 1}, before your cursor: it is another, or was restored",
             code="cursor_ahead",
         )
+    if not limit:
+        return iter(())
+    if file := next(archives.files(start, size), None):
+        batches = read_archives([file], start, start + limit)
+        return (b"".join(line + b"\n" for line in lines) for lines in batches)
     if start < size and not store.between(start, start + 1):
         raise Conflict(f"record {start} is not in the database: run custos verify", code="record_missing")
     return _stream(start, limit, time.monotonic() + wait)

@@ -52,6 +52,10 @@ def failed_verification(*, since: datetime | None = None) -> Job | None:
     return latest if failed else None
 
 
+def last_archiving() -> Job | None:
+    return Job.objects.filter(kind=Job.Kind.ARCHIVE).order_by("pk").last()
+
+
 def lost_records_after(seq: int) -> bool:
     """Says whether a restore lost records that came after this one, whether or not that is admitted yet."""
     return LostCheckpoint.objects.filter(Q(gap_seq=None) | Q(gap_seq__gt=seq)).exists()

@@ -14,6 +14,7 @@ from django.utils import timezone
 from custos.errors import CustosError, RequestFailed
 from custos_base.db import write
 from ledger import sealing
+from ledger.archives import OutOfReach
 from ledger.models import Job, Upload
 
 logger = logging.getLogger("custos.ledger")
@@ -109,6 +110,8 @@ def _attempt(job: Job, work: Callable[[Job, Progress], Outcome]) -> tuple[Job.St
     except (OperationalError, InterfaceError):
         logger.exception("a ledger job lost the database")
         return Job.State.BROKEN, {"problem": "The database was not usable."}
+    except OutOfReach as error:
+        return Job.State.BROKEN, {"problem": str(error)}
     except CustosError as error:
         return Job.State.FAILED, {"problem": str(error)}
     except Exception as error:  # What can't be checked has not passed.

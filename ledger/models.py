@@ -73,6 +73,20 @@ class LostCheckpoint(models.Model):
     gap_seq = models.BigIntegerField(null=True, help_text="The `ledger.gap` record that admits the loss")
 
 
+class Archive(models.Model):
+    """A file that holds the records from the previous one's `stop` up to its own. Those may be deleted."""
+
+    stop = models.BigIntegerField(primary_key=True)
+    seq = models.BigIntegerField(help_text="The number of its `ledger.archive` record")
+    line = models.BinaryField(help_text="That record, which may itself be archived by now")
+    latest = models.TextField(help_text="No record below `stop` is stamped later")
+    folder = models.TextField()
+    deleted = models.BooleanField(default=False, help_text="Whether its rows have been deleted")
+
+    class Meta:
+        indexes = [models.Index(fields=["stop"], name="ledger_to_delete", condition=models.Q(deleted=False))]
+
+
 class PolicyFile(models.Model):
     """A file of an export's `policies/` folder."""
 
@@ -153,6 +167,7 @@ class Job(models.Model):
         VERIFY = "verify"
         BUNDLE = "bundle"
         CHECK_BUNDLE = "check_bundle"
+        ARCHIVE = "archive"
 
     class State(models.TextChoices):
         QUEUED = "queued", "Waiting for a worker"

@@ -10,11 +10,13 @@ from ledger.entries import Entry
 from ledger.models import Head
 
 
-def fault_in_call(call: SealedCall, head: Head) -> str | None:
-    return fault_in(call.entries, head) or ("its records are not all one call's" if call.damaged else None)
+def fault_in_call(call: SealedCall, head: Head, tree: merkle.StoredTree = store.tree) -> str | None:
+    return fault_in(call.entries, head, tree) or (
+        "its records are not all one call's" if call.damaged else None
+    )
 
 
-def fault_in(entries: list[Entry], head: Head) -> str | None:
+def fault_in(entries: list[Entry], head: Head, tree: merkle.StoredTree = store.tree) -> str | None:
     """Why the signed checkpoint does not vouch for every byte of these records, if it does not."""
     if missing := [entry.seq for entry in entries if not entry.line]:
         return f"record {missing[0]} was deleted from the database"
@@ -22,7 +24,7 @@ def fault_in(entries: list[Entry], head: Head) -> str | None:
         checkpoint = parse_checkpoint(head.checkpoint)
         Keyring(unb64(snapshot.first_public()), snapshot.rotations(head.size)).check(checkpoint)
         for seq, line in ((entry.seq, entry.line) for entry in entries):
-            [leaf], proof = merkle.leaf_hashes([line]), store.tree.inclusion(seq, checkpoint.size)
+            [leaf], proof = merkle.leaf_hashes([line]), tree.inclusion(seq, checkpoint.size)
             if not merkle.is_included(leaf, seq, checkpoint.size, proof, checkpoint.root):
                 return f"record {seq}, or one near it, is not what the checkpoint covers"
     except BadEvidence as error:

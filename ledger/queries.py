@@ -52,13 +52,13 @@ def scan(
 
 def pages(rows: Rows, *, after: int | None = None, newest_first: bool = False) -> Iterator[list[int]]:
     """Yields the rows' record numbers a page at a time, so that no read stays open."""
-    rows = rows if after is None else _above(after, rows)
+    rows = rows if after is None else above(after, rows)
     rest, length = rows, _FIRST_READ
     while seqs := first(rest, length, newest_first=newest_first):
         yield seqs
         if len(seqs) < length:
             return
-        rest, length = below(seqs[-1], rows) if newest_first else _above(seqs[-1], rows), store.PAGE
+        rest, length = below(seqs[-1], rows) if newest_first else above(seqs[-1], rows), store.PAGE
 
 
 def below(seq: int, rows: Rows) -> Rows:
@@ -66,7 +66,7 @@ def below(seq: int, rows: Rows) -> Rows:
     return IndexRow.objects.filter(seq__lt=seq) & rows
 
 
-def _above(seq: int, rows: Rows) -> Rows:
+def above(seq: int, rows: Rows) -> Rows:
     return IndexRow.objects.filter(seq__gt=seq) & rows
 
 

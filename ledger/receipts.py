@@ -1,7 +1,9 @@
 """Makes receipts. Each is signed as a whole, so a process without the ledger's key asks a worker."""
 
 import time
+from collections.abc import Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,12 +11,16 @@ from django.conf import settings
 from django.utils import timezone
 
 from custos.errors import Conflict, RequestFailed, ServerBusy
+from custos.evidence.call_history import call_of
+from custos.evidence.merkle import StoredTree
 from custos.evidence.receipts import make_receipt
 from custos.evidence.records import timestamp
 from custos.evidence.signing import unb64
 from custos_base import encryption
 from custos_base.db import write
 from ledger import (
+    archived_calls,
+    archives,
     bootstrap,
     calls,
     completeness,
@@ -23,10 +29,12 @@ from ledger import (
     proofs,
     sealing,
     snapshot,
-    store,
     waiting,
 )
-from ledger.models import ReceiptRequest
+from ledger.calls import SealedCall
+from ledger.completeness import Completeness
+from ledger.entries import Entry
+from ledger.models import Head, ReceiptRequest
 
 #: A request this old has lost the process that was waiting for it.
 ABANDONED_AFTER = timedelta(minutes=5)
@@ -51,26 +59,41 @@ def as_file(agent_name: str, call_id: str, *, to_the_end: bool = False) -> bytes
         return _from_a_worker(agent_name, call_id)
 
 
+def of_archived(decision: Entry, folders: Sequence[Path]) -> bytes:
+    """Returns the receipt of a call whose decision is archived. This process must have the ledger's key."""
+    agent_name, call_id = call_of(decision.record) or ("", "")
+    now, head = _once_sealed(agent_name, call_id)
+    call, reading = archived_calls.load(decision, head, folders)
+    return _sign(call, reading, now, head, archives.tree(folders))
+
+
 def _signed(agent_name: str, call_id: str, to_the_end: bool = False) -> bytes:
+    now, head = _once_sealed(agent_name, call_id)
+    call = calls.named(agent_name, call_id, head.size)
+    return _sign(call, completeness.check(call, head, to_the_end=to_the_end), now, head, archives.tree())
+
+
+def _once_sealed(agent_name: str, call_id: str) -> tuple[str, Head]:
     # The time, the queue, then the head: an event of before then that has left the queue is under the head.
     now = timestamp()
     if waiting.holds_call(agent_name, call_id):
         raise Conflict("the call is not sealed yet; ask again in a second", code="not_sealed")
-    head = bootstrap.head()
-    call = calls.named(agent_name, call_id, head.size)
-    if (fault := proofs.fault_in_call(call, head)) or call.decision is None:
+    return now, bootstrap.head()
+
+
+def _sign(call: SealedCall, reading: Completeness, now: str, head: Head, tree: StoredTree) -> bytes:
+    if (fault := proofs.fault_in_call(call, head, tree)) or call.decision is None:
         raise Conflict(f"this call can have no receipt, as the ledger is damaged: {fault}", code="damaged")
-    doubt, until = completeness.check(call, head, to_the_end=to_the_end)
     return make_receipt(
         signer=keys.ledger_signer(head.public),
         records=[(entry.seq, entry.line) for entry in call.entries],
-        tree=store.tree,
+        tree=tree,
         checkpoint=head.checkpoint,
         public=unb64(snapshot.first_public()),
         rotations=snapshot.rotations(head.size),
         policies=policy_sources.files(call.decision),
-        salt=encryption.salt_for(agent_name, call_id),
-        complete_until=None if doubt else min(now, until or now),
+        salt=encryption.salt_for(call.decision.actor.id, call.decision.call_id or ""),
+        complete_until=None if reading.doubt else min(now, reading.until or now),
     )
 
 

@@ -12,6 +12,7 @@ from django.conf import settings
 from custos.errors import Conflict, CustosError
 from custos.evidence import sealing
 from custos.evidence.receipts import SIGNED_RECEIPTS
+from custos.evidence.records import Event
 from custos_base.db import write
 from ledger import chain, checkpoint_file, decision_counts, index, keys, waiting
 from ledger.models import Head, LedgerKey, LostCheckpoint
@@ -131,6 +132,19 @@ def accept_gap(*, by: str) -> int:
         chain.extend(head, sealed, signer)
     checkpoint_file.compare()
     return len(lost)
+
+
+@_retried
+def seal_now(event: Event, alongside: Callable[[int, bytes], None]) -> None:
+    """Seals one event ahead of the queue. `alongside` gets its number and line, in the same transaction."""
+    with turn:
+        head = checkpoint_file.checked_head()
+        signer = keys.ledger_signer(head.public)
+        sealed = sealing.seal([event], head.position(), signer)
+        with write():
+            chain.extend(head, sealed, signer)
+            alongside(head.size, sealed.lines[0])
+        checkpoint_file.keep(sealed.checkpoint)
 
 
 def rotate_key(*, by: str) -> tuple[str, str]:

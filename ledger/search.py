@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from custos.errors import InvalidInput
-from ledger import calls, entries, filters, queries, store
+from ledger import archives, calls, entries, filters, queries, store
 from ledger.calls import SealedCall
 from ledger.entries import Entry
 
@@ -22,6 +22,8 @@ class Search:
     wanted: dict[str, Any]
     size: int
     heartbeats: bool = True
+    #: The first record that is not archived.
+    start: int = 0
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], *, view: str = "calls", heartbeats: bool = True) -> "Search":
@@ -31,7 +33,8 @@ class Search:
         if view not in VIEWS or (view == "calls" and "type" in wanted):
             raise InvalidInput("The view must be `calls` or `records`, and only records have a type.")
         heartbeats = {"0": False, "1": True}.get(given.get("heartbeats", ""), heartbeats or "type" in wanted)
-        return cls(view, wanted, store.size() if size is None else min(size, store.size()), heartbeats)
+        size = store.size() if size is None else min(size, store.size())
+        return cls(view, wanted, size, heartbeats, archives.size())
 
     @property
     def noun(self) -> str:
@@ -39,8 +42,10 @@ class Search:
 
     def rows(self) -> queries.Rows:
         if self.view == "calls":
-            return queries.calls(self.size, **self.wanted)
-        return queries.records(self.size, heartbeats=self.heartbeats, **self.wanted)
+            rows = queries.calls(self.size, **self.wanted)
+        else:
+            rows = queries.records(self.size, heartbeats=self.heartbeats, **self.wanted)
+        return rows.filter(seq__gte=self.start) if self.start else rows
 
     def load(self, seqs: list[int]) -> Sequence[Item]:
         return calls.load(seqs, self.size) if self.view == "calls" else entries.load(seqs)

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
+from custos.evidence.archives import Archived
+from custos.evidence.checkpoints import Checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.signing import unb64
-from ledger import bootstrap, store
-from ledger.models import Head, LedgerKey, PolicyFile
+from ledger import archives, bootstrap, store
+from ledger.models import Archive, Head, LedgerKey, PolicyFile
 
 
 class Snapshot(Struct, frozen=True):
@@ -17,29 +19,48 @@ class Snapshot(Struct, frozen=True):
     policy_names: list[str]
     #: A period's bundle leaves out the records before this one, and its `size` may be below the checkpoint's.
     start: int = 0
+    #: The `ledger.archive` record that accounts for the records before `start`, if one does.
+    archived: bytes | None = None
 
     @property
     def records(self) -> int:
         return self.size - self.start
 
     @classmethod
-    def take(cls, head: Head | None = None) -> "Snapshot":
+    def take(cls, head: Head | None = None, *, reaching: str | None = None) -> "Snapshot":
+        """Leaves out the archived part, or with `reaching`, as much of it as is stamped before that time."""
         # The head before the policies: a policy is kept before any decision names it.
         head = head or bootstrap.head()
-        return cls(head.size, head.checkpoint, first_public(), list(StoredPolicies.all()))
+        start, archived = 0, None
+        for archive in Archive.objects.filter(seq__lt=head.size).order_by("-stop").iterator(16):
+            said = Archived.read(line := bytes(archive.line))
+            if reaching is None or said.latest < reaching:
+                start, archived = said.stop, line
+                break
+        return cls(head.size, head.checkpoint, first_public(), list(StoredPolicies.all()), start, archived)
+
+    def comparable(self, kept: Checkpoint | None) -> Checkpoint | None:
+        """Returns this machine's checkpoint, unless it is so old that it ends in the part left out."""
+        return kept if kept and kept.size >= self.start else None
 
     def export(self, progress: Callable[[int], None] | None = None) -> Export:
         """`progress` is told how many records each pass has read."""
 
         def batches() -> Iterator[list[bytes]]:
-            for number, lines in enumerate(store.batches(self.size, self.start), 1):
+            read = 0
+            for lines in archives.batches(self.size, self.start):
                 yield lines
                 if progress:
-                    progress(min(number * store.PAGE, self.records))
+                    progress(read := read + len(lines))
 
         public, policies = unb64(self.first_public), StoredPolicies(self.policy_names)
         return Export(
-            batches, self.checkpoint, public, policies, page_hashes=lambda: store.page_hashes(self.size)
+            batches,
+            self.checkpoint,
+            public,
+            policies,
+            page_hashes=lambda: store.page_hashes(self.size),
+            archived=self.archived,
         )
 
 

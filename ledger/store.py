@@ -1,14 +1,15 @@
-"""Reading and appending sealed lines and Merkle nodes. Both only grow, so readers need no transaction."""
+"""Reads and appends sealed lines and Merkle nodes. They never change, so readers need no transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from django.db import connection
 
-from custos.evidence.merkle import PAGE, StoredTree
+from custos.evidence import merkle
 from custos_base.db import marks, query
 
+PAGE = merkle.PAGE
 #: SQLite takes longer to compile a long INSERT than to run it, so only these few lengths are used.
 _ROWS_PER_STATEMENT = (128, 16, 1)
 
@@ -57,12 +58,6 @@ def _select(condition: str, params: Sequence[int]) -> list[Stored]:
     return read_bytes(f"SELECT seq, {line} FROM ledger_record WHERE {condition}", params)
 
 
-def batches(stop: int, start: int = 0) -> Iterator[list[bytes]]:
-    """Yields the lines a page at a time. One long read would keep SQLite from recycling its log."""
-    for first in range(start, stop, PAGE):
-        yield [line for _, line in between(first, min(first + PAGE, stop))]
-
-
 def append_rows(table: str, types: dict[str, str], rows: Sequence[Sequence[Any]]) -> None:
     """Inserts many rows by the database's fastest way. `types` gives each column's type in PostgreSQL."""
     if connection.vendor == "sqlite":
@@ -101,4 +96,4 @@ def page_hashes(size: int) -> bytes:
         return b""
 
 
-tree = StoredTree(nodes, lambda start, stop: [line for _, line in between(start, stop)])
+tree = merkle.StoredTree(nodes, lambda start, stop: [line for _, line in between(start, stop)])

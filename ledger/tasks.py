@@ -2,7 +2,7 @@ from celery.signals import worker_shutting_down
 from django.conf import settings
 
 from custos_base.sweeps import sweep
-from ledger import checks, jobs, receipts, sealing
+from ledger import archiving, checks, jobs, receipts, sealing
 
 
 # Each seal holds up a call or two, so it is no more frequent than sealing within a second needs.
@@ -21,6 +21,11 @@ def verify() -> None:
 @sweep(every=1)
 def bundle() -> None:
     checks.serve_bundles()
+
+
+@sweep(every=30)
+def archive() -> None:
+    archiving.archive_when_due()
 
 
 @worker_shutting_down.connect

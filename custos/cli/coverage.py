@@ -3,7 +3,14 @@
 import argparse
 from datetime import UTC, date, datetime, time
 
-from custos.cli.verify import add_common_arguments, add_ledger_argument, conclude, progress_line, trusted_key
+from custos.cli.verify import (
+    add_common_arguments,
+    add_ledger_argument,
+    as_asked,
+    conclude,
+    progress_line,
+    trusted_key,
+)
 from custos.errors import InvalidInput
 from custos.evidence import report
 from custos.evidence.coverage import coverage, describe
@@ -41,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(export: Export, options: argparse.Namespace) -> int:
     if options.since and options.until and options.since >= options.until:
         raise InvalidInput("--since must be earlier than --until")
+    export = as_asked(export, options)
     with progress_line() as progress:
         verified = verify(export, trusted_key=trusted_key(options), progress=progress)
         found = verified.ok and coverage(

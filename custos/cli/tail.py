@@ -49,6 +49,6 @@ def main(argv: list[str]) -> int:
         return remote_request("GET", "ledger", after=after, limit=LIMIT, wait=wait).content
 
     def size() -> int:
-        return int(remote_request("GET", "ledger", limit=1).headers["Custos-Ledger-Size"])
+        return int(remote_request("GET", "ledger", limit=0).headers["Custos-Ledger-Size"])
 
     return follow(read, size, parser.parse_args(argv))

@@ -7,11 +7,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from msgspec import to_builtins
 
 from custos.errors import InvalidInput
+from custos.evidence.archives import with_archives
 from custos.evidence.checkpoints import parse_checkpoint, read_kept_checkpoint
 from custos.evidence.exports import Export, open_export
 from custos.evidence.report import describe
@@ -27,6 +29,19 @@ def add_ledger_argument(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a ledger file or an export's folder (default: the one in CUSTOS_HOME)",
     )
+    add_archive_argument(parser, "also read the archived records, from this folder")
+
+
+def add_archive_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--archive", action="append", type=Path, metavar="DIR", help=f"{purpose}; it may be repeated"
+    )
+
+
+def as_asked(export: Export, options: argparse.Namespace) -> Export:
+    """Returns the export, after the archives that `--archive` names."""
+    folders = getattr(options, "archive", None)
+    return with_archives(export, folders) if folders else export
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
@@ -111,6 +126,7 @@ def conclude(result: Any, text: Callable[[Any], list[str]], options: argparse.Na
 
 def run(export: Export, options: argparse.Namespace, **overrides: Any) -> int:
     """`overrides` are keywords for `verify`, such as a `replay` that has the kept inputs."""
+    export = as_asked(export, options)
     with progress_line(stated_size(export)) as progress:
         report = verify(export, **{**checks(options), "progress": progress, **overrides})
     return conclude(report, describe, options)

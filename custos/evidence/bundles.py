@@ -29,7 +29,7 @@ MAX_EXPANSION = 100
 MAX_MEMBERS = 50_000
 _ALWAYS_ALLOWED_BYTES = 256 * 2**20
 _CHUNK = 2**18
-_SMALL_FILES = ("manifest.json", "manifest.sig", "ledger.pub", "ledger.checkpoint")
+_SMALL_FILES = ("manifest.json", "manifest.sig", "ledger.pub", "ledger.checkpoint", "ledger.archived")
 
 Field = TypeVar("Field")
 
@@ -64,9 +64,9 @@ def policies_hash(policies: Mapping[str, bytes]) -> str:
     )
 
 
-def bundle_chunks(export: Export, manifest: Manifest) -> Iterator[bytes]:
+def bundle_chunks(export: Export, manifest: Manifest, level: int = 1) -> Iterator[bytes]:
     """The bytes of the archive. The lines are read twice, as a tar header comes first and holds the size."""
-    compressor = zlib.compressobj(1, wbits=31)
+    compressor = zlib.compressobj(level, wbits=31)
     for chunk in _tar(export, manifest):
         if compressed := compressor.compress(chunk):
             yield compressed
@@ -174,7 +174,7 @@ class _Bounded(gzip.GzipFile):
 
 
 def _unpack(file: IO[bytes], scratch: Path) -> PolicyFiles:
-    """No name from the archive is used as a path unless it is one of our own five."""
+    """No name from the archive is used as a path unless it is one of our own six."""
     packed = file.seek(0, os.SEEK_END)
     file.seek(0)
     if file.read(2) != b"\x1f\x8b":

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from msgspec import Struct
 
 from custos.errors import InvalidInput
+from custos.evidence.archives import Archived
 from custos.evidence.call_history import call_of, read_records
 from custos.evidence.exports import Export
 from custos.evidence.gate_runs import GateRuns, Period, State, as_seconds, as_text
@@ -84,6 +85,12 @@ def coverage(
     runs = GateRuns() if runs is None else runs
     batches: list[_Batch] = []
     gaps, read, first, last = [], 0, "~", ""
+    if archived := export.archived and Archived.read(export.archived):
+        gaps, runs.after_archive = [Gap.of(parse(line.encode())) for line in archived.gaps], True
+        if archived.attestation and isinstance(
+            said := read_record(archived.attestation.encode()), AttestationRecord
+        ):
+            runs.add(said)
     with closing(_OpenCalls()) as open_calls:
         for lines, records in read_records(export, size):
             for line, record in zip(lines, records, strict=True):
@@ -103,6 +110,8 @@ def coverage(
         if not read:
             return Coverage(False, 0, [], 0, [], [])
         start, end = as_seconds(since or first), as_seconds(until or last)
+        if archived and start < as_seconds(first):
+            raise InvalidInput(f"the records before {first} are archived: pass --archive DIR")
         if start > end or (start == end and (since or until)):
             raise InvalidInput(
                 f"the ledger runs from {first} to {last}: give both ends of a period outside that"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from custos.errors import InvalidInput, TooLarge
 from custos.evidence.checkpoints import read_note
-from custos.evidence.lines import read_batches
+from custos.evidence.lines import MAX_LINE_BYTES, read_batches
 from custos.evidence.signing import b64, read_public_key, unb64
 from custos.home import home_path, write_durably
 
@@ -74,7 +74,11 @@ def open_export(ledger: Path | str | None = None) -> Export:
         pages = path.with_suffix(".pages")
         return unb64(pages.read_text("ascii", "replace")) if pages.is_file() else b""
 
-    return Export(batches, checkpoint, public, _Folder(path.parent / "policies"), str(path), page_hashes)
+    policies, archived = _Folder(path.parent / "policies"), None
+    if path.with_suffix(".archived").is_file():
+        with open(path.with_suffix(".archived"), "rb") as file:
+            archived = file.read(MAX_LINE_BYTES).removesuffix(b"\n")
+    return Export(batches, checkpoint, public, policies, str(path), page_hashes, archived)
 
 
 class _Folder(PolicyFiles):
@@ -102,20 +106,26 @@ def write_export(export: Export, folder: Path | str) -> None:
     (folder / "policies").mkdir(parents=True, exist_ok=True)
     draft = folder / f".ledger.{os.urandom(6).hex()}"
     try:
-        _write_if_extending(as_chunks(export), draft, target)
+        _write_if_extending(export, draft, target)
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+    if not export.archived:
+        (folder / "ledger.archived").unlink(missing_ok=True)
     for name, data in companions(export):
         write_durably(folder / name, data, mode=0o644)
     if hashes := export.page_hashes():
         write_durably(folder / "ledger.pages", b64(hashes).encode(), mode=0o644)
 
 
-def _write_if_extending(chunks: Iterable[bytes], draft: Path, target: Path) -> None:
-    differs = InvalidInput(f"{target} holds records that this ledger does not; keep it, and export elsewhere")
+def _write_if_extending(export: Export, draft: Path, target: Path) -> None:
+    differs = InvalidInput(
+        f"{target} begins with other records than the database; pass --archive DIR, or export elsewhere"
+        if export.archived
+        else f"{target} holds records that this ledger does not; keep it, and export elsewhere"
+    )
     with open(draft, "wb") as file, open(target if target.exists() else os.devnull, "rb") as earlier:
-        for chunk in chunks:
+        for chunk in as_chunks(export):
             if not chunk.startswith(earlier.read(len(chunk))):
                 raise differs
             file.write(chunk)
@@ -137,6 +147,8 @@ def companions(export: Export) -> Iterator[tuple[str, bytes]]:
         raise InvalidInput("an export needs a public key and a checkpoint")
     yield "ledger.pub", b64(export.public).encode()
     yield "ledger.checkpoint", export.checkpoint.encode()
+    if export.archived:
+        yield "ledger.archived", export.archived + b"\n"
     for name in sorted(export.policies):
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InvalidInput(f"{name!r} is not the name of a policy snapshot")

@@ -34,6 +34,7 @@ class Run(Struct):
     patience: float
     stopped: bool = False
     began_alone: bool = False
+    began_unseen: bool = False
 
 
 class GateRuns(Struct):
@@ -43,6 +44,8 @@ class GateRuns(Struct):
     runs: list[Run] = []
     #: For each process that has not said that it stopped, the position of its latest run.
     running: dict[str, int] = {}
+    #: Whether earlier attestations were archived, so that a process may be met first at a heartbeat.
+    after_archive: bool = False
 
     def add(self, record: AttestationRecord) -> None:
         said, at = record.attestation, as_seconds(record.ts)
@@ -51,6 +54,7 @@ class GateRuns(Struct):
         if run is None or starts or at - run.end > run.patience:
             interval = HEARTBEAT_SECONDS if said.interval_s is UNSET else said.interval_s
             run = Run(at, at, interval * TOLERANCE, began_alone=starts and said.alone is not False)
+            run.began_unseen = self.after_archive and not starts
             self.running[said.instance] = len(self.runs)
             self.runs.append(run)
         run.end, run.stopped = max(run.end, at), said.reason in ("stop", "shutdown")
@@ -65,7 +69,7 @@ class GateRuns(Struct):
         """
         spans: list[tuple[State, float, float]] = [("unwatched", start, first)]
         reached, silent_until = first, float("-inf") if self.runs else float("inf")
-        for run in [*self._runs_until(last), Run(last, last, 0, stopped=True)]:
+        for run in [*self._runs_between(first, last), Run(last, last, 0, stopped=True)]:
             if run.start > reached:
                 spans.append(("unwatched" if silent_until >= reached else "stopped", reached, run.start))
             if spans[-1][0] == "watched":
@@ -80,8 +84,13 @@ class GateRuns(Struct):
             if begin < finish:
                 yield Period(state, as_text(begin), as_text(finish), round(finish - begin, 3))
 
-    def _runs_until(self, last: float) -> list[Run]:
-        runs = list(self.runs)
+    def _runs_between(self, first: float, last: float) -> list[Run]:
+        runs = [
+            structs.replace(run, start=first)
+            if run.began_unseen and run.start - first <= run.patience
+            else run
+            for run in self.runs
+        ]
         last_start = max((run.start for run in runs if run.began_alone), default=0)
         for at in self.running.values():
             # Its next heartbeat is not yet due, and nothing has started in its place: it may well be running.

@@ -41,6 +41,13 @@ class BadRecord(BadEvidence):
     def problem(self) -> Problem:
         return Problem(self.code, str(self), self.seq)
 
+    @property
+    def problem_in_a_part(self) -> Problem:
+        """The problem in a file that does not begin with record 0, where a line's number would mislead."""
+        return Problem(
+            self.code, self.fault if self.seq is None else f"record {self.seq}: {self.fault}", self.seq
+        )
+
 
 @contextmanager
 def following_the_format(seq: int) -> Iterator[None]:

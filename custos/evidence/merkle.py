@@ -27,6 +27,12 @@ def node_id(start: int, stop: int) -> int:
     return start + stop - 1
 
 
+def span_of(node: int) -> Span:
+    """Returns the leaves of the subtree that has this `node_id`."""
+    width = (node + 1) & -(node + 1)
+    return (node + 1 - width) // 2, (node + 1 + width) // 2
+
+
 def grow(frontier: bytes, size: int, leaves: list[bytes], nodes: list[Node] | None = None) -> bytes:
     """The frontier after `leaves` join a tree of `size`. Subtrees worth storing are added to `nodes`.
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from custos.evidence import merkle
+from custos.evidence.archives import Archived
 from custos.evidence.checkpoints import parse_checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.keyring import Keyring
@@ -34,23 +36,25 @@ def _keys_from(key: bytes, export: Export) -> Iterator[bytes]:
     """Yields the key, then each that the ledger hands over to from it."""
     yield key
     keys = Keyring(key)
+    earlier = Archived.read(export.archived).rotations if export.archived else []
     with suppress(TornLine):
-        for lines in export.batches():
+        for lines in chain([[line.encode() for line in earlier]], export.batches()):
             for line in (line for line in lines if _ROTATES in line):
                 with suppress(BadRecord):
                     keys.rotate(line)
                     yield keys.current
 
 
-def in_pages(batches: Iterable[list[bytes]]) -> Iterator[list[bytes]]:
+def in_pages(batches: Iterable[list[bytes]], start: int) -> Iterator[list[bytes]]:
     """Yields the same lines a page at a time. Those read before an error come before it."""
     held: list[bytes] = []
+    room = PAGE - start % PAGE
     try:
         for lines in batches:
             held += lines
-            while len(held) >= PAGE:
-                yield held[:PAGE]
-                del held[:PAGE]
+            while len(held) >= room:
+                yield held[:room]
+                held, room = held[room:], PAGE
     except (TornLine, BadRecord):
         yield held
         raise

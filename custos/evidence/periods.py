@@ -25,7 +25,7 @@ from custos.evidence.snapshots import check_snapshots
 from custos.protocol.records import CitedPolicy
 
 
-class PeriodProof(Struct, frozen=True, forbid_unknown_fields=True):
+class PeriodProof(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The signer's word that each record stamped from `since` up to `until` lies from `start` up to `stop`.
 
     The rest ties that range to the ledger's checkpoint. Hashes of the tree are in base64.
@@ -41,6 +41,8 @@ class PeriodProof(Struct, frozen=True, forbid_unknown_fields=True):
     rotations: list[str]
     #: The line of each `ledger.gap` from `start` on. What a later restore lost may have been of the period.
     gaps: list[str]
+    #: An archive's claim is the converse: none of its records is stamped before `since` or after `until`.
+    archive: bool = False
 
 
 class _Stamp(Struct, gc=False):
@@ -51,13 +53,18 @@ class _Stamp(Struct, gc=False):
 _read_stamp = json.Decoder(_Stamp).decode
 
 
-def find_range(batches: Iterable[list[bytes]], since: str, until: str) -> range:
+def find_range(batches: Iterable[list[bytes]], since: str, until: str, first: int = 0) -> range:
     """Returns the range that holds a period's records. It reads every line, since times can step back."""
     start, stop = None, 0
-    for seq, line in enumerate(chain.from_iterable(batches)):
+    for seq, line in enumerate(chain.from_iterable(batches), first):
         if since <= _read_stamp(line).ts < until:
             start, stop = seq if start is None else start, seq + 1
     return range(start or 0, stop)
+
+
+def stamps(lines: list[bytes], start: int) -> list[str]:
+    with following_the_format(start):
+        return [_read_stamp(line).ts for line in lines]
 
 
 def policies_named(lines: list[bytes], start: int) -> dict[str, int]:
@@ -88,9 +95,7 @@ def verify_period(
             raise BadRecord("fork", "each record is signed, but the checkpoint covers other records")
         report.gaps = [Gap.of(parse(line.encode())) for line in period.gaps]
     except BadRecord as error:
-        # Here a record's number is not its line's.
-        message = error.fault if error.seq is None else f"record {error.seq}: {error.fault}"
-        report.problem = Problem(error.code, message, error.seq)
+        report.problem = error.problem_in_a_part
     except BadEvidence as error:
         report.problem = Problem("bad_checkpoint", str(error))
     else:
@@ -99,7 +104,7 @@ def verify_period(
         report.rotations = [Rotation(start - 1, fingerprint(public)) for start, public in later]
         report.origin, report.root = checkpoint.origin, b64(checkpoint.root)
         report.checkpoint_size = checkpoint.size
-        report.period = CoveredPeriod(period.since, period.until, period.start, period.stop)
+        report.period = CoveredPeriod(period.since, period.until, period.start, period.stop, period.archive)
     return report
 
 
@@ -124,6 +129,8 @@ def _read(
                 report.signatures_checked += len(lines)
             with following_the_format(seq):
                 policies |= policies_named(lines, seq)
+            if period.archive and not all(period.since <= ts <= period.until for ts in stamps(lines, seq)):
+                raise BadRecord("bad_manifest", "a record is stamped outside the archive's times")
             frontier = merkle.grow(frontier, seq, merkle.leaf_hashes(lines))
             seq, last_hash = seq + len(lines), linked or last_hash
             if progress:

@@ -49,16 +49,37 @@ class Rotation(Struct):
 
 
 class CoveredPeriod(Struct):
-    """A bundle holds the records from `start` up to `stop`: among them, all from `since` up to `until`."""
+    """A bundle holds the records from `start` up to `stop`: among them, all from `since` up to `until`.
+
+    An archive instead holds none that is stamped before `since` or after `until`.
+    """
 
     since: str
     until: str
     start: int
     stop: int
+    archive: bool = False
+
+    def __str__(self) -> str:
+        if self.archive:
+            return (
+                f"an archive of records {self.start} to {self.stop - 1}, stamped {self.since} to {self.until}"
+            )
+        return (
+            f"every record from {self.since} up to {self.until}, as records {self.start} to {self.stop - 1}"
+        )
+
+
+class ArchivedPart(Struct):
+    """The records below `stop` were left out. None of them is stamped after `latest`."""
+
+    stop: int
+    latest: str
 
     def __str__(self) -> str:
         return (
-            f"every record from {self.since} up to {self.until}, as records {self.start} to {self.stop - 1}"
+            f"records 0 to {self.stop - 1}, the last stamped {self.latest}, are archived and were not "
+            "checked; to check them too, run custos verify --archive DIR"
         )
 
 
@@ -94,6 +115,7 @@ class Report(Struct):
     notes: list[str] = []
     replay: Replayed | None = None
     period: CoveredPeriod | None = None
+    archived: ArchivedPart | None = None
 
 
 def count(number: int, noun: str) -> str:
@@ -119,6 +141,8 @@ def describe(report: Report) -> list[str]:
             f"OK{', BUT WITH A GAP' if report.gaps else ''}  {count(report.records, 'record')} verified"
         )
     labelled: list[tuple[str, object]] = [("GAP", gap) for gap in report.gaps]
+    if report.archived:
+        labelled.append(("archived", report.archived))
     if report.period:
         labelled.append(("period", report.period))
     if report.key:

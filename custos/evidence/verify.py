@@ -6,12 +6,14 @@ that differ. If the export has no such hashes that its checkpoint vouches for, e
 """
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct, json
 
 from custos.errors import InvalidInput
 from custos.evidence import merkle
+from custos.evidence.archives import Archived, file_hash
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.keyring import Keyring, detail_of
@@ -24,8 +26,8 @@ from custos.evidence.lines import (
     parse,
 )
 from custos.evidence.page_hashes import in_pages, is_intact, vouched_page_hashes
-from custos.evidence.report import Gap, Problem, Replayed, Report, Rotation, count, describe
-from custos.evidence.sealing import CREATE, GAP, NO_RECORD, ROTATE
+from custos.evidence.report import ArchivedPart, Gap, Problem, Replayed, Report, Rotation, count, describe
+from custos.evidence.sealing import ARCHIVE, CREATE, GAP, NO_RECORD, ROTATE
 from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
 from custos.evidence.snapshots import check_snapshots
 
@@ -33,7 +35,7 @@ __all__ = ["Report", "describe", "verify"]
 
 Progress = Callable[[int], None]
 Method = Literal["checkpoint", "pages", "signatures"]
-_NOTICED = (CREATE, ROTATE, GAP)
+_NOTICED = (CREATE, ROTATE, GAP, ARCHIVE)
 
 
 class Replayer(Protocol):
@@ -113,6 +115,8 @@ class _Pass:
         self.roots = {0: merkle.EMPTY_ROOT}
         self.policies: dict[str, int] = {}
         self.hashed_only = False
+        self.start, self.archiving_recorded = 0, export.archived is None
+        self.changed_archive: Path | None = None
 
     @property
     def in_doubt(self) -> bool:
@@ -130,21 +134,36 @@ class _Pass:
         try:
             if self.export.checkpoint is not None:
                 self.checkpoint = parse_checkpoint(self.export.checkpoint)
+            if self.export.archived is not None:
+                self._start_after(Archived.read(self.export.archived))
             torn = self._read(progress)
             self._conclude(torn)
         except BadRecord as error:
-            self.report.problem = error.problem
+            self.report.problem = error.problem_in_a_part if self.start else error.problem
         except BadEvidence as error:
             self.report.problem = Problem("bad_checkpoint", str(error))
-        self.report.records = self.size
+        self.report.records = max(self.size - self.start, 0)
         return self
+
+    def _start_after(self, part: Archived) -> None:
+        """Takes up the state that the archived part ends in. Its record must turn up under the checkpoint."""
+        if self.since and self.since.size < part.stop:
+            raise InvalidInput("the checkpoint that you kept ends in the archived part: pass --archive DIR")
+        self.start = self.size = part.stop
+        self.frontier, self.last_hash = unb64(part.frontier), part.last_hash
+        self.roots[self.size] = merkle.root_of(self.frontier)
+        self.created = {"writer": "server"}
+        self.keys = Keyring(self.export.public or self.key)
+        for line in map(str.encode, [*part.rotations, *part.gaps]):
+            self._notice(parse(line), line)
+        self.report.archived = ArchivedPart(part.stop, part.latest)
 
     def _read(self, progress: Progress | None) -> TornLine | None:
         covered = self.checkpoint.size if self.checkpoint and self.method == "checkpoint" else 0
         stops = sorted({checkpoint.size for checkpoint in (self.checkpoint, self.since) if checkpoint})
         try:
             batches = self.export.batches()
-            for lines in in_pages(batches) if self.pages else batches:
+            for lines in in_pages(batches, self.size) if self.pages else batches:
                 if lines and not self.size:
                     self._choose_first_key(lines[0])
                 intact = is_intact(self.pages, self.size, lines)
@@ -221,6 +240,11 @@ class _Pass:
             self.report.rotations.append(Rotation(record["seq"], fingerprint(self.keys.current)))
         elif detail_of(record, GAP) is not None:
             self.report.gaps.append(Gap.of(record))
+        elif detail_of(record, ARCHIVE) is not None:
+            self.archiving_recorded |= line == self.export.archived
+            said = Archived.read(line)
+            if (path := self.export.archive_files.get(said.file)) and file_hash(path) != said.file_hash:
+                self.changed_archive = self.changed_archive or path
 
     def _check_checkpoint(self) -> None:
         checkpoint = self.checkpoint
@@ -263,6 +287,15 @@ class _Pass:
         else:
             notes.append(
                 "This ledger has no checkpoints (custos-mcp writes none), so a cut tail would not show."
+            )
+        if not self.archiving_recorded:
+            raise BadRecord(
+                "bad_archive",
+                f"records 0 to {self.start - 1} are missing, and no record says that they were archived",
+            )
+        if self.changed_archive:
+            raise BadRecord(
+                "bad_archive", f"{self.changed_archive} was changed: it does not match its recorded hash"
             )
         if self.since:
             self._check_since(self.since)

@@ -1,8 +1,10 @@
 from typing import Any
 
 from django import template
+from django.conf import settings
 
-from ledger import health
+from ledger import archives, health
+from ledger.models import Job
 
 register = template.Library()
 
@@ -10,6 +12,12 @@ register = template.Library()
 @register.simple_tag
 def ledger_alarm() -> dict[str, Any]:
     return {"problem": health.health().problem, "failed": health.failed_verification()}
+
+
+@register.simple_tag
+def ledger_archiving() -> dict[str, Any]:
+    last = health.last_archiving() if settings.CUSTOS_ARCHIVE_DIR else None
+    return {"notice": archives.notice(), "failed": last if last and last.state == Job.State.FAILED else None}
 
 
 @register.filter

@@ -111,7 +111,7 @@ def check_bundle(request: HttpRequest) -> HttpResponse:
 @for_auditors
 @require_safe
 def job(request: HttpRequest, pk: int) -> HttpResponse:
-    found = get_object_or_404(Job, pk=pk)
+    found = get_object_or_404(Job.objects.exclude(kind=Job.Kind.ARCHIVE), pk=pk)
     context = {**_findings(found), "failed_since": health.failed_verification(since=found.touched_at)}
     if "bundle" in found.result:
         context["bundle"] = msgspec.convert(found.result["bundle"], SignedBundle)

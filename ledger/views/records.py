@@ -10,6 +10,7 @@ from django.views.decorators.http import require_safe
 
 from custos.errors import InvalidInput, NotFound
 from ledger import (
+    archives,
     bootstrap,
     calls,
     completeness,
@@ -67,7 +68,7 @@ def browse(request: HttpRequest) -> HttpResponse:
 def _has_news(search: Search, shown: int) -> bool:
     """Says whether a list of the first `shown` records may have changed. Any step may change a call's row."""
     rows = search.rows() if search.view == "records" else queries.records(search.size).exclude(call_id=None)
-    return rows.filter(seq__gte=shown).exists()
+    return queries.above(shown - 1, rows).exists()
 
 
 def _form(view: str, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,7 +96,7 @@ def _page(search: Search, before: int | None, after: int | None) -> dict[str, An
     rows = matches = search.rows()
     paged, backwards = before is not None or after is not None, after is None
     if after is not None:
-        rows = rows.filter(seq__gt=after)
+        rows = queries.above(after, rows)
     found = queries.first(
         rows if before is None else queries.below(before, rows), PAGE + 1, newest_first=backwards
     )
@@ -116,6 +117,8 @@ def record(request: HttpRequest, seq: int) -> HttpResponse:
     if seq >= head.size:
         raise NotFound("The ledger has no such record.")
     [entry] = entries.load([seq])
+    if seq < archives.size():
+        raise NotFound(f"Record {seq} is no longer in the database. {archives.notice()}")
     context = {
         "entry": entry,
         "line": entry.line.decode(errors="replace"),

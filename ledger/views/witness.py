@@ -1,12 +1,17 @@
 """What `custos witness` reads. It needs no key, and holds only sizes, hashes and key rotations."""
 
+import threading
+
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_safe
 
-from custos.errors import InvalidInput
+from custos.errors import InvalidInput, RequestFailed, ServerBusy
 from custos.evidence.signing import b64
-from ledger import bootstrap, snapshot, store
+from ledger import archives, bootstrap, snapshot, store
 from ledger.filters import number
+
+#: Anyone may ask for a proof, so only one request at a time gets to unpack an archive for it.
+_unpacking = threading.Lock()
 
 
 @require_safe
@@ -22,9 +27,21 @@ def consistency(request: HttpRequest) -> HttpResponse:
         new = size if new is None else new
         if old is None or not 0 < old <= new <= size:
             raise InvalidInput(f"expected 0 < old <= new <= {size}, which is the ledger's size")
-    except InvalidInput as error:
+        proof = _proof(old, new)
+    except RequestFailed as error:
         return JsonResponse(error.body(), status=error.status)
-    return JsonResponse({"proof": [*map(b64, store.tree.consistency(old, new))]})
+    return JsonResponse({"proof": [*map(b64, proof)]})
+
+
+def _proof(old: int, new: int) -> list[bytes]:
+    if old >= archives.size():
+        return archives.tree().consistency(old, new)
+    if not _unpacking.acquire(blocking=False):
+        raise ServerBusy("another proof is being read from an archive; ask again")
+    try:
+        return archives.tree().consistency(old, new)
+    finally:
+        _unpacking.release()
 
 
 @require_safe

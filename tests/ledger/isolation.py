@@ -13,13 +13,19 @@ from django.test import TransactionTestCase
 def guards_lifted():
     """Do what the database's owner could: drop the triggers for a while."""
     triggers = import_module("ledger.migrations.0002_append_only")
+    archiving = import_module("ledger.migrations.0005_archives")
     tables = [f"ledger_{name}" for name in ("record", "node", "ledgerkey", "policyfile", "indexrow")]
     with patch.object(triggers, "TABLES", tables):
+        if connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                for table in archiving.ARCHIVED:
+                    cursor.execute(f"DROP TRIGGER {table}_no_delete ON {table}")
         triggers.remove(connection)
         try:
             yield
         finally:
             triggers.install(connection)
+            archiving.install(connection)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -28,7 +28,7 @@ def test_the_feed_gives_the_exports_bytes_and_waits_for_the_next(instance):
     assert ask(after=0, limit=2).content == b"".join(exported[1:3])
     for query, status in (
         ({"after": 10**12}, 409),
-        ({"limit": 0}, 400),
+        ({"limit": -1}, 400),
         ({"afer": 1}, 400),
         ({"wait": "nan"}, 400),
     ):

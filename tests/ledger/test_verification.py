@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from custos.evidence.attestations import attestation
 from custos.evidence.verify import verify
-from ledger import checks, health, jobs, sealing, store
+from ledger import archives, checks, health, jobs, sealing, store
 from ledger.models import Head, Job, Record
 from ledger.snapshot import Snapshot
 from tests.ledger.events import decision, held_call, rewrite, sealed, tamper
@@ -122,8 +122,8 @@ def test_a_run_whose_worker_died_is_given_up_and_neither_raises_nor_clears_the_a
 
 def test_a_stopping_worker_leaves_its_run_at_the_next_step(monkeypatch):
     monkeypatch.setattr(jobs, "stopping", type(jobs.stopping)())
-    batches = store.batches
-    monkeypatch.setattr(store, "batches", lambda *span: jobs.stopping.set() or batches(*span))
+    batches = archives.batches
+    monkeypatch.setattr(archives, "batches", lambda *span: jobs.stopping.set() or batches(*span))
     checks.verify_when_due()
     assert Job.objects.get().state == "broken"
 

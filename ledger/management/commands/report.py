@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from custos.errors import InvalidInput
-from ledger import filters
+from ledger import archives, filters
 from ledger.management.base import ReadingCommand
 from ledger.reports import FORMATS
 from ledger.search import VIEWS, Search
@@ -31,3 +31,5 @@ class Command(ReadingCommand):
             raise InvalidInput(f"end {out} in .html, .json or .csv, or pass --format")
         search = Search.parse(options, view=FORMATS[name].default_view)
         self.deliver(out, FORMATS[name].write(search))
+        if search.start:
+            self.stderr.write(f"{archives.notice()} This report leaves them out.")
