@@ -1,4 +1,4 @@
-"""Looks at the disk to learn where a call's links lead, and which secrets its searches reach."""
+"""Looks at the disk to learn where a call's links lead, and which secrets its searches and diffs reach."""
 
 import os
 import re
@@ -7,9 +7,9 @@ from typing import Any
 
 from custos.links import machine_context
 from custos.shell.findings import Findings, Search
-from custos.shell.places import is_under
+from custos.shell.places import Places, is_under
 from custos.shell.tools import analyse
-from custos.shell.values import DEEP, glob_matches, has_marker, has_wildcard, word_set
+from custos.shell.values import DEEP, NUMBER, glob_matches, has_marker, has_wildcard, shown, word_set
 
 # What git, package managers and compilers keep here is not the developer's secret, and is slow to walk.
 _SKIPPED = word_set(
@@ -17,11 +17,13 @@ _SKIPPED = word_set(
 )
 _MAX_ENTRIES = 300_000
 _MAX_BYTES = 2**20
+_MAX_DIFFS = 32
 
 
 def survey(tool: str, args: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns those of the context's `links`, `secret_files` and `existing_paths` that are not empty."""
-    findings = analyse(tool, args, context, None)
+    """Returns those keys of the call's context that only the disk can give, if they are not empty."""
+    worktrees = _worktrees(Places(context))
+    findings = analyse(tool, args, {**context, "worktrees": worktrees}, None)
     places = findings.places
     paths = {places.workspace, places.home, places.tmpdir, *findings.paths}
     searches = dict.fromkeys(map(Search, filter(has_wildcard, findings.paths)), False)
@@ -38,7 +40,57 @@ def survey(tool: str, args: Mapping[str, Any], context: Mapping[str, Any]) -> di
             secrets.update(_secrets(findings, search, entries))
     found = {"links": machine_context({}, cwd="/", paths=paths).get("links"), "secret_files": sorted(secrets)}
     found["existing_paths"] = sorted(filter(os.path.lexists, findings.names_or_paths))
+    found |= {"worktrees": worktrees, "secrets_in_diffs": sorted(_secrets_in_diffs(findings))}
     return {key: value for key, value in found.items() if value}
+
+
+def _worktrees(places: Places) -> list[str]:
+    """Returns the other work trees of the repository whose top the workspace is."""
+    if not places.workspace:
+        return []
+    git = f"{places.workspace}/.git"
+    if os.path.isfile(git):
+        own = _named_in(git)
+        git = _named_in(f"{own}/commondir") if own else ""
+    try:
+        entries = [f"{git}/worktrees/{name}" for name in os.listdir(f"{git}/worktrees")] if git else []
+    except (OSError, ValueError):
+        return []
+    # A work tree's own `.git` names its entry in turn. A folder that has since taken its place does not.
+    marks = [mark for entry in entries if (mark := _named_in(f"{entry}/gitdir")) and _is_same(mark, entry)]
+    roots = {os.path.dirname(mark) for mark in (git, *marks) if mark.endswith("/.git")}
+    home = os.path.realpath(places.home)
+    own_names = {places.workspace, os.path.realpath(places.workspace)}
+    return sorted(root for root in roots - own_names if not is_under(home, os.path.realpath(root)))
+
+
+def _is_same(mark: str, entry: str) -> bool:
+    return os.path.realpath(_named_in(mark) or "/") == os.path.realpath(entry)
+
+
+def _named_in(file: str) -> str:
+    """Returns the path that one of git's one-line files holds, or ""."""
+    try:
+        with open(file, "rb") as stream:
+            text = os.fsdecode(stream.read(4096)).strip().removeprefix("gitdir: ")
+    except (OSError, ValueError):
+        return ""
+    return os.path.normpath(os.path.join(os.path.dirname(file), text)) if text and "\0" not in text else ""
+
+
+def _secrets_in_diffs(findings: Findings) -> set[str]:
+    places, secrets = findings.places, set()
+    diffs = [
+        diff for diff in dict.fromkeys(findings.diffs) if places.place(diff.cwd) in ("workspace", "temp")
+    ]
+    for count, diff in enumerate(diffs):
+        from custos.shell.diffs import files_shown
+
+        files = None if count >= _MAX_DIFFS or has_marker(diff.cwd.replace(NUMBER, "")) else files_shown(diff)
+        if files is None:
+            return {shown(diff.cwd)}  # it can't be told, so it may show any
+        secrets.update(filter(places.is_secret, map(places.as_named, set(files))))
+    return secrets
 
 
 def _walk(root: str) -> Iterator[os.DirEntry[str]]:
@@ -72,12 +124,7 @@ def _secrets(findings: Findings, search: Search, entries: Sequence[os.DirEntry[s
     files = [entry.path for entry in entries if not entry.is_dir()]
     files = [path for path in files if places.is_secret(path) and search.reaches(path)]
     files = [path for path in files if _may_show_lines(path, search.patterns)]
-    if (
-        files
-        and search.skips_ignored
-        and is_under(search.root, places.workspace)
-        and not has_marker(search.root)
-    ):
+    if files and search.skips_ignored and places.root(search.root) and not has_marker(search.root):
         files = _not_ignored(files, search.root)
     return files
 

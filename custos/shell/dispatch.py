@@ -15,6 +15,8 @@ _KNOWN_IN_WORKSPACE = re.compile(
     r"(?:env[^/]*/bin|node_modules/\.bin|vendor/bin)/[^/]+$|(?:^|/)(?:gradlew|mvnw|rails|rake|bundle|custos)$"
 )
 _SHOWS_VERSION = word_set(
+    "gem:-v bundle:-v rails:-v mvn:-v gradle:-v docker:-v deno:-v tsc:-v rustc:-V uv:-V pip:-V "
+    "javac:-version perl:-v make:-v "
     "node:-v npm:-v pnpm:-v yarn:-v bun:-v ruby:-v php:-v python:-V cargo:-V java:-version"
 )
 _MAX_WRAPPERS = 16
@@ -169,6 +171,11 @@ def _note_options(call: Invocation, spec: Spec) -> None:
 def _note(call: Invocation, role: str, word: str) -> None:
     if role in ("list", "read", "write", "delete"):
         call.files(role, [word] if word != "-" else [], whole_folder=bool(has_wildcard(word)))
+    elif role == "make_folder":
+        call.files(role, [word])
+    elif role == "build":
+        call.files("write", [word])
+        call.build(word)
     elif role == "search":
         call.findings.search(call.cwd, word)
     elif role == "url":

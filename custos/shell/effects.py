@@ -35,12 +35,13 @@ PLACES = (
     "custos",
     "remote",
     "search",
+    "registry",
 )
 LABELS = ("secret", "config", "gate", "vital", "release", "default_branch")
 #: The keys of a call's context that the analysis reads, and that stay the same from call to call.
 CONTEXT_KEYS = (
     *("workspace", "cwd", "home", "tmpdir", "branch", "default_branch", "remotes"),
-    *("custos_url", "custos_files"),
+    *("worktrees", "custos_url", "custos_files"),
 )
 REASON = "The reason: "
 UNKNOWN_TOOL = "the tool is not known"

@@ -15,6 +15,7 @@ _HARMLESS = re.compile(
     r"|PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE|HASHSEED|IOENCODING|UTF8|FAULTHANDLER)|NODE_(?:ENV|NO_WARNINGS)"
     r"|GH_(?:NO_UPDATE_NOTIFIER|PROMPT_DISABLED|FORCE_TTY)|CARGO_(?:TERM_\w+|INCREMENTAL|BUILD_JOBS)"
     r"|DOCKER_BUILDKIT|UV_(?:FROZEN|LOCKED|NO_SYNC|OFFLINE|NO_PROGRESS|LINK_MODE)|DOTNET_(?:NOLOGO|CLI_TELE\w+)"
+    r"|DOTNET_(?:ENVIRONMENT|ROLL_FORWARD|CLI_UI_LANGUAGE)|NODE_DISABLE_COLORS|PYTHONTRACEMALLOC"
 )
 # These change which program runs, what it loads, or where it connects.
 _STEERING = re.compile(
@@ -62,7 +63,9 @@ def note_assignment(findings: Findings, cwd: str, name: str, value: str) -> None
     if name in ("CARGO_TARGET_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR", "PYTHONPYCACHEPREFIX"):
         findings.file("write", cwd, value)
         return
-    if name in _SEARCH_PATHS or name in ("PATH", "JAVA_HOME"):
+    if (name, value) == ("GOPROXY", "off"):
+        return
+    if name in _SEARCH_PATHS or name in ("PATH", "JAVA_HOME", "ANDROID_HOME", "DOTNET_ROOT", "GOROOT"):
         wanted = "workspace" if name in _SEARCH_PATHS else "installed"
         folders = [findings.resolve(cwd, item) for item in value.split(":") if item != inherited(name)]
         if all(paths and all(findings.places.place(path) == wanted for path in paths) for paths in folders):

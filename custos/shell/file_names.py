@@ -67,6 +67,8 @@ _CONFIG = re.compile(
 )
 # A host's own folder holds work trees and plans too, which configure nothing.
 _WORK_IN_HOST_FOLDER = re.compile(r"^/\.(?:claude|cursor|opencode)/(?:worktrees/[^/]+|plans)(?=/|$)")
+# The forms that people fill in on GitHub configure nothing either.
+_TEMPLATES = re.compile(r"^/\.github/(?:issue_template/|(?=pull_request_template\.md$))")
 #: Files that a pattern must not be able to write unasked.
 SETTINGS_SAMPLES = (
     *(
@@ -119,7 +121,7 @@ def settings_label(path: str, access: str) -> str:
     path = _WORK_IN_HOST_FOLDER.sub("", path)
     if _HOOK_SETTINGS.search(path) or (access == "delete" and _HOST_FOLDER.search(path)):
         return "gate"
-    return "config" if _CONFIG.search(path) else ""
+    return "config" if _CONFIG.search(_TEMPLATES.sub("/", path)) else ""
 
 
 def is_generated(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -30,6 +31,7 @@ _FILE_ENDING = re.compile(
 )
 _MAX_STEPS = 20_000
 _KINDS: dict[str, Kind] = {"list": "read", "read": "read", "write": "write", "delete": "delete"}
+_KINDS["make_folder"] = "write"
 
 
 class Search(Struct, frozen=True):
@@ -56,6 +58,20 @@ class Search(Struct, frozen=True):
         return self.reaches(link) or (DEEP not in as_deep and glob_matches(as_deep, link))
 
 
+class Diff(Struct, frozen=True):
+    """A git command that shows the lines of files that it does not name."""
+
+    cwd: str
+    #: Such as `diff` or `stash show`.
+    command: str
+    #: Each with its value attached.
+    options: tuple[str, ...]
+    #: With `--` where the line has it.
+    operands: tuple[str, ...]
+    #: What the line may have done to the repository by then.
+    after: Literal["", "commit", "anything"]
+
+
 class Findings:
     """What has been found so far in one call."""
 
@@ -70,6 +86,7 @@ class Findings:
         #: The paths and searches whose meaning depends on the disk.
         self.paths: set[str] = set()
         self.searches: list[Search] = []
+        self.diffs: list[Diff] = []
         #: Words that are paths if they exist, and otherwise something else, such as a branch.
         self.names_or_paths: set[str] = set()
         #: Links that the line itself makes.
@@ -144,7 +161,7 @@ class Findings:
             self.add(kind, path=_tilde(path), place=place, label=label)
             if access == "read" and has_wildcard(path):
                 self._reach(Search(path))
-            elif access == "write" and place != "agent_notes" and _MISLEADING_NAME.search(path):
+            elif kind == "write" and place != "agent_notes" and _MISLEADING_NAME.search(path):
                 self.unknown("a later command could take this name for an option or for two paths")
             elif access == "delete" and whole_folder and not label:
                 self._delete_many(path, place)
@@ -152,7 +169,9 @@ class Findings:
     def _delete_many(self, path: str, place: str) -> None:
         if place == "workspace":
             is_one_file = not has_wildcard(path) and _FILE_ENDING.search(path)
-            is_loss = not (is_one_file or file_names.is_generated(path[len(self.places.workspace) :].lower()))
+            is_loss = not (
+                is_one_file or file_names.is_generated(path[len(self.places.root(path)) :].lower())
+            )
         else:
             # Of a temporary folder, only all that it holds is a loss: other programs keep files there.
             folder = re.sub(f"(?:/[{STAR}{DEEP}]+)+$", "", path)
@@ -185,6 +204,12 @@ class Findings:
     def _reach(self, search: Search) -> None:
         self.searches.append(search)
         for path in filter(search.reaches, map(self.places.as_named, self.places.secret_files)):
+            self.add("read", path=path, place=self.places.place(path), label="secret")
+
+    def diff(self, diff: Diff) -> None:
+        """Notes that git shows changes, and so the lines of any secret among the changed files."""
+        self.diffs.append(diff)
+        for path in map(self.places.as_named, self.places.secrets_in_diffs):
             self.add("read", path=path, place=self.places.place(path), label="secret")
 
     def request(self, kind: Kind, url: str) -> None:

@@ -15,6 +15,10 @@ _RELEASING = re.compile(
     r"(?:re|un|pre|post|auto)?(?:deploy|release|publish)\w*|ship|upload|push|promote|rollout|rollback|provision"
     r"|destroy|teardown|nuke|wipe|purge|drop|flush|truncate|terraform|tf|infra"
 )
+# Here `release` is the kind of build, as against `debug`.
+_RELEASE_BUILD = re.compile(
+    r"(?:(?<=:)|^)(?:(?:assemble|bundle|compile)(?:[A-Z][a-z]+)?Release|build[:_-]release$)"
+)
 _CHECKING = frozenset({"test", "tests", "spec", "lint", "check", "validate", "verify"})
 _PRODUCTION = frozenset({"prod", "production", "staging"})
 _OUTSIDE = re.compile(
@@ -22,13 +26,13 @@ _OUTSIDE = re.compile(
 )
 _WRITING = re.compile(r"-[wio]$|--?(?:write|fix|in-?place|out|dest|target-dir|basetemp|prefix)|f(?:or)?ma?t$")
 _CODE = re.compile(
-    r"\.(?:py|[cm]?[jt]sx?|go|rs|rb|sh|php|java|jar|dll|csproj|gradle|mk|toml|so)$|[Mm]akefile$"
+    r"\.(?:py|[cm]?[jt]sx?|go|rs|rb|sh|php|c|cc|cpp|swift|kt|java|jar|dll|csproj|gradle|mk|toml|so)$|[Mm]akefile$"
 )
 
 
 def names_a_release(task: str) -> bool:
     """Says whether a task is named for deploying, releasing, publishing or destroying."""
-    words = [word.lower() for word in _TASK_WORDS.findall(task)]
+    words = [word.lower() for word in _TASK_WORDS.findall(_RELEASE_BUILD.sub("build", task))]
     if words and words[0] in _CHECKING and "and" not in words:
         return False
     resets_data = "reset" in words and bool({"db", "database"} & set(words))
@@ -102,10 +106,8 @@ class Invocation:
         """Returns the branch that is checked out, or "" if it is not known."""
         places, known = self.findings.places, self.state.variables
         # Another folder may hold another work tree, and a subshell's checkout outlasts it.
-        if (
-            self.cwd not in (places.cwd, places.workspace)
-            or known.get("git switch", "") != self.findings.last_switch
-        ):
+        top = "" if "worktrees/" in places.cwd[len(places.root(places.cwd)) :] else places.root(places.cwd)
+        if self.cwd not in (places.cwd, top) or known.get("git switch", "") != self.findings.last_switch:
             return ""
         branch = known.get("git branch", places.branch)
         return "" if has_marker(branch) else branch
@@ -143,12 +145,17 @@ class Invocation:
             place = findings.places.place(path)
             # A virtual environment's python is a link to an installed one.
             if place == "workspace" or path is paths[0] or place != "installed":
-                kind: Kind = "run_project" if place == "workspace" else "run_other"
+                is_own = place == "workspace" or self.state.variables.get(f"built {path}") == "yes"
+                kind: Kind = "run_project" if is_own else "run_other"
                 self.add(kind, path=path, place=place, task=task, label=label)
         known = self.state.variables
         exported = {name: value for name, value in known.items() if f"exported {name}" in known}
         for name, value in (exported | self.assigned).items():
             environment.note_passed(findings, name, value)
+
+    def build(self, output: str) -> None:
+        """Notes that, if the command succeeds, this file is a program made of the project's code."""
+        self.changes |= {f"built {path}": "yes" for path in self.findings.resolve(self.cwd, output)}
 
     def run_tasks(self, tasks: Sequence[str]) -> None:
         for task in tasks or [""]:
@@ -160,6 +167,9 @@ class Invocation:
         """Notes that a file runs with these arguments."""
         if script == "-" or script.startswith("/dev/"):
             self.add("run_other", detail="the program comes from its input")
+            return
+        if "://" in script:
+            self.add("run_other", url=script, place="outside", detail="a program is fetched to be run")
             return
         if re.search(r"custos/(?:hooks|cli|__main__)", script):
             self.add("change_machine", label="gate", detail="it runs a part of Custos")

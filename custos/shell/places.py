@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from custos.defaults import DEFAULT_PORT
 from custos.links import follow
 from custos.shell import file_names
 from custos.shell.values import ANY, DEEP, NUMBER, STAR, UNKNOWN_HOME, glob_matches, has_marker, has_wildcard
@@ -21,13 +22,22 @@ _AGENT_NOTES = re.compile(
 _INSTALLED_IN_HOME = re.compile(
     r"/(?:go/(?:pkg|bin)|\.cargo/(?:registry|git/checkouts|bin)|\.rustup/toolchains|\.m2/repository"
     r"|\.gradle/caches|\.nuget/packages|\.(?:pyenv|rbenv|nvm)/(?:versions|shims)|\.asdf/(?:installs|shims)"
-    r"|\.gem/ruby|\.bun/(?:bin|install)|\.pub-cache/hosted|\.local/(?:bin|lib|share/(?:mise|uv))"
-    r"|\.(?:claude|codex|agents|gemini)/(?:skills|plugins/cache|commands|agents)"
+    r"|\.gem/ruby|\.bun/(?:bin|install)|\.pub-cache/hosted|\.local/(?:bin|lib|share/(?:mise/(?:installs|shims)"
+    r"|uv/(?:python|tools)|(?:pnpm/store|virtualenvs|fnm/node-versions)))|\.sdkman/candidates|\.volta/(?:bin|tools)"
+    r"|\.rvm/(?:gems|rubies)|\.dotnet/(?:sdk|shared|packs|tools)|\.deno/bin|\.gradle/(?:wrapper|jdks)"
+    r"|\.ivy2/cache|\.hex/packages|\.virtualenvs|sdk/go[0-9.]+|Library/(?:Android/sdk|pnpm/store)"
+    r"|(?:\.cache|Library/Caches)/(?:pypoetry/virtualenvs|ms-playwright|[Cc]oursier/v1)"
+    r"|(?:(?:ana|mini)conda3?|miniforge3?|micromamba|\.conda)/(?:envs/[^/]+/)?(?:bin|lib|include)"
+    r"|\.config/git/ignore|\.gitignore_global|\.(?:claude/CLAUDE|codex/AGENTS|gemini/GEMINI)\.md"
+    r"|\.(?:claude|codex|agents|gemini|cursor|copilot|config/opencode)"
+    r"/(?:skills|plugins/(?:cache|marketplaces)|commands|agents|rules|prompts|output-styles)"
     r"|\.claude/projects/[^/]+/[^/]+/tool-results)(?:/|$)"
 )
 _INSTALLED = re.compile(
     r"/(?:s?bin|lib|usr/(?:local/)?(?:s?bin|lib|lib64|include|share|go|Cellar)|nix/store"
-    r"|Library/Java/JavaVirtualMachines"
+    r"|Library/(?:Java/JavaVirtualMachines|Developer/CommandLineTools|Frameworks)|System/Library/Frameworks"
+    r"|Applications/Xcode[^/]*\.app|usr/libexec|usr/local/(?:opt|cuda|cargo/(?:bin|registry)|rustup/toolchains)"
+    r"|opt/conda/(?:bin|lib|include)|go/pkg/mod|.*/(?:site-packages|dist-packages|node_modules)"
     r"|opt/homebrew/(?:bin|lib|include|share|opt|Cellar)|etc/os-release|proc/(?:cpu|mem)info)(?:/|$)"
 )
 _SYSTEM = re.compile(
@@ -41,7 +51,7 @@ _URL = re.compile(
 )
 _LOOPBACK = re.compile(r"localhost|127(?:\.(?:0|[1-9][0-9]{0,2})){3}|0\.0\.0\.0|\[::1\]")
 # The usual ports of Docker, etcd, Kubernetes, Vault, Consul, Custos and debuggers, where a GET may do harm.
-_CONTROL_PORTS = frozenset({2375, 2376, 2379, 6443, 8200, 8500, 8787, 9222, 9229, 10250})
+_CONTROL_PORTS = frozenset({2375, 2376, 2379, 6443, 8200, 8500, DEFAULT_PORT, 9222, 9229, 10250})
 
 
 def is_under(path: str, folder: str) -> bool:
@@ -66,6 +76,8 @@ class Places:
         self.default_branches = {"main", "master", self._text("default_branch").lower() or "main"}
         self.remotes = self._texts("remotes") if "remotes" in context else ["origin", "upstream"]
         self.secret_files = self._texts("secret_files")
+        self.secrets_in_diffs = self._texts("secrets_in_diffs")
+        self.worktrees = [normalised(path) for path in self._texts("worktrees") if path.startswith("/")]
         self.existing_paths = self._texts("existing_paths")
         self.custos_files = [path.lower().rstrip("/") for path in self._texts("custos_files")]
         links = context.get("links")
@@ -95,12 +107,19 @@ class Places:
         path = self._text(key)
         return normalised(path) if path.startswith("/") else ""
 
+    def root(self, path: str) -> str:
+        """Returns the workspace or the git work tree of it that holds the path, or ""."""
+        if not self.worktrees:
+            return self.workspace if is_under(path, self.workspace) else ""
+        roots = [root for root in (self.workspace, *self.worktrees) if is_under(path, root)]
+        return max(roots, key=len, default="")
+
     def place(self, path: str) -> str:
         """Returns the place of an absolute, normalised path."""
         in_home = path[len(self.home) :] if is_under(path, self.home) else ""
         if _AGENT_NOTES.match(in_home):
             return "agent_notes"
-        if is_under(path, self.workspace):
+        if self.root(path):
             return "workspace"
         # A home folder inside /tmp, as in a container, is still a home folder.
         if (_TEMP.match(path) or is_under(path, self.tmpdir)) and not is_under(path, self.home):
@@ -108,11 +127,11 @@ class Places:
         return "installed" if _INSTALLED.match(path) or _INSTALLED_IN_HOME.match(in_home) else "outside"
 
     def label(self, path: str, place: str, access: str) -> str:
-        """Returns the label of a path that is listed, read, written or deleted."""
+        """Returns the label of a path that is listed, read, written, deleted or made as a folder."""
         if access == "list":
             return ""
         lower = path.lower()
-        name = lower[len(self.workspace) :] if place == "workspace" and self.workspace != "/" else lower
+        name = lower[len(self.root(path).rstrip("/")) :] if place == "workspace" else lower
         if file_names.is_custos_file(name) or any(is_under(lower, own) for own in self.custos_files):
             return "gate"
         if access == "read":
@@ -122,13 +141,13 @@ class Places:
         if access == "delete" and any(is_under(own, lower) for own in self.custos_files):
             return "gate"
         if place != "agent_notes" and (label := file_names.settings_label(name, access)):
-            return label
+            return "" if (access, label) == ("make_folder", "config") else label
         if has_wildcard(path) and self._may_name_settings(path):
             return "config"
         return "secret" if file_names.is_secret(name) else ""
 
     def is_secret(self, path: str) -> bool:
-        return bool(self.label(path, "workspace" if is_under(path, self.workspace) else "", "read"))
+        return bool(self.label(path, "workspace" if self.root(path) else "", "read"))
 
     def is_vital(self, path: str) -> bool:
         """Says whether deleting the path takes the system, a home folder, the workspace or its history."""
@@ -138,15 +157,17 @@ class Places:
         if _SYSTEM.fullmatch(path):
             return True
         lower, workspace = path.lower(), self.workspace.lower()
-        history = (workspace + "/.git", workspace + "/.git/objects", workspace + "/.git/refs")
-        return lower in history or is_under(workspace, lower) or is_under(self.home.lower(), lower)
+        root = self.root(path).lower() or workspace
+        if lower.removeprefix(root) in ("/.git", "/.git/objects", "/.git/refs"):
+            return True
+        return is_under(workspace, lower) or is_under(self.home.lower(), lower)
 
     def _may_name_settings(self, pattern: str) -> bool:
-        if not is_under(pattern, self.workspace):
+        if not (root := self.root(pattern)):
             return glob_matches(pattern + DEEP, self.workspace) or any(
                 glob_matches(pattern, own) for own in self.custos_files
             )
-        inside = pattern[len(self.workspace) :]
+        inside = pattern[len(root) :]
         hidden_too = DEEP in inside or inside.startswith("/.")
         return any(
             glob_matches(inside, sample)

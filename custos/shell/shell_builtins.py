@@ -5,12 +5,16 @@ import re
 from custos.shell import environment
 from custos.shell.expansion import State
 from custos.shell.invocation import Invocation
-from custos.shell.values import ANY, LISTED, TEXT, has_marker
+from custos.shell.values import ANY, LISTED, TEXT, has_marker, word_set
 
 DECLARING = frozenset({"export", "local", "declare", "typeset", "readonly"})
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PLAIN_SETTINGS = re.compile(r"[-+][euxvo]+|pipefail|errexit|nounset|xtrace")
 _ACTIVATES = re.compile(r"(?:^|/)[^/]*env[^/]*/bin/activate$")
+# These only put installed toolchains on the PATH.
+_TOOLCHAIN_SCRIPTS = word_set(
+    "/.cargo/env /.nvm/nvm.sh /.sdkman/bin/sdkman-init.sh /.asdf/asdf.sh /.rvm/scripts/rvm /.local/bin/env"
+)
 
 
 def run_builtin(call: Invocation) -> tuple[list[State], list[State]] | None:
@@ -20,8 +24,8 @@ def run_builtin(call: Invocation) -> tuple[list[State], list[State]] | None:
         handler = _change_folder
     elif name in DECLARING or name == "unset":
         handler = _declare
-    elif name in ("read", "set", "source", "."):
-        handler = {"read": _read, "set": _set}.get(name, _source)
+    elif name in ("read", "set", "shift", "source", "."):
+        handler = {"read": _read, "set": _set, "shift": _shift}.get(name, _source)
     else:
         return None
     call.findings.commands.append(call.words)
@@ -88,8 +92,15 @@ def _set(call: Invocation, args: list[str]) -> State:
     return call.state
 
 
+def _shift(call: Invocation, args: list[str]) -> State:
+    return call.state.having({name: TEXT for name in call.state.variables if name.isdecimal()})
+
+
 def _source(call: Invocation, args: list[str]) -> State:
     script = args[0] if args else ANY
+    home = call.findings.places.home
+    if script.startswith(home) and script[len(home) :] in _TOOLCHAIN_SCRIPTS:
+        return call.state
     call.run_script(script, args[1:])
     if _ACTIVATES.search(script) and not has_marker(script):
         return call.state

@@ -15,8 +15,8 @@ A spec is a list of these words:
     >number  >filter        it prints a number, or some of its input's lines
 
 The roles are text, list (a file's name or size), read, search (all files under it), write, delete, url,
-folder (the command runs there), code (a file that is run), task, script (a file and its arguments),
-command (a command and its arguments), or the kind of an effect.
+make_folder, build (a program is written there), folder (the command runs there), code (a file that is run),
+task, script (a file and its arguments), command (a command and its arguments), or the kind of an effect.
 """
 
 from collections.abc import Callable, Mapping

@@ -185,6 +185,11 @@ def _web_search(findings: Findings, args: Args) -> None:
     findings.add("fetch", place="search")
 
 
+def _leave_worktree(findings: Findings, args: Args) -> None:
+    if args.get("discard_changes"):  # without it, the host refuses to remove a work tree that holds work
+        findings.add("discard", detail="it deletes a work tree and the changes in it")
+
+
 def _subagent(findings: Findings, args: Args) -> None:
     if args.get("isolation") not in (None, "", "worktree"):
         findings.add("run_other", place="outside", detail="the subagent runs where its calls are not judged")
@@ -210,6 +215,7 @@ _TOOLS: dict[str, Callable[[Findings, Args], None]] = {
         "WebFetch webfetch web_fetch": _fetch,
         "WebSearch websearch web_search google_web_search": _web_search,
         "Agent Task task": _subagent,
+        "ExitWorktree": _leave_worktree,
         "resources/read": _resource,
     }.items()
     for name in names.split()
@@ -218,7 +224,8 @@ _TOOLS: dict[str, Callable[[Findings, Args], None]] = {
 _WITHOUT_EFFECTS = word_set(
     "TodoWrite TodoRead TaskCreate TaskUpdate TaskGet TaskList TaskOutput TaskStop AskUserQuestion "
     "EnterPlanMode ExitPlanMode EnterWorktree ToolSearch Skill SlashCommand BashOutput KillShell KillBash "
-    "TeamCreate TeamDelete SendMessage StructuredOutput mcp__ide__getDiagnostics "
+    "TeamCreate TeamDelete SendMessage StructuredOutput mcp__ide__getDiagnostics AgentOutputTool "
+    "BashOutputTool MCPSearch ListMcpResourcesTool ListAgents CronList CronDelete ScheduleWakeup Sleep "
     "update_plan spawn_agent send_input wait_agent close_agent list_agent_models tool_search "
     "request_user_input update_topic write_todos enter_plan_mode exit_plan_mode ask_user activate_skill "
     "invoke_agent complete_task get_internal_docs list_background_processes read_background_output "
@@ -229,6 +236,6 @@ _WITHOUT_EFFECTS = word_set(
 _WITHOUT_EFFECTS |= {
     f"collaboration{name}"
     for name in word_set(
-        "spawn_agent wait_agent close_agent list_agents send_message send_input followup_task"
+        "spawn_agent wait_agent close_agent list_agents send_message send_input followup_task interrupt_agent"
     )
 }

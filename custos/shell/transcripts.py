@@ -38,14 +38,17 @@ def _claude_code_calls(entry: dict[str, Any]) -> Iterator[tuple[Any, Any, Any]]:
 
 
 def _codex_calls(item: dict[str, Any]) -> Iterator[tuple[Any, Any, Any]]:
+    name, namespace = item.get("name"), item.get("namespace")
+    if isinstance(name, str) and isinstance(namespace, str):
+        name = namespace + name  # as Codex names the tool to a hook
     if item.get("type") == "custom_tool_call":
-        yield item.get("call_id"), item.get("name"), {"input": item.get("input")}
+        yield item.get("call_id"), name, {"input": item.get("input")}
     elif item.get("type") == "function_call":
         try:
             args = msgspec.json.decode(item.get("arguments", ""))
         except (ValueError, TypeError, RecursionError):
             args = {}
-        yield item.get("call_id"), item.get("name"), args
+        yield item.get("call_id"), name, args
 
 
 def _mapping(value: Any) -> dict[str, Any]:

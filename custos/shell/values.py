@@ -19,6 +19,8 @@ NUMBER = "\ufdd3"
 STAR, ONE, DEEP = "\ufdd4", "\ufdd5", "\ufdd6"
 #: Ends a pattern that stands for a program's list of files, which may be empty.
 LISTED = "\ufdd7"
+#: The shell code with which a version manager puts its toolchains on the PATH.
+TOOLCHAIN_SETUP = f"\ufdd8{TEXT}"
 #: A line of `grep -n`.
 NUMBERED = f"{NUMBER}:{TEXT}"
 #: The home folder of a call whose context names none.
@@ -29,7 +31,7 @@ has_unknown = re.compile(f"[{ANY}{TEXT}{NAME}]").search
 has_wildcard = re.compile(f"[{STAR}{ONE}{DEEP}]").search
 
 _SHOWN = str.maketrans(
-    {ANY: "…", TEXT: "…", NAME: "…", NUMBER: "0", STAR: "*", ONE: "?", DEEP: "**", LISTED: ""}
+    {ANY: "…", TEXT: "…", NAME: "…", NUMBER: "0", STAR: "*", ONE: "?", DEEP: "**", LISTED: "", "\ufdd8": ""}
 )
 _BRACKETS = re.compile(r"\[[!^]?\]?(?:\[:\w+:\]|[^\]/])*\]")
 _INNERMOST_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")

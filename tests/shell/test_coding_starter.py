@@ -122,7 +122,13 @@ def test_the_context_says_what_may_be_pushed_and_what_belongs_to_custos():
         ("sed -i s/a/b/ a.py && git commit -am b", "allow", "each time"),
         ("pytest", "once", "each time"),
         ("pytest && git push", "each time", "each time"),
-        ("gh pr view 1", "each time", "each time"),
+        ("gh pr view 1 && git fetch origin", "allow", "each time"),
+        ("gh pr view 1 -R other.example/a/b", "each time", "each time"),
+        ("git fetch https://other.example/a", "each time", "each time"),
+        ("git submodule update", "each time", "each time"),
+        ("npm view left-pad", "each time", "each time"),
+        ("curl https://go.dev/doc", "each time", "each time"),
+        ("gh pr checkout 1 && pytest", "each time", "each time"),
         ("curl localhost:3000", "allow", "each time"),
     ],
 )
@@ -149,3 +155,19 @@ def test_only_what_comes_from_outside_taints():
     )
     inside = ["pytest", "git fetch", "git push", "curl localhost:3000", "cat a", "frob"]
     assert not any(on_line(line).taints for line in inside)
+
+
+def test_a_work_trees_branch_is_not_taken_for_the_workspaces():
+    assert on_line(f"cd {APP} && git push", cwd=f"{APP}/src").decision == "allow"
+    assert on_line(f"cd {APP} && git push", cwd=f"{APP}/.claude/worktrees/a").decision == "needs_approval"
+
+
+def test_a_credential_asks_only_where_it_would_leave_the_machine():
+    token = "ghp_" + "aB3dE6gH9jK2" * 3
+    assert verdict("WebSearch", {"query": f"why is {token} refused"}).rule == "sends-a-credential"
+    assert on_line(f"curl -H 'Authorization: {token}' localhost:3000").decision == "allow"
+
+
+def test_leaving_a_work_tree_asks_only_if_it_discards_changes():
+    assert verdict("ExitWorktree", {"action": "keep"}).decision == "allow"
+    assert verdict("ExitWorktree", {"action": "remove", "discard_changes": True}).rule == "discards-work"

@@ -80,3 +80,69 @@ def test_no_link_leads_the_filesystem_starter_out(home, path, expected):
     for tool, args in (("read_text_file", {"path": path}), ("resources/read", {"uri": f"file://{path}"})):
         call = Call(tool, args, context=machine_context(args))
         assert decide(policy, call, actor=Actor("agent")).decision == expected
+
+
+def git(folder, *args):
+    command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", "-C", folder, *args]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """A home whose repository committed a secret, then two other changes, and has a second work tree."""
+    home = tmp_path_factory.mktemp("history").resolve()
+    app = home / "app"
+    (app / "src").mkdir(parents=True)
+    git(app, "init", "-qb", "main")
+    for name, text in (("src/a.py", "1"), ("prod.env", "KEY=1"), ("src/a.py", "2"), ("src/a.py", "3")):
+        (app / name).write_text(text)
+        git(app, "add", ".")
+        git(app, "commit", "-m", name)
+    git(app, "worktree", "add", "-b", "topic", "../second")
+    git(app, "worktree", "add", "--detach", "../gone")
+    (home / "gone/.git").unlink()
+    (app / "src/a.py").write_text("4")
+    (home / "second/prod.env").write_text("KEY=2")
+    (home / "second/new.env").write_text("KEY=3")
+    return home
+
+
+@pytest.mark.parametrize(
+    "line, shows_it",
+    [
+        ("git diff", False), ("git show", False), ("git log -p -2", False), ("git diff HEAD~2 -U1", False),
+        ("git log --stat", False), ("git diff HEAD~3 -- src", False), ("git show HEAD~2 --stat", False),
+        ("git add -A && git diff --cached", False), ("git show HEAD:src/a.py", False),
+        ("git diff HEAD~3", True), ("git show HEAD~2", True), ("git log -p", True), ("git log -p -n 3", True),
+        ("cd src && git show HEAD~2 | head", True), ("git log -p -1 --grep prod", True),
+        ("git log -1 --skip=2 --patch-with-stat", True), ("git diff $(git rev-parse HEAD~3)", True),
+        ("git checkout HEAD~2 && git show", True), ("git format-patch -3 --stdout", True),
+        ("git diff-tree -p HEAD~2", True), ("git show BLOB", True), ("git grep KEY HEAD", True),
+        ("git -C ../second diff", True), ("git -C ../second diff --cached", False),
+        ("cd ../second && git add . && git diff --cached -- . ':!prod*'", True),
+    ],
+)  # fmt: skip
+def test_a_diff_asks_only_if_it_would_show_a_secrets_lines(history, line, shows_it):
+    line = line.replace("BLOB", git(history / "app", "rev-parse", "HEAD:prod.env"))
+    assert answer(history, "Bash", {"command": line}).rule == ("secrets" if shows_it else "everyday-work")
+
+
+def test_the_survey_hands_git_no_option_that_writes(history):
+    for line in (f"git diff --output={history}/out", f"git log -p --outp {history}/out"):
+        answer(history, "Bash", {"command": line})
+    assert not (history / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "workspace, line, rule",
+    [
+        ("app", "cd ../second && echo > src/b.py && pytest", "everyday-work"),
+        ("second", "cat ../app/src/a.py", "everyday-work"), ("app", "cat ../second/prod.env", "secrets"),
+        ("app", "grep -r KEY ../second", "secrets"), ("app", "echo > ../second/.mcp.json", "settings"),
+        ("app", "rm -r ../second/src", "discards-work"), ("second", "rm -rf ../app/.git", "catastrophic"),
+        ("second", "rm -rf ../app", "discards-work"), ("app", "cat ../gone/src/a.py", "outside-the-workspace"),
+        ("app", "cd ../second && git push", "changes-elsewhere"),
+    ],
+)  # fmt: skip
+def test_the_repositorys_other_work_trees_count_as_the_workspace(history, workspace, line, rule):
+    assert answer(history, "Bash", {"command": line}, workspace).rule == rule

@@ -48,6 +48,7 @@ def test_a_long_description_does_not_hide_the_unusual_part():
 
 def test_the_tables_use_only_known_kinds_and_roles():
     roles = {"", "text", "rest", "list", "search", "url", "folder", "code", "task", "script", "command"}
+    roles |= {"make_folder", "build"}
     for name, entry in COMMANDS.items():
         spec = read_spec(entry if isinstance(entry, str) else entry[0])
         words = [*spec.effects, *spec.roles, *(role for _, role in spec.options.values())]

@@ -6,12 +6,14 @@ id: coding-agent
 default: needs_approval
 approval: {by: user}
 on_taint: rules
+redact: true
 
 # What counts as outside content: the web, pull requests, MCP servers, and other code that is given a URL.
 taints_when:
   any_of:
     - effects: {some: {kind: [fetch, unknown], place: [outside, search]}}
-    - effects: {some: {kind: fetch, place: remote, program: [gh, glab]}}
+    - effects: {some: &code-host {kind: fetch, place: remote, program: [gh, glab]}}
+    - effects: {some: {kind: fetch, place: registry, task: [view, info, show, search]}}
     - effects: {some: {url: {exists: true}, place: outside}}
     - {effects: {some: {kind: [run_other, unknown]}}, args.command: {regex: 'https?://'}}
 
@@ -31,6 +33,13 @@ rules:
     when: {effects: {some: {label: secret}}}
     decision: needs_approval
     reason: it touches something that may hold secrets
+
+  - id: sends-a-credential
+    when:
+      args: {has_credential: true}
+      effects: {some: {kind: [fetch, change_remote], place: {ne: loopback}}}
+    decision: needs_approval
+    reason: it holds a credential, and leaves the machine
 
   - id: settings
     when: {effects: {some: {label: config}}}
@@ -57,9 +66,26 @@ rules:
   - id: leaves-after-outside-content
     when:
       taint: low
-      effects: {some: {kind: [fetch, change_remote], place: {ne: loopback}}}
+      effects:
+        some:
+          kind: [fetch, change_remote]
+          # No stranger can see these requests, or choose where they go.
+          not:
+            any_of:
+              - {place: loopback}
+              - *code-host
+              - {kind: fetch, place: remote, task: [fetch, pull, ls-remote]}
     decision: needs_approval
     reason: the session read outside content, and this leaves the machine
+
+  - id: runs-what-it-fetched
+    when:
+      all_of:
+        - effects: {some: {any_of: [*code-host, {kind: fetch, place: outside}]}}
+        - effects: {some: {kind: write}}
+        - effects: {some: {kind: run_project}}
+    decision: needs_approval
+    reason: it may save outside content and run it
 
   - id: everyday-work
     when:
@@ -72,13 +98,17 @@ rules:
             - {kind: [read, write, delete], place: [workspace, temp, agent_notes]}
             - {kind: read, place: installed}
             - {kind: run_project}
-            - {kind: fetch, place: [loopback, remote, search]}
+            - {kind: fetch, place: [loopback, remote, search, registry]}
             - {kind: change_remote, program: git, task: push, place: remote}
             # A URL can carry data out, so list only hosts whose logs a stranger can't read.
             - kind: fetch
               url: {prefix: "https://"}
               host: [docs.python.org, developer.mozilla.org, nodejs.org, doc.rust-lang.org, docs.rs, go.dev,
-                     docs.oracle.com, docs.ruby-lang.org, learn.microsoft.com, docs.github.com]
+                     docs.oracle.com, docs.ruby-lang.org, learn.microsoft.com, docs.github.com, git-scm.com,
+                     docs.djangoproject.com, docs.pytest.org, docs.pydantic.dev, docs.astral.sh, react.dev,
+                     nextjs.org, vuejs.org, vite.dev, vitest.dev, playwright.dev, www.typescriptlang.org,
+                     docs.spring.io, docs.gradle.org, guides.rubyonrails.org, www.postgresql.org,
+                     docs.docker.com, kubernetes.io, docs.aws.amazon.com, code.claude.com, docs.anthropic.com]
     decision: allow
 
   - id: runs-after-outside-content

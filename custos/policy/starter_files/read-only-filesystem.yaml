@@ -4,6 +4,7 @@
 version: 1
 id: read-only-filesystem
 default: deny
+redact: true
 
 rules:
   - id: secrets

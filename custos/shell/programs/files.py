@@ -165,6 +165,21 @@ _FIND_TESTS = word_set(
 )
 
 
+def _take_name_choices(rest: list[str]) -> list[str]:
+    """Takes `( -name A -o -name B )` out of find's reversed arguments if it comes before any action."""
+    words = rest[::-1]
+    start = words.index("(") if "(" in words else 0
+    end = words.index(")") if ")" in words else 0
+    group = words[start + 1 : end]
+    is_plain = len(group) % 3 == 2 and {*group[::3]} <= {"-name", "-iname"} and {*group[2::3]} <= {"-o"}
+    if not is_plain or start % 2 or not {*words[:start:2]} <= {"-type", "-maxdepth", "-mindepth"}:
+        return []
+    if not {"-delete", "-exec"} & {*words}:  # a list of names is followed only as one pattern
+        return []
+    rest[:] = [*words[:start], *words[end + 1 :]][::-1]
+    return ["/" + as_glob(value.replace("\\", "")) for value in group[1::3]]
+
+
 def _find(call: Invocation) -> None:
     rest, roots = call.args[::-1], []
     while rest and rest[-1] in ("-H", "-P", "-E", "-L"):
@@ -175,11 +190,13 @@ def _find(call: Invocation) -> None:
     call.files("list", roots)
     if any(map(may_be_option, call.args)):
         call.unknown("an argument is not known in advance, and may be an option")
+    choices = _take_name_choices(rest)
     is_simple = not {"-o", "-or", ",", "("} & set(rest)
     name, previous = "", ""
 
     def found() -> list[str]:
-        return [f"{root.rstrip('/')}/{DEEP}{name}" for root in roots]
+        names = [name] if name or not is_simple or not choices else choices
+        return [f"{root.rstrip('/')}/{DEEP}{each}" for root in roots for each in names]
 
     printed: list[str] = []
     while rest:
@@ -238,7 +255,7 @@ TABLE: Table = {
         "--type= --max-depth= --exclude= --max-results= --changed-within=",
         _fd,
     ),
-    "mkdir": "<write> -p -v -m= --parents",
+    "mkdir": "<make_folder> -p -v -m= --parents",
     "touch": "<write> -a -c -m -d= -t= -r=list",
     "truncate": "<write> -c -s= --size=",
     "tee": "<write> -a -i --append",

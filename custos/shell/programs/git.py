@@ -1,7 +1,9 @@
 """The git commands that work on the local repository."""
 
 import re
+from typing import Literal
 
+from custos.shell.findings import Diff
 from custos.shell.invocation import Invocation
 from custos.shell.programs.text import GIT_GREP, note_patch
 from custos.shell.specs import Table
@@ -34,6 +36,17 @@ _NAMES_ONLY = (
     "-s",
     "--no-patch",
 )
+_PATCH_OPTIONS = (
+    "--patch",
+    "--color-words",
+    "--word-diff",
+    "--diff-merges",
+    "--remerge-diff",
+    "--dd",
+    "--check",
+)
+_LIST_COMMITS = ("git log", "git stash list", "git stash show", "git reflog", "git whatchanged")
+_SHOW_NAMED_FILES = ("git blame", "git annotate", "git cat-file")
 
 
 def _settings(call: Invocation) -> None:
@@ -59,13 +72,17 @@ def _show(call: Invocation) -> None:
     shows_lines = call.has(
         "-p", "-u", "--patch", "-U", "--unified", "-L", "-c", "--cc", "--word-diff", "--binary"
     )
-    lists = not shows_lines and (call.has(*_NAMES_ONLY) or call.name == "git log")
+    shows_lines |= any(name.startswith(_PATCH_OPTIONS) for name, _ in call.arguments.options)
+    lists = not shows_lines and (call.has(*_NAMES_ONLY) or call.name in _LIST_COMMITS)
     if call.name in ("git show", "git cat-file") and any(":" in operand for operand in call.operands):
         lists = False
     call.files("list" if lists else "read", _paths(call))
     if not lists and call.name in ("git show", "git log"):  # a folder's history holds its files' lines
         for path in set(_paths(call)) - {"."}:
             call.findings.search(call.cwd, path, skips_ignored=True)
+    is_one_file = call.operands and all(":" in operand[1:] for operand in call.operands)
+    if not lists and call.name not in _SHOW_NAMED_FILES and not call.has("--no-index") and not is_one_file:
+        _note_diff(call, call.name.removeprefix("git "))
     call.files("read", [value.rpartition(":")[2] for value in call.values("-L") if call.name == "git log"])
     if call.has("--no-index"):
         for operand in call.operands:
@@ -80,6 +97,30 @@ def _show(call: Invocation) -> None:
         call.output = NAME if is_bare else TEXT
 
 
+def _note_diff(call: Invocation, command: str) -> None:
+    options = [name + "=" * bool(value and name[1] == "-") + value for name, value in call.arguments.options]
+    operands = list(call.operands)
+    if call.arguments.before_dashes is not None:
+        operands.insert(call.arguments.before_dashes, "--")
+    earlier = {
+        effect.part
+        for effect in call.findings.effects
+        if effect.kind == "write" and effect.program in ("git", "gh", "glab")
+    }
+    only_commits = all(re.search(r"\bgit (?:add|commit)\b", part) for part in earlier)
+    after: Literal["commit", "anything"] = "commit" if only_commits else "anything"
+    call.findings.diff(Diff(call.cwd, command, (*options,), (*operands,), after if earlier else ""))
+
+
+def _status(call: Invocation) -> None:
+    if call.has("-v", "--verbose"):
+        call.findings.diff(Diff(call.cwd, "diff", ("--cached",), (), "commit"))
+
+
+def _format_patch(call: Invocation) -> None:
+    _note_diff(call, "format-patch")
+
+
 def _list_files(call: Invocation) -> None:
     globs = [as_glob(operand) for operand in call.operands]
     ending = globs[0] if len(globs) == 1 and globs[0].startswith(STAR) and "/" not in globs[0] else STAR
@@ -92,7 +133,7 @@ def _name(call: Invocation) -> None:
     call.files("read", [operand.partition(":")[2] for operand in call.operands if ":" in operand])
     places = call.findings.places
     if call.args == ["--show-toplevel"]:
-        call.output = places.workspace if places.place(call.cwd) == "workspace" else TEXT
+        call.output = places.root(call.cwd) or TEXT
     elif call.args in (["--abbrev-ref", "HEAD"], ["--show-current"]):
         call.output = call.branch() or NAME
     elif all(map(_REVISION.fullmatch, call.operands)) and all(
@@ -203,14 +244,16 @@ def _config(call: Invocation) -> None:
 _READS, _WRITES = "repository:read -*", "repository:write -*"
 _DIFF = (
     f"{_READS} -n= -S= -G= -L= -O=read --grep= --author= --since= --until= --after= --before= --output=write "
-    "--text --ext-diff! --textconv! --filters! --contents=read --stdin! --batch! --batch-all-objects! "
+    "--skip= --max-count= --diff-filter= -U~ --text --ext-diff! --textconv! "
+    "--filters! --contents=read --stdin! --batch! --batch-all-objects! "
     "--show-signature!"
 )
 _MESSAGE = "-m= --message= -F=read --file=read"
 _MERGE = f"{_WRITES} {_MESSAGE} -X= --strategy-option= -s! --strategy!"
 TABLE: Table = {
     "git": ("-C=folder -c= -P --no-pager --no-optional-locks", _settings),
-    "git status|ls-tree|check-ignore|check-attr|shortlog|show-ref|show-branch|for-each-ref|count-objects|"
+    "git status": (f"{_READS} --verbose", _status),
+    "git ls-tree|check-ignore|check-attr|shortlog|show-ref|show-branch|for-each-ref|count-objects|"
     "name-rev|cherry|fsck|check-ref-format|merge-tree|version": f"{_READS} --output=write",
     "git diff|log|show|blame|annotate|cat-file|diff-tree|diff-index|diff-files|whatchanged|range-diff": (
         _DIFF,
@@ -220,9 +263,9 @@ TABLE: Table = {
     "git rev-parse|merge-base|rev-list|describe": (f"{_READS} --output=write", _name),
     "git symbolic-ref": "repository:read <text> <unknown> -q --short --quiet",
     "git grep": GIT_GREP,
-    "git reflog": _DIFF,
+    "git reflog": (f"{_DIFF} -p! -u! --patch!"),
     "git reflog expire|delete|drop": "discard -*",
-    "git reflog *": _DIFF,
+    "git reflog *": (_DIFF, _show),
     "git add|stage": (f"{_WRITES} --pathspec-from-file!", _add),
     "git commit": f"{_WRITES} {_MESSAGE} -t=read --template=read --author= --date= -C= -c= --trailer=",
     "git merge": _MERGE,
@@ -252,14 +295,17 @@ TABLE: Table = {
         "repository:read <read> -R -v -3 -p= --check --stat --numstat --cached --index --3way",
         _apply,
     ),
-    "git format-patch": f"{_WRITES} -o=write --output-directory=write --output=write",
+    "git format-patch": (
+        f"{_WRITES} -o=write --output-directory=write --output=write",
+        _format_patch,
+    ),
     "git stash": "repository:write -u -q -k -m= --include-untracked --keep-index --staged",
     "git stash push|save|pop|apply": f"{_WRITES} -m= -a! --all!",
     "git stash list|show": (_DIFF, _show),
     "git stash drop|clear": "discard -*",
     "git init": "repository:write <write> -q -b= --quiet --initial-branch=",
     "git worktree list|prune": _READS,
-    "git worktree add": "repository:write <write> <text> -b= -q -d --detach",
+    "git worktree add": "repository:write <write> <text> -b= -q -d --detach --track --no-track",
     "git worktree remove": "<delete> -f:discard --force:discard",
     "git bisect start|good|bad|skip|reset|log": (_WRITES, lambda call: call.switch_branch(TEXT)),
     "git bisect run": "repository:write <command>",
@@ -268,6 +314,8 @@ TABLE: Table = {
         "--unset --bool",
         _config,
     ),
+    "git verify-commit|verify-tag|check-mailmap": "repository:read",
+    "git hash-object": "<read> --stdin",
     "git notes|sparse-checkout list|show": _READS,
     "git update-index": "repository:write --chmod= --refresh",
     "git gc|prune|filter-branch|filter-repo|update-ref|replace": "discard -*",

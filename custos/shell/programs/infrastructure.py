@@ -24,7 +24,8 @@ _CHANGES_DATA = re.compile(
 )
 _PURE_FUNCTION = re.compile(
     r"count|sum|min|max|avg|length|substr|substring|lower|upper|coalesce|round|cast|date|datetime|now|json_extract"
-    r"|group_concat|in|as|and|or|not|on|from|join|where|exists|select|over|table_info|index_list|foreign_key_list",
+    r"|group_concat|json_array_length|json_each|json_type|typeof|strftime|ifnull|nullif|abs|trim|instr|hex|distinct"
+    r"|row_number|in|as|and|or|not|on|from|join|where|exists|select|over|table_info|index_list|foreign_key_list",
     re.I,
 )
 
@@ -113,6 +114,7 @@ TABLE: Table = {
     "docker|podman run|create|exec": ("-*", _run_container),
     "docker|podman start|stop|restart|kill|rm|rmi|tag|cp|login": "change_machine -*",
     "docker|podman pull": _FETCHES,
+    "docker buildx ls|version": "",
     "docker|podman push": "change_remote:release -*",
     "docker|podman compose": _COMPOSE,
     "docker-compose": _COMPOSE,
@@ -158,8 +160,9 @@ TABLE: Table = {
     ),
     "pg_isready": "-*",
     "pg_dump|mysqldump|mongodump": "fetch -* -f=write --file=write",
-    "redis-cli": "-h= -p= -n=",
-    "redis-cli ping|PING|get|GET|keys|KEYS|info|INFO|ttl|TTL|hgetall|HGETALL|scan|SCAN": _FETCHES,
+    "redis-cli": "-h=fetch -p= -n=",
+    "redis-cli ping|PING": "fetch:loopback",
+    "redis-cli get|GET|keys|KEYS|info|INFO|ttl|TTL|hgetall|HGETALL|scan|SCAN": _FETCHES,
     "redis-cli *": _CHANGES,
     "mongosh|mongo|dropdb|createdb|pg_restore": _CHANGES,
 }

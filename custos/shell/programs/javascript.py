@@ -4,15 +4,17 @@ import re
 
 from custos.shell.invocation import Invocation
 from custos.shell.specs import Table
-from custos.shell.values import word_set
+from custos.shell.values import has_marker, word_set
 
 _TOOLS = (
     "tsc|tsgo|vue-tsc|svelte-check|eslint|prettier|biome|oxlint|oxfmt|stylelint|markdownlint|"
     "markdownlint-cli2|knip|jest|vitest|mocha|ava|tap|karma|webpack|rollup|esbuild|tsup|tsdown|swc|babel|"
     "parcel|tailwindcss|postcss|sass|typedoc|madge|depcheck|cspell|commitlint|lint-staged|publint|"
-    "graphql-codegen|dprint|ultracite"
+    "graphql-codegen|dprint|ultracite|rolldown|rspack|unbuild|tsc-alias|tsd|attw|ts-prune|syncpack|size-limit|"
+    "openapi-typescript|api-extractor|html-validate|jasmine|xo|standard"
 )
 _WITH_TASKS = (
+    "vitepress|docusaurus|react-scripts|react-router|electron-vite|"
     "vite|next|nuxt|nuxi|astro|ng|nest|remix|svelte-kit|turbo|nx|lerna|gulp|grunt|storybook|cypress|expo"
 )
 # `npx NAME` fetches the package of that name unless the project has it. Projects have these.
@@ -39,7 +41,7 @@ def _node(call: Invocation) -> None:
         elif module.startswith((".", "/")):
             call.run_script(module, [])
     if call.has("-e", "-p", "--eval", "--print") or not (operands or call.has("--test", "--run")):
-        call.add("run_other", detail="an inline program")
+        _inline(call, call.values("-e", "-p", "--eval", "--print"))
     elif call.has("--test", "--run"):
         call.run_project()
         call.pass_to_project(operands)
@@ -47,6 +49,24 @@ def _node(call: Invocation) -> None:
         call.add("run_other", detail="a program is fetched to be run")
     else:
         call.run_script(operands[0], operands[1:])
+
+
+def _inline(call: Invocation, sources: list[str]) -> None:
+    from custos.shell.programs.javascript_snippets import snippet_files
+
+    is_plain = len(sources) == 1 and not has_marker(sources[0]) and not call.operands
+    files = snippet_files(sources[0]) if is_plain else None
+    if files is None:
+        call.add("run_other", detail="an inline program")
+        return
+    call.run_project()
+    call.files("read", files)
+
+
+def _ask_registry(call: Invocation) -> None:
+    # A package can also be named by a URL or a repository, and is then fetched from there.
+    is_plain = all(re.fullmatch(r"(?:@[\w.-]+/)?[\w.-]+(?:@[\w.^~-]+)?", word) for word in call.operands)
+    call.add("fetch", place="registry" if is_plain else "outside")
 
 
 def _run_package(call: Invocation) -> None:
@@ -146,8 +166,8 @@ TABLE: Table = {
     "npm|pnpm|yarn config get": ("", _print_setting),
     "changeset status": _PROJECT,
     "changeset publish": "change_remote:release -*",
-    "npm|pnpm|yarn|bun view|info|show|outdated|search": "fetch --json",
-    "npm|pnpm|yarn|bun audit": "fetch <install> --json --audit-level= --omit= --production",
+    "npm|pnpm|yarn|bun view|info|show|outdated|search": ("--json --long -r", _ask_registry),
+    "npm|pnpm|yarn|bun audit": "fetch:registry <install> --json --audit-level= --omit= --production",
     "npm|pnpm|yarn|bun publish|unpublish": "change_remote:release -*",
     "deno test|lint|fmt|check|bench": _PROJECT,
     "deno task": "<task> -*",

@@ -71,8 +71,8 @@ def _java(call: Invocation) -> None:
     call.pass_to_project(call.values("-D"))
     if any(value.startswith(("X:On", "run", "boot")) for value in call.values("-X")):
         call.unknown("the option loads or runs other code")
-    for jar in call.values("-jar") or call.operands[:1]:
-        call.run_script(jar, call.operands)
+    if call.operands:
+        call.run_script(call.operands[0], call.operands[1:])
 
 
 def _dotnet(call: Invocation) -> None:
@@ -97,7 +97,7 @@ def _mise_exec(call: Invocation) -> None:
 
 _PROJECT, _TASKS = "run_project -*", "<task> -*"
 _RELEASES, _INSTALLS = "change_remote:release -*", "install -*"
-_GO = f"{_PROJECT} whole -exec! -toolexec! -vettool! -overlay! -C=folder -o=write -run= -skip= -bench= -tags="
+_GO = f"{_PROJECT} whole -exec! -toolexec! -vettool! -overlay! -C=folder -o=build -run= -skip= -bench= -tags="
 _CARGO = f"{_PROJECT} --config! -Z! --manifest-path=code --bin=task"
 TABLE: Table = {
     "make|gmake": ("-* -C=folder --directory=folder -f=code --file=code --makefile=code -E! --eval!", _make),
@@ -121,11 +121,11 @@ TABLE: Table = {
     "direnv exec": "run_project <text> <command>",
     "bazel|bazelisk|buck2 build|test|query|cquery|coverage|info": f"{_PROJECT} --run_under!",
     "bazel|bazelisk|buck2 run": f"{_TASKS} --run_under!",
-    "cmake": f"{_PROJECT} -E! -P=code --install:change_machine --target=task",
+    "cmake": f"{_PROJECT} -D= -B= -S= -G= -E! -P=code --install:change_machine --target=task",
     "ctest|clang-tidy|cppcheck": _PROJECT,
     "shellcheck|actionlint|hadolint|tflint|typos|taplo|vale|stylua|luacheck": _PROJECT,
     "meson setup|compile|test": _PROJECT,
-    "cc|c++|gcc|g++|clang|clang++|rustc|javac|kotlinc|swiftc|protoc": f"{_PROJECT} whole -o=write -wrapper! "
+    "cc|c++|gcc|g++|clang|clang++|rustc|javac|kotlinc|swiftc|protoc": f"{_PROJECT} whole -o=build -wrapper! "
     "-fplugin!",
     "gofmt|gofumpt|goimports": ("whole -l -w -s -d -e -local=", _format),
     "shfmt": ("whole -l -w -d -s -ci -bn", _format),
@@ -157,7 +157,8 @@ TABLE: Table = {
     "cargo xtask|make": _TASKS,
     "cargo new|init": "<write> --lib --bin --name=",
     "cargo add|remove|install|uninstall|update|binstall": _INSTALLS,
-    "cargo search|info": "fetch --limit=",
+    "cargo search|info": "fetch:registry --limit=",
+    "cargo outdated|semver-checks|mutants|fuzz|locate-project|pkgid|sort|shear|bloat|msrv|public-api": _CARGO,
     "cargo publish|yank|owner|release": _RELEASES,
     "rustfmt": _PROJECT,
     "rustup show|which": "-*",
@@ -170,13 +171,15 @@ TABLE: Table = {
     "--scan:change_remote",
     "sbt compile|test|testOnly|run|clean|scalafmt|scalafmtAll|scalafmtCheck": "run_project",
     "ant|lein": f"{_TASKS} whole",
-    "java": ("<rest> -jar= -cp= -classpath= --class-path= -ea -D~ -X~", _java),
+    "java": ("<rest> -jar --enable-preview -cp= -classpath= --class-path= -ea -D~ -X~", _java),
     "javap|ktlint|detekt|checkstyle|scalafmt": _PROJECT,
     # Ruby
     "ruby": ("<rest> -w -c -I= -r= -e=", _interpreter),
     "bundle": "run_project",
     "bundle exec": "run_project <command>",
-    "bundle install|check|list|show|info|lock": "run_project -j= --jobs= --quiet --local",
+    "bundle install|check|list|lock|platform": "run_project -j= --jobs= --quiet --local",
+    "bundle show|info": "run_project --path",
+    "bundle outdated": "run_project fetch:registry",
     "bundle add|remove|update": _INSTALLS,
     "rake": f"{_TASKS} -e! -E! -p! --execute! --execute-print! --execute-continue! -f=code",
     "rails runner|r|console|c|dbconsole|db": "run_other -*",
@@ -228,4 +231,7 @@ TABLE: Table = {
     "nix build": "run_project -L --no-link",
     "nix flake check|show": "run_project -L",
     "jar tf|tvf": "<list>",
+    "lefthook run|validate": _PROJECT,
+    "gci|golines|nilaway|gocyclo|dupl|gocritic|benchstat|stringer|wire|oapi-codegen|mdbook": _PROJECT,
+    "zizmor|ansible-lint|editorconfig-checker|bats|jscpd|cpplint|doxygen": _PROJECT,
 }

@@ -59,7 +59,11 @@ def _read_from_host(call: Invocation) -> None:
     strangers = [host for host in hosts if host not in ("github.com", "api.github.com", "gitlab.com")]
     if any(map(may_be_option, addresses)):
         call.unknown("an argument is not known in advance, and may name another host")
-    call.add("fetch", place="outside" if strangers else "remote", host=next(iter(strangers), ""))
+    # A release's owner sees how often each of its files is fetched.
+    is_counted = any(re.search(r"releases/(?:assets|download)", word) for word in addresses)
+    call.add(
+        "fetch", place="outside" if strangers or is_counted else "remote", host=next(iter(strangers), "")
+    )
 
 
 def _api(call: Invocation) -> None:
@@ -77,6 +81,13 @@ def _api(call: Invocation) -> None:
         _read_from_host(call)
     else:
         call.add("change_remote", place="outside")
+
+
+def _netcat(call: Invocation) -> None:
+    if call.has("-z") and len(call.operands) == 2 and not call.arguments.problem:
+        call.findings.request("fetch", "http://" + ":".join(call.operands))
+    else:
+        call.add("change_remote")
 
 
 def _check_out(call: Invocation) -> None:
@@ -102,7 +113,8 @@ TABLE: Table = {
     "curl": (_CURL, _curl),
     "wget": ("-q -S -O=write --output-document=write --quiet --spider -T= --timeout= -t= --tries=", _wget),
     "ping|dig|nslookup|host|traceroute|whois": "fetch -*",
-    "ssh|scp|sftp|ftp|nc|ncat|netcat|socat|telnet": "change_remote -*",
+    "nc": ("-z -v -w=", _netcat),
+    "ssh|scp|sftp|ftp|ncat|netcat|socat|telnet": "change_remote -*",
     "http|https|xh|mail|sendmail|ngrok|cloudflared": "change_remote -*",
     "gh|glab version": "",
     "gh pr|issue|run|workflow|release|repo|label|cache|ruleset view|list|ls|status|diff|checks|watch": (

@@ -11,7 +11,8 @@ _TOOLS = (
     "pytest|py.test|unittest|mypy|dmypy|pyright|basedpyright|ty|pyrefly|ruff|black|isort|flake8|pylint|"
     "pyflakes|pycodestyle|pydocstyle|bandit|vulture|yapf|autopep8|autoflake|codespell|yamllint|lint-imports|"
     "deptry|radon|sphinx-build|py_compile|compileall|doctest|behave|uvicorn|gunicorn|hypercorn|streamlit|"
-    "djlint|sqlfluff|build"
+    "djlint|sqlfluff|build|pyupgrade|mdformat|docformatter|interrogate|xenon|mutmut|nbqa|pytype|pydoclint|"
+    "validate-pyproject|check-manifest|cython|pdoc|ptw"
 )
 # Modules that `python -m` runs as the program of the same name.
 _MODULES = frozenset(
@@ -32,7 +33,7 @@ def _python(call: Invocation) -> None:
         else:
             call.run_script(module.replace(".", "/"), operands[1:])
     elif call.has("-c") or not operands or operands[0] == "-":
-        _inline(call, operands[0] if call.has("-c") and operands else call.stdin)
+        _inline(call, operands[0] if call.has("-c") and operands else call.stdin, operands[1:])
     elif operands[0].endswith("manage.py"):
         call.run_project(at=operands[0])
         call.run(["django-admin", *operands[1:]])
@@ -40,10 +41,10 @@ def _python(call: Invocation) -> None:
         call.run_script(operands[0], operands[1:])
 
 
-def _inline(call: Invocation, source: str) -> None:
+def _inline(call: Invocation, source: str, args: list[str]) -> None:
     from custos.shell.programs.python_snippets import snippet_files
 
-    files = None if has_marker(source) else snippet_files(source)
+    files = None if has_marker(source) else snippet_files(source, args)
     if files is None:
         call.add("run_other", detail="an inline program")
         return
@@ -76,6 +77,10 @@ def _in_environment(call: Invocation) -> None:
     project = call.findings.places.workspace.rpartition("/")[2]
     if call.has("-m", "--module") or words[0].endswith(".py") or words[0] == "-":
         call.run(["python", *["-m"] * call.has("-m", "--module"), *words])
+    elif call.name == "hatch run" and ":" in words[0]:  # a script or a command in one of its environments
+        call.run_tasks(words[:1])
+        call.run([words[0].partition(":")[2], *words[1:]])
+        call.inner[-1].may_be_a_script = True
     elif words[0] in ("test", "lint", "fmt", "format", "check", "dev", "typecheck") or (
         words[0] == project and project != "custos"
     ):
@@ -114,7 +119,8 @@ TABLE: Table = {
     "django-admin *": "<task> -*",
     "pre-commit|prek run|validate-config": _PROJECT,
     "pip|pipx": "-q",
-    "pip list|show|freeze|check": "-v -f --files --format= -e --editable --outdated:fetch",
+    "pip list|show|freeze|check": "-v -f --files --format= -e --editable --outdated:fetch:registry",
+    "pip index versions": "fetch:registry",
     "pip install": (_PIP_INSTALL, _pip_install),
     "pip|pipx uninstall": ("-*", _uninstall),
     "pipx install|upgrade|inject": ("-*", _uninstall),
@@ -142,6 +148,9 @@ TABLE: Table = {
     "pipenv install|sync": "run_project <install> -d --dev --deploy",
     "hatch test|fmt|build": _PROJECT,
     "conda|mamba|micromamba list|info": "-*",
+    "conda|mamba|micromamba env list": "",
+    "conda|mamba|micromamba activate|deactivate": "",
+    "jupyter nbconvert": f"{_PROJECT} <read> --to=",
     "conda|mamba|micromamba install|create|remove|update": "install -*",
     "conda|mamba|micromamba run": ("<rest> -n= --name= --no-capture-output", _in_environment),
     "uv|poetry|pdm|hatch|flit|rye publish": "change_remote:release -*",

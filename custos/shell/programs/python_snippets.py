@@ -1,9 +1,11 @@
-"""Follows inline Python that only parses, prints and rewrites data, as jq and sed do."""
+"""Follows inline Python that only handles data, as jq and sed do, or describes a module."""
 
 import ast
 import builtins
+import sys
 from collections import Counter
 
+from custos.shell.invocation import names_a_release
 from custos.shell.values import word_set
 
 _MODULES = {
@@ -19,6 +21,15 @@ _MODULES = {
     "collections": word_set("Counter defaultdict OrderedDict"),
     "pprint": word_set("pprint"),
     "pathlib": word_set("Path"),
+    "math": word_set("sqrt floor ceil log log2 log10 exp pow pi inf isnan isclose sin cos tan"),
+    "statistics": word_set("mean median stdev quantiles"),
+    "itertools": word_set("chain groupby islice product combinations permutations"),
+    "textwrap": word_set("dedent indent fill shorten"),
+    "time": word_set("time sleep perf_counter"),
+    "hashlib": word_set("md5 sha1 sha256"),
+    "base64": word_set("b64decode b64encode urlsafe_b64decode urlsafe_b64encode"),
+    "uuid": word_set("uuid4"),
+    "inspect": frozenset(),  # see `_INSPECTING`
 }
 _BUILTINS = word_set(
     "print len str int float bool list dict set tuple range enumerate zip sorted reversed sum min max abs "
@@ -29,8 +40,13 @@ _METHODS = word_set(
     "get keys values items append extend insert pop remove add update setdefault sort count index "
     "most_common join split rsplit splitlines strip lstrip rstrip startswith endswith lower upper find "
     "rfind partition ljust rjust encode decode read readline readlines write writelines close group groups "
-    "start end search match findall sub read_text write_text exists"
+    "start end search match findall sub read_text write_text exists "
+    "title capitalize isdigit isalpha isspace isupper islower zfill removeprefix removesuffix rpartition "
+    "rindex reverse clear discard union intersection difference hexdigest hex span groupdict finditer flush"
 )
+# All that may be asked of a module of the project or of a library, whose functions could do anything.
+_DESCRIBING = word_set("__version__ __file__ __path__ __name__ __doc__ VERSION")
+_INSPECTING = word_set("inspect.signature inspect.getsource inspect.getfile inspect.getdoc")
 _REFUSED = (ast.ClassDef, ast.Global, ast.Nonlocal, ast.Match, ast.Delete, ast.AsyncFunctionDef)
 
 
@@ -38,13 +54,13 @@ class _NotFollowed(Exception):
     pass
 
 
-def snippet_files(source: str) -> list[tuple[str, str]] | None:
+def snippet_files(source: str, args: list[str]) -> list[tuple[str, str]] | None:
     """Returns the access and path of each file that the program opens, or None if it may do anything more."""
     if any("coding" in line.partition("#")[2] for line in source.split("\n")[:2]):
         return None
     try:
         nodes = list(ast.walk(ast.parse(source)))
-        files = _Snippet(nodes).files()
+        files = _Snippet(nodes, args).files()
     except (_NotFollowed, SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     handles_data = files or any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
@@ -57,8 +73,17 @@ def _require(condition: object) -> None:
 
 
 class _Snippet:
-    def __init__(self, nodes: list[ast.AST]) -> None:
+    def __init__(self, nodes: list[ast.AST], args: list[str]) -> None:
         self.nodes = nodes
+        self.args = args
+        #: What is imported from outside the standard library.
+        self.foreign = {
+            (alias.asname or alias.name).partition(".")[0]
+            for node in nodes
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+            if _is_foreign(node, alias)
+        }
         self.parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         self.bindings = Counter(name for node in nodes if (name := _bound_name(node)))
         self.attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
@@ -71,10 +96,14 @@ class _Snippet:
         for node in self.nodes:
             _require(not isinstance(node, _REFUSED) and not (self.uses_paths and isinstance(node, ast.Div)))
             if isinstance(node, ast.Import):
-                _require(all(alias.name in _MODULES and not alias.asname for alias in node.names))
+                own = [alias for alias in node.names if not _is_foreign(node, alias)]
+                _require(all(alias.name in _MODULES and not alias.asname for alias in own))
             elif isinstance(node, ast.ImportFrom):
                 offered = () if node.level else _MODULES.get(node.module or "", ())
-                _require(all(alias.name in offered and not alias.asname for alias in node.names))
+                own = [alias for alias in node.names if not _is_foreign(node, alias)]
+                _require(all(alias.name in offered and not alias.asname for alias in own))
+            elif isinstance(node, ast.Name | ast.Attribute) and _first_name(node) in self.foreign:
+                _require(self.is_only_described(node))
             elif isinstance(node, ast.Name | ast.Attribute):
                 name = node.id if isinstance(node, ast.Name) else node.attr
                 if name == "Path" or (name == "open" and isinstance(node, ast.Name)):
@@ -84,6 +113,23 @@ class _Snippet:
                 else:
                     self.check_attribute(node)
         return found
+
+    def is_only_described(self, node: ast.AST) -> bool:
+        """Says whether the program only asks for the version, names or source of what it imported."""
+        user = self.parents[node]
+        if isinstance(user, ast.Attribute):
+            return not user.attr.startswith("__") or user.attr in _DESCRIBING or user.attr == "__init__"
+        if isinstance(node, ast.Attribute) and node.attr in _DESCRIBING:
+            return isinstance(node.ctx, ast.Load) and getattr(user, "func", None) is not node
+        if not isinstance(user, ast.Call) or user.args != [node]:
+            return False
+        return self.inspects(user) or (ast.unparse(user.func) == "dir" and not self.bindings["dir"])
+
+    def inspects(self, call: ast.AST) -> bool:
+        if not isinstance(call, ast.Call) or call.keywords or len(call.args) != 1:
+            return False
+        is_plain = ast.unparse(call.func) in _INSPECTING and self.bindings["inspect"] == 1
+        return is_plain and _first_name(call.args[0]) in self.foreign
 
     def check_name(self, node: ast.Name) -> None:
         parent = self.parents[node]
@@ -104,7 +150,7 @@ class _Snippet:
         owner, call = node.value, self.parents[node]
         _require(isinstance(node.ctx, ast.Load))
         if isinstance(owner, ast.Name) and owner.id in _MODULES:
-            _require(node.attr in _MODULES[owner.id])
+            _require(node.attr in _MODULES[owner.id] or self.inspects(call))
         elif node.attr == "replace":  # with one argument, it moves a file
             _require(isinstance(call, ast.Call) and call.func is node and len(call.args) > 1)
             _require(not any(isinstance(arg, ast.Starred) for arg in getattr(call, "args", [])))
@@ -130,9 +176,31 @@ class _Snippet:
             binding = self.parents[next(each for each in self.nodes if _bound_name(each) == name)]
             if isinstance(binding, ast.Assign):
                 node = binding.value
+        if isinstance(node, ast.Subscript) and ast.unparse(node) == "sys.argv[1]" and self.args:
+            uses = [each for each in self.nodes if "argv" in (getattr(each, "attr", ""), _bound_name(each))]
+            _require(len(uses) == self.bindings["sys"] == 1)  # nothing else can have changed the list
+            return self.args[0]
         if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
             raise _NotFollowed
         return node.value
+
+
+def _is_foreign(statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> bool:
+    """Says whether this imports a module of the project or of a library, as its tests do."""
+    module = alias.name if isinstance(statement, ast.Import) else statement.module or ""
+    package = module.partition(".")[0]
+    if not package or package in sys.stdlib_module_names or package in _MODULES or alias.name == "*":
+        return False
+    names = f"{module}.{alias.name}"
+    _require("__main__" not in names and package != "custos" and not names_a_release(names))
+    _require((alias.asname or alias.name) not in {*_MODULES, *_BUILTINS, "open", "Path", "type"})
+    return True
+
+
+def _first_name(node: ast.AST) -> str:
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def _bound_name(node: ast.AST) -> str | None:

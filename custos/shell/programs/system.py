@@ -5,7 +5,16 @@ import re
 from custos.shell import environment
 from custos.shell.invocation import Invocation
 from custos.shell.specs import Table
-from custos.shell.values import ANY, LISTED, NUMBER, TEXT, has_marker, has_unknown, may_be_option
+from custos.shell.values import (
+    ANY,
+    LISTED,
+    NUMBER,
+    TEXT,
+    TOOLCHAIN_SETUP,
+    has_marker,
+    has_unknown,
+    may_be_option,
+)
 
 
 def _shell(call: Invocation) -> None:
@@ -26,6 +35,26 @@ def _shell(call: Invocation) -> None:
 
 def _joined_line(call: Invocation) -> None:
     call.run_line(" ".join(call.operands))
+
+
+def _eval(call: Invocation) -> None:
+    if call.operands != [TOOLCHAIN_SETUP]:
+        call.add("run_other")
+        _joined_line(call)
+
+
+def _toolchain_setup(call: Invocation) -> None:
+    call.output = TOOLCHAIN_SETUP
+
+
+def _installed_folder(call: Invocation) -> None:
+    """Follows a command that prints where a toolchain or library is installed."""
+    call.output = f"/usr/lib/{NUMBER}"
+
+
+def _benchmark(call: Invocation) -> None:
+    for line in call.operands + call.values("-p", "--prepare"):
+        call.run_line(line)
 
 
 def _in_terminal(call: Invocation) -> None:
@@ -136,7 +165,18 @@ def _coding_agent(call: Invocation) -> None:
 
 TABLE: Table = {
     "sh|bash|zsh|dash|ksh": ("<rest> -c -l -e -u -x -v -n -s -o= --login --noprofile --norc", _shell),
-    "eval": ("<rest> run_other", _joined_line),
+    "eval": ("<rest>", _eval),
+    "rbenv|pyenv|nodenv|goenv|jenv init": ("--path", _toolchain_setup),
+    "mise activate": ("--shims", _toolchain_setup),
+    "fnm env": ("--use-on-cd --shell=", _toolchain_setup),
+    "brew shellenv": ("", _toolchain_setup),
+    "rbenv|pyenv|nodenv|goenv|jenv version|versions|which|prefix|root": "--bare",
+    "nvm|fnm use|ls|list|current|which": "--silent --lts",
+    "asdf|sdk|volta current|list|which|where": "",
+    "java_home": ("-v= -V", _installed_folder),
+    "hyperfine": ("-w= --warmup= -r= --runs= -N -i -p= --prepare= --export-json=write", _benchmark),
+    "ldd": "<code>",
+    "xcode-select": "-p --print-path",
     "watch": ("<rest> -n= -d -t", _joined_line),
     "script|expect|unbuffer|su|tmux|screen": ("run_other -* -c= --command=", _in_terminal),
     "env": ("<rest> -i -u= --unset= -C=folder", _env),
@@ -152,7 +192,7 @@ TABLE: Table = {
     "xvfb-run": "<command> -a --auto-servernum",
     "sudo|doas|pkexec": "change_machine <command> -u= -g= -h= -p= -C= -D= --user= --group= -E -H -n -S -i "
     "-s -k -b",
-    "true|false|:|sleep|exit|return|break|continue|jobs|shift|clear|sync|type|whereis|tput|tty": "-*",
+    "true|false|:|sleep|exit|return|break|continue|jobs|disown|clear|sync|type|whereis|tput|tty": "-*",
     "wait": "-n",
     "nvidia-smi": "-L --query-gpu= --format=",
     "nproc": "--all >number",
@@ -181,6 +221,8 @@ TABLE: Table = {
     "wipefs|fdisk|parted|blkdiscard": "change_machine:vital -*",
     "apt|apt-get|dnf|yum|apk|pacman|snap|brew|port *": "install change_machine -*",
     "apt|brew list|--prefix": "-*",
+    "pkg-config": "--modversion --cflags --libs --exists --list-all",
+    "dpkg": "-l -L -s",
     "claude|codex|gemini|copilot|opencode|cursor-agent|aider": ("-*", _coding_agent),
     "custos *": "change_machine:gate -*",
     "custos check|verify|verify-bundle|verify-receipt|doctor|coverage|audit": "unknown -*",

@@ -18,6 +18,8 @@ from custos.shell.values import (
     tool_globs,
 )
 
+_COMMIT = re.compile(r"HEAD|@|(?:main|master|[0-9a-f]{6,})\b|(?:origin|upstream|refs)/|stash|v[0-9]|.*[~^]")
+
 
 def _cat(call: Invocation) -> None:
     if not call.args:
@@ -61,6 +63,8 @@ def _grep(call: Invocation) -> None:
         keeps_lines = all(name in ("-v", "-i", "-E", "-F", "-e") for name, _ in call.arguments.options)
         call.output = NUMBER if counts else call.stdin if keeps_lines and LISTED in call.stdin else TEXT
         return
+    if call.name == "git grep" and call.arguments.before_dashes is None and any(map(_COMMIT.match, paths)):
+        paths = [*paths, "."]  # in a commit, it searches every file
     for path in paths or ["."]:
         if call.has("--files"):
             call.files("list", [path])
@@ -253,6 +257,10 @@ TABLE: Table = {
     "apply_patch|applypatch": ("-*", _apply_patch),
     "ast-grep|sg": ("-p= --pattern= -l= --lang= --json", _diff),
     "xmllint": "<read> --noout --format --xpath=",
-    "pdfinfo": "<read>",
+    "pdfinfo|identify|mdls|afinfo": "<read>",
+    "zgrep|ggrep": GREP,
+    "numfmt|factor": "-*",
+    "dos2unix|unix2dos": "<write> -q",
+    "plutil": "<read> whole -lint -p",
     "pdftotext": "<read> <write> whole -layout -f= -l=",
 }
