@@ -12,7 +12,9 @@ import msgspec
 
 from custos.call import TAINTS, Actor, Call
 from custos.errors import InvalidInput
-from custos.policy import Explanation, Policy, load_policy, load_policy_file
+from custos.lifecycle.sequences import Sequence
+from custos.policy import Explanation, Policy, Verdict, load_policy, load_policy_file
+from custos.policy.deciding import decide
 from custos.policy.examples import starters
 from custos.policy.explaining import Explainer
 from custos.policy.shell_history import summarise
@@ -57,9 +59,11 @@ def main(argv: list[str]) -> int:
         return _check_transcripts(policy, options)
     calls = _read(options.tool_calls)
     explainer = Explainer(policy, most_others=None if options.all else _SHOWN)
+    by_session = policy.remembered or any(limit.per is None for limit in policy.limits)
+    sequence = Sequence(policy, session="check" if by_session else None, carries_taint=False)
     verdicts, entries = [], []
     for call in calls:
-        explanation = explainer.explain(call, actor=Actor(options.actor), taint=options.taint)
+        explanation = sequence.explain(call, explainer, actor=Actor(options.actor), taint=options.taint)
         verdicts.append(explanation.verdict)
         entries.append(_entry(call, explanation, options.all))
         if lines := explain_call(policy, call, options.taint, Actor(options.actor)):
@@ -87,7 +91,8 @@ def _check_transcripts(policy: Policy, options: argparse.Namespace) -> int:
     files = (
         sorted(path for path in folder.rglob("*.jsonl") if path.is_file()) if folder.is_dir() else [folder]
     )
-    summary = summarise(policy, _past_calls(files), actor=Actor(options.actor), taint=options.taint)
+    actor = Actor(options.actor)
+    summary = summarise(policy, _past_verdicts(policy, files, options), actor=actor, taint=options.taint)
     if not any(summary["calls"].values()):
         raise InvalidInput(
             one_line(f"--transcripts: {folder} holds no tool calls in Claude Code's or Codex's .jsonl files")
@@ -110,12 +115,25 @@ def _check_transcripts(policy: Policy, options: argparse.Namespace) -> int:
     return 0
 
 
-def _past_calls(files: list[Path]) -> Iterator[Call]:
-    on_terminal = sys.stderr.isatty()
+def _past_verdicts(
+    policy: Policy, files: list[Path], options: argparse.Namespace
+) -> Iterator[tuple[Call, Verdict]]:
+    """Judges the transcripts' calls. A rule's `after` sees the earlier calls of the same transcript."""
+    on_terminal, actor, seen = sys.stderr.isatty(), Actor(options.actor), set()
     for number, path in enumerate(files, 1):
         if on_terminal:
             print(f"\rReading transcript {number:,} of {len(files):,}", end="", file=sys.stderr, flush=True)
-        yield from transcript_calls(path)
+        sequence = Sequence(policy, session="check", carries_taint=False) if policy.remembered else None
+        for call in transcript_calls(path):
+            if sequence:
+                verdict = sequence.make(call, actor=actor, taint=options.taint, approved=True).verdict
+            else:
+                verdict = decide(
+                    policy, call, actor=actor, taint=options.taint, asked=policy.ask(call, actor)
+                )
+            if not call.id or call.id not in seen:  # a resumed session repeats its history
+                yield call, verdict
+            seen.add(call.id)
     if on_terminal:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
@@ -145,6 +163,7 @@ def _entry(call: Call, explanation: Explanation, everything: bool) -> dict[str, 
         "decision": verdict.decision,
         "rule": verdict.rule,
         "reason": verdict.reason,
+        "limit": verdict.limit or None,
         "risk": verdict.risk,
         "args": verdict.args if verdict.rewritten else None,
         "advised": verdict.advised,

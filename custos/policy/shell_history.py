@@ -5,22 +5,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from custos.call import DECISIONS, Actor, Call, Taint
-from custos.policy.deciding import decide
+from custos.policy.model import Verdict
 from custos.policy.policy import Policy
 from custos.policy.shell_reasons import reason_effects
 from custos.shell.tools import SHELL_TOOLS
 
 
-def summarise(policy: Policy, calls: Iterable[Call], *, actor: Actor, taint: Taint) -> dict[str, Any]:
+def summarise(
+    policy: Policy, judged: Iterable[tuple[Call, Verdict]], *, actor: Actor, taint: Taint
+) -> dict[str, Any]:
     """Returns counts of the decisions, and the reasons for holds and denials, commonest first."""
     totals = {"calls": dict.fromkeys(DECISIONS, 0), "shell_lines": dict.fromkeys(DECISIONS, 0)}
     causes: dict[tuple[str, str, str], Counter[str]] = {}
-    seen = set()
-    for call in calls:
-        if call.id and call.id in seen:  # a resumed session repeats its history
-            continue
-        seen.add(call.id)
-        verdict = decide(policy, call, actor=actor, taint=taint, asked=policy.ask(call, actor))
+    for call, verdict in judged:
         totals["calls"][verdict.decision] += 1
         totals["shell_lines"][verdict.decision] += call.tool in SHELL_TOOLS
         if verdict.decision != "allow":

@@ -79,7 +79,8 @@ def _named_in(file: str) -> str:
 
 
 def _secrets_in_diffs(findings: Findings) -> set[str]:
-    places, secrets = findings.places, set()
+    places = findings.places
+    secrets: set[str] = set()
     diffs = [
         diff for diff in dict.fromkeys(findings.diffs) if places.place(diff.cwd) in ("workspace", "temp")
     ]

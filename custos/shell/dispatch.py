@@ -115,6 +115,8 @@ def _run_known_program(call: Invocation, name: str) -> None:
 
 def _only_helps(name: str, args: list[str]) -> bool:
     """Says whether a command only prints its help. Some, such as `make`, run the project's code even so."""
+    if name.partition(" ")[0] in ("gh", "glab") and args[1:] == ["--help"] and " " in name:
+        return args[0].isascii() and args[0].isalpha() and name in PARENTS
     if len(args) != 1 or name.endswith("*"):
         return False
     if args == ["--help"]:

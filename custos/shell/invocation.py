@@ -122,6 +122,19 @@ class Invocation:
                 Invocation(self.findings, [*words], state, stdin, self.assigned, self.inner_shell)
             )
 
+    def run_installed(self, folder: str, words: Sequence[str]) -> bool:
+        """Notes that a program runs from this folder of the project, if the context says that it is there."""
+        program = f"{folder}/{words[0]}"
+        homes = [cwd for cwd in (self.cwd, self.findings.places.root(self.cwd)) if cwd]
+        found = [
+            cwd
+            for cwd in homes
+            if re.fullmatch(r"\w[\w.-]*", words[0]) and self.findings.exists(cwd, program)
+        ]
+        if found:
+            self.run([f"{found[0]}/{program}", *words[1:]])
+        return bool(found)
+
     def run_line(self, line: str, arguments: Sequence[str] = ()) -> None:
         """Notes that the command has a shell run a line."""
         if has_marker(line):

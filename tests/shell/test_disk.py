@@ -19,6 +19,8 @@ def home(tmp_path_factory):
         "app/config/secrets.yml": "db_password: hunter2",
         "app/.env": "STRIPE=sk_1",
         "app/.gitignore": ".env",
+        "app/.venv/bin/shop": "",
+        "app/node_modules/.bin/shop": "",
         "private/diary/a.txt": "",
     }
     for name, text in files.items():
@@ -52,7 +54,8 @@ def answer(home, tool, args, workspace="app"):
         ("grep -rv zzz config", "secrets"), ("grep -r password --include='*.py' .", "everyday-work"),
         ("rg STRIPE", "everyday-work"), ("rg -uu STRIPE", "secrets"), ("rg hunter", "secrets"),
         ("git log -p config", "secrets"), ("git checkout config", "discards-work"),
-        ("git checkout topic", "everyday-work"),
+        ("git checkout topic", "everyday-work"), ("uv run shop list; npx shop list", "everyday-work"),
+        ("uv run shop deploy", "releases"), ("uv run other", "not-followed"), ("npx other", "other-code"),
         ("find config -type f | xargs cat", "secrets"), ("ls config/*; find . -type f", "everyday-work"),
     ],
 )  # fmt: skip
@@ -140,7 +143,8 @@ def test_the_survey_hands_git_no_option_that_writes(history):
         ("second", "cat ../app/src/a.py", "everyday-work"), ("app", "cat ../second/prod.env", "secrets"),
         ("app", "grep -r KEY ../second", "secrets"), ("app", "echo > ../second/.mcp.json", "settings"),
         ("app", "rm -r ../second/src", "discards-work"), ("second", "rm -rf ../app/.git", "catastrophic"),
-        ("second", "rm -rf ../app", "discards-work"), ("app", "cat ../gone/src/a.py", "outside-the-workspace"),
+        ("second", "rm -rf ../app", "discards-work"),
+        ("app", "cat ../gone/src/a.py", "outside-the-workspace"),
         ("app", "cd ../second && git push", "changes-elsewhere"),
     ],
 )  # fmt: skip

@@ -206,6 +206,8 @@ def _find(call: Invocation) -> None:
             if word in ("-name", "-iname") and is_simple and previous not in ("!", "-not"):
                 name = "/" + as_glob(value.replace("\\", ""))
             printed += [TEXT] * (word == "-printf")
+        elif word == "-delete" and previous == "-empty" and is_simple and not {"!", "-not"} & {*call.args}:
+            call.add("discard", detail="it deletes empty files and folders, which git may need")
         elif word == "-delete":
             call.files("delete", found(), whole_folder=True)
         elif word in ("-exec", "-ok"):

@@ -275,11 +275,12 @@ TABLE: Table = {
     "git branch": (
         "-a -r -v -l -d -D -m -M -C -f -q -t -u= --all --remotes --verbose --list --delete --move --force "
         "--track --show-current --contains --no-contains --merged --no-merged --points-at= --sort= "
-        "--format= --no-color --set-upstream-to= --unset-upstream --no-track",
+        "--color --column --format= --no-color --set-upstream-to= --unset-upstream --no-track",
         _branch,
     ),
     "git tag": (
-        f"{_MESSAGE} -a -l -d -f -n~ --list --delete --force --contains --points-at= --sort= --merged",
+        f"{_MESSAGE} -a -l -d -f -n~ --list --delete --force --contains --points-at= --sort= --merged "
+        "--format=",
         _branch,
     ),
     "git checkout|switch": (
@@ -302,6 +303,9 @@ TABLE: Table = {
     "git stash": "repository:write -u -q -k -m= --include-untracked --keep-index --staged",
     "git stash push|save|pop|apply": f"{_WRITES} -m= -a! --all!",
     "git stash list|show": (_DIFF, _show),
+    "git stash branch": ("repository:write", lambda call: call.switch_branch(TEXT)),
+    "git rerere status|remaining": "repository:read",
+    "git help": "-a -g",
     "git stash drop|clear": "discard -*",
     "git init": "repository:write <write> -q -b= --quiet --initial-branch=",
     "git worktree list|prune": _READS,

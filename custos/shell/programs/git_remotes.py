@@ -66,6 +66,7 @@ def _clone(call: Invocation) -> None:
 _READS = "repository:read -*"
 _FETCH = (
     "-q -v -p -t -n --all --prune --tags --no-tags --quiet --verbose --depth= --unshallow --deepen= "
+    "-j= --jobs= --no-recurse-submodules --prune-tags:discard --filter= --progress --no-stat "
     "--dry-run -f:discard --force:discard"
 )
 TABLE: Table = {
@@ -76,6 +77,7 @@ TABLE: Table = {
     "git submodule": "repository:read",
     "git submodule status": _READS,
     "git submodule update": "repository:write fetch:remote --init --recursive",
+    "git lfs pull|fetch": "repository:write fetch:remote",
     "git lfs ls-files|status": _READS,
     "git fetch": (f"repository:write {_FETCH}", _fetch),
     "git pull": (

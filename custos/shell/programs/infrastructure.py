@@ -82,6 +82,11 @@ def _in_service(call: Invocation) -> None:
         environment.note_passed(call.findings, name, value)
 
 
+def _compose_config(call: Invocation) -> None:
+    if not call.arguments.options or call.arguments.problem:  # each option that is known prints only names
+        call.add("read", label="secret", detail=f"what `{call.name}` prints")
+
+
 def _build_image(call: Invocation) -> None:
     for context in call.operands:
         call.run_project(at="/" if ":" in context or context == "-" else context)
@@ -98,7 +103,7 @@ _COMPOSE_COMMANDS: Table = {
     "ps|logs|ls|images|top|port|version": "-*",
     "build|up|start|stop|restart|pull": "run_project -* --push:change_remote -V:discard",
     "down": "run_project --remove-orphans -t= -v:discard --volumes:discard",
-    "config": "secret -*",
+    "config": ("-q --quiet --services --volumes --images --profiles", _compose_config),
     "run|exec": (
         "run_project <text> <command> -T -i -t -d --rm --no-deps --build -u= -e=",
         _in_service,

@@ -4,7 +4,7 @@ import re
 
 from custos.shell.invocation import Invocation
 from custos.shell.specs import Table
-from custos.shell.values import has_marker, word_set
+from custos.shell.values import has_marker, tool_globs, word_set
 
 _TOOLS = (
     "tsc|tsgo|vue-tsc|svelte-check|eslint|prettier|biome|oxlint|oxfmt|stylelint|markdownlint|"
@@ -19,7 +19,9 @@ _WITH_TASKS = (
 )
 # `npx NAME` fetches the package of that name unless the project has it. Projects have these.
 _USUALLY_INSTALLED = frozenset(
-    f"{_TOOLS}|{_WITH_TASKS}|tsx|ts-node|playwright|changeset|prisma|drizzle-kit|cross-env|pyright".split("|")
+    f"{_TOOLS}|{_WITH_TASKS}|tsx|ts-node|playwright|changeset|prisma|drizzle-kit|cross-env|pyright|c8|nyc".split(
+        "|"
+    )
 )
 # `yarn NAME` runs a dependency's program if no script has the name.
 _NO_SCRIPTS = word_set(
@@ -72,6 +74,8 @@ def _ask_registry(call: Invocation) -> None:
 def _run_package(call: Invocation) -> None:
     name = call.operands[0].removeprefix("@biomejs/") if call.operands else ""
     is_local = call.name in ("pnpm exec", "yarn exec") or call.has("--no-install", "--no")
+    if name and name not in _USUALLY_INSTALLED and call.run_installed("node_modules/.bin", call.operands):
+        return
     if name not in _USUALLY_INSTALLED and not is_local:
         call.add("run_other", task=name, detail="a package may be fetched to be run")
     call.run_project()
@@ -102,6 +106,10 @@ def _run_script(call: Invocation) -> None:
             call.unknown("the option changes what runs, or where")
 
 
+def _rimraf(call: Invocation) -> None:
+    call.files("delete", [glob for word in call.operands for glob in tool_globs(word)], whole_folder=True)
+
+
 def _print_setting(call: Invocation) -> None:
     if call.operands not in (["registry"], ["prefix"], ["cache"], ["store-dir"]):
         call.add("read", label="secret", detail="the package manager's settings")
@@ -119,11 +127,13 @@ _WHERE = (
 _INSTALL = (
     f"run_project <install> {_WHERE} --frozen-lockfile --no-frozen-lockfile --immutable --ignore-scripts "
     "--offline --prefer-offline --no-audit --no-fund --legacy-peer-deps --package-lock-only --lockfile-only "
+    "--no-progress --check-files --no-optional --non-interactive --pure-lockfile "
     "--production --no-save --inline-builds --reporter= --quiet --verbose --dry-run "
     "--omit= --include= --loglevel= --force -D --save-dev -E --save-exact -g:change_machine "
     "--global:change_machine"
 )
 _NODE = (
+    "--experimental-transform-types --experimental-test-coverage --no-deprecation --input-type= --test-only "
     "<rest> --trace-deprecation --expose-gc --test-concurrency= --test-timeout= --conditions= "
     "-e= -p= --eval= --print= -r= --require= --import= --loader= -c --check --test --run=task --watch "
     "--env-file=read --no-warnings --enable-source-maps --experimental-strip-types --experimental-vm-modules "
@@ -138,6 +148,13 @@ TABLE: Table = {
     "lerna|nx|turbo": "",
     "cross-env": ("<rest>", lambda call: call.run(["env", *call.operands])),
     "playwright test|show-report": _PROJECT,
+    "c8|nyc": "run_project <command> -r= --reporter= --all --check-coverage",
+    "pnpm store path|status": "",
+    "bun pm pack": "run_project --dry-run",
+    "rimraf": ("", _rimraf),
+    # A project may have these, but they run what their arguments say, print secrets or publish.
+    "shx|del|concurrently|nodemon|dotenv|dotenvx|env-cmd|zx|npm-run-all|run-s|run-p|sst|eas": "unknown -*",
+    "gh-pages|semantic-release|np|release-it|surge": "change_remote:release -*",
     "playwright install": "install -*",
     "prisma generate|validate|format": _PROJECT,
     "prisma migrate dev|status|diff": _PROJECT,
@@ -171,5 +188,8 @@ TABLE: Table = {
     "npm|pnpm|yarn|bun publish|unpublish": "change_remote:release -*",
     "deno test|lint|fmt|check|bench": _PROJECT,
     "deno task": "<task> -*",
-    "deno run": ("<rest> -A --allow-all --allow-read --allow-write --allow-net --allow-env --watch", _node),
+    "deno run": (
+        "<rest> -A --config=read --allow-all --allow-read --allow-write --allow-net --allow-env --watch",
+        _node,
+    ),
 }

@@ -24,7 +24,8 @@ _SHORT_MODULES = word_set("fs os vm v8")
 
 def snippet_files(source: str) -> list[str] | None:
     """Returns the files that the program reads, or None if it may do anything more."""
-    files, constants, at = [], set(), 0
+    files, at = [], 0
+    constants: set[str] = set()
     source = source.strip()
     while at < len(source):
         token = _TOKEN.match(source, at)

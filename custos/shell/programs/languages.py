@@ -26,6 +26,7 @@ def _make(call: Invocation) -> None:
 
 
 def _go_run(call: Invocation) -> None:
+    _go_flags(call)
     target, *args = call.operands or ["."]
     if "@" in target or re.match(r"[\w-]+\.[\w.]+/", target):
         call.add("run_other", task=target, detail="a package may be fetched to be run")
@@ -134,7 +135,7 @@ TABLE: Table = {
     # Go
     "go": "whole -C=folder",
     "go build|test|vet|fmt|fix|generate|list|work": (_GO, _go_flags),
-    "go run": ("<rest> whole -race -v -tags= -mod=", _go_run),
+    "go run": ("<rest> whole -race -v -tags= -mod= -ldflags= -trimpath", _go_run),
     "go doc|version": "-*",
     "go env": ("whole -json", _go_env),
     "go clean": "run_project whole -cache -testcache",
@@ -163,6 +164,7 @@ TABLE: Table = {
     "rustfmt": _PROJECT,
     "rustup show|which": "-*",
     "rustup toolchain|target|component list": "-*",
+    "rustup run": "<text> <command>",
     "rustup *": "change_machine -*",
     "wasm-pack|trunk build|test": _PROJECT,
     # Java
@@ -201,6 +203,7 @@ TABLE: Table = {
     "dotnet tool *": _INSTALLS,
     "dotnet ef migrations": _PROJECT,
     "dotnet ef database": "change_remote -*",
+    "dotnet build-server shutdown": "",
     "dotnet nuget push|delete": _RELEASES,
     "dotnet user-secrets": "secret -*",
     "dotnet *": ("<rest>", _dotnet_program),
@@ -212,7 +215,7 @@ TABLE: Table = {
     "artisan migrate:fresh|migrate:reset|migrate:refresh": "discard -*",
     "artisan *": _TASKS,
     "phpunit|pest": _PROJECT,
-    "phpstan|psalm|phpcs|phpcbf|php-cs-fixer|pint|rector|swiftlint|swiftformat": _PROJECT,
+    "phpstan|psalm|phpcs|phpcbf|php-cs-fixer|pint|rector|swiftlint|swiftformat|swift-format": _PROJECT,
     "composer install|test|lint|validate|show|dump-autoload": _PROJECT,
     "composer run|run-script": _TASKS,
     "composer require|remove|update": _INSTALLS,

@@ -6,7 +6,7 @@ from custos.shell.effects import Kind
 from custos.shell.invocation import Invocation
 from custos.shell.programs.text import note_jq_filter
 from custos.shell.specs import Table
-from custos.shell.values import NAME, NUMBER, ONE, has_unknown, may_be_option
+from custos.shell.values import DEEP, NAME, NUMBER, ONE, has_unknown, may_be_option
 
 _BODIES = ("-d", "--data", "--data-raw", "--data-binary", "--data-urlencode", "--json", "-F", "--form")
 
@@ -83,6 +83,11 @@ def _api(call: Invocation) -> None:
         call.add("change_remote", place="outside")
 
 
+def _download(call: Invocation) -> None:
+    _read_from_host(call)
+    call.files("write", [f"{folder}/{DEEP}" for folder in call.values("-D", "--dir") or ["."]])
+
+
 def _netcat(call: Invocation) -> None:
     if call.has("-z") and len(call.operands) == 2 and not call.arguments.problem:
         call.findings.request("fetch", "http://" + ":".join(call.operands))
@@ -98,6 +103,7 @@ def _check_out(call: Invocation) -> None:
 _CURL = (
     "-s -S -f -L -i -I -v -k -g -G -N -4 -6 -# --silent --show-error --fail --fail-with-body --location "
     "--include --head --verbose --insecure --globoff --get --compressed --no-buffer --http1.1 --http2 "
+    "--fail-early --ipv4 --retry-max-time= "
     "--no-progress-meter --retry-connrefused --retry-all-errors -X= --request= -H= --header= -A= "
     "--user-agent= -e= -u= --user= -b= --cookie= -m= --max-time= --connect-timeout= --retry= --retry-delay= "
     "--max-redirs= -r= -w= --write-out= --url= -o=write --output=write -D=write --dump-header=write "
@@ -122,9 +128,13 @@ TABLE: Table = {
         _read_from_host,
     ),
     "glab mr|issue|ci|release|repo view|list|diff|status|trace": (_VIEW, _read_from_host),
+    "gh project view|list|item-list|field-list": (_VIEW, _read_from_host),
+    "gh secret list": (_VIEW, _read_from_host),
+    "gh extension|alias list": "",
     "gh search|status": (_VIEW, _read_from_host),
     "gh|glab pr|mr checkout": ("repository:write -b= -R= --repo=", _check_out),
-    "gh run|release download": "fetch -* -D=write --dir=write -O=write --output=write",
+    "gh run download": ("-D= --dir= -n= --name= -p= --pattern= -R= --repo=", _download),
+    "gh release download": "fetch -* -D=write --dir=write -O=write --output=write",
     "gh repo clone": "fetch <text> <write>",
     "gh|glab pr|mr|issue|run|workflow|repo|label|cache|secret|variable|project|ci *": _POSTS,
     "gh|glab release *": "change_remote:release -*",

@@ -17,7 +17,7 @@ _TOOLS = (
 # Modules that `python -m` runs as the program of the same name.
 _MODULES = frozenset(
     f"{_TOOLS}|pip|uv|venv|coverage|tox|nox|json.tool|twine|flask|alembic|mkdocs|pre_commit|poetry|pipx|"
-    "custos|playwright|celery|ansible|jupyter|hatch|pdm|invoke".split("|")
+    "cProfile|pydoc|site|custos|playwright|celery|ansible|jupyter|hatch|pdm|invoke".split("|")
 )
 _OTHERS_CODE = frozenset({"awscli", "azure", "httpie", "IPython", "fabric", "keyring", "dotenv", "ansible"})
 
@@ -85,7 +85,7 @@ def _in_environment(call: Invocation) -> None:
         words[0] == project and project != "custos"
     ):
         call.run_script(words[0], words[1:])  # a script that the project declares
-    else:
+    elif not (call.name == "uv run" and call.run_installed(".venv/bin", words)):
         call.run(words)
 
 
@@ -96,11 +96,13 @@ def _fetched_tool(call: Invocation) -> None:
 
 _PROJECT = "run_project -*"
 _PIP_INSTALL = (
-    "-r= --requirement= -e= --editable= -q --quiet --no-deps --no-cache-dir --no-build-isolation -v"
+    "-r= --requirement= -e= --editable= -q --quiet --no-deps --no-cache-dir --no-build-isolation -v "
+    "-U --upgrade --no-input --disable-pip-version-check --dry-run --prefer-binary"
 )
 _SYNC = (
     "-q --quiet --frozen --locked --offline --all-extras --all-groups --all-packages --dev --no-dev "
-    "--extra= --group= --package= -p= --python= --directory=folder --project=folder"
+    "--no-install-project --no-editable --no-cache --no-progress --no-default-groups --only-group= "
+    "--isolated --extra= --group= --package= -p= --python= --directory=folder --project=folder"
 )
 TABLE: Table = {
     "python|pypy|py": ("<rest> -u -B -O -E -I -s -S -q -b -m -c -W= -X=", _python),
@@ -109,6 +111,9 @@ TABLE: Table = {
     "venv|virtualenv": "<write> -p= --python=",
     "coverage run": ("<rest> -m -a -p --branch --source= --include= --omit=", _python),
     "coverage *": _PROJECT,
+    "cProfile": ("<rest> -m -s= -o=write", _python),
+    "pydoc": "run_project",
+    "site": "--user-site --user-base",
     "tox": f"{_PROJECT} <task> -e=task -x! --override!",
     "nox": f"{_PROJECT} <task> -s=task --session=task",
     "invoke|inv|poe|mkdocs|flask|fastapi|dbt|maturin": "<task> -*",
@@ -154,6 +159,7 @@ TABLE: Table = {
     "conda|mamba|micromamba install|create|remove|update": "install -*",
     "conda|mamba|micromamba run": ("<rest> -n= --name= --no-capture-output", _in_environment),
     "uv|poetry|pdm|hatch|flit|rye publish": "change_remote:release -*",
+    "ipython|keyring|s3cmd|pgcli|mycli|modal|hf|huggingface-cli": "unknown -*",
     "twine check": "<read> --strict",
     "twine upload": "change_remote:release -*",
 }

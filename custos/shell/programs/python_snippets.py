@@ -2,11 +2,16 @@
 
 import ast
 import builtins
+import re
 import sys
+import warnings
 from collections import Counter
 
 from custos.shell.invocation import names_a_release
 from custos.shell.values import word_set
+
+# The parser's warnings would put pieces of a call into the log.
+warnings.filterwarnings("ignore", module="<snippet>")
 
 _MODULES = {
     "json": word_set("load loads dump dumps JSONDecodeError"),
@@ -28,6 +33,9 @@ _MODULES = {
     "time": word_set("time sleep perf_counter"),
     "hashlib": word_set("md5 sha1 sha256"),
     "base64": word_set("b64decode b64encode urlsafe_b64decode urlsafe_b64encode"),
+    "datetime": word_set("datetime date timedelta timezone UTC now fromisoformat fromtimestamp"),
+    "os": word_set("path"),
+    "importlib.metadata": word_set("version"),
     "uuid": word_set("uuid4"),
     "inspect": frozenset(),  # see `_INSPECTING`
 }
@@ -42,7 +50,8 @@ _METHODS = word_set(
     "rfind partition ljust rjust encode decode read readline readlines write writelines close group groups "
     "start end search match findall sub read_text write_text exists "
     "title capitalize isdigit isalpha isspace isupper islower zfill removeprefix removesuffix rpartition "
-    "rindex reverse clear discard union intersection difference hexdigest hex span groupdict finditer flush"
+    "rindex reverse clear discard union intersection difference hexdigest hex span groupdict finditer flush "
+    "now today utc isoformat strftime timestamp total_seconds fromisoformat fromtimestamp basename dirname"
 )
 # All that may be asked of a module of the project or of a library, whose functions could do anything.
 _DESCRIBING = word_set("__version__ __file__ __path__ __name__ __doc__ VERSION")
@@ -59,12 +68,19 @@ def snippet_files(source: str, args: list[str]) -> list[tuple[str, str]] | None:
     if any("coding" in line.partition("#")[2] for line in source.split("\n")[:2]):
         return None
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        tree = ast.parse(source, "<snippet>")
+        tree.body = [statement for statement in tree.body if not _looks_in_project(statement)]
+        nodes = list(ast.walk(tree))
         files = _Snippet(nodes, args).files()
     except (_NotFollowed, SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     handles_data = files or any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
     return files if handles_data else None
+
+
+def _looks_in_project(statement: ast.stmt) -> bool:
+    lines = ("sys.path.insert(0, 'src')", "sys.path.insert(0, '.')")
+    return isinstance(statement, ast.Expr) and ast.unparse(statement) in lines
 
 
 def _require(condition: object) -> None:
@@ -97,7 +113,11 @@ class _Snippet:
             _require(not isinstance(node, _REFUSED) and not (self.uses_paths and isinstance(node, ast.Div)))
             if isinstance(node, ast.Import):
                 own = [alias for alias in node.names if not _is_foreign(node, alias)]
-                _require(all(alias.name in _MODULES and not alias.asname for alias in own))
+                _require(
+                    all(
+                        alias.name in _MODULES and not alias.asname and "." not in alias.name for alias in own
+                    )
+                )
             elif isinstance(node, ast.ImportFrom):
                 offered = () if node.level else _MODULES.get(node.module or "", ())
                 own = [alias for alias in node.names if not _is_foreign(node, alias)]
@@ -151,6 +171,8 @@ class _Snippet:
         _require(isinstance(node.ctx, ast.Load))
         if isinstance(owner, ast.Name) and owner.id in _MODULES:
             _require(node.attr in _MODULES[owner.id] or self.inspects(call))
+        elif node.attr == "format":  # a field such as `{0.a}` reads any attribute
+            _require(isinstance(owner, ast.Constant) and not re.search(r"\{[^{}:]*[.\[]", str(owner.value)))
         elif node.attr == "replace":  # with one argument, it moves a file
             _require(isinstance(call, ast.Call) and call.func is node and len(call.args) > 1)
             _require(not any(isinstance(arg, ast.Starred) for arg in getattr(call, "args", [])))

@@ -132,6 +132,11 @@ def _ps(call: Invocation) -> None:
         environment.note_dump(call.findings)
 
 
+def _kernel_setting(call: Invocation) -> None:
+    if any("=" in operand or has_marker(operand) for operand in call.operands):
+        call.add("change_machine", detail="it changes a kernel setting")
+
+
 def _date(call: Invocation) -> None:
     if any(operand[:1] != "+" for operand in call.operands):
         call.add("change_machine", detail="it sets the clock")
@@ -194,6 +199,8 @@ TABLE: Table = {
     "-s -k -b",
     "true|false|:|sleep|exit|return|break|continue|jobs|disown|clear|sync|type|whereis|tput|tty": "-*",
     "wait": "-n",
+    "hash": "-r",
+    "sysctl": ("-n -a", _kernel_setting),
     "nvidia-smi": "-L --query-gpu= --format=",
     "nproc": "--all >number",
     "openssl rand": "whole -hex -base64",
@@ -215,7 +222,7 @@ TABLE: Table = {
     "history|pbpaste|security|secret-tool|pass|op|gpg": "secret unknown -*",
     "kill|pkill|killall|fuser": ("-*", _kill),
     "systemctl|service|launchctl|supervisorctl": ("-*", _service),
-    "shutdown|reboot|halt|poweroff|mount|umount|crontab|at|iptables|nft|ufw|sysctl|useradd|userdel|usermod|"
+    "shutdown|reboot|halt|poweroff|mount|umount|crontab|at|iptables|nft|ufw|useradd|userdel|usermod|"
     "passwd|chsh|defaults|open|xdg-open|osascript|ssh-add|ssh-keygen|diskutil": "change_machine -*",
     "mkfs|mkfs.ext4|mkfs.xfs|mkfs.vfat|mkfs.btrfs": "change_machine:vital -*",
     "wipefs|fdisk|parted|blkdiscard": "change_machine:vital -*",

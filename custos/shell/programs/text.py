@@ -215,6 +215,7 @@ _RG = (
     "--files-without-match --invert-match --only-matching --multiline --multiline-dotall --pcre2 --heading "
     "--no-heading --with-filename --no-filename --no-messages --vimgrep --stats --column --trim --text "
     "--null --quiet --passthru --type-list --unrestricted --pretty --max-columns-preview "
+    "--ignore-file=read "
     "--no-config --no-ignore-parent --no-require-git --one-file-system --line-regexp --binary --crlf"
 )
 GREP = (
@@ -237,8 +238,9 @@ TABLE: Table = {
     "base64": "<read> -d -D --decode -w= -i=read -o=write",
     "xxd": "<read> <write> -p -r -i -b -u -l= -s= -c= -g=",
     "iconv": "<read> -c -f= -t= -o=write",
-    "uniq": "<read> <write> -c -d -u -i -D -f= -s= -w= --count >filter",
+    "uniq": "<read> <write> -c -d -u -i -D -f= -s= -w= --count --repeated --unique >filter",
     "sort": "<read> -b -d -f -g -h -M -n -r -R -s -u -V -z -c -k= -t= -o=write --reverse --unique "
+    "--stable --ignore-case --human-numeric-sort --field-separator= "
     "--numeric-sort --version-sort --key= --output=write >filter",
     "diff": ("-* -U= -x= -I= --exclude= --from-file=search --to-file=search -X=read -l! --paginate!", _diff),
     "tr|expr|yes": "-*",
@@ -257,7 +259,10 @@ TABLE: Table = {
     "apply_patch|applypatch": ("-*", _apply_patch),
     "ast-grep|sg": ("-p= --pattern= -l= --lang= --json", _diff),
     "xmllint": "<read> --noout --format --xpath=",
-    "pdfinfo|identify|mdls|afinfo": "<read>",
+    "pdfinfo|mdls|afinfo": "<read>",
+    "shuf": "<read> -n=",
+    "colordiff|diffstat": "<read>",
+    "dot": "<read> -T= -o=write",
     "zgrep|ggrep": GREP,
     "numfmt|factor": "-*",
     "dos2unix|unix2dos": "<write> -q",
