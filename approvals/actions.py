@@ -3,13 +3,14 @@
 from typing import Any, Literal
 
 from accounts.models import User
-from approvals import bounds, cards, edits, grants, history, payloads, transitions, voters
+from approvals import bounds, cards, edits, grants, history, judging, payloads, transitions, voters
 from approvals.models import Approval, ArgsViewed, State, Vote, encrypt_text
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
 from custos.protocol.canonical import canonical
 from custos_base.db import write
 from ledger.recording import record
+from policies import counters
 
 Choice = Literal["approve", "deny"]
 
@@ -36,6 +37,8 @@ def cast_vote(
         asked = None if args is None else edits.ask(early, args)
 
     with write():
+        if vote == "approve" and args is not None:
+            judging.lock_counters(early.agent_id)
         approval = voters.access(by, approval_id, lock=True)
         transitions.expire_if_due(approval)
         if approval.status == State.PENDING:
@@ -47,7 +50,10 @@ def cast_vote(
                 return approval
             _require_impartial(approval, by)
             if args is not None:
+                passed = passed_limits(approval)
                 edits.apply(approval, args, asked, by=by)
+                if passed_limits(approval) - passed:  # Nobody approves passing a limit before seeing that.
+                    return approval
             elif args_hash is None:
                 _require_viewed(approval, by)
             _approve(approval, by, comment)
@@ -55,6 +61,11 @@ def cast_vote(
                 grants.give(approval, remember, by=by)
             return approval
     raise too_late(approval)
+
+
+def passed_limits(approval: Approval) -> set[str]:
+    """Return the ids of the limits that an open call was found not to fit in."""
+    return {share.limit for share in counters.now().held_by(str(approval.pk)) if share.over}
 
 
 def too_late(approval: Approval) -> Conflict:

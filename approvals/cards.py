@@ -10,7 +10,7 @@ from django.template.loader import render_to_string
 from accounts.lookups import all_paused
 from accounts.models import Agent
 from accounts.names import folded
-from approvals import blocks, layout, payloads
+from approvals import blocks, judging, layout, payloads
 from approvals.models import Approval, ApprovalQuerySet, HistoryEntry
 from approvals.preview import Preview
 from custos.errors import Conflict
@@ -74,13 +74,14 @@ def _html(approval: Approval, preview: Preview, *, damaged: bool = False) -> str
     accepted = [each.name for each in approval.history.all() if each.kind == HistoryEntry.Kind.ACCEPT]
     context = {
         "approval": approval,
-        "reason": approval.reason.replace(CHANGED, "the tool's definition had changed")
+        "reason": approval.stated_reason.replace(CHANGED, "the tool's definition had changed")
         if accepted
-        else approval.reason,
+        else approval.stated_reason,
         "folded_user": "" if approval.assignee else folded(approval.user),
         "preview": preview,
         "rows": rows,
         "context_rows": layout.rows_of(preview.context),
+        "limits": judging.limits_used(approval) if preview.has_limits else [],
         "damaged": damaged,
         "definition": blocks.unified(preview.definition_diff) if preview.definition_diff else (),
         "accepted_by": accepted[-1] if accepted else "",

@@ -121,6 +121,12 @@ class Approval(models.Model):
         return decrypt_text(self.pk, self.encrypted_summary)
 
     @property
+    def stated_reason(self) -> str:
+        """The reason for the hold, less the words that stand in for a rule that gives none."""
+        first, _, rest = self.reason.partition("; ")
+        return rest if first == f"held by rule {self.rule}" else self.reason
+
+    @property
     def standing_votes(self) -> list["Vote"]:
         return [vote for vote in self.votes.all() if not vote.void]
 

@@ -113,6 +113,7 @@ def create(
         fields_of(verdict.args),
         more=max(0, len(verdict.args) - MAX_ARGUMENTS),
         lasts=bool(verdict.approval and verdict.approval.lasts == "until_new_content"),
+        has_limits=bool(policy.limits),
         effects=effects_in_words(approval, replace(call, tool=verdict.tool, args=verdict.args), policy),
         asked_tool=call.tool if verdict.rewritten else "",
         unvouched=verdict.unvouched if approval.taint != "clean" else (),

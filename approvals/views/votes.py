@@ -7,10 +7,11 @@ from django.http import HttpRequest
 from django.views.decorators.http import require_POST
 
 from accounts.access import signed_in
+from accounts.models import User
 from approvals import actions, editing, history
 from approvals.api import json_errors
 from approvals.grants import GrantRequest
-from approvals.models import State
+from approvals.models import Approval, State
 from approvals.views.access import decider_required
 from custos.errors import InvalidInput
 
@@ -52,5 +53,14 @@ def vote(request: HttpRequest, approval_id: int) -> dict[str, Any]:
         args=args,
         remember=_grant_request(request) if choice == "approve" else None,
     )
-    note = "" if approval.status == State.PENDING else history.outcome_of(approval)
-    return {"id": approval.pk, "status": approval.status, "note": note}
+    return {"id": approval.pk, "status": approval.status, "note": _result(approval, signed_in(request))}
+
+
+def _result(approval: Approval, voter: User) -> str:
+    if approval.status != State.PENDING:
+        return history.outcome_of(approval)
+    if not any(each.reviewer_id == voter.pk for each in approval.standing_votes):
+        if actions.passed_limits(approval):
+            return "Your edit is saved, but it passes a limit, so it is not yet approved. Look again."
+        return "Your edit is saved. It is now for other reviewers to approve."
+    return "Saved. The call still waits for another reviewer."

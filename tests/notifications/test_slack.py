@@ -15,8 +15,10 @@ from approvals.notifications.slack import actions, interactions, posting
 from approvals.notifications.slack.connection import Holder
 from approvals.tasks import keep_deadlines
 from custos.errors import Forbidden, InvalidInput
+from policies.actions import publish
 from tests.approvals.conftest import ben  # noqa: F401
 from tests.approvals.office import events, make_due, status_of
+from tests.approvals.test_limits import POLICY as WITH_LIMIT
 from tests.approvals.test_pages import browser_of
 from tests.notifications.receiver import log
 from tests.notifications.slack_stand_in import CHANNEL, buttons, objects, words
@@ -246,3 +248,10 @@ def test_one_worker_holds_the_connection_and_another_takes_over(slack):
             listener.stopping.set()
             listener.join(30)
     assert slack.sockets == []
+
+
+def test_a_message_names_a_limit_that_the_call_passes_but_not_how_much_is_used(channel):
+    publish(WITH_LIMIT, by="root")
+    channel.bot.ask("pay", amount=77)
+    _, message = channel.hold(amount=950)
+    assert "goes past a limit: daily" in words(message) and "77 of" not in words(message)

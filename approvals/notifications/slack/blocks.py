@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from approvals import history
+from approvals import actions, history
 from approvals.models import Approval, State
 from approvals.notifications import messages
 from approvals.notifications.models import Destination
@@ -46,8 +46,10 @@ def why_not_approvable(preview: Preview) -> str:
 
 def _details(call: Approval, preview: Preview) -> list[Block]:
     notes = [messages.facts_of(call, one_line)]
-    if call.reason and call.reason != f"held by rule {call.rule}":
-        notes.append(_sentence(call.reason[:LONGEST_REASON] + "…" * (len(call.reason) > LONGEST_REASON)))
+    if reason := call.stated_reason:
+        notes.append(_sentence(reason[:LONGEST_REASON] + "…" * (len(reason) > LONGEST_REASON)))
+    if passed := actions.passed_limits(call):  # By how much is for the card alone.
+        notes.append(f"Approving it goes past a limit: {', '.join(sorted(passed))}.")
     if call.taint != "clean":
         notes.append(f"This session has read untrusted content (taint: {call.taint}).")
     if preview.asked_tool:

@@ -25,7 +25,8 @@ async function decide(vote) {
   const count = { settled: 0, waiting: 0, failed: 0 };
   for (const card of chosen) {
     try {
-      count[(await sendVote(card, vote, bar.elements.comment.value)) ? "settled" : "waiting"] += 1;
+      const { status } = await sendVote(card, vote, bar.elements.comment.value);
+      count[status === "pending" ? "waiting" : "settled"] += 1;
     } catch (error) {
       count.failed += 1;
       complain(card, error);

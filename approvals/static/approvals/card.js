@@ -10,7 +10,7 @@ export function complain(card, error) {
   Object.assign(box, { hidden: false, textContent: capitalised(error.message) });
 }
 
-/** Send a vote with all that is typed and ticked on the card, and return whether it settled the call. */
+/** Send a vote with all that is typed and ticked on the card, and return the server's answer. */
 export async function sendVote(card, choice, note = "") {
   const body = new URLSearchParams(new FormData(card.querySelector("form")));
   body.set("vote", choice);
@@ -25,7 +25,7 @@ export async function sendVote(card, choice, note = "") {
       closeEditor(card);
       card.querySelector("[data-select]").checked = false;
     }
-    return answer.status !== "pending";
+    return answer;
   } finally {
     card.ariaBusy = null;
   }
@@ -34,7 +34,8 @@ export async function sendVote(card, choice, note = "") {
 async function vote(card, choice) {
   if (card.ariaBusy === "true") return toast("Your last vote is still being saved, so that did nothing.", "warn");
   if (card.classList.contains("unread")) return toast("This card has only just appeared, so that did nothing.", "warn");
-  if (!(await sendVote(card, choice))) toast("Saved. The call still waits for another reviewer.", "ok");
+  const answer = await sendVote(card, choice);
+  if (answer.status === "pending") toast(answer.note, "ok");
 }
 
 const fetchPart = (card, path, query = {}) =>
