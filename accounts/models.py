@@ -65,6 +65,10 @@ class User(AbstractBaseUser):
     def roles(self) -> list[str]:
         return [role for role in ROLES if self.is_active and getattr(self, f"is_{role}")]
 
+    def is_named_by(self, user_id: str) -> bool:
+        """Say whether a call's `user.id` means this account, by its name or its address."""
+        return folded(user_id) in {folded(self.username), folded(self.email)} - {""}
+
     def has_perm(self, perm: str, obj: object = None) -> bool:
         return perm == "ledger.view_record" and self.is_active and (self.is_admin or self.is_auditor)
 

@@ -1,8 +1,10 @@
 """Adding a rule to a draft."""
 
+import re
 from itertools import count
 from typing import Any
 
+from custos.policy.references import texts_in
 from django.utils.text import slugify
 
 from custos.errors import InvalidInput
@@ -62,7 +64,7 @@ def position(policy: Policy, before: str) -> int | None:
 def unused_id(edit: Edit, words: str) -> str:
     stem = slugify(words.replace("_", "-"), allow_unicode=True)[:MAX_MADE_UP_ID]
     try:
-        taken = {rule.id for rule in edit.policy.rules}
+        taken = {each.id for each in (*edit.policy.rules, *edit.policy.limits)}
     except PolicyError:
         return stem
     return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)
@@ -70,6 +72,11 @@ def unused_id(edit: Edit, words: str) -> str:
 
 def allowing(edit: Edit, tool: str, agent: str) -> dict[str, Any]:
     """A rule for exactly this tool and agent. Agents choose tools' names, so `*` must not become a glob."""
-    when = {"tool": {"eq": tool}} | ({"actor": {"eq": agent}} if agent else {})
+    when = {"tool": _exactly(tool)} | ({"actor": _exactly(agent)} if agent else {})
     words = f"allow {tool} for {agent}" if agent else f"allow {tool}"
     return {"id": unused_id(edit, words), "when": when, "decision": "allow"}
+
+
+def _exactly(name: str) -> dict[str, str]:
+    """A name such as `$args.x` must not become a reference."""
+    return {"regex": f"^{re.escape(name)}$"} if any(texts_in(name)) else {"eq": name}

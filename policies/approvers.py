@@ -38,19 +38,20 @@ def who_would_approve(terms: ApprovalTerms, call: Call, agent_name: str) -> str:
         return (
             "A client that can ask would ask its user. Otherwise the agent’s owner is asked, if it has one."
         )
-    names = _reviewers(terms.group, barred=owner if terms.not_owner else None)
+    barred = owner if terms.not_owner else None
+    names = _reviewers(terms.group, barred, call)
     said = f"{_listed(names)} could approve it." if names else "Nobody could approve it."
     if names and len(names) < terms.quorum:
         said = f"Only {_listed(names)} could approve it, which is too few."
     if terms.escalate_group:
-        later = _reviewers(terms.escalate_group, barred=owner if terms.not_owner else None)
+        later = _reviewers(terms.escalate_group, barred, call)
         said += f" Once it escalates, so could {_listed(later)}." if later else " Escalating adds nobody."
     return said
 
 
-def _reviewers(group: str | None, barred: str | None) -> list[str]:
-    users = reviewers([group or ""]).exclude(username=barred or "")
-    return list(users.order_by("username").values_list("username", flat=True))
+def _reviewers(group: str | None, barred: str | None, call: Call) -> list[str]:
+    users = reviewers([group or ""]).exclude(username=barred or "").order_by("username")
+    return [user.username for user in users if not (call.user and user.is_named_by(call.user.id))]
 
 
 def _listed(names: list[str]) -> str:

@@ -6,8 +6,9 @@ from unicodedata import category
 from django.dispatch import Signal
 
 from accounts.models import Agent
-from custos.errors import InvalidInput
-from custos.policy import Policy, PolicyError, lint, run_tests
+from custos.errors import InvalidInput, NotFound
+from custos.policy import Policy, PolicyError, run_tests
+from custos.policy.linting import references_warning
 from custos.text import one_line
 from custos.tools.known import KnownTool
 from policies import store
@@ -67,8 +68,15 @@ def importer_problems(rebuilt: Policy | PolicyError) -> list[str]:
     return [f"its test “{test.name}” fails: {test.message}" for test in run_tests(rebuilt) if not test.passed]
 
 
-def warnings(policy: Policy) -> list[str]:
-    return [*map(str, lint(policy))] + installation_warnings(policy)
+def changes_of_meaning(name: str) -> list[str]:
+    """Return a warning if the version in force has text that publishing it again would make a reference."""
+    with suppress(PolicyError, NotFound):
+        version = store.version(store.current_hash(name))
+        # Looking at the text first saves compiling most policies.
+        may_have = any(b"$" in data or b"\\" in data for _, data in version.sources)
+        if may_have and (warning := references_warning(store.by_hash(version.hash))):
+            return [warning]
+    return []
 
 
 def require_passing_tests(policy: Policy) -> None:

@@ -1,4 +1,4 @@
-"""Changes to one entry of a draft's `rules:` or `tests:`. Each is checked to change nothing else."""
+"""Changes to one of a draft's rules, limits or tests. Each is checked to change nothing else."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from custos.protocol.canonical import sha256
 from policies import splicing
 from policies.drafts import Edit
 
-Section = Literal["rules", "tests"]
+Section = Literal["rules", "limits", "tests"]
 Entry = dict[str, Any]
 
 
@@ -20,9 +20,10 @@ def test_key(index: int, test: PolicyTest) -> str:
 
 
 def index_of(policy: Policy, section: Section, key: str) -> int:
-    """Return where an entry stands. `key` is a rule's id, or a `test_key`."""
-    if section == "rules":
-        found = (int(rule.place[-1]) for rule in policy.rules if rule.id == key and not rule.source)
+    """Return where an entry stands. `key` is a rule's or a limit's id, or a `test_key`."""
+    if section != "tests":
+        listed = policy.rules if section == "rules" else policy.limits
+        found = (int(each.place[-1]) for each in listed if each.id == key and not each.source)
     else:
         found = (index for index, test in enumerate(policy.tests) if test_key(index, test) == key)
     if (index := next(found, None)) is None:

@@ -9,9 +9,20 @@ from typing import NamedTuple
 from django.db.models import Sum
 from django.utils import timezone
 
-from custos.policy import Policy, PolicyError, PolicyTest, Problem, Rule, TestResult, lint, run_tests
+from custos.policy import (
+    Limit,
+    Policy,
+    PolicyError,
+    PolicyTest,
+    Problem,
+    Rule,
+    TestResult,
+    describe_limit,
+    lint,
+    run_tests,
+)
 from custos.policy.conditions import conjuncts
-from custos.policy.describing import describe_condition
+from custos.policy.describing import describe_condition, duration
 from custos.policy.document import Document
 from custos.policy.problems import Fault
 from ledger.decision_counts import LONGEST_NAME
@@ -23,6 +34,7 @@ from policies.entries import test_key
 
 HIT_DAYS = 7
 MOST_FINDINGS = 50
+MOST_STEPS = 8
 #: Checked as the admin types. Publishing checks them all.
 MOST_IMPORTERS = 20
 
@@ -72,8 +84,12 @@ def examine(edit: Edit) -> Findings:
     found = [Finding("error", f"{t.name} fails: {t.message}", line=t.line) for t in tests if not t.passed]
     found += [finding("warning", problem) for problem in lint(policy)]
     found += [Finding("warning", warning) for warning in checks.installation_warnings(policy)]
+    found += [Finding("warning", warning) for warning in checks.changes_of_meaning(edit.name)]
     for version, rebuilt in islice(importers.rebuild(edit.name, policy.sources), MOST_IMPORTERS):
         where = f"In `{version.policy.name}`, which imports this"
+        found += [
+            Finding("warning", f"{where}: {said}") for said in checks.changes_of_meaning(version.policy.name)
+        ]
         found += [Finding("error", f"{where}: {cause}") for cause in checks.importer_problems(rebuilt)]
     return Findings(policy, sorted(found, key=lambda one: one.severity != "error"), tests)
 
@@ -87,8 +103,16 @@ class Row(NamedTuple):
     line: int | None
 
 
+class LimitRow(NamedTuple):
+    limit: Limit
+    when: list[str]
+    allows: str
+    imported_from: str
+
+
 class Table(NamedTuple):
     rows: list[Row]
+    limits: list[LimitRow]
     left_out: int
     default_hits: int
     days: int = HIT_DAYS
@@ -112,7 +136,13 @@ def table(policy: Policy, names: Sequence[str], *, most: int | None = None, line
         )
         for rule in policy.rules[:most]
     ]
-    return Table(rows, len(policy.rules) - len(rows), hits.get("", 0))
+    limits = [
+        LimitRow(
+            limit, _conditions(limit), describe_limit(limit), names[limit.source] if limit.source else ""
+        )
+        for limit in policy.limits[:most]
+    ]
+    return Table(rows, limits, len(policy.rules) - len(rows), hits.get("", 0))
 
 
 class TestRow(NamedTuple):
@@ -120,20 +150,31 @@ class TestRow(NamedTuple):
 
     key: str
     test: PolicyTest
-    args: str
     result: TestResult | None
+
+    @property
+    def steps(self) -> list[tuple[PolicyTest, str, str]]:
+        """Its last few calls, each with its arguments and the wait before it as text."""
+        return [
+            (step, json.dumps(step.call.args, ensure_ascii=False), duration(step.wait))
+            for step in (*self.test.earlier, self.test)[-MOST_STEPS:]
+        ]
+
+    @property
+    def left_out(self) -> int:
+        return max(0, len(self.test.earlier) + 1 - MOST_STEPS)
 
 
 def test_rows(policy: Policy, results: Sequence[TestResult], *, most: int) -> list[TestRow]:
     """Return the first tests, and any later one that fails."""
     return [
-        TestRow(test_key(index, test), test, json.dumps(test.call.args, ensure_ascii=False), result)
+        TestRow(test_key(index, test), test, result)
         for index, (test, result) in enumerate(zip_longest(policy.tests, results))
         if index < most or (result and not result.passed)
     ][: 2 * most]
 
 
-def _conditions(rule: Rule) -> list[str]:
+def _conditions(rule: Rule | Limit) -> list[str]:
     """What must all hold, a line for each."""
     return [describe_condition(part) for part in conjuncts(rule.when)] or ["always"]
 

@@ -8,9 +8,9 @@ from custos.errors import InvalidInput, NotFound
 from custos.policy import Policy, load_policy
 from custos.policy.document import Document
 from custos.policy.format import IMPORT
-from custos.policy.policy import policy_hash
-from custos.protocol.canonical import sha256
+from custos.policy.policy import possible_hashes
 from policies import store
+from policies.models import StoredPolicy
 
 Source = tuple[str, bytes]
 
@@ -38,7 +38,8 @@ class StoredImports:
             if (reference := branch[0][0]) in version.file_imports:
                 self.files[reference] = branch
             elif replacing:
-                self._pinned[reference] = replacing.get(names.get(_hash(branch), ""), branch)
+                imported = next((names[each] for each in _hashes(branch) if each in names), "")
+                self._pinned[reference] = replacing.get(imported, branch)
 
     def load(self, source: bytes | str, name: str = "") -> Policy:
         """`name` is the policy's id, where that is known. Problems in `source` itself carry it."""
@@ -74,11 +75,17 @@ def import_sizes(policy: Policy) -> list[int]:
 
 def pinned_hashes(sources: Sequence[Source], files: Collection[str]) -> list[str]:
     """Return the hashes of the stored versions that a policy imports. `files` names its other imports."""
-    return [_hash(branch) for branch in _branches(sources) if branch[0][0] not in files]
+    in_force = StoredPolicy.objects.values_list("current_hash", flat=True)
+    pinned: list[str] = []
+    for branch in _branches(sources):
+        if branch[0][0] not in files:
+            # One text may be stored twice: from before references, and since.
+            pinned += in_force.filter(current_hash__in=(both := _hashes(branch))) or both
+    return pinned
 
 
-def _hash(sources: Sequence[Source]) -> str:
-    return policy_hash([sha256(data) for _, data in sources])
+def _hashes(sources: Sequence[Source]) -> tuple[str, str]:
+    return possible_hashes([data for _, data in sources])
 
 
 def references(source: bytes) -> list[str]:

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from custos.call import DECISIONS
 from custos.policy import Policy
-from policies import importers, recorded_calls, store
+from policies import importers, recorded_calls, store, tool_rules
 from policies.approvers import terms_in_words
 from policies.recorded_calls import RecordedCall
 from policies.rejudging import Answer, Rejudge
@@ -16,6 +17,7 @@ from policies.rejudging import Answer, Rejudge
 UNKNOWN = "unknown"
 MOST_GROUPS = 100
 CALLS_PER_GROUP = 20
+MOST_EARLIER_CALLS = 200_000
 
 
 class Comparison(NamedTuple):
@@ -43,6 +45,8 @@ class Group(Struct):
     policy: str = ""
     #: What changes besides the decision, in words.
     details: tuple[str, ...] = ()
+    #: The limit that would deny or hold them.
+    limit: str = ""
     #: It is not known whether they change.
     is_unknown: bool = False
     count: int = 0
@@ -88,14 +92,15 @@ def run(work: Sequence[tuple[Comparison, Sequence[int]]], step: Callable[[int], 
     before, after = Counter[str](), Counter[str]()
     groups: dict[object, Group] = {}
     for comparison, seqs in work:
-        for call, has_input, old, new, details in _compared(comparison, seqs):
+        for call, has_input, old, new, details in _compared(comparison, seqs, lambda: step(found.calls)):
             was, becomes = (answer.decision if answer else UNKNOWN for answer in (old, new))
             before[was] += 1
             after[becomes] += 1
             found.calls += 1
             found.kept += has_input
             if details is None or details or (was != becomes and old and new):
-                key = (call.tool, was, becomes, new.rule if new else "", comparison.draft.id, details or ())
+                rule, limit = (new.rule, new.limit) if new else ("", "")
+                key = (call.tool, was, becomes, rule, comparison.draft.id, details or (), limit)
                 group = groups.setdefault((key, details is None), Group(*key, is_unknown=details is None))
                 group.count += 1
                 example = Example(
@@ -111,18 +116,24 @@ def run(work: Sequence[tuple[Comparison, Sequence[int]]], step: Callable[[int], 
 
 
 def _compared(
-    comparison: Comparison, seqs: Sequence[int]
+    comparison: Comparison, seqs: Sequence[int], alive: Callable[[], None]
 ) -> Iterator[tuple[RecordedCall, bool, Answer | None, Answer | None, tuple[str, ...] | None]]:
     """Yield each call, whether its input is kept, both answers, and what `_details` says of them."""
     in_force, draft = comparison
     now, then = Rejudge(in_force, is_in_force=True) if in_force else None, Rejudge(draft)
     # Advice is compared with advice. When the mode changes, what counts is whether the call runs.
     mode_changes = (in_force.mode if in_force else "enforce") != draft.mode
+    counting = [one for one in (now, then) if one and one.policy.has_counters]
+    if counting and seqs:
+        _count_earlier_calls(counting, seqs[0], alive)
     for page, kept in recorded_calls.pages(draft.id, seqs):
+        endings = recorded_calls.endings([call for _, call in page]) if counting else {}
         for _, call in page:
             is_alike = now is not None and now.is_bound_to_agree(then, call)
-            old = now.answer(call, kept) if now else Answer.refusal(call)
-            new = then.answer(call, kept)
+            old = now.answer(call, kept, endings.get(call.seq)) if now else Answer.refusal(call)
+            new = then.answer(call, kept, endings.get(call.seq))
+            if now and not is_alike and (old is None or old != new):
+                now.note_difference(then, call)
             if mode_changes and draft.mode == "shadow":
                 new = then.as_it_would_run(call)
             elif mode_changes and now:
@@ -135,6 +146,24 @@ def _compared(
                 new,
                 () if is_alike and not details else details,
             )
+
+
+def _count_earlier_calls(judges: list[Rejudge], first: int, alive: Callable[[], None]) -> None:
+    """Fill the counters with the calls before the period that its calls' limits and `after` would see."""
+    name = judges[0].policy.id
+    counters = {counter for judge in judges for counter in tool_rules.every_counter(judge.policy)}
+    # A call that was held counts from its claim.
+    seconds = max((each.seconds or 0 for each in counters if not each.per_session), default=0)
+    seconds += max(judge.counts.delay for judge in judges) if seconds else 0
+    of_sessions = any(each.per_session for each in counters)
+    seqs = recorded_calls.earlier(name, first, seconds, of_sessions=of_sessions, most=MOST_EARLIER_CALLS)
+    for judge in judges:
+        judge.counts.lacks_earlier_calls = seqs is None
+    for page, kept in recorded_calls.pages(name, seqs or ()):
+        alive()
+        endings = recorded_calls.endings([call for _, call in page])
+        for (_, call), judge in product(page, judges):
+            judge.count_as_it_ran(call, kept, endings[call.seq])
 
 
 def _details(old: Answer, new: Answer) -> tuple[str, ...] | None:

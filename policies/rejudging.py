@@ -3,19 +3,23 @@
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from custos.policy.history import UnknownHistory
+from msgspec.structs import replace
+
 from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
+from custos.call import User as CallUser
 from custos.errors import InvalidInput
-from custos.lifecycle import limits, taint, verdicts
-from custos.lifecycle.memory import MemoryState
-from custos.lifecycle.state import Step
-from custos.policy import ApprovalTerms, Policy, Verdict, decide_without_args
+from custos.lifecycle import taint
+from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args
 from custos.policy.tightening import risk_of
 from custos.protocol.canonical import canonical, salted
 from custos.protocol.records import Overruled
 from custos_base import encryption
 from policies import store, tool_rules
+from policies.count_bounds import CountBounds
 from policies.inputs import Lookup
-from policies.recorded_calls import RecordedCall
+from policies.recorded_calls import Ending, RecordedCall
+from policies.tool_rules import Counter
 
 REMEMBERED = 20_000
 
@@ -35,6 +39,8 @@ class Answer(NamedTuple):
     #: Whether its output would taint the session. None if that depends on arguments that are not kept.
     taints: bool | None
     approval: ApprovalTerms | None = None
+    #: The limit that denies or holds it.
+    limit: str = ""
 
     @property
     def knows_args(self) -> bool:
@@ -44,9 +50,16 @@ class Answer(NamedTuple):
     def refusal(cls, call: RecordedCall) -> "Answer":
         return cls("deny", "", call.tool, call.args_hash, False)
 
+    @classmethod
+    def recorded(cls, call: RecordedCall, taints: bool | None) -> "Answer":
+        decision: Decision = "needs_approval" if call.overruled else call.decision
+        return cls(
+            decision, call.policy.rule, call.final_tool, call.final_args_hash, taints, None, call.limit or ""
+        )
+
 
 class Rejudge:
-    """Give it a policy's calls in the order they came: taint and rate limits carry from one to the next."""
+    """Give it a policy's calls in the order they came: taint and counts carry from one to the next."""
 
     def __init__(self, policy: Policy, *, is_in_force: bool = False) -> None:
         self.policy, self._is_in_force = policy, is_in_force
@@ -57,26 +70,45 @@ class Rejudge:
         self._perhaps_tainted: set[Session] = set()
         self._perhaps_spared: set[Session] = set()
         self._shared_used_at: dict[Session, float] = {}
-        #: Each agent's counters, as the policy would have filled them.
-        self._states: dict[str, MemoryState] = {}
+        self.counts = CountBounds(policy)
+        #: The counters that would not have held what they really held, and those that differ from a rival's.
+        self._unlike_then: set[str] = set()
+        self._unlike_rival: set[str] = set()
         remembering = lru_cache(REMEMBERED)
         self._past = remembering(_past)
         self._treatment = remembering(tool_rules.treatment)
         self._taints = remembering(tool_rules.taints)
         self._rewrites = remembering(partial(tool_rules.rewrites, policy))
+        self._counting = remembering(partial(tool_rules.counting, policy))
         self._without_args = remembering(self._decide_without_args)
 
-    def answer(self, call: RecordedCall, kept: Lookup) -> Answer | None:
+    def answer(self, call: RecordedCall, kept: Lookup, ending: Ending | None) -> Answer | None:
         """Return the answer to the next call, or None if it is unknown."""
         past = self._past(call.policy.hash)
         tainted_then = past is not None and self._taints(past, call.final_tool, call.policy.rule)
         if past and tainted_then is None and (whole := call.input(kept)):
-            tainted_then = verdicts.by_policy(self._state(call), past, whole, call.taint, None).taints
-        answers = [self._at(call, level, kept, tainted_then) for level in self._levels(call)]
-        answer = _agreed(answers)
-        self._count(call, answer)
+            then = _without_counts(past, call, whole, call.taint)
+            tainted_then = then and then.taints
+        levels = self._levels(call)
+        answer = _agreed([self._at(call, level, kept, tainted_then) for level in levels])
         self._carry_taint(call, answer, tainted_then)
+        if self.policy.has_counters:
+            self._count(call, kept, answer, levels, ending)
+            then_answer = call.decision, call.final_tool, call.final_args_hash
+            if answer is None or (answer.decision, answer.tool, answer.args) != then_answer:
+                self._unlike_then |= _names(self._counting(call.tool).feeds)
         return answer
+
+    def count_as_it_ran(self, call: RecordedCall, kept: Lookup, ending: Ending | None) -> None:
+        """Count a call from before the period, which keeps the answer that it got."""
+        if self.policy.has_counters and (call.releases or call.decision == "needs_approval"):
+            ran = Answer.recorded(call, None)._replace(decision="allow" if call.releases else call.decision)
+            self._count(call, kept, ran, [call.taint], ending)
+
+    def note_difference(self, other: "Rejudge", call: RecordedCall) -> None:
+        """Note that both may have counted this call differently."""
+        for one in (self, other) if self.policy.has_counters or other.policy.has_counters else ():
+            self._unlike_rival |= _names(one._counting(call.tool).feeds)
 
     def as_it_would_run(self, call: RecordedCall) -> Answer:
         """Return what happens to the call in shadow mode, whatever the advice."""
@@ -96,7 +128,11 @@ class Rejudge:
             and own == theirs
             and self._levels(call) == other._levels(call)
             and (self.policy.hash == other.policy.hash or len(self._levels(call)) == 1)
+            and not self._reads_any(call, self._unlike_rival)
         )
+
+    def _reads_any(self, call: RecordedCall, names: set[str]) -> bool:
+        return bool(names) and not names.isdisjoint(_names(self._counting(call.tool).reads))
 
     def _levels(self, call: RecordedCall) -> list[Taint]:
         """Return each taint that the call's session could have had under this policy."""
@@ -117,7 +153,9 @@ class Rejudge:
         return [call.taint]
 
     def _is_as_then(self, call: RecordedCall) -> bool:
-        """Whether the rules for this tool are those of the version that decided the call."""
+        """Whether the rules and the counts for this tool are those by which the call was decided."""
+        if self._reads_any(call, self._unlike_then):
+            return False
         if self._is_in_force and call.policy.hash == self.policy.hash:
             return True
         past, own = self._past(call.policy.hash), self._treatment(self.policy, call.tool)
@@ -129,14 +167,15 @@ class Rejudge:
         if call.overruled == Overruled.PAUSED:
             return Answer.refusal(call)
         if level == call.taint and self._is_as_then(call):
-            decision: Decision = "needs_approval" if call.overruled else call.decision
-            answer = Answer(decision, call.policy.rule, call.final_tool, call.final_args_hash, tainted_then)
-        elif whole := call.input(kept):
-            verdict = verdicts.by_policy(self._state(call), self.policy, whole, level, None)
-            if verdict.decision != "deny":
-                limits.apply(self._state(call), self.policy, verdict, call.time)
-            salt = encryption.salt_for(call.actor.id, call.call_id) if verdict.rewritten else None
-            answer = _answer(verdict, salted(salt, canonical(verdict.args)) if salt else call.args_hash)
+            answer = Answer.recorded(call, tainted_then)
+        elif wholes := self._inputs(call, kept, level):
+            found = [
+                _answer(each, _hash(call, each))
+                for whole in wholes
+                for each in self._verdicts(call, whole, level)
+            ]
+            if (answer := _agreed([*found])) is None:
+                return None
         else:
             session = call.session if self._reads_session else None
             server = call.server and call.server.id
@@ -152,12 +191,37 @@ class Rejudge:
             )
         return self._as_the_gate_would(call, answer)
 
+    def _inputs(self, call: RecordedCall, kept: Lookup, level: Taint) -> list[Call]:
+        """Return the kept input, or else calls that stand in for it where its record says all that counts."""
+        if whole := call.input(kept):
+            return [whole]
+        if not self.policy.has_counters or call.restrict or self._counting(call.tool).needs_input:
+            return []
+        if level != "clean" and self.policy.tool(call.tool).targets:
+            return []
+        user, server = CallUser(call.user) if call.user else None, call.server.id if call.server else None
+        return [
+            Call(call.tool, session=call.session, user=user, server=server or None, risk=said)
+            for said in self._callers_risks(call.policy.hash, call.final_tool, call.risk)
+        ]
+
+    def _verdicts(self, call: RecordedCall, whole: Call, level: Taint) -> list[Verdict]:
+        if self.policy.has_counters:
+            return self.counts.verdicts(call, whole, level, self._counting(call.tool).reads)
+        return [
+            decide(
+                self.policy, whole, actor=call.agent, taint=level, asked=self.policy.ask(whole, call.agent)
+            )
+        ]
+
     def _as_the_gate_would(self, call: RecordedCall, answer: Answer) -> Answer:
         """Apply again what overruled the verdict then, such as a grant or a flood, and add a hold's terms."""
         overruled = Overruled.named(call.overruled)
         if answer.decision == "deny" or (answer.decision == "allow" and overruled != Overruled.DEFINITION):
             return answer
         terms = self._terms.get(answer.rule, self.policy.approval)
+        if answer.limit:
+            terms = replace(terms, by="reviewer", lasts="once", remember=None)
         applies = {
             Overruled.NO_POLICY: False,
             Overruled.GRANT: terms.permits_grants,
@@ -178,30 +242,48 @@ class Rejudge:
         level: Taint,
         session: str | None,
     ) -> Answer | None:
-        # The record holds the higher of the old policy's risk and the caller's, so try each that fits.
-        past = self._past(past_hash)
-        possible = [
-            said
-            for said in (None, *RISKS)
-            if past is None or risk_of(past.tool(final_tool), Call(tool, risk=said)) == risk
-        ]
+        possible = self._callers_risks(past_hash, final_tool, risk)
         judge = partial(decide_without_args, self.policy, tool=tool, actor=Actor(agent), server=server)
         found = [judge(risk=said, taint=level, session=session) for said in possible]
         return _agreed([_answer(verdict, "") if verdict else None for verdict in found])
 
-    def _state(self, call: RecordedCall) -> MemoryState:
-        if (name := call.actor.id) not in self._states:
-            self._states[name] = MemoryState(Actor(name, call.actor.kind, call.actor.meta), self.policy)
-        return self._states[name]
+    def _callers_risks(self, past_hash: str, tool: str, risk: RiskName) -> list[RiskName | None]:
+        """Return each risk that the caller may have given: a record has only the higher of two."""
+        past = self._past(past_hash)
+        said = (None, *RISKS)
+        return [
+            each for each in said if past is None or risk_of(past.tool(tool), Call(tool, risk=each)) == risk
+        ]
 
     def _may_run(self, answer: Answer | None) -> bool:
         return self.policy.mode == "shadow" or answer is None or answer.decision != "deny"
 
-    def _count(self, call: RecordedCall, answer: Answer | None) -> None:
-        tool = answer.tool if answer else call.tool
-        if self.policy.has_rate_limits and self._may_run(answer) and self.policy.tool(tool).max_calls_per_min:
-            state, counted = self._state(call), Verdict("allow", "", "", tool, {}, counted=True)
-            state.commit(Step(None, shares=limits.shares_of(state, self.policy, counted)), call.time)
+    def _count(
+        self,
+        call: RecordedCall,
+        kept: Lookup,
+        answer: Answer | None,
+        levels: list[Taint],
+        ending: Ending | None,
+    ) -> None:
+        feeds = self._counting(call.tool).feeds
+        if not feeds or not self._may_run(answer):
+            return
+        decision = "allow" if self.policy.mode == "shadow" else answer and answer.decision
+        was_held = call.decision == "needs_approval" and not call.releases
+        # The later records say how a hold ended only if there was one. An edit has unknown arguments.
+        ending = ending if decision == "allow" or (decision and was_held) else None
+        is_edited = decision != "allow" and ending is not None and ending.edited
+        for whole in self._inputs(call, kept, levels[0])[:1] if len(levels) == 1 and not is_edited else ():
+            risk = risk_of(self.policy.tool(call.tool), whole)
+            verdict: Verdict | None = Verdict("allow", "", "", call.tool, whole.args, risk=risk)
+            if self._counting(call.tool).is_rewritten:
+                verdict = _without_counts(self.policy, call, whole, levels[0])
+            if verdict and (answer is None or answer.tool == verdict.tool):
+                verdict.decision = decision or "needs_approval"
+                if self.counts.add(call, whole, verdict, levels[0], ending):
+                    return
+        self.counts.add_unknown(call, feeds)
 
     def _carry_taint(self, call: RecordedCall, answer: Answer | None, tainted_then: bool | None) -> None:
         if tainted_then is False and not self.policy.can_taint:
@@ -232,9 +314,26 @@ def _past(policy_hash: str) -> Policy | None:
         return None
 
 
+def _names(counters: set[Counter]) -> set[str]:
+    return {counter.name for counter in counters}
+
+
+def _without_counts(policy: Policy, call: RecordedCall, whole: Call, level: Taint) -> Verdict | None:
+    """Return the verdict of the rules alone, or None if it depends on earlier calls."""
+    past, asked = UnknownHistory(), policy.ask(whole, call.agent)
+    verdict = decide(policy, whole, actor=call.agent, taint=level, asked=asked, history=past)
+    return None if past.asked else verdict
+
+
+def _hash(call: RecordedCall, verdict: Verdict) -> str:
+    if not verdict.rewritten:
+        return call.args_hash
+    return salted(encryption.salt_for(call.actor.id, call.call_id), canonical(verdict.args))
+
+
 def _answer(verdict: Verdict, args: str) -> Answer:
     decision = verdict.advised if verdict.advised and verdict.decision == "allow" else verdict.decision
-    return Answer(decision, verdict.rule, verdict.tool, args, verdict.taints)
+    return Answer(decision, verdict.rule, verdict.tool, args, verdict.taints, None, verdict.limit)
 
 
 def _agreed(answers: list[Answer | None]) -> Answer | None:

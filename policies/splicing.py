@@ -146,9 +146,10 @@ def _key_changes(text: str, node: _Node, old: dict[str, Any], new: dict[str, Any
         elif _is_changed_by_key(value, old[name], new[name]):
             yield from _key_changes(text, value, old[name], new[name])
         elif not is_same(old[name], new[name]):
-            yield key.end, _last(text, value), f": {_inline(new[name])}"
+            yield key.end, _last(text, value), f":{_value(new[name], key.column + 2)}"
     end, indent = text.index("\n", _last(text, node)) + 1, " " * node.children[0].column
-    yield end, end, "".join(f"{indent}{_inline(k)}: {_inline(v)}\n" for k, v in new.items() if k not in old)
+    added = (f"{indent}{_inline(k)}:{_value(v, len(indent) + 2)}\n" for k, v in new.items() if k not in old)
+    yield end, end, "".join(added)
 
 
 def _last(text: str, node: _Node) -> int:
@@ -220,9 +221,16 @@ def _into_flow(text: str, parent: _Node, position: int, item: str) -> str:
 
 def _block(entry: dict[str, Any], column: int) -> str:
     return "".join(
-        f"{' ' * column}{'  ' if index else '- '}{key}: {_inline(value)}\n"
+        f"{' ' * column}{'  ' if index else '- '}{key}:{_value(value, column + 4)}\n"
         for index, (key, value) in enumerate(entry.items())
     )
+
+
+def _value(value: Any, column: int) -> str:
+    """Return what follows a key's colon. Each mapping of a list gets a line, at `column`."""
+    if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        return "".join(f"\n{' ' * column}- {_inline(item)}" for item in value)
+    return f" {_inline(value)}"
 
 
 def _inline(value: Any) -> str:

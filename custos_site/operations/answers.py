@@ -8,19 +8,8 @@ from msgspec import Meta, Struct
 from approvals.models import State
 from custos.call import RiskName, Taint
 from custos.evidence.receipts import Receipt
-from custos.protocol.answers import (
-    Answered,
-    Args,
-    CallStatus,
-    Cancelled,
-    ChangedTools,
-    Checked,
-    Decided,
-    Identity,
-    Recorded,
-    Released,
-    SessionTaint,
-)
+from custos.gate import transport
+from custos.protocol.answers import Args
 
 
 class Approval(Struct):
@@ -65,19 +54,21 @@ class Approvals(Struct):
     next: str | None
 
 
-#: For each operation, what it is for and what it answers with 200.
-ANSWERS: dict[str, tuple[str, type]] = {
-    "call": ("Decide a call, and record the decision", Decided),
-    "check": ("Decide a call as a dry run: no record, card or token", Checked),
-    "status": ("Read a call's status, as soon as it is not pending", CallStatus),
-    "claim": ("Release an approved call, once", Released),
-    "answer": ("Report what the client's user said to an `ask`", Answered),
-    "cancel": ("Withdraw a pending or approved call", Cancelled),
-    "outcome": ("Report how a released call ended", Recorded),
-    "receipt": ("Fetch the evidence for a call, once it is sealed", Receipt),
-    "taint": ("Raise a session's taint", SessionTaint),
-    "describe": ("Report MCP tool definitions", ChangedTools),
-    "whoami": ("Read the key's agent and policy", Identity),
-    "pending": ("List the calls that wait for this reviewer, oldest first", Approvals),
-    "vote": ("Approve or deny a held call", Approval),
+_SUMMARIES = {
+    "call": "Decide a call, and record the decision",
+    "check": "Decide a call as a dry run: no record, card or token",
+    "status": "Read a call's status, as soon as it is not pending",
+    "claim": "Release an approved call, once",
+    "answer": "Report what the client's user said to an `ask`",
+    "cancel": "Withdraw a pending or approved call",
+    "outcome": "Report how a released call ended",
+    "receipt": "Fetch the evidence for a call, once it is sealed",
+    "taint": "Raise a session's taint",
+    "describe": "Report MCP tool definitions",
+    "whoami": "Read the key's agent and policy",
+    "pending": "List the calls that wait for this reviewer, oldest first",
+    "vote": "Approve or deny a held call",
 }
+_TYPES = transport.ANSWERS | {"receipt": Receipt, "pending": Approvals, "vote": Approval}
+#: For each operation, what it is for and what it answers with 200.
+ANSWERS: dict[str, tuple[str, type]] = {kind: (_SUMMARIES[kind], shape) for kind, shape in _TYPES.items()}

@@ -1,8 +1,11 @@
 """The editor's page, and the requests that it makes while an admin types."""
 
+from collections import Counter
+from functools import partial
 from typing import Any
 
 import msgspec
+from custos.lifecycle.sequences import Sequence
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -10,11 +13,11 @@ from django.utils.text import get_text_list
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.access import role_required, signed_in
-from custos.call import Actor, Taint
 from custos.errors import Conflict, InvalidInput, RequestFailed
-from custos.policy import PolicyError, explain
-from policies import adding, diffs, drafts, findings, forms, store
+from custos.policy import PolicyError, PolicyTest
+from policies import adding, checks, diffs, drafts, findings, forms, store
 from policies.approvers import terms_in_words, who_would_approve
+from policies.call_forms import TryForm
 from policies.drafts import Edit
 from policies.importers import ImportGraph
 from policies.models import StoredPolicy
@@ -23,6 +26,7 @@ from policies.source_text import from_browser
 
 MOST_ROWS_WHILE_TYPING = 200
 MOST_STEPS = 200
+MOST_NAMES = 1000
 MOST_REWRITTEN_CHARACTERS = 4000
 
 
@@ -84,12 +88,17 @@ def _state(request: HttpRequest, edit: Edit, refused: RequestFailed | None = Non
 
 
 def _page(request: HttpRequest, edit: Edit, refused: RequestFailed | None = None) -> HttpResponse:
+    tools = checks.known_tools(edit.name)
     context = _state(request, edit, refused) | {
+        "names": {
+            forms.TOOL_NAMES: sorted({tool.name for tool in tools})[:MOST_NAMES],
+            forms.ARGUMENT_NAMES: sorted({name for tool in tools for name in tool.arguments})[:MOST_NAMES],
+        },
         "importers": ImportGraph().importers(edit.name),
         "with_importers": request.method != "POST" or "with_importers" in request.POST,
         "note": request.POST.get("note", ""),
         "rule_form": RuleForm(),
-        "try_form": forms.TryForm(auto_id="try-%s"),
+        "try_form": TryForm(),
         "preview_form": forms.PreviewForm(),
         "preview_at_once": "preview" in request.GET,
     }
@@ -137,22 +146,32 @@ def check(request: HttpRequest, name: str) -> HttpResponse:
 @role_required("admin")
 @require_POST
 def try_call(request: HttpRequest, name: str) -> HttpResponse:
-    edit, form = posted(request, name), forms.TryForm(request.POST)
+    edit, form = posted(request, name), TryForm(request.POST)
     try:
-        data = forms.valid(form)
-        actor = Actor(data["agent"] or "agent")
-        taint: Taint = data["taint"] or "clean"
-        call = form.call()
-        found = explain(edit.policy, call, actor=actor, taint=taint)
+        forms.valid(form)
+        tried, sequence = form.tried(), Sequence(edit.policy, session="tried")
+        earlier = [(step, _make(sequence, step)) for step in tried.earlier]
+        sequence.now += tried.wait
+        found = sequence.explain(tried.call, actor=tried.actor, taint=tried.taint)
     except InvalidInput as error:
         return refusal(request, error)
     context = {
         "verdict": found.verdict,
+        "earlier_calls": earlier,
         "steps": found.steps[-MOST_STEPS:],
         "earlier": max(0, len(found.steps) - MOST_STEPS),
         "args": msgspec.json.format(msgspec.json.encode(found.verdict.args)).decode(),
         "most": MOST_REWRITTEN_CHARACTERS,
     }
     if terms := found.verdict.approval:
-        context |= {"terms": terms_in_words(terms), "approvers": who_would_approve(terms, call, actor.id)}
+        context["terms"] = terms_in_words(terms)
+        context["approvers"] = who_would_approve(terms, tried.call, tried.actor.id)
     return render(request, "policies/_tried.html", context)
+
+
+def _make(sequence: Sequence, step: PolicyTest) -> dict[str, int]:
+    """Make an earlier call as often as it says, and return how often it got each decision."""
+    sequence.now += step.wait
+    make = partial(sequence.make, step.call, actor=step.actor, taint=step.taint)
+    made = (make(outcome=step.outcome, approved=step.approved) for _ in range(step.times))
+    return dict(Counter(judgement.verdict.decision for judgement in made))

@@ -1,4 +1,4 @@
-"""Adding, changing, moving and removing a draft's rules and tests. Each answers with the new text."""
+"""Adding, changing, moving and removing a draft's rules, limits and tests. Each answers with the new text."""
 
 from typing import Any
 
@@ -13,13 +13,15 @@ from accounts.access import role_required, signed_in
 from accounts.lookups import agent_named
 from custos.errors import InvalidInput
 from policies import adding, drafts, entries, forms, placing
+from policies.call_forms import TestForm
 from policies.drafts import Edit
 from policies.entries import Section
+from policies.limit_form import LimitForm
 from policies.rule_form import AUTOMATIC, RuleForm, place_choices
 from policies.splicing import is_same
 from policies.views.editing import posted, refusal
 
-_SECTIONS: dict[str, Section] = {"rules": "rules", "tests": "tests"}
+_SECTIONS: dict[str, Section] = {"rules": "rules", "limits": "limits", "tests": "tests"}
 
 
 def _edited(request: HttpRequest, edit: Edit, done: str, rule_id: str = "", **more: Any) -> HttpResponse:
@@ -54,21 +56,22 @@ def add_rule(request: HttpRequest, name: str) -> HttpResponse:
 @role_required("admin")
 @require_POST
 def entry(request: HttpRequest, name: str) -> HttpResponse:
-    """`do` is a verb, a section and an entry's key, with spaces between. A new test has no key."""
+    """`do` is a verb, a section and an entry's key, with spaces between. A new entry has no key."""
     edit = posted(request, name)
     verb, _, rest = request.POST.get("do", "").partition(" ")
     word, _, key = rest.partition(" ")
     try:
         if (section := _SECTIONS.get(word)) is None or verb not in ("open", "save", "up", "down", "remove"):
             raise InvalidInput("The page asked for a change that the editor does not know. Reload it.")
+        with_form = _limit if section == "limits" else _test
         if section == "rules":
             adding.require_own_format(edit)
         elif not key and verb in ("open", "save"):
-            return _test(request, edit, verb, None)
+            return with_form(request, edit, verb, None)
         index = entries.index_of(edit.policy, section, key)
         if verb in ("open", "save"):
-            return (_rule if section == "rules" else _test)(request, edit, verb, index)
-        subject = f"`{key}`" if section == "rules" else "the test"
+            return (_rule if section == "rules" else with_form)(request, edit, verb, index)
+        subject = f"`{key}`" if section != "tests" else "the test"
         if verb == "remove":
             return _edited(
                 request, entries.remove(edit, section, index), f"Removed {subject} from your draft."
@@ -102,9 +105,26 @@ def _rule(request: HttpRequest, edit: Edit, verb: str, index: int) -> HttpRespon
     return _edited(request, changed, done, rule["id"])
 
 
+def _limit(request: HttpRequest, edit: Edit, verb: str, index: int | None) -> HttpResponse:
+    original = {} if index is None else entries.written(edit, "limits")[index]
+    form = LimitForm(request.POST if verb == "save" else None, original)
+    if verb == "open":
+        return _opened(request, edit, "policies/_change_limit.html", form=form)
+    data = forms.valid(form)
+    name = data["limit_id"] if form.changed("limit_id") else original.get("id")
+    limit = form.limit(name or adding.unused_id(edit, f"limit {data['tools']}"))
+    if index is None:
+        return _edited(
+            request, entries.insert(edit, "limits", limit), f"Added `{limit['id']}` to your draft."
+        )
+    anew = " Under its new id it counts from nothing." if limit["id"] != original["id"] else ""
+    changed = entries.change(edit, "limits", index, limit)
+    return _edited(request, changed, f"Changed `{limit['id']}` in your draft.{anew}")
+
+
 def _test(request: HttpRequest, edit: Edit, verb: str, index: int | None) -> HttpResponse:
     original = {} if index is None else entries.written(edit, "tests")[index]
-    form = forms.TestForm(request.POST if verb == "save" else None, edit.policy, original)
+    form = TestForm(request.POST if verb == "save" else None, edit.policy, original)
     if verb == "open":
         return _opened(request, edit, "policies/_change_test.html", form=form)
     forms.valid(form)

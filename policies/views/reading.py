@@ -13,7 +13,7 @@ from accounts.access import role_required, signed_in
 from accounts.models import ROLES, Agent
 from accounts.views.forms import PAGE_SIZE
 from custos.errors import Conflict, InvalidInput, NotFound
-from policies import actions, diffs, drafts, findings, forms, store
+from policies import actions, checks, diffs, drafts, findings, forms, store
 from policies.importers import ImportGraph
 from policies.models import Draft, Publication, StoredPolicy
 from policies.source_text import as_text
@@ -42,6 +42,9 @@ def _index(request: HttpRequest, form: forms.NewPolicyForm, status: int = 200) -
     published = StoredPolicy.objects.filter(name__in=drafted).values_list("name", flat=True)
     unpublished = sorted(drafted.difference(published)) if page.number == 1 else []
     context = {"page": page, "rows": rows, "drafted": drafted, "unpublished": unpublished, "form": form}
+    context["changing"] = [
+        row["policy"].name for row in rows if checks.changes_of_meaning(row["policy"].name)
+    ]
     context["outdated"] = ImportGraph().outdated
     return render(request, "policies/index.html", context, status=status)
 

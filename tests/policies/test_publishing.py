@@ -182,11 +182,11 @@ def test_racing_publications_without_a_base_form_one_history():
 def test_publishing_warns_that_not_owner_needs_an_owner(call, admin):
     publish(OFFICE + "approval: {not_owner: true}\n", by="test")
     warning = "`not_owner` does nothing for an agent that has no owner: mailer"
-    assert warning in checks.warnings(store.current("office"))
+    assert warning in checks.installation_warnings(store.current("office"))
     assert "no owner" in checks.agent_warnings(call.agent)[0]
     call.agent.owner = admin
     call.agent.save()
-    assert warning not in checks.warnings(store.current("office"))
+    assert warning not in checks.installation_warnings(store.current("office"))
     assert checks.agent_warnings(call.agent) == []
 
 

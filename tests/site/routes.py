@@ -99,6 +99,11 @@ ROUTES = [
     *rows("post", ADMIN, "/notifications/{destination}/pause/", "/notifications/{destination}/resume/"),
     *rows("post", ADMIN, "/notifications/{destination}/test/", "/notifications/{destination}/secret/"),
     *rows("post", ADMIN, "/notifications/{destination}/delete/"),
+    *rows("page", SIGNED_IN, "/account/slack/"),
+    *rows("post", SIGNED_IN, "/account/slack/code/"),
+    *rows("post", ADMIN, "/notifications/slack/unlink/{user}/"),  # Someone else's.
+    *rows("page", ADMIN, "/notifications/slack/"),
+    *rows("post", ADMIN, "/notifications/slack/remove/"),
     # Policies
     *rows("page", ANY_ROLE, "/policies/", "/policies/versions/{version}/", "/policies/history/scene/"),
     *rows("get", ANY_ROLE, "/policies/changes/{publication}/"),
