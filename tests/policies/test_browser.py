@@ -162,10 +162,10 @@ def test_a_hold_is_added_to_the_office_starter_without_yaml(instance, open_page)
 
     page.get_by_role("button", name="Change a large payment needs two people").click()
     dialog.get_by_label("Decided by").select_option("=hold-send-money")
-    dialog.get_by_label("Arguments").fill("{amount: 600}")
+    dialog.get_by_label("Arguments, as JSON").fill("{amount: 600}")
     dialog.get_by_role("button", name="Save").click()
     expect(dialog).to_contain_text("The arguments are not valid JSON")
-    dialog.get_by_label("Arguments").fill('{"amount": 600}')
+    dialog.get_by_label("Arguments, as JSON").fill('{"amount": 600}')
     dialog.get_by_role("button", name="Save").click()
     expect(findings).to_contain_text("tests pass")
 

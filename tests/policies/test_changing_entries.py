@@ -10,6 +10,7 @@ from django.http import QueryDict
 from custos.errors import InvalidInput
 from custos.policy import starters
 from policies import entries, forms
+from policies.call_forms import TestForm
 from policies.drafts import Edit
 from policies.rule_form import RuleForm
 from tests.policies.conftest import OFFICE, send
@@ -60,7 +61,7 @@ def test_every_entry_of_a_starter_can_be_moved_removed_and_saved_unchanged(db, n
         forms.valid(form)
         assert entries.change(edit, "rules", index, form.rule(rule["id"], edit.policy)).text == edit.text
     for test in entries.written(edit, "tests"):
-        form = forms.TestForm(as_posted(forms.TestForm(None, edit.policy, test)), edit.policy, test)
+        form = TestForm(as_posted(TestForm(None, edit.policy, test)), edit.policy, test)
         forms.valid(form)
         assert form.test() == test
 

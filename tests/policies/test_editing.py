@@ -131,7 +131,7 @@ def test_trying_a_call_explains_each_rule_of_the_draft(as_admin, office):
         ({"args": "{amount: 5}"}, "not valid JSON at line 1, column 2"),
         ({"args": "[1]"}, "must be an object"),
         ({"args": '{"a": 1, "a": 2}'}, "duplicate key"),
-        ({"more": '{"risk": "huge"}'}, "could not send this call"),
+        ({"more": '{"risk": "huge"}'}, "as an agent would send it"),
         ({"tool": ""}, "required"),
     ],
 )

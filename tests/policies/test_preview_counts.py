@@ -134,7 +134,8 @@ def random_policy(draw, name):
         return draw.choice([clause, f"not: {{{clause}}}", "args.n: {gt: 1}", "user.id: $args.who"])
 
     rules = [
-        f"{{id: r{n}, when: {{tool: {draw.choice('abc')}, {after()}}}, decision: {draw.choice(['allow', 'deny'])}}}"
+        f"{{id: r{n}, when: {{tool: {draw.choice('abc')}, {after()}}}, "
+        f"decision: {draw.choice(['allow', 'deny'])}}}"
         for n in range(draw.randrange(3))
     ]
     limits = [
