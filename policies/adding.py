@@ -4,11 +4,11 @@ import re
 from itertools import count
 from typing import Any
 
-from custos.policy.references import texts_in
 from django.utils.text import slugify
 
 from custos.errors import InvalidInput
 from custos.policy import Policy, PolicyError
+from custos.policy.references import texts_in
 from policies import entries
 from policies.drafts import Edit
 from policies.imports import import_sizes

@@ -65,7 +65,7 @@ class TryForm(forms.Form):
                 f"times{n}": forms.IntegerField(
                     label="Times", required=False, min_value=1, widget=forms.NumberInput({"placeholder": "1"})
                 ),
-                f"ending{n}": forms.ChoiceField(label="It", required=False, choices=endings),
+                f"ending{n}": forms.ChoiceField(label="How it goes", required=False, choices=endings),
                 f"wait{n}": line("Then wait", "No time, or 2h"),
                 f"expect{n}": forms.ChoiceField(
                     label="It must get",

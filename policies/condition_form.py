@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from custos.policy.references import texts_in
 from django import forms
 from django.http import QueryDict
 
@@ -14,6 +13,7 @@ from custos.errors import InvalidInput
 from custos.policy.conditions import WHEN
 from custos.policy.describing import describe_condition
 from custos.policy.operators import OPERATORS
+from custos.policy.references import texts_in
 from policies.forms import ARGUMENT_NAMES, TOOL_NAMES, line
 from policies.splicing import is_same
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count, product
 
-from custos.policy.history import UnknownHistory
 from msgspec.structs import replace
 
 from custos.call import Actor, Call, Taint
@@ -12,6 +11,7 @@ from custos.lifecycle import history, limits, verdicts
 from custos.lifecycle.memory import MemoryState
 from custos.lifecycle.state import Session, Share, Step
 from custos.policy import Policy, Verdict
+from custos.policy.history import UnknownHistory
 from custos.policy.model import Amount
 from policies.recorded_calls import Ending, RecordedCall
 from policies.tool_rules import Counter

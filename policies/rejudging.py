@@ -3,7 +3,6 @@
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from custos.policy.history import UnknownHistory
 from msgspec.structs import replace
 
 from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
@@ -11,6 +10,7 @@ from custos.call import User as CallUser
 from custos.errors import InvalidInput
 from custos.lifecycle import taint
 from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args
+from custos.policy.history import UnknownHistory
 from custos.policy.tightening import risk_of
 from custos.protocol.canonical import canonical, salted
 from custos.protocol.records import Overruled

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from custos.policy.counting import afters
-from custos.policy.history import subject
 from msgspec.structs import replace
 
 from custos.call import RATE_WINDOW_SECONDS
 from custos.policy import Limit, Policy, Rule
 from custos.policy.conditions import Check, Condition, paths_read
+from custos.policy.counting import afters
 from custos.policy.facts import Path
+from custos.policy.history import subject
 from custos.policy.implication import may_overlap
 from custos.protocol.canonical import sha256
 

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
+from custos.defaults import DEFAULT_URL
 from custos.errors import InvalidInput
 from custos.home import home_path
 from custos_site.settings import values
@@ -28,9 +29,7 @@ _given = values.text("CUSTOS_PUBLIC_URL")
 # `serve` leaves its address here, so that links printed by other commands lead to it.
 _served = home_path() / "url"
 
-CUSTOS_PUBLIC_URL, _host = _origin(
-    _given or (_served.read_text() if _served.exists() else "http://127.0.0.1:8787")
-)
+CUSTOS_PUBLIC_URL, _host = _origin(_given or (_served.read_text() if _served.exists() else DEFAULT_URL))
 
 ALLOWED_HOSTS = [_host, "localhost", "127.0.0.1", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [CUSTOS_PUBLIC_URL]

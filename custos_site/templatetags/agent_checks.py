@@ -5,10 +5,10 @@
 
 from contextlib import suppress
 
-from custos.lifecycle.usage import Usage
 from django import template
 
 from accounts.models import Agent
+from custos.lifecycle.usage import Usage
 from custos.policy import PolicyError
 from policies.checks import agent_warnings
 from policies.counters import usage_of

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from custos.lifecycle.sequences import Sequence
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -14,6 +13,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.access import role_required, signed_in
 from custos.errors import Conflict, InvalidInput, RequestFailed
+from custos.lifecycle.sequences import Sequence
 from custos.policy import PolicyError, PolicyTest
 from policies import adding, checks, diffs, drafts, findings, forms, store
 from policies.approvers import terms_in_words, who_would_approve
