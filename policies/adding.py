@@ -64,7 +64,7 @@ def position(policy: Policy, before: str) -> int | None:
 def unused_id(edit: Edit, words: str) -> str:
     stem = slugify(words.replace("_", "-"), allow_unicode=True)[:MAX_MADE_UP_ID]
     try:
-        taken = {each.id for each in (*edit.policy.rules, *edit.policy.limits)}
+        taken = {rule.id for rule in edit.policy.rules} | {limit.id for limit in edit.policy.limits}
     except PolicyError:
         return stem
     return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)

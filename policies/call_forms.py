@@ -52,7 +52,8 @@ class TryForm(forms.Form):
     def __init__(self, data: QueryDict | None = None, original: Json | None = None, ids: str = "try") -> None:
         self.original = original = original or {}
         own = {key: value for key, value in original.items() if key not in _OF_THE_WHOLE_TEST}
-        *self._earlier, self._last = original.get("calls", [own])
+        steps: list[Json] = original.get("calls", [own])
+        self._earlier, self._last = steps[:-1], steps[-1]
         if len(self._earlier) >= MOST_ROWS:
             raise InvalidInput("This sequence is too long for the form. Change it in the text.")
         super().__init__(data, auto_id=f"{ids}-%s", initial=self._initial())
@@ -183,7 +184,7 @@ class TestForm(TryForm):
 
     def __init__(self, data: QueryDict | None, policy: Policy, original: Json) -> None:
         super().__init__(data, original, "test")
-        self.initial |= {"test_name": original.get("name"), "expect": self._last.get("expect")}
+        self.initial.update(test_name=original.get("name"), expect=self._last.get("expect"))
         self._offer_ids("rule", [rule.id for rule in policy.rules], "Any rule", "The default")
         self._offer_ids("limit", [limit.id for limit in policy.limits], "Any or none", "None")
 

@@ -1,6 +1,7 @@
 """What is checked before a version becomes current."""
 
 from contextlib import suppress
+from typing import Any
 from unicodedata import category
 
 from django.dispatch import Signal
@@ -25,7 +26,8 @@ tools_wanted = Signal()
 
 def known_tools(name: str) -> list[KnownTool]:
     """Return the MCP tools that a policy's agents have, so that a form can offer real names."""
-    return [tool for _, tools in tools_wanted.send(None, name=name) for tool in tools or ()]
+    answers: list[tuple[Any, Any]] = tools_wanted.send(None, name=name)
+    return [tool for _, tools in answers for tool in tools or ()]
 
 
 def installation_warnings(policy: Policy) -> list[str]:

@@ -113,7 +113,7 @@ class CountBounds:
         self._perhaps.commit(Step(None, shares=longer), now)
 
     def _catch_up(self, call: RecordedCall) -> None:
-        while self._due and self._due[0][0] < (call.seq or 0):
+        while self._due and self._due[0][0] < call.seq:
             *_, at, shares = heappop(self._due)
             self._surely.commit(Step(None, shares=shares), at)
 

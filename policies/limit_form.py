@@ -26,7 +26,9 @@ class LimitForm(ConditionForm):
         by = original.get("by", ["actor"])
         paths = [by] if isinstance(by, str) else by
         others = [path for path in paths if path not in ("actor", "actor.id")]
-        initial = {key: str(original[key]) for key in ("max", "per", "over", "reason") if key in original}
+        initial: dict[str, str] = {
+            key: str(original[key]) for key in ("max", "per", "over", "reason") if key in original
+        }
         initial |= {
             "sum": as_argument(original["sum"]) if "sum" in original else "",
             "by": ", ".join(map(as_argument, others)),

@@ -11,7 +11,7 @@ from custos.lifecycle.state import OPEN
 from custos.protocol.records import DecisionRecord, Named
 from ledger import index, queries
 from ledger import store as records
-from ledger.models import IndexRow
+from ledger.models import Archive, IndexRow
 from policies.inputs import Lookup
 
 PAGE = 500
@@ -61,11 +61,13 @@ def earlier(name: str, first: int, seconds: float, *, of_sessions: bool, most: i
     """Return the policy's decisions that calls from the record `first` on may count, oldest first.
 
     Those are the ones of the `seconds` before it, and with `of_sessions` all of the later calls' sessions.
-    None says that there are more than `most`.
+    None says that there are more than `most`, or that some are archived.
     """
     decisions = queries.records(records.size(), type="decision", policy=name)
     began = datetime.fromisoformat(IndexRow.objects.get(seq=first).ts).timestamp()
     since = datetime.fromtimestamp(began - seconds, UTC)
+    if Archive.objects.filter(latest__gte=queries.stamp(since)).exists():
+        return None
     recent = queries.pages(
         queries.records(first, type="decision", policy=name, since=since), newest_first=True
     )
@@ -87,7 +89,7 @@ class Ending(msgspec.Struct):
     edited: bool = False
 
 
-def endings(calls: Sequence[RecordedCall]) -> dict[int | None, Ending]:
+def endings(calls: Sequence[RecordedCall]) -> dict[int, Ending]:
     """Return how these calls went on, by the numbers of their decisions."""
     found = {call.seq: Ending() for call in calls}
     # An agent may use an id again much later, so a record belongs to the latest decision before it.

@@ -88,7 +88,7 @@ class Rejudge:
         tainted_then = past is not None and self._taints(past, call.final_tool, call.policy.rule)
         if past and tainted_then is None and (whole := call.input(kept)):
             then = _without_counts(past, call, whole, call.taint)
-            tainted_then = then and then.taints
+            tainted_then = then.taints if then else None
         levels = self._levels(call)
         answer = _agreed([self._at(call, level, kept, tainted_then) for level in levels])
         self._carry_taint(call, answer, tainted_then)

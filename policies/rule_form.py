@@ -56,7 +56,7 @@ class RuleForm(ConditionForm):
 
     def __init__(self, data: QueryDict | None = None, original: dict[str, Any] | None = None) -> None:
         rule = original or {}
-        initial = {key: rule[key] for key in ("decision", "reason") if key in rule}
+        initial: dict[str, Any] = {key: rule[key] for key in ("decision", "reason") if key in rule}
         initial |= {key: rule.get("approval", {}).get(key) for key in ("by", "group", "quorum")}
         super().__init__(data, rule, "change" if rule else "add", rule_id=rule.get("id"), **initial)
         own = rule.get("decision", "allow")

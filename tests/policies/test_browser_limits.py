@@ -106,3 +106,12 @@ def test_a_stored_text_that_would_become_a_reference_is_named_until_it_is_publis
     page.get_by_role("button", name="Publish").click()
     expect(page.get_by_text("Published. The next call")).to_be_visible()
     expect(page.locator("#findings")).not_to_contain_text("$user.id")
+
+
+def test_the_forms_offer_the_names_of_the_agents_tools(instance, open_page):
+    name, page = opened(instance, open_page)
+    tool = {"name": "refund", "inputSchema": {"type": "object", "properties": {"amount": {"type": "number"}}}}
+    instance.api(instance.agent(name), "POST", "tools", {"server": name, "tools": [tool]}).raise_for_status()
+    page.reload()
+    for field, offered in ("#add-tools", "refund"), ("#try-tool", "refund"), ("#add-argument0", "amount"):
+        assert page.locator(field).evaluate("input => [...input.list.options].map(o => o.value)") == [offered]

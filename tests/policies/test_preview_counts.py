@@ -1,13 +1,16 @@
 """Previews of `limits` and `after`: what the records settle, and what they leave unknown."""
 
 import random
+from datetime import timedelta
 
 import pytest
+from django.utils.timezone import now
 
 from approvals.actions import cast_vote
 from approvals.models import Approval
 from custos.policy import load_policy
 from ledger import queries
+from ledger.models import Archive
 from ledger.sealing import seal_waiting
 from policies import preview as previews
 from policies import store
@@ -171,3 +174,13 @@ def test_every_known_answer_is_what_the_gate_gives_under_the_draft(db):
             assert new is None or new.decision == wanted, draft
             known, total = known + (new is not None), total + 1
     assert total / 2 < known < total
+
+
+def test_a_window_that_reaches_into_the_archive_is_unknown(call):
+    call("mail")
+    seqs, text = decided(), OPEN + "limits: [{id: mails, max: 2, per: 1h}]"
+    archive = Archive.objects.create(stop=0, seq=0, line=b"", latest=queries.stamp(now() - timedelta(days=1)))
+    assert answers(text, seqs) == ["allow"]
+    archive.latest = queries.stamp(now() - timedelta(minutes=5))
+    archive.save()
+    assert answers(text, seqs) == [None]
