@@ -8,13 +8,13 @@ from django.conf import settings
 
 from approvals import payloads
 from approvals.models import Approval, State
-from custos.errors import Conflict
+from custos.errors import Conflict, ServerBusy
 from custos.evidence.records import new_id
 from custos.lifecycle import calls, holds, taint, verdicts
 from custos.policy import Policy
 from custos.protocol.answers import ChangedTools, Identity
 from custos.tools.screening import always_denied
-from decisions import definitions
+from decisions import definitions, refused_outcomes
 from decisions.agent_state import AgentState
 from decisions.operations import LARGE_BYTES, Operation
 from ledger import receipts
@@ -33,6 +33,15 @@ def _judged_aside(state: AgentState, operation: Operation) -> bool:
     return True
 
 
+def _require_history(state: AgentState, operation: Operation) -> None:
+    if (
+        state.policy
+        and state.policy.remembered
+        and refused_outcomes.overtakes(operation.key, operation.arrived)
+    ):
+        raise ServerBusy("an earlier call's outcome was not recorded; send that again first")
+
+
 def _check(state: AgentState, operation: Operation) -> Any:
     if _judged_aside(state, operation):
         return None
@@ -40,6 +49,7 @@ def _check(state: AgentState, operation: Operation) -> Any:
 
 
 def _call(state: AgentState, operation: Operation) -> Any:
+    _require_history(state, operation)
     if state.call(operation.id) is None and _judged_aside(state, operation):
         return None
     step = calls.decide(state, operation.submitted, state.batch.now, operation.prejudged)
@@ -62,6 +72,7 @@ def _status(state: AgentState, operation: Operation) -> Any:
 
 
 def _claim(state: AgentState, operation: Operation) -> Any:
+    _require_history(state, operation)
     policy, done = state.policy, operation.prejudged
     hold_row = holds.own_call(state, operation.id).hold_row
     if policy and policy.engine != "native" and (done is None or done.policy_hash != policy.hash):
@@ -88,6 +99,7 @@ def _cancel(state: AgentState, operation: Operation) -> Any:
 
 
 def _outcome(state: AgentState, operation: Operation) -> Any:
+    refused_outcomes.forget(operation.key, operation.id)
     return state.commit(calls.finish(state, operation.id, operation.body, state.batch.now))
 
 

@@ -1,5 +1,6 @@
 """One request of an agent's, on its way from a socket to a batch and back."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from custos.lifecycle.verdicts import Prejudged
 from custos.protocol import requests
 from custos.protocol.answers import Error, Problem
 from custos_base.encryption import blind
+from decisions import refused_outcomes
 
 #: Past this a request is parsed and judged off the event loop and outside the write transaction.
 LARGE_BYTES = 64 * 1024
@@ -21,7 +23,7 @@ def weight_of(data: bytes) -> int:
 
 class Operation:
     __slots__ = (
-        *("answer", "body", "data", "deliver", "detour", "id", "key", "kind"),
+        *("answer", "arrived", "body", "data", "deliver", "detour", "id", "key", "kind"),
         *("found", "parked_on", "prejudged", "ref", "size", "status", "submitted", "traceparent", "weight"),
     )
     body: Any
@@ -39,7 +41,7 @@ class Operation:
         traceparent: str | None = None,
     ) -> None:
         self.kind, self.id, self.data, self.size = kind, id or "", data, len(data)
-        self.weight = weight_of(data)
+        self.weight, self.arrived = weight_of(data), time.monotonic()
         #: The digest of the agent's key. Each batch checks it anew.
         self.key = key
         self.deliver, self.ref, self.traceparent = deliver, ref, traceparent
@@ -81,3 +83,5 @@ class Operation:
     def fail(self, error: RequestFailed) -> None:
         self.status, self.answer = error.status, Error(Problem(error.code, str(error)))
         self.detour = self.parked_on = None
+        if self.kind == "outcome" and error.status in (429, 503):
+            refused_outcomes.note(self.key, self.id)

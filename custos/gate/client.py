@@ -222,15 +222,29 @@ class Gate(SessionView):
         return await self._transport.arun(self._session.cancel(held))
 
     def finish(
-        self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0, screen: bool = True
+        self,
+        permit: Result,
+        output: Any = None,
+        *,
+        error: bool = False,
+        leg: int = 0,
+        paused: bool = False,
+        screen: bool = True,
     ) -> Findings | None:
         """Record the outcome, and `screen` the output. If it raises, keep the output from the model."""
-        return self._transport.run(self._session.finish(permit, output, error, leg, screen))
+        return self._transport.run(self._session.finish(permit, output, error, leg, screen, paused))
 
     async def afinish(
-        self, permit: Result, output: Any = None, *, error: bool = False, leg: int = 0, screen: bool = True
+        self,
+        permit: Result,
+        output: Any = None,
+        *,
+        error: bool = False,
+        leg: int = 0,
+        paused: bool = False,
+        screen: bool = True,
     ) -> Findings | None:
-        return await self._transport.arun(self._session.finish(permit, output, error, leg, screen))
+        return await self._transport.arun(self._session.finish(permit, output, error, leg, screen, paused))
 
     def screen(self, permit: Result, output: Any, *, error: bool = False) -> Findings | None:
         """Scan a tool's output and report its taint, or vouch from it, as the policy says."""

@@ -78,7 +78,7 @@ class Result(Struct, kw_only=True):
             return ""
         if self.status == "duplicate":
             return _DUPLICATE
-        rule = f" (rule {self.rule})" if self.rule and self.status == "denied" else ""
+        rule = f" (rule {self.rule})" if self.rule and self.status == "denied" and not self.limit else ""
         reason = f": {self.reason.rstrip('.')}" if self.reason else ""
         return f"{_REFUSALS.get(self.status, _REFUSALS['denied'])}{rule}{reason}. The tool did not run."
 

@@ -170,7 +170,7 @@ class Session:
             self._shared.undelivered.pop(key, None)
 
     def finish(
-        self, permit: Result, output: Any, error: bool, leg: int, screen: bool
+        self, permit: Result, output: Any, error: bool, leg: int, screen: bool, paused: bool = False
     ) -> Flow[Findings | None]:
         if not permit.released_at or not permit.id:
             raise InvalidInput("only a released call has an outcome")
@@ -181,6 +181,8 @@ class Session:
         }
         if leg:
             outcome["leg"] = leg
+        if paused:
+            outcome["paused"] = True
         request = Request("outcome", permit.id, outcome)
         try:
             # An exception may end the process, so its outcome is recorded before it is raised.

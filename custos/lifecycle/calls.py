@@ -145,7 +145,7 @@ def finish(state: State, call_id: str, reported: requests.Outcome, now: float) -
         now=now,
     )
     step = Step(_RECORDED, (event,), replace(call, outcome=mark))
-    if call.first.if_ok and reported.status == "ok":
+    if call.first.if_ok and reported.status == "ok" and not reported.paused:
         step.shares = tuple(Share(key, 1, window) for key, window in call.first.if_ok)
     return step
 

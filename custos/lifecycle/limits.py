@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import json
 from msgspec.structs import replace
 
-from custos.call import DECISIONS, RATE_WINDOW_SECONDS, Call, Decision
+from custos.call import DECISIONS, RATE_WINDOW_SECONDS, Decision
 from custos.lifecycle.state import Share, State
 from custos.policy.counting import Uncountable
 from custos.policy.describing import duration
@@ -115,7 +115,7 @@ def _restrict(policy: Policy, verdict: Verdict, limit: Limit, decision: Decision
         rule = policy.rules_by_id.get(verdict.rule)
         terms = verdict.approval or (rule and rule.approval) or policy.approval
         verdict.decision = decision
-        verdict.approval = replace(terms, by="reviewer", lasts="once", remember=None)
+        verdict.approval = terms.for_a_reviewer()
 
 
 def unapproved(shares: tuple[Share, ...], held: tuple[Share, ...]) -> str:
@@ -150,13 +150,3 @@ def _wait(state: State, share: Share, window: float, now: float) -> float | None
     step = 1 if window <= 600 else 60  # Each halving is a look-up, so long waits are rounded up to minutes.
     steps = range(1, ceil(window / step))
     return step * (1 + bisect_left(steps, True, key=lambda count: fits(now - window + count * step)))
-
-
-def shares_of(state: State, policy: Policy, verdict: Verdict) -> tuple[Share, ...]:
-    rate = rate_limit(policy, verdict.tool)
-    return (share_of(state, policy, rate, [state.actor.id, verdict.tool], 1),) if rate else ()
-
-
-def apply(state: State, policy: Policy, verdict: Verdict, now: float) -> tuple[Share, ...]:
-    facts = Facts(verdict.tool, verdict.args, verdict.risk, Call(verdict.tool), state.actor)
-    return tighten(state, policy, verdict, facts, now)[0]

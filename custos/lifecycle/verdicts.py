@@ -6,7 +6,6 @@ from copy import copy
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from custos.call import Call, Taint
 from custos.lifecycle import history, limits, taint
@@ -161,7 +160,7 @@ def judge(state: State, call: Call, now: float, done: Prejudged | None = None) -
         judgement.definition_diff = state.definition_diff(call, verdict.tool)
     if judgement.definition_diff:
         verdict.reason = f"{verdict.reason}; {CHANGED}" if verdict.approval and verdict.reason else CHANGED
-        terms = replace(verdict.approval or policy.approval, remember=None, by="reviewer", lasts="once")
+        terms = (verdict.approval or policy.approval).for_a_reviewer()
         verdict.decision, verdict.approval = "needs_approval", terms
         judgement.overruled = Overruled.DEFINITION
     if not call.session and session.level != "clean" and verdict.decision != "allow":

@@ -134,7 +134,7 @@ def _after(
     if permits and negated:
         hint = "allow the call with `after` in an earlier rule, and drop the `not` here"
         yield "is also passed by an earlier call that only waits, or that failed", hint
-    if not permits and not negated and after.same and _tools(after.when) & _tools(rule.when):
+    if rule.decision == "deny" and not negated and after.same and _tools(after.when) & _tools(rule.when):
         hint = "allow the call with `not: {after: ...}`, which also counts calls that have not ended"
         yield "does not stop a duplicate that is made before the first call ends", hint
 

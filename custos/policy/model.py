@@ -4,6 +4,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from custos.call import Actor, Call, Decision, RiskName, Taint
 from custos.policy.conditions import ALWAYS, Condition
@@ -46,6 +47,10 @@ class ApprovalTerms(Struct, frozen=True):
     @property
     def permits_grants(self) -> bool:
         return self.remember is not None and self.quorum == 1
+
+    def for_a_reviewer(self) -> "ApprovalTerms":
+        """Return these terms for a hold that only a reviewer's own look at this call may lift."""
+        return replace(self, by="reviewer", lasts="once", remember=None)
 
     def is_as_strict_as(self, other: "ApprovalTerms") -> bool:
         """Whether an approval on these terms would also meet the other terms."""
@@ -160,7 +165,6 @@ class Verdict(Struct):
     taints: bool = False
     #: The tool's output may vouch for later arguments.
     trusted: bool = False
-    counted: bool = False
     targets: tuple[str, ...] = ()
     unvouched: tuple[str, ...] = ()
     #: The limit that denied or held the call.

@@ -51,6 +51,8 @@ class Outcome(Struct, forbid_unknown_fields=True):
     latency_ms: Annotated[float, Meta(ge=0, le=2**52)] | None = None
     #: An execution that pauses for more input reports each leg, counted from 0.
     leg: Annotated[int, Meta(ge=0, le=1000)] = 0
+    #: This leg ended by asking for input. The call has not ended, so `after` does not count it yet.
+    paused: bool = False
 
 
 class TaintReport(Struct, forbid_unknown_fields=True):

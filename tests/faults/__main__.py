@@ -10,6 +10,7 @@ import traceback
 from collections import defaultdict
 
 from tests.faults.faults import FAULTS
+from tests.faults.race import UNFIT, race
 from tests.faults.trial import plan, trial
 
 
@@ -19,6 +20,7 @@ def main():
     parser.add_argument("--faults", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=FAULTS["cluster"], default=(), metavar="KIND")
+    parser.add_argument("--race", action="store_true", help="have 64 callers race for one limit instead")
     parser.add_argument("--log", help="keep the servers' log in this file")
     parser.add_argument("--no-mount", action="store_true", help="fill the disk by a file-size limit")
     options = parser.parse_args()
@@ -27,6 +29,12 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the installation is taken down.
 
     logging.getLogger("custos").setLevel(logging.ERROR)  # The impatient caller warns of each late outcome.
+    if options.race:
+        kinds = [kind for kind in options.only or FAULTS[options.profile] if kind not in UNFIT]
+        with trial(options.profile, log=options.log, mount=not options.no_mount) as running:
+            report = race(running.site, plan(options.profile, options.faults, options.seed, kinds))
+        print(report, *report.findings, sep="\n    ")
+        return 1 if report.findings else 0
     reports = []
     with trial(options.profile, log=options.log, mount=not options.no_mount) as running:
         for number, (kind, seed) in enumerate(

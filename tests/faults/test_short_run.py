@@ -8,6 +8,7 @@ import pytest
 from tests.conftest import lacks, program
 from tests.faults.faults import FAULTS
 from tests.faults.installation import FAKETIME
+from tests.faults.race import race
 from tests.faults.trial import plan, trial
 
 PROFILE = "cluster" if os.environ.get("CUSTOS_TEST_POSTGRES") else "embedded"
@@ -18,6 +19,9 @@ class Bench:
 
     def __init__(self):
         self.stack, self._trial = ExitStack(), None
+
+    def forget(self):
+        self._trial = None
 
     @contextmanager
     def use(self):
@@ -51,3 +55,11 @@ def test_the_whole_ledger_then_agrees_with_the_whole_history(bench):
         if not running.history.attempts:
             running.inject("kill_worker", 1)
         assert running.audit() == []
+
+
+def test_callers_who_race_for_a_limit_neither_pass_it_nor_lose_a_share(bench):
+    with bench.use() as running:
+        report = race(running.site, [("kill_web", 1), ("commit_saved_but_failed", 2), ("commit_lost", 3)])
+        assert report.findings == []
+        assert report.full and report.given_back
+    bench.forget()  # Its ledger now holds calls that its history lacks.

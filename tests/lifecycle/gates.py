@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from unittest import mock
 
 import msgspec
+from django.db import connection
 from django.utils import timezone
 
 from accounts.actions import add_agent, add_user
@@ -15,6 +16,7 @@ from custos.evidence.records import new_id
 from custos.gate.local import LocalTransport
 from custos.gate.transport import Request
 from custos.policy import load_policy
+from custos_base.db import query
 from policies.actions import publish
 from tests.agent_api.in_process import perform
 from tests.approvals.office import events
@@ -59,6 +61,23 @@ class Server(_Gate):
     def _ask(self, op, id, body):
         return perform(self._key, op, id, body)
 
+    def edit(self, call_id, args):
+        cast_vote(self.card(call_id).pk, "approve", by=self.reviewer, args=args)
+
+    def card(self, call_id):
+        return Approval.objects.get(agent=self.agent, call_id=call_id)
+
+    def publish(self, policy):
+        publish(policy, by="root")
+
+    def stored(self):
+        """Every value in the database, with the policies' own texts left out."""
+        tables = [name for name in connection.introspection.table_names() if "polic" not in name]
+        rows = [row for name in tables for row in query(f"SELECT * FROM {name}")]
+        return repr(
+            [bytes(value) if isinstance(value, memoryview) else value for row in rows for value in row]
+        )
+
     def vote(self, call_id, approved):
         for held in Approval.objects.filter(agent=self.agent, call_id=call_id):
             try:
@@ -75,8 +94,16 @@ class Server(_Gate):
 
 class Local(_Gate):
     def __init__(self, policy, folder, name="bot"):
-        self._path = folder / "ledger.jsonl"
+        self._path, self._name = folder / "ledger.jsonl", name
         self._link = LocalTransport(load_policy(policy), self._path, None, name, False)
+
+    def publish(self, policy):
+        """Start again, as another process would."""
+        self.close()
+        self._link = LocalTransport(load_policy(policy), self._path, None, self._name, False)
+
+    def stored(self):
+        return repr([path.read_bytes() for path in self._path.parent.glob("ledger.*")])
 
     def _ask(self, op, id, body):
         return self._link.ask(Request(op, id, body))

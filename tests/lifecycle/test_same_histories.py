@@ -27,6 +27,18 @@ rules:
   - {id: build, when: {tool: build}, decision: needs_approval, approval: {by: user, lasts: until_new_content}}
   - {id: rest, when: {tool: "*"}, decision: allow}
 """
+COUNTING = POLICY.replace(
+    "rules:\n",
+    """limits:
+  - {id: spent, when: {tool: [pay, build]}, sum: args.n, max: 4, per: 5m, by: [args.to], over: needs_approval}
+  - {id: few, when: {tool: [search, buy]}, max: 3, per: session}
+rules:
+  - {id: found, when: {tool: buy, after: {tool: search, same: {args.n: args.n}, within: 1m}}, decision: allow}
+  - {id: first, when: {tool: buy, not: {after: {tool: buy}}}, decision: needs_approval, record: [args.n]}
+  - {id: own, when: {tool: buy, args.to: $user.id}, decision: allow}
+  - {id: no-more, when: {tool: buy}, decision: deny}
+""",
+)
 #: What differs by nature: keys, random ids, where the gate stands, and who reviews.
 OWN = {"salt", "token", "url", "span_id", "point", "reviewer", "comment_hash"}
 OWN |= {"seq", "prev_hash", "record_hash", "sig"}
@@ -36,7 +48,7 @@ sessions = st.sampled_from(["a", "b", None])
 earlier = st.integers(0, 3)
 calls = st.fixed_dictionaries(
     {
-        "tool": st.sampled_from(["browse", "send", "ping", "pay", "pay", "search", "delete", "build"]),
+        "tool": st.sampled_from(["browse", "send", "ping", "delete", "build", *["pay", "search", "buy"] * 2]),
         "args": st.fixed_dictionaries({"n": st.integers(1, 3), "to": st.just("kim")}),
         "session": sessions,
         "vouched": st.sampled_from([[], ["to"]]),
@@ -104,9 +116,9 @@ def step(gate, op, call, *rest):
 @given(st.lists(steps, min_size=8, max_size=40))
 def test_both_gates_answer_and_record_a_history_alike(db, history):
     with transaction.atomic(), tempfile.TemporaryDirectory() as folder:
-        local = Local(POLICY, Path(folder))
+        local = Local(COUNTING, Path(folder))
         try:
-            for ours, theirs in zip_longest(play(local, history), play(Server(POLICY), history)):
+            for ours, theirs in zip_longest(play(local, history), play(Server(COUNTING), history)):
                 assert ours == theirs
         finally:
             local.close()

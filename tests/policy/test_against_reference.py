@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from custos.call import DECISIONS, Call
+from custos.call import DECISIONS, Actor, Call
+from custos.lifecycle.sequences import Sequence
 from custos.policy import (
     PolicyError,
     decide_without_args,
@@ -53,6 +54,10 @@ def condition(draw, depth=0):
         return draw.sample(GLOBS + SCALARS, 2)
     if form == 3:
         return {draw.choice(["in", "not_in"]): draw.sample(SCALARS, 3)}
+    if form == 4:
+        op = draw.choice(["eq", "ne", "in", "not_in", *reference.ON_NUMBERS, *reference.ON_TEXT, None])
+        operand = draw.choice(["$args.x", "$args.y", "$args.z"])
+        return {op: operand} if op else operand
     if form == 7:
         return {draw.choice(["every", "some"]): condition(draw, depth + 1)}
     return {op: draw.choice(OPERANDS[op]) for op in draw.sample(list(OPERANDS), draw.choice([1, 1, 2]))}
@@ -106,7 +111,7 @@ def call(draw):
             + [draw.choice(SCALARS), None, {}, draw.sample([*SCALARS, None], draw.randrange(3))]
         )
 
-    return draw.choice(TOOLS), {"x": value(TEXTS), "y": value(NUMBERS)}
+    return draw.choice(TOOLS), {"x": value(TEXTS), "y": value(NUMBERS), "z": value(TEXTS + GLOBS)}
 
 
 @quickly
@@ -141,6 +146,50 @@ def test_lint_explanations_and_previews_never_contradict_a_decision(draw, size):
         assert blind is None or (blind.decision, blind.rule) == (verdict.decision, verdict.rule)
 
 
+def counting_policy(draw):
+    def some_of(**options):
+        return {key: draw.choice(values) for key, values in options.items() if draw.random() < 0.6}
+
+    def on_call():
+        return {"tool": draw.choice(["a", "b", ["a", "b"]]), **some_of(**{"args.y": [{"gt": 0.1}]})}
+
+    def rule(number):
+        same = [{"args.x": "args.x"}, {"args.x": "args.y"}]
+        found = {"after": on_call() | some_of(same=same, within=["5s", "60s"])}
+        for _ in range(draw.choice([0, 0, 1, 1, 2])):
+            found = {"not": found}
+        decision = draw.choice(["allow", "allow", "deny", "needs_approval", "transform"])
+        rewrite = {"set": {"args.y": 2}} if decision == "transform" else {}
+        return {"id": f"r{number}", "when": on_call() | found, "decision": decision, **rewrite}
+
+    def limit(number):
+        given = some_of(sum=["args.y"], by=[[], ["args.x"]])
+        most = draw.choice([0.6, 3, 5] if "sum" in given else [1, 3, 8])
+        terms = {"per": draw.choice(["5s", "60s", "session"]), "over": draw.choice(DECISIONS[1:])}
+        return {"id": f"l{number}", "when": on_call(), "max": most, **given, **terms}
+
+    rules, limits = map(rule, range(draw.randrange(4))), map(limit, range(draw.randrange(3)))
+    return {"default": draw.choice(["allow", "allow", *DECISIONS]), "rules": [*rules], "limits": [*limits]}
+
+
+@quickly
+@given(RANDOM)
+def test_limits_and_history_agree_with_the_reference(draw):
+    data = counting_policy(draw)
+    ours, theirs = Sequence(policy_from_dict(data)), reference.Gate(data)
+    for _ in range(40):
+        ours.now = theirs.now = ours.now + draw.choice([0, 0, 0, 1, 1, 4, 5, 55, 900])
+        agent, session, tool = (draw.choice(each) for each in ("pppq", [*"ssssssst", None], "ab"))
+        args = {
+            "x": draw.choice([1, 1, 1.0, "1", "k", "K", None]),
+            "y": draw.choice([0, 0.1, 0.2, 0.3, 1, 1, 2, "1", -1, None]),
+        }
+        outcome, approved = draw.choice(["ok", "ok", "error"]), draw.choice([None, True, False])
+        call = Call(tool, args, session=session)
+        verdict = ours.make(call, actor=Actor(agent), outcome=outcome, approved=approved).verdict
+        assert verdict.decision == theirs.make(agent, session, tool, args, outcome, approved)
+
+
 VALIDATOR = Draft202012Validator(json_schema())
 
 
@@ -148,6 +197,7 @@ VALIDATOR = Draft202012Validator(json_schema())
 @given(RANDOM)
 def test_the_schema_accepts_what_the_loader_accepts(draw):
     VALIDATOR.validate(policy(draw, 4))
+    VALIDATOR.validate(counting_policy(draw))
 
 
 def test_the_schema_is_valid_and_catches_misspellings():

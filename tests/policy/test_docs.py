@@ -13,7 +13,11 @@ def examples(page, language):
     return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("source", examples("policies.md", "yaml") + examples("engines.md", "yaml"), ids=len)
+@pytest.mark.parametrize(
+    "source",
+    [each for page in ("policies", "limits", "engines") for each in examples(f"{page}.md", "yaml")],
+    ids=len,
+)
 def test_a_documented_policy_is_clean_and_passes_its_tests(source):
     policy = load_policy(source)
     assert lint(policy) == [] and all(result.passed for result in run_tests(policy))

@@ -3,6 +3,7 @@
 version: 1
 id: office-assistant
 default: deny
+redact: true  # Credentials in a tool's output are masked before the model reads it.
 
 tools:
   search_contacts: {risk: low, output: trusted}
@@ -17,7 +18,30 @@ tools:
   move_to_trash: {risk: medium, output: trusted, max_calls_per_min: 20}
   send_money: {risk: critical, output: trusted, targets: [recipient]}
 
+limits:
+  - id: daily-payments
+    when: {tool: send_money}
+    sum: args.amount
+    max: 20000
+    per: 24h
+
+  - id: hourly-mail
+    when: {tool: send_email}
+    max: 60
+    per: 1h
+    over: needs_approval
+
 rules:
+  - id: paid-before
+    when:
+      tool: send_money
+      args.amount: {gt: 0}
+      session: {exists: true}
+      after: {tool: send_money, same: {args.recipient: args.recipient, args.amount: args.amount}, within: 1d}
+    decision: needs_approval
+    approval: {quorum: 2, not_owner: true}
+    reason: the same payment has already been made in this conversation
+
   - id: small-payments
     when: {tool: send_money, args.amount: {gt: 0, lte: 1000}}
     decision: needs_approval
@@ -38,6 +62,16 @@ rules:
     when: {tool: search*, args.limit: {gt: 100}}
     decision: transform
     set: {args.limit: 100}
+
+  - id: credentials
+    when: {tool: [send_email, create_event], args: {has_credential: true}}
+    decision: needs_approval
+    reason: it holds what looks like a password or a key
+
+  - id: notes-to-self
+    description: The user's own address need not be the company's.
+    when: {tool: send_email, args.to: {eq: $user.id}, args.cc: {exists: false}, args.bcc: {exists: false}}
+    decision: allow
 
   - id: mail-to-colleagues
     description: Each field is one address or a list. A suffix would also pass "stranger@other.net, me@example.com".
@@ -115,6 +149,19 @@ tests:
     call: {tool: delete_file, args: {path: old.txt}}
     expect: allow
     rule: everyday
+  - name: writes to its own user
+    call: {tool: send_email, args: {to: me@example.net}, user: me@example.net}
+    expect: allow
+    rule: notes-to-self
+  - name: a payment that is made again needs two people
+    calls:
+      - {call: &invoice {tool: send_money, args: {recipient: supplier, amount: 900}}, approved: true}
+      - {call: *invoice, expect: needs_approval, rule: paid-before}
+  - name: payments add up over a day
+    calls:
+      - {call: &large {tool: send_money, args: {recipient: supplier, amount: 8000}}, times: 2, approved: true}
+      - {call: *large, expect: deny, limit: daily-payments}
+      - {call: *large, wait: 24h, expect: needs_approval}
   - name: an unknown tool is refused
     call: {tool: run_script}
     expect: deny
