@@ -60,10 +60,12 @@ def locate(archive: Archive, folders: Sequence[Path] = ()) -> ArchiveFile:
     raise OutOfReach(f"{where}, which this server can't find")
 
 
-def batches(stop: int, start: int = 0, folders: Sequence[Path] = ()) -> Iterator[list[bytes]]:
+def batches(
+    stop: int, start: int = 0, folders: Sequence[Path] = (), *, pages: int = 1
+) -> Iterator[list[bytes]]:
     """Yields the lines from wherever they are, even if they are archived while it reads."""
     while start < stop:
-        end = min(stop, start - start % PAGE + PAGE)
+        end = min(stop, start - start % PAGE + pages * PAGE)
         rows = store.between(start, end)
         # The rows before the size: they are deleted only once it has passed them.
         if len(rows) < end - start and start < (archived := size()):
@@ -82,6 +84,7 @@ def tree(folders: Sequence[Path] = ()) -> merkle.StoredTree:
         stop = min(store.size(), (number + 1) * PAGE)
         return list(chain.from_iterable(batches(stop, number * PAGE, folders)))
 
+    @lru_cache(64)  # The proofs of one call's records need the same few blocks.
     def lines(start: int, stop: int) -> list[bytes]:
         rows = store.between(start, stop)
         if len(rows) < stop - start and start < size():

@@ -13,7 +13,9 @@ from ledger.entries import Entry
 from ledger.models import Head
 
 #: A request reads this many records past a call's last known one, and at most this many in all.
-READ_ON, READ_AT_MOST = 32 * store.PAGE, 512 * store.PAGE
+READ_ON, READ_AT_MOST = 2 * store.PAGE, 32 * store.PAGE
+#: No record of a call can follow these.
+_FINAL = ("denied", "rejected", "cancelled")
 
 
 class Completeness(NamedTuple):
@@ -30,9 +32,12 @@ def check(call: SealedCall, head: Head, *, to_the_end: bool = False) -> Complete
     stop = head.size
     if not to_the_end:
         stop = min(stop, call.entries[-1].seq + READ_ON, call.seq + READ_AT_MOST)
-    found, reading = read(call.first, archives.batches(stop, call.seq), head, archives.tree())
+    batches = archives.batches(stop, call.seq, pages=8)
+    found, reading = read(call.first, batches, head, archives.tree())
     if not reading.doubt and [it.seq for it in found] != [it.seq for it in call.entries if it.seq < stop]:
         return Completeness("the search index was changed, and hides some")
+    if call.status in _FINAL and call.entries[-1].seq < stop:
+        return Completeness(reading.doubt)
     return reading
 
 
@@ -53,7 +58,7 @@ def read(
             mentions = (Entry(at, line) for at, line in enumerate(lines, seq) if mention in line)
             found += [entry for entry in mentions if call_of(entry.record) == call]
             frontier = merkle.grow(frontier, seq, merkle.leaf_hashes(lines))
-            seq, reached = seq + len(lines), lines[0]
+            seq, reached = seq + len(lines), lines[-store.PAGE :][0]
         proof = tree.consistency(seq, checkpoint.size)
         proven = merkle.is_consistent(seq, merkle.root_of(frontier), checkpoint.size, checkpoint.root, proof)
     except (LookupError, ValueError, TypeError):
@@ -64,5 +69,5 @@ def read(
         return found, Completeness("the ledger failed its last verification")
     if health.lost_records_after(decision.seq):
         return found, Completeness("a restore lost records that were sealed after it began")
-    # The time of the last page's first line, since neighbouring records are not stamped in order.
+    # The time of a line some way before the end, since neighbouring records are not stamped in order.
     return found, Completeness(until=Entry(seq, reached).ts if seq < checkpoint.size else None)

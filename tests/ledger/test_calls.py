@@ -134,6 +134,12 @@ def test_a_receipt_is_complete_only_as_far_as_the_ledger_was_read(ledger, monkey
     assert verify_receipt(receipts.as_file("mailer", "c1", to_the_end=True)).complete_until is None
 
 
+def test_a_denial_is_final_however_little_was_read(ledger, monkeypatch):
+    monkeypatch.setattr("ledger.completeness.READ_ON", 2)
+    sealed(decision(call_id="c1", verdict="deny", at=1000), *(decision(at=2000) for _ in range(20)))
+    assert verify_receipt(receipts.as_file("mailer", "c1")).complete_until > "2020"
+
+
 def test_a_web_host_without_the_key_gets_its_receipt_from_a_worker(
     transactional_db, ledger, settings, monkeypatch
 ):
