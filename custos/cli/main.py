@@ -72,6 +72,8 @@ def run(command: str, rest: list[str]) -> int:
         print(f"custos: unknown command {command!r}\n\n{USAGE}", file=sys.stderr)
         return 2
     module = command.replace("-", "_")
+    if command == "policy" and rest[:1] in (["publish"], ["list"]) and os.environ.get("CUSTOS_TOKEN"):
+        return import_module("custos.cli.stored_policies").main(rest)
     if needs_server(command, rest):
         return import_module("custos_site.cli").manage(["custos", module, *rest])
     return import_module(f"custos.cli.{module}").main(rest)
