@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
 
     plan = Plan(home)
     for host in hosts:
-        options = Options(host.name, policy, given.ledger, given.wait, given.answer_prompts)
+        options = Options(host.name, policy, given.ledger, given.wait, given.answer_prompts, given.user)
         plan.set_hook(host, hook_command(options, server_url(os.environ)))
     if not confirm(plan, given):
         return 0 if given.dry_run else 1

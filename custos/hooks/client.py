@@ -1,7 +1,7 @@
 """The program that hosts run: it passes one event to the resident helper, and prints the reply.
 
 It starts twice for every tool call, so it runs as a script, on modules that are built into Python.
-If no helper answers, it starts one for the next event, and turns into `custos hook` for this one.
+If no helper answers, it starts one for the next event, and turns into `custos hook --no-helper` for this one.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -13,6 +13,7 @@ import sys
 BLOCK = 2
 #: -E and -P: no module of the project stands in for one of ours.
 PYTHON = (sys.executable, "-E", "-P", "-m")
+ALONE = (*PYTHON, "custos", "hook", "--no-helper")
 #: A helper sends this once it is known to be current. Until then, the event is left unread on stdin.
 READY = b"R"
 #: The helper's messages are a kind, a length of four bytes, and that many bytes.
@@ -115,7 +116,15 @@ def block(*_: object) -> None:
         posix._exit(BLOCK)
 
 
-def main() -> None:
+def retry(argv: list[str], event: bytes) -> int:
+    """Give an event that the helper dropped a process of its own, so that output is still scanned."""
+    import subprocess
+
+    return subprocess.run([*ALONE, "--retry", *argv], input=event).returncode and BLOCK
+
+
+def use_helper(argv: list[str]) -> None:
+    """Have the helper handle the event, and exit. If there is none, start one and leave stdin unread."""
     for number in (_signal.SIGALRM, _signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP):
         _signal.signal(number, block)
     try:
@@ -130,12 +139,27 @@ def main() -> None:
                 start_helper(folder, name)
             except OSError:
                 pass
-            posix.chdir(cwd)
-            posix.execv(sys.executable, [*PYTHON, "custos", "hook", *sys.argv[1:]])
-        request = (sys.argv[1:], posix.environ, cwd, posix.getppid(), sys.stdin.buffer.read())
-        connection.sendall(marshal.dumps(marshal.dumps(request)))
-        posix._exit(relay(connection))
+        posix.chdir(cwd)
+        if connection is None:
+            return
+        event = sys.stdin.buffer.read()
+        try:
+            connection.sendall(
+                marshal.dumps(marshal.dumps((argv, posix.environ, cwd, posix.getppid(), event)))
+            )
+            posix._exit(relay(connection))
+        except OSError:
+            connection.close()
+            posix._exit(retry(argv, event))
     except BaseException:
+        block()
+
+
+def main() -> None:
+    use_helper(sys.argv[1:])
+    try:
+        posix.execv(sys.executable, [*ALONE, *sys.argv[1:]])
+    finally:
         block()
 
 

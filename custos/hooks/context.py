@@ -1,6 +1,7 @@
 """What a policy needs to know of the developer's machine to judge a call."""
 
 import os
+import pwd
 import re
 import tempfile
 from collections.abc import Mapping
@@ -18,6 +19,16 @@ from custos.shell.disk import survey
 
 def server_url(env: Mapping[str, str]) -> str:
     return (env.get("CUSTOS_URL") or DEFAULT_URL).rstrip("/")
+
+
+def call_user(options: Options) -> str | None:
+    """Return whom calls are made for. On a server, a login name might be a stranger's account, or none."""
+    if options.user or not options.policy:
+        return options.user
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # Containers often run as a bare number.
+        return None
 
 
 def call_context(

@@ -45,5 +45,7 @@ class Reply(Struct, kw_only=True):
     reason: str = ""
     #: Arguments to run in place of the model's.
     args: dict[str, Any] | None = None
+    #: What the model is to read in place of the tool's output, in the same form.
+    output: Any = None
     for_model: str = ""
     for_developer: str = ""

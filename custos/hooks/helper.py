@@ -97,7 +97,7 @@ def _change_times(files: list[str]) -> list[int] | None:
 
 
 def _answer(connection: socket.socket, gates: Gates) -> None:
-    """Handle one event. A client that gets no status blocks its call, so a failure needs no more here."""
+    """Handle one event. A client that gets no status takes over, so a failure needs no more here."""
     with connection, suppress(OSError, EOFError, ValueError, SystemExit):
         connection.sendall(client.READY)
         process = ClientProcess(connection)

@@ -15,7 +15,9 @@ from typing import Any
 
 import msgspec
 
-from custos.errors import CustosError, InvalidInput
+from custos.call import User
+from custos.errors import CustosError, InvalidInput, Unavailable
+from custos.hooks import masking
 from custos.hooks.client import BLOCK, STDERR, STDOUT
 from custos.hooks.events import Event, Kind, Reply
 from custos.hooks.forks import root_session
@@ -23,7 +25,7 @@ from custos.hooks.gates import Gates
 from custos.hooks.hosts import HOSTS, Host
 from custos.hooks.session import Session
 from custos.hooks.settings import WAIT_SECONDS, Options, runs_the_hook
-from custos.hooks.terminal import write_to_terminal
+from custos.hooks.terminal import printable, write_to_terminal
 from custos.mcp.output import read_output
 from custos.protocol import strictjson
 
@@ -73,6 +75,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default=WAIT_SECONDS,
         help="wait this long for a reviewer, then withdraw the call (default: %(default)g)",
     )
+    add(
+        "--user",
+        metavar="NAME",
+        type=_user_name,
+        help="the person that calls are made for (default: your login name, or with a server nobody)",
+    )
     add("--answer-prompts", action="store_true", help="let an allow also answer the host's own prompt")
 
 
@@ -80,6 +88,13 @@ def seconds(text: str) -> float:
     if not 0 <= float(text) <= 86400:
         raise argparse.ArgumentTypeError("takes 0 to 86400 seconds")
     return float(text)
+
+
+def _user_name(text: str) -> str:
+    try:
+        return msgspec.convert({"id": text.strip()}, User).id
+    except msgspec.ValidationError:
+        raise argparse.ArgumentTypeError("takes an account's name or address") from None
 
 
 @functools.lru_cache(64)
@@ -92,6 +107,8 @@ def parse_options(argv: tuple[str, ...]) -> Options:
     parser.add_argument(
         "--print-settings", action="store_true", help="print the host's settings for the hook"
     )
+    parser.add_argument("--no-helper", action="store_true", help="handle the event in this process")
+    parser.add_argument("--retry", action="store_true", help=argparse.SUPPRESS)
     add_options(parser)
     options = Options(**vars(parser.parse_args(argv)))
     if options.ledger and not options.policy:
@@ -112,6 +129,8 @@ def run(options: Options, process: Process, gates: Gates) -> int:
         if host.name == "claude-code" and "cursor_version" in given:  # Cursor runs Claude Code's hooks too.
             host = HOSTS["cursor"]
         kind = host.kind(given)
+        if kind == "before" and options.retry:  # It may be on the ledger already, or on a card.
+            raise Unavailable("its helper process gave no reply")
         if kind == "before":  # Output may be any text. What is about to run must read one way only.
             given = strictjson.loads(data, max_depth=strictjson.MAX_DEPTH + 1)
         event = host.read(given, process.env)
@@ -122,15 +141,17 @@ def run(options: Options, process: Process, gates: Gates) -> int:
         _print(process, host.write(event, reply))
         return 0
     except BaseException as problem:
-        # Other exceptions' text may quote the arguments.
-        known = isinstance(problem, (CustosError, OSError, Stopped))
-        cause = str(problem) if known else f"an internal error ({type(problem).__name__})"
-        text, status = _FAILURES[kind]
+        text = _failure_text(kind, problem)
         with suppress(OSError):
-            process.write(STDERR, text.format(cause).encode(errors="replace") + b"\n")
+            process.write(STDERR, text.encode(errors="replace") + b"\n")
             if kind == "before":
-                _print(process, HOSTS[options.host].failure(text.format(cause)))
-        return status
+                _print(process, HOSTS[options.host].failure(text))
+        return _FAILURES[kind][1]
+
+
+def _failure_text(kind: Kind, problem: BaseException) -> str:
+    known = isinstance(problem, (CustosError, OSError, Stopped))  # Others' text may quote the arguments.
+    return _FAILURES[kind][0].format(problem if known else f"an internal error ({type(problem).__name__})")
 
 
 def _handle(
@@ -153,13 +174,32 @@ def _handle(
     if event.kind == "before":
         reply = session.before(event, tell, seconds_left)
     elif event.kind == "after":
-        reply = session.after(event)
+        reply = _after(event, host, session)
     else:
         (session.note_prompt if event.kind == "prompt" else session.note_fork)(event)
         reply = Reply()
     if reply.for_developer and not host.has_system_messages:
         tell(reply.for_developer)
         return msgspec.structs.replace(reply, for_developer="")
+    return reply
+
+
+def _after(event: Event, host: Host, session: Session) -> Reply:
+    """Report a tool's output, and have its secrets masked even if that report fails."""
+    output = session.masked(event.output)
+    if output is event.output:
+        return session.after(event)
+    try:
+        reply = session.after(event)
+    except BaseException as problem:
+        reply = Reply(for_developer=_failure_text("after", problem))
+    if host.can_replace_output(event):
+        reply.output, reply.for_model = output, f"{reply.for_model} {masking.NOTICE}".strip()
+    else:
+        leak = (
+            f"The model has read a secret in the output of {event.tool}, which {host.title} let no hook mask."
+        )
+        reply.for_developer = f"{reply.for_developer}\n{printable(leak)}".strip()
     return reply
 
 

@@ -13,13 +13,14 @@ from custos.call import TAINTS, Taint
 from custos.errors import NotFound
 from custos.gate import Gate, Result
 from custos.home import home_path
-from custos.hooks import forks, vouching
-from custos.hooks.context import call_context, server_url
+from custos.hooks import forks, masking, vouching
+from custos.hooks.context import call_context, call_user, server_url
 from custos.hooks.events import Event, Reply
 from custos.hooks.hosts import Host
 from custos.hooks.notes import Notes
 from custos.hooks.settings import Options, client_home
 from custos.hooks.terminal import printable
+from custos.protocol.answers import Redaction
 from custos.protocol.canonical import canonical
 from custos.shell import describe, effects_of
 
@@ -79,7 +80,7 @@ class Session:
     def before(self, event: Event, tell: Callable[[str], None], seconds_left: Callable[[], float]) -> Reply:
         """Judge a call. `tell` shows the developer a line at once."""
         with self._use_gate() as shared:
-            gate = shared.session(self._id)
+            gate = shared.session(self._id, user=call_user(self._options))
             self._inherit_taint(gate, event)
             self._report_owed(gate, self._notes)
             workspace = event.workspace or self._notes.get("workspace")
@@ -105,6 +106,8 @@ class Session:
         if obstacle := _obstacle(event, permit):
             gate.cancel(permit) if is_ask else gate.finish(permit, error=True, screen=False)
             return _deny(obstacle)
+        if permit.redact != self._redaction():
+            self._notes.put("redact", permit.redact)
         if event.is_tool:
             kept = msgspec.structs.replace(permit, args={}, token=None, reason="")
             self._notes.append(self._call_note(event, permit.args), kept)
@@ -112,6 +115,14 @@ class Session:
             return Reply(decision="ask", reason=_question(permit, context), args=args)
         is_vetted = self._options.answer_prompts and not permit.advised
         return Reply(decision="allow" if is_vetted else "pass", args=args)
+
+    def masked(self, output: Any) -> Any:
+        """Return output as the model may read it. This needs neither the gate nor a note of the call."""
+        redaction = self._redaction()
+        return masking.masked(output, redaction) if redaction else output
+
+    def _redaction(self) -> Redaction | None:
+        return msgspec.convert(self._notes.get("redact"), Redaction | None)
 
     def after(self, event: Event) -> Reply:
         """Record a tool's outcome, and scan its output or let it vouch."""

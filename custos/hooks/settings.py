@@ -24,7 +24,11 @@ class Options(NamedTuple):
     ledger: str | None = None
     wait: float = WAIT_SECONDS
     answer_prompts: bool = False
+    user: str | None = None
     print_settings: bool = False
+    no_helper: bool = False
+    #: The helper had this event, and ended without a reply.
+    retry: bool = False
 
 
 class Command(NamedTuple):
@@ -61,6 +65,8 @@ def hook_command(options: Options, url: str | None) -> Command:
         words += ["--ledger", os.path.abspath(options.ledger)]
     if options.wait != WAIT_SECONDS:
         words += ["--wait", f"{options.wait:g}"]
+    if options.user:
+        words.append(f"--user={options.user}")
     if options.answer_prompts:
         words.append("--answer-prompts")
     return Command(words, options.wait, url)

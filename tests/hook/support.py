@@ -7,6 +7,7 @@ from custos.hooks import client
 from tests.support.instance import CUSTOS
 
 CLIENT = [sys.executable, "-I", "-S", client.__file__]
+TOKEN = "ghp_" + "a1" * 18
 POLICY = """
 version: 1
 id: hook
@@ -38,11 +39,16 @@ MILD_POLICY = POLICY.replace(
 
 
 class Hook:
-    """Runs `custos hook claude-code`, or with `resident` the printed command, as Claude Code would."""
+    """Runs the hook without a helper, or with `resident` the printed command, as Claude Code would."""
 
     def __init__(self, setup, *options, host="claude-code", resident=False):
         self.setup, self.session = setup, "s1"
-        self.command = [*(CLIENT if resident else [*CUSTOS, "hook"]), host, *setup.options, *options]
+        self.command = [
+            *(CLIENT if resident else [*CUSTOS, "hook", "--no-helper"]),
+            host,
+            *setup.options,
+            *options,
+        ]
         for name in [name for name in setup.env if name.startswith("CLAUDE")]:
             del setup.env[name]
         setup.env["HOME"] = str(setup.folder / "home")

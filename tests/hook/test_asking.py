@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import pwd
 import shlex
 import subprocess
 
@@ -10,7 +11,7 @@ import pytest
 
 from tests.hook.support import POLICY, Hook, is_denied
 from tests.mcp.support import INJECTION, Setup
-from tests.support.instance import CUSTOS
+from tests.support.instance import CUSTOS, unique
 
 
 def test_the_ask_is_recorded_before_the_prompt_and_the_yes_after_the_tool(either):
@@ -81,3 +82,22 @@ def test_only_a_person_at_a_terminal_clears_a_session(hook):
     assert is_denied(hook.before("Read"))
     assert at_a_terminal(b"clear\n") == 0
     assert hook.before("Bash", command="touch a") == {}
+
+
+def test_a_local_call_is_made_for_the_login_name_unless_a_user_is_named(tmp_path):
+    setup = Setup(tmp_path, POLICY)
+    Hook(setup).before("Read")
+    Hook(setup, "--user", "ana@example.com").before("Read")
+    assert [record["user"] for record in setup.records()] == [pwd.getpwuid(os.getuid())[0], "ana@example.com"]
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_where_the_host_cannot_ask_the_card_goes_to_the_user_or_else_the_owner(remote, is_named):
+    instance = remote.instance
+    owner, user = instance.user(), instance.user()
+    remote.env["CUSTOS_KEY"] = instance.agent(POLICY, name := unique("agent"), owner=owner)
+    with Hook(remote, *["--user", user] * is_named, host="codex").start("Bash", command="asked") as waiting:
+        assert instance.vote(
+            "approve", {}, instance.token(user if is_named else owner), agent=name
+        ).is_success
+        assert (waiting.wait(), waiting.stdout.read()) == (0, b"")

@@ -4,15 +4,18 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 import custos
 from custos.hooks import helper
 from tests.hook.support import POLICY, Hook, is_denied
+from tests.mcp.support import INJECTION
 from tests.support.instance import eventually
 
 
@@ -74,6 +77,28 @@ def test_a_helper_that_dies_blocks_its_call_and_is_replaced(remote):
         assert (waiting.wait(), waiting.stdout.read()) == (2, b"") and b"no reply" in waiting.stderr.read()
     assert is_denied(hook.before("Bash", command="touch denied"))
     assert started(hook) != pid
+
+
+def test_output_is_scanned_though_the_helper_dies_as_it_arrives(hook):
+    pid = started(hook)
+    hook.before("WebFetch")
+    event = hook.event("PostToolUse", tool_name="WebFetch", tool_response=" " * 2**20 + INJECTION)
+    with subprocess.Popen(hook.command, env=hook.setup.env, stdin=PIPE, stdout=PIPE) as process:
+        process.stdin.write(event)  # This overfills the pipe, so it returns only after the helper's greeting.
+        os.kill(pid, signal.SIGKILL)
+        assert b"Custos found" in process.communicate()[0] and process.returncode == 0
+    assert is_denied(hook.before("Bash", command="ls"))
+
+
+def test_the_command_of_older_settings_uses_the_helper(hook):
+    hook.command = [sys.executable, "-P", "-m", "custos", "hook", "claude-code", *hook.setup.options]
+    started(hook)
+    hook.command.insert(1, "-Ximporttime")
+    done = hook.run(hook.event("PreToolUse", tool_name="Bash", tool_input={"command": "touch denied"}))
+    assert b"not that one" in done.stdout and b"custos.gate" not in done.stderr
+    hook.command += ["--wait", "soon"]
+    done = hook.run(hook.event("PreToolUse", tool_name="Read"))
+    assert done.returncode == 2 and b"argument --wait" in done.stderr
 
 
 @pytest.mark.parametrize("cause", ["idleness", "new code"])

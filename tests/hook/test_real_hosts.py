@@ -8,7 +8,7 @@ from custos.hooks import client
 from custos.hooks.hosts import HOSTS
 from custos.policy import starters
 from tests.hook.programs import PROGRAMS, ClaudeCode, Codex, CopilotCli, GeminiCli
-from tests.hook.support import MILD_POLICY
+from tests.hook.support import MILD_POLICY, TOKEN
 from tests.mcp.support import INJECTION, Setup
 from tests.support.instance import eventually, free_port
 
@@ -127,3 +127,11 @@ def test_a_codex_fork_has_its_parents_taint_and_no_other(tmp_path):
         codex.run([f"echo {output}"])
         assert len(codex.run(["never asked for", f"touch {name}"], "fork", codex.session()).heard) == 2
     assert codex.files() == ["of-clean"]
+
+
+def test_secrets_in_output_are_masked_before_the_model_reads_them(host, tmp_path):
+    setup = Setup(tmp_path, f"{MILD_POLICY}redact: true\n")
+    (host.project / "notes").write_text(f"the token is {TOKEN} today\n")
+    script = host.install(setup).run(["cat notes"])
+    assert "the token is [redacted] today" in script.heard[0] and TOKEN not in str(script.requests)
+    assert [record["status"] for record in setup.records("outcome")] == ["ok"]

@@ -72,6 +72,10 @@ class Host(ABC):
     def write(self, event: Event, reply: Reply) -> Json:
         """Turn a reply into the host's JSON. Nothing is printed for an empty one."""
 
+    def can_replace_output(self, event: Event) -> bool:
+        """Tell whether the reply to this event can change what the model reads of the tool's output."""
+        return not event.failed
+
     def progress(self, text: str) -> Json | None:
         """Return a line that the host shows while the hook still runs, if it has such lines."""
         return None

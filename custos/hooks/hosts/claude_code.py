@@ -56,6 +56,7 @@ class ClaudeCode(Host):
                 "permissionDecision": self.decision(event, reply),
                 "permissionDecisionReason": reply.reason or None,
                 "updatedInput": reply.args,
+                "updatedToolOutput": reply.output,
                 "additionalContext": reply.for_model or None,
             }
         )

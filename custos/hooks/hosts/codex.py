@@ -11,6 +11,7 @@ from custos.hooks import jsonc
 from custos.hooks.events import Event, Reply
 from custos.hooks.hosts.base import Env, Json
 from custos.hooks.hosts.claude_code import ClaudeCode
+from custos.hooks.masking import as_text
 from custos.hooks.settings import runs_the_hook
 
 
@@ -30,6 +31,13 @@ class Codex(ClaudeCode):
         # A command's `cwd` is the model's choice, so only a prompt's says where the project is.
         workspace = given.get("cwd") if given["hook_event_name"] == "UserPromptSubmit" else None
         return super().fields(given, env) | {"workspace": workspace, "can_ask": False}
+
+    def write(self, event: Event, reply: Reply) -> Json:
+        if reply.output is None:
+            return super().write(event, reply)
+        # The reason for a block is the only thing that Codex puts in the output's place.
+        told = super().write(event, Reply(for_model=reply.for_model, for_developer=reply.for_developer))
+        return told | {"decision": "block", "reason": as_text(reply.output)}
 
     def decision(self, event: Event, reply: Reply) -> str | None:
         """Codex takes `allow` with new arguments only, and still applies its own approvals."""

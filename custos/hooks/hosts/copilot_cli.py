@@ -49,6 +49,7 @@ class CopilotCli(Host):
                 "permissionDecision": None if reply.decision == "pass" else reply.decision,
                 "permissionDecisionReason": reply.reason or None,
                 "modifiedArgs": reply.args,
+                "modifiedResult": reply.output,
                 "additionalContext": reply.for_model or None,
             }
         )

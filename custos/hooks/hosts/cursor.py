@@ -30,11 +30,16 @@ class Cursor(Host):
             "workspace": workspace,
         }
 
+    def can_replace_output(self, event: Event) -> bool:
+        is_object = isinstance(event.output, dict) or str(event.output).startswith("{")
+        return event.tool.startswith("MCP:") and is_object and not event.failed
+
     def write(self, event: Event, reply: Reply) -> Json:
         if event.kind == "prompt":
             return {"continue": True}
         if event.kind != "before":
-            return present({"additional_context": reply.for_model or None})
+            output = None if reply.output is None else as_object(reply.output)
+            return present({"additional_context": reply.for_model or None, "updated_mcp_tool_output": output})
         if reply.decision == "deny":
             return {"permission": "deny", "user_message": reply.reason, "agent_message": reply.reason}
         # Under `failClosed`, to print nothing is to fail.

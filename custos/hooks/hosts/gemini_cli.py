@@ -5,10 +5,12 @@ from typing import Any
 
 from custos.hooks.events import Event, Reply
 from custos.hooks.hosts.base import Env, Host, Json, present
+from custos.hooks.masking import as_text
 from custos.hooks.settings import Command
 
 #: Gemini CLI runs the tool after a hook that exits with 1, or that fails without a word.
 _OR_BLOCK = " || { echo 'Custos blocked this call.' >&2; exit 2; }"
+_END_TAG = "\n</untrusted_context>"
 
 
 class GeminiCli(Host):
@@ -34,7 +36,13 @@ class GeminiCli(Host):
             fields["tool"] = f"mcp__{mcp.get('server_name')}__{mcp.get('tool_name')}"
         return fields
 
+    def can_replace_output(self, event: Event) -> bool:
+        return True
+
     def write(self, event: Event, reply: Reply) -> Json:
+        if reply.output is not None:  # Only the reason for a denial takes the output's place.
+            text = f"The tool ran. {reply.for_model}\n\n{_for_the_model(reply.output)}"
+            reply = Reply(decision="deny", reason=text, for_developer=reply.for_developer)
         question = reply.reason if reply.decision == "ask" else ""
         specific = present({"tool_input": reply.args, "additionalContext": reply.for_model or None})
         return present(
@@ -62,6 +70,11 @@ class GeminiCli(Host):
         )
 
 
+def _for_the_model(output: Any) -> str:
+    text = as_text(output.get("llmContent", output) if isinstance(output, dict) else output)
+    return text + _END_TAG * ("<untrusted_context" in text)
+
+
 def _unwrapped(output: Any) -> Any:
     """Take off the tag with which Gemini CLI ends output, which the scanner would take for a forged one."""
     if isinstance(output, dict):
@@ -69,5 +82,5 @@ def _unwrapped(output: Any) -> Any:
     if isinstance(output, list):
         return list(map(_unwrapped, output))
     if isinstance(output, str) and "<untrusted_context" in output:
-        return output.replace("\n</untrusted_context>", "")  # It has escaped any that the output held.
+        return output.replace(_END_TAG, "")  # It has escaped any that the output held.
     return output

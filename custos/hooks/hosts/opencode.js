@@ -75,6 +75,7 @@ export const Custos = async ({ client, directory, worktree }) => {
     "tool.execute.after": async (call, result) => {
       running.delete(`${call.sessionID} ${call.callID}`);
       const reply = await toolEvent("after", call, { tool_input: call.args, tool_response: result });
+      if (reply.output) Object.assign(result, reply.output);
       if (!reply.for_model) return;
       if (Array.isArray(result.content)) result.content.push({ type: "text", text: reply.for_model });
       else result.output += `\n\n${reply.for_model}`;
