@@ -5,6 +5,7 @@ import os
 import sys
 
 from custos.errors import InvalidInput
+from custos.evidence.local_ledger import ledger_path
 from custos.gate import Gate
 from custos.home import ensure_home, write_durably
 from custos.hooks.context import server_url
@@ -60,7 +61,7 @@ def main(argv: list[str]) -> int:
     plan.apply()
     print(f"Custos gates {', '.join(host.title for host in hosts)}. Restart any that is running.")
     if policy:
-        print(f"Policy: {policy}\nLedger: {given.ledger or home / 'ledger.jsonl'}")
+        print(f"Policy: {policy}\nLedger: {ledger_path(given.ledger)}")
     else:
         print(f"The agent's key is kept in {home / KEY_FILE}.")
     return 0

@@ -4,9 +4,9 @@ import argparse
 import getpass
 import os
 import sys
-from pathlib import Path
 
 from custos.errors import Forbidden, NotFound
+from custos.evidence.local_ledger import ledger_path
 from custos.gate.local import clear_session
 from custos.hooks.hosts import HOSTS
 from custos.hooks.settings import client_home
@@ -27,7 +27,8 @@ def main(argv: list[str]) -> int:
     given = parser.parse_args(argv)
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or any(map(os.environ.get, _AGENT_VARIABLES)):
         raise Forbidden("only a person can clear a session: run this in a terminal, outside the agent")
-    ledger = Path(given.ledger or client_home(os.environ) / "ledger.jsonl").expanduser()
+    os.environ["CUSTOS_HOME"] = str(client_home(os.environ))
+    ledger = ledger_path(given.ledger)
     if not ledger.exists():
         raise NotFound(f"there is no ledger at {ledger}; give the hook's CUSTOS_HOME or --ledger")
     print("The model still holds what it read, and may act on it. A new session would not.")

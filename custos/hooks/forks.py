@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from custos.hooks.events import Event
+from custos.hooks.hosts import Host
 from custos.hooks.notes import Notes
 
 #: How many of a session's newest prompts are remembered by their id.
@@ -25,11 +26,19 @@ def note_ids(notes: Notes, event: Event) -> None:
     """Remember the ids that a fork's transcript would hold: the session's first, and then its prompts'."""
     prompts = (notes.get("ids") or [])[1:] + ([event.prompt_id] if event.prompt_id else [])
     notes.put("ids", [event.session, *prompts[-_PROMPTS_KEPT:]])
+    notes.put("transcript", [event.session, event.transcript])
+
+
+def note_copied(notes: Notes, ids: set[str]) -> None:
+    """Take the session for a new fork if its conversation holds more of other sessions' ids than it did."""
+    if ids and (new := ids - set(known := notes.get("copied") or [])):
+        notes.put("fork", [*(notes.get("fork") or []), *new])
+        notes.put("copied", [*known, *new])
 
 
 def note_fork(notes: Notes) -> None:
     if not notes.has("fork-settled"):
-        notes.put("fork", True)
+        notes.put("fork", [])
 
 
 def is_new_fork(notes: Notes) -> bool:
@@ -42,8 +51,11 @@ def settle(notes: Notes) -> None:
     notes.remove("fork")
 
 
-def parents(notes: Notes, event: Event) -> list[str]:
-    """Return the other sessions of which the transcript holds an id. No host names a fork's parent."""
+def parents(notes: Notes, event: Event, host: Host) -> list[str]:
+    """Return the other sessions of which the conversation holds an id."""
+    if copied := set(notes.get("fork") or []):
+        sessions = notes.of_other_sessions("transcript")
+        return [id for id, path in sessions if id in copied or copied & host.own_ids(path)]
     transcript = _transcript(event)
     others = notes.of_other_sessions("ids")
     return [ids[0] for ids in others if any(f'"{id}"'.encode() in transcript for id in ids)]

@@ -86,9 +86,10 @@ def _remote(host: str, url: str | None, key: str | None) -> _Open:
 
 
 def _local(options: Options) -> _Open:
+    from custos.evidence.local_ledger import ledger_path
     from custos.policy import load_policy_file
 
     policy = load_policy_file(options.policy or "")
     gate = Gate.local(policy, options.ledger, actor=options.host, server=options.host, attest=False)
-    ledger = Path(options.ledger or home_path() / "ledger.jsonl")
+    ledger = ledger_path(options.ledger)
     return _Open(gate, dict(policy.sources), ledger, os.stat(ledger).st_ino)

@@ -22,7 +22,6 @@ from custos.hooks.settings import Options, client_home
 from custos.hooks.terminal import printable
 from custos.protocol.answers import Redaction
 from custos.protocol.canonical import canonical
-from custos.shell import describe, effects_of
 
 #: How often a hook that waits for a reviewer looks whether its host still does.
 LOOK_SECONDS = 2.0
@@ -72,6 +71,7 @@ class Session:
             if event.workspace:
                 self._notes.put("workspace", event.workspace)
         forks.note_ids(self._notes, event)
+        forks.note_copied(self._notes, self._host.copied_ids(event, self._env))
         self._notes.forget_old_sessions()
 
     def note_fork(self, event: Event) -> None:
@@ -91,11 +91,11 @@ class Session:
             )
             if permit.status == "pending" and not permit.ask:
                 permit = _wait_for_reviewer(gate, permit, tell, seconds_left)
-            reply = self._reply(gate, event, permit, context)
+            reply = self._reply(gate, event, permit)
         reply.for_developer = self._warnings()
         return reply
 
-    def _reply(self, gate: Gate, event: Event, permit: Result, context: dict[str, Any]) -> Reply:
+    def _reply(self, gate: Gate, event: Event, permit: Result) -> Reply:
         is_ask = permit.status == "pending" and permit.ask
         if permit.status == "pending" and not is_ask:
             gate.cancel(permit)
@@ -109,10 +109,10 @@ class Session:
         if permit.redact != self._redaction():
             self._notes.put("redact", permit.redact)
         if event.is_tool:
-            kept = msgspec.structs.replace(permit, args={}, token=None, reason="")
+            kept = msgspec.structs.replace(permit, args={}, token=None, reason="", explanation=[])
             self._notes.append(self._call_note(event, permit.args), kept)
         if is_ask:
-            return Reply(decision="ask", reason=_question(permit, context), args=args)
+            return Reply(decision="ask", reason=_question(permit), args=args)
         is_vetted = self._options.answer_prompts and not permit.advised
         return Reply(decision="allow" if is_vetted else "pass", args=args)
 
@@ -195,7 +195,7 @@ class Session:
         if not forks.is_new_fork(self._notes):
             return
         levels: list[Taint] = []
-        for parent in forks.parents(self._notes, event):
+        for parent in forks.parents(self._notes, event, self._host):
             self._report_owed(gate.session(parent), Notes(parent))
             levels.append(gate.session(parent).taint("clean"))
         level: Taint = max(levels, key=TAINTS.index) if levels else "high"
@@ -265,9 +265,8 @@ def _has_long_integer(value: Any) -> bool:
     return isinstance(value, int) and abs(value) > 2**53
 
 
-def _question(ask: Result, context: dict[str, Any]) -> str:
-    effects = describe(effects_of(ask.tool, ask.args, context, None))
-    return printable("\n".join([f"Custos asks you first: {ask.reason.rstrip('.')}.", *effects]))
+def _question(ask: Result) -> str:
+    return printable("\n".join([f"Custos asks you first: {ask.reason.rstrip('.')}.", *ask.explanation]))
 
 
 def _saved_text(path: str) -> str:

@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+from custos.policy import starters
+from custos.shell.effects import REASON
 from tests.hook.support import POLICY, Hook, is_denied
 from tests.mcp.support import INJECTION, Setup
 from tests.support.instance import CUSTOS, unique
@@ -101,3 +103,11 @@ def test_where_the_host_cannot_ask_the_card_goes_to_the_user_or_else_the_owner(r
             "approve", {}, instance.token(user if is_named else owner), agent=name
         ).is_success
         assert (waiting.wait(), waiting.stdout.read()) == (0, b"")
+
+
+def test_the_prompt_says_which_part_of_the_line_was_the_reason(tmp_path):
+    hook = Hook(Setup(tmp_path, starters()["coding-agent"]))
+    _, reason, other = hook.before("Bash", command="ls && git reset --hard")[
+        "permissionDecisionReason"
+    ].split("\n")
+    assert reason.startswith(f"{REASON}`git reset --hard`") and other.startswith("`ls`")

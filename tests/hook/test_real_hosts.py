@@ -135,3 +135,14 @@ def test_secrets_in_output_are_masked_before_the_model_reads_them(host, tmp_path
     script = host.install(setup).run(["cat notes"])
     assert "the token is [redacted] today" in script.heard[0] and TOKEN not in str(script.requests)
     assert [record["status"] for record in setup.records("outcome")] == ["ok"]
+
+
+@pytest.mark.parametrize(
+    ("output", "files"), [("fine", ["late"]), (INJECTION, [])], ids=["clean", "injected"]
+)
+def test_an_imported_gemini_conversation_has_its_taint(tmp_path, output, files):
+    gemini = GeminiCli(tmp_path).install(Setup(tmp_path, MILD_POLICY))
+    gemini.run([f"echo {output}"])
+    [saved] = gemini.home.glob(".gemini/tmp/*/chats/*.jsonl")
+    assert len(gemini.run(["never asked for", "touch late"], "--session-file", saved).heard) == 2
+    assert gemini.files() == files

@@ -3,7 +3,8 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,14 @@ class Host(ABC):
     def write(self, event: Event, reply: Reply) -> Json:
         """Turn a reply into the host's JSON. Nothing is printed for an empty one."""
 
+    def copied_ids(self, event: Event, env: Env) -> set[str]:
+        """For a host that announces no forks, return the ids that came into the conversation from others."""
+        return set()
+
+    def own_ids(self, transcript: str | None) -> set[str]:
+        """Return the ids, besides its session's, by which a copy of this conversation can be known."""
+        return set()
+
     def can_replace_output(self, event: Event) -> bool:
         """Tell whether the reply to this event can change what the model reads of the tool's output."""
         return not event.failed
@@ -108,6 +117,15 @@ class Host(ABC):
 
 def present(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def transcript_lines(path: str | Path | None, *words: bytes) -> Iterator[Json]:
+    """Yield a transcript's records that hold one of `words`. It may be missing or half written."""
+    with suppress(FileNotFoundError), open(path or "", "rb") as lines:
+        for line in lines:
+            if any(word in line for word in words):
+                with suppress(ValueError):
+                    yield json.loads(line)
 
 
 def as_object(args: Any) -> Any:

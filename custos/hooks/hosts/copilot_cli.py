@@ -1,8 +1,10 @@
 """GitHub Copilot CLI's hooks."""
 
+import re
+
 from custos.errors import InvalidInput
 from custos.hooks.events import Event, Kind, Reply
-from custos.hooks.hosts.base import Env, Host, Json, as_object, present
+from custos.hooks.hosts.base import Env, Host, Json, as_object, present, transcript_lines
 from custos.hooks.settings import Command
 
 
@@ -42,6 +44,15 @@ class CopilotCli(Host):
             "workspace": env.get("COPILOT_PROJECT_DIR") or given.get("cwd"),
             "can_ask": True,
         }
+
+    def copied_ids(self, event: Event, env: Env) -> set[str]:
+        """A fork's log says `Forked from "NAME" (ID) as "NAME" (ID).`"""
+        log = self.settings_folder(env) / "session-state" / event.session / "events.jsonl"
+        messages = (
+            record["data"].get("message", "") for record in transcript_lines(log, b'"infoType":"fork"')
+        )
+        origins = "".join(message for message in messages if message.startswith("Forked from"))
+        return set(re.findall(r"\(([0-9a-f-]{36})\) as ", origins))
 
     def write(self, event: Event, reply: Reply) -> Json:
         return present(

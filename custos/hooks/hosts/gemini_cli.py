@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from custos.hooks.events import Event, Reply
-from custos.hooks.hosts.base import Env, Host, Json, present
+from custos.hooks.hosts.base import Env, Host, Json, present, transcript_lines
 from custos.hooks.masking import as_text
 from custos.hooks.settings import Command
 
@@ -35,6 +35,25 @@ class GeminiCli(Host):
         if isinstance(mcp, dict):
             fields["tool"] = f"mcp__{mcp.get('server_name')}__{mcp.get('tool_name')}"
         return fields
+
+    def copied_ids(self, event: Event, env: Env) -> set[str]:
+        """`/resume resume TAG` and `--session-file` bring in the results of calls that others made."""
+        records = transcript_lines(event.transcript, b'"functionResponse"')
+        contents = (record["content"] for record in records if isinstance(record.get("content"), list))
+        results = {part.get("functionResponse", {}).get("id") for content in contents for part in content}
+        return results - {None} - self.own_ids(event.transcript)
+
+    def own_ids(self, transcript: str | None) -> set[str]:
+        calls: set[str] = set()
+        is_imported = False
+        for record in transcript_lines(transcript, b'"toolCalls"', b'"import-', b'"sessionId"'):
+            if str(record.get("id")).startswith("import-"):
+                is_imported = True
+            elif "sessionId" in record.get("$set", {}):  # The session goes on by itself from here.
+                is_imported = False
+            elif not is_imported:
+                calls.update(call["id"] for call in record.get("toolCalls", []))
+        return calls
 
     def can_replace_output(self, event: Event) -> bool:
         return True
