@@ -146,3 +146,11 @@ def test_an_imported_gemini_conversation_has_its_taint(tmp_path, output, files):
     [saved] = gemini.home.glob(".gemini/tmp/*/chats/*.jsonl")
     assert len(gemini.run(["never asked for", "touch late"], "--session-file", saved).heard) == 2
     assert gemini.files() == files
+
+
+def test_a_resumed_gemini_session_is_not_taken_for_a_fork(tmp_path):
+    gemini = GeminiCli(tmp_path).install(Setup(tmp_path, MILD_POLICY))
+    earlier = ["true", "touch denied", ("no_such_tool", {}), ("read_file", {})]
+    gemini.run(earlier)
+    gemini.run([*earlier, "touch late"], "--resume", "latest")
+    assert gemini.files() == ["late"]
