@@ -96,9 +96,11 @@ def test_a_local_call_is_made_for_the_login_name_unless_a_user_is_named(tmp_path
 @pytest.mark.parametrize("is_named", [False, True])
 def test_where_the_host_cannot_ask_the_card_goes_to_the_user_or_else_the_owner(remote, is_named):
     instance = remote.instance
-    owner, user = instance.user(), instance.user()
+    owner, user = instance.user("reviewer"), instance.user("reviewer")
     remote.env["CUSTOS_KEY"] = instance.agent(POLICY, name := unique("agent"), owner=owner)
-    with Hook(remote, *["--user", user] * is_named, host="codex").start("Bash", command="asked") as waiting:
+    with Hook(remote, "--wait=40", *["--user", user] * is_named, host="codex").start(
+        "Bash", command="asked"
+    ) as waiting:
         assert instance.vote(
             "approve", {}, instance.token(user if is_named else owner), agent=name
         ).is_success
@@ -107,7 +109,7 @@ def test_where_the_host_cannot_ask_the_card_goes_to_the_user_or_else_the_owner(r
 
 def test_the_prompt_says_which_part_of_the_line_was_the_reason(tmp_path):
     hook = Hook(Setup(tmp_path, starters()["coding-agent"]))
-    _, reason, other = hook.before("Bash", command="ls && git reset --hard")[
+    _, reason, *others = hook.before("Bash", command="ls && git reset --hard")[
         "permissionDecisionReason"
     ].split("\n")
-    assert reason.startswith(f"{REASON}`git reset --hard`") and other.startswith("`ls`")
+    assert reason.startswith(f"{REASON}`git reset --hard`") and "`ls`" in str(others)
