@@ -88,11 +88,11 @@ class McpCall:
             params["_meta"] = {key: value for key, value in self.meta.items() if key != TOKEN_KEY}
         return params
 
-    def refusal(self, text: str) -> Message:
+    def refusal(self, text: str, code: int = REFUSED) -> Message:
         """Return the reply that tells the model why it gets no output."""
         # Only a tool's result can be a failure, and a client that asked for a task takes no result.
         if self.method != CALL_TOOL or self.params.get("task") is not None:
-            return error(self.id, REFUSED, text)
+            return error(self.id, code, text)
         result = {"content": [{"type": "text", "text": text}], "isError": True}
         complete = {"resultType": "complete"} if self.modern else {}
         return {"jsonrpc": "2.0", "id": self.id, "result": result | complete}

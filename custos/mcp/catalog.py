@@ -4,14 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from custos.errors import CustosError
+from custos.errors import CustosError, InvalidInput
 from custos.gate import Gate
 from custos.mcp.calls import CALL_TOOL, McpCall
-from custos.mcp.messages import VERSION_KEY, Message, members, part
+from custos.mcp.messages import MODERN_ENVELOPE, Message, members, part
 
 #: Sends the upstream a `tools/list` of the proxy's own with these params, and returns the reply.
 ListTools = Callable[[dict[str, Any]], Awaitable[Message]]
@@ -20,7 +19,8 @@ FRESH_SECONDS = 300
 #: How soon a tool that the last listing left out is looked for again.
 RETRY_SECONDS = 30
 LISTING_SECONDS = 10
-_ENVELOPE = (VERSION_KEY, "io.modelcontextprotocol/clientCapabilities", "io.modelcontextprotocol/clientInfo")
+#: As many as one request to the gate may describe.
+_DESCRIBED_AT_ONCE = 2000
 
 log = logging.getLogger("custos")
 
@@ -30,20 +30,26 @@ class _Entry:
     definition: dict[str, Any]
     fresh_until: float
     fingerprint: str | None = None
+    #: It has changed, or holds an injection, and no admin has accepted that.
+    is_unaccepted: bool = False
+    is_denied: bool = False
 
 
 class Catalog:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, gate: Gate, *, hides_denied: bool = False) -> None:
+        """With `hides_denied`, listings also leave out the tools of which the policy denies every call."""
+        self._gate, self._hides_denied = gate, hides_denied
         self._tools: dict[str, _Entry] = {}
         self._listing = asyncio.Lock()
         self._list_again_at = 0.0
 
-    def learn(self, listing: dict[str, Any]) -> None:
-        """Take in a page of a `tools/list` result."""
-        for tool in members(listing.get("tools")):
-            if isinstance(name := tool.get("name"), str):
-                self._tools[name] = _Entry(tool, time.monotonic() + FRESH_SECONDS)
+    def learn(self, listing: dict[str, Any]) -> dict[int, _Entry]:
+        """Take in a page of a `tools/list` result. Return the tools that count, by their places in it."""
+        tools = members(listing.get("tools"))
+        places = {tool["name"]: at for at, tool in enumerate(tools) if isinstance(tool.get("name"), str)}
+        for name, at in places.items():
+            self._tools[name] = _Entry(tools[at], time.monotonic() + FRESH_SECONDS)
+        return {at: self._tools[name] for name, at in places.items()}
 
     def changed(self) -> None:
         self._list_again_at = 0
@@ -54,17 +60,40 @@ class Catalog:
         """Return one of a tool's schemas: empty if it has none, and None if the tool was never listed."""
         return part(self._tools[name].definition, which) if name in self._tools else None
 
-    async def report(self) -> None:
-        """Tell the gate what is new. Whatever fails here is tried again, and fails closed, at its call."""
-        with suppress(CustosError):
-            await self._describe([entry for entry in self._tools.values() if not entry.fingerprint])
+    async def hidden(self, listing: dict[str, Any]) -> set[int] | None:
+        """Take in a page, and return the places of the tools to leave out. None if the gate did not say."""
+        entries = self.learn(listing)
+        try:
+            try:
+                await self._describe(list(entries.values()))
+            except InvalidInput:  # One definition that the gate does not take costs only that tool.
+                await asyncio.gather(*(self._describe([e]) for e in entries.values()), return_exceptions=True)
+        except CustosError as problem:
+            log.warning("a list of tools is withheld: %s", problem)
+            return None
+        shown = {
+            at
+            for at, entry in entries.items()
+            if entry.fingerprint and not (entry.is_unaccepted or (entry.is_denied and self._hides_denied))
+        }
+        return set(range(len(members(listing.get("tools"))))) - shown
+
+    def unaccepted(self) -> list[str]:
+        return [name for name, entry in self._tools.items() if entry.is_unaccepted]
+
+    def is_unaccepted(self, call: McpCall) -> bool:
+        return call.method == CALL_TOOL and call.name in self._tools and self._tools[call.name].is_unaccepted
+
+    async def ask_again(self, names: list[str]) -> None:
+        """Learn from the gate whether an admin has accepted these tools meanwhile. Raises `CustosError`."""
+        await self._describe([self._tools[name] for name in names])
 
     async def fingerprint(self, call: McpCall, list_tools: ListTools) -> str | None:
         """The called tool's fingerprint; None if the upstream has never listed it."""
         if call.method != CALL_TOOL:
             return None
         entry = self._tools.get(call.name)
-        if entry and entry.fingerprint and time.monotonic() < entry.fresh_until:
+        if entry and entry.fingerprint and not entry.is_unaccepted and time.monotonic() < entry.fresh_until:
             return entry.fingerprint
         async with self._listing:
             entry, now = self._tools.get(call.name), time.monotonic()
@@ -73,7 +102,7 @@ class Catalog:
         if not (entry := self._tools.get(call.name)):
             return None
         # Outside the lock, or while Custos is down the calls would wait out its timeout one after another.
-        if not entry.fingerprint:
+        if not entry.fingerprint or entry.is_unaccepted:
             await self._describe([entry])
         return entry.fingerprint
 
@@ -81,7 +110,7 @@ class Catalog:
         params: dict[str, Any] = {}
         cursors: set[str] = set()
         if call.modern:
-            params["_meta"] = {key: call.meta[key] for key in _ENVELOPE if key in call.meta}
+            params["_meta"] = {key: call.meta[key] for key in MODERN_ENVELOPE if key in call.meta}
         try:
             async with asyncio.timeout(LISTING_SECONDS):
                 while True:
@@ -97,7 +126,11 @@ class Catalog:
         self._list_again_at = time.monotonic() + RETRY_SECONDS
 
     async def _describe(self, entries: list[_Entry]) -> None:
-        if entries:
-            fingerprints = await self._gate.adescribe([entry.definition for entry in entries])
-            for entry in entries:
-                entry.fingerprint = fingerprints[entry.definition["name"]]
+        for start in range(0, len(entries), _DESCRIBED_AT_ONCE):
+            some = entries[start : start + _DESCRIBED_AT_ONCE]
+            found = await self._gate.adescribe([entry.definition for entry in some])
+            changed, denied = set(found.changed), set(found.denied)
+            for entry in some:
+                name = entry.definition["name"]
+                entry.fingerprint, entry.is_unaccepted = found[name], name in changed
+                entry.is_denied = name in denied

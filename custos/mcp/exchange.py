@@ -17,11 +17,10 @@ from custos.mcp.calls import CALL_TOOL, McpCall
 from custos.mcp.events import Event, message_event, read_events
 from custos.mcp.headers import mirror, passed_on
 from custos.mcp.holds import NotReleased
+from custos.mcp.http_parts import EVENTS, json_response, whole_body
 from custos.mcp.messages import (
     INTERNAL_ERROR,
-    MAX_MESSAGE_BYTES,
     NO_SUCH_METHOD,
-    TOO_LARGE,
     Id,
     Message,
     Rejected,
@@ -37,7 +36,6 @@ from custos.mcp.relay import Relay
 from custos.mcp.session import Session
 
 BeginSession = Callable[[str], Awaitable[Session]]
-JSON, EVENTS = "application/json", "text/event-stream"
 log = logging.getLogger("custos")
 
 
@@ -47,10 +45,6 @@ class UpstreamFailed(Rejected):
     def __init__(self, id: Id | None, cause: str, response: web.Response | None = None) -> None:
         super().__init__(error(id, INTERNAL_ERROR, f"The upstream server {cause}"))
         self.response = json_response(self.answer, 502) if response is None else response
-
-
-def json_response(message: Message | list[Message], status: int = 200) -> web.Response:
-    return web.Response(body=encode(message), status=status, content_type=JSON)
 
 
 class Exchange:
@@ -170,7 +164,7 @@ class Exchange:
         return stream
 
     async def _relay_body(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-        data = await _whole(reply)
+        data = await whole_body(reply)
         value = read_output(data)
         data = await self._relay.received(value, data)
         if self._stream is None:
@@ -217,7 +211,7 @@ class Exchange:
                     if isinstance(value := read_output(event.data or b""), dict) and value.get("id") == id:
                         return value
                 return {}
-            data = await _whole(reply)
+            data = await whole_body(reply)
             value = read_output(data)
             if reply.status in (400, 401, 403, 404) and part(value, "error").get("code") != NO_SUCH_METHOD:
                 # The call would meet the same (sign in, start a new session), so no reviewer is asked for it.
@@ -233,12 +227,3 @@ class Exchange:
         with suppress(UpstreamFailed):
             async with self._ask("POST", encode(message), self._own_headers(message["method"])):
                 pass
-
-
-async def _whole(reply: aiohttp.ClientResponse) -> bytes:
-    chunks, size = [], 0
-    async for chunk in reply.content.iter_any():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-            raise TooLarge(TOO_LARGE)
-    return b"".join(chunks)

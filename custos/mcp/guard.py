@@ -19,6 +19,7 @@ from custos.mcp.calls import TOKEN_KEY, McpCall, is_call
 from custos.mcp.client_process import client_session
 from custos.mcp.holds import HOLD_SECONDS, Continuations, NotReleased
 from custos.mcp.http_sessions import HttpSessions
+from custos.mcp.masking import masked_message
 from custos.mcp.messages import FIRST_MODERN_REVISION, INVALID_PARAMS, REFUSED, Message
 from custos.mcp.screening import MESSAGE_WITHHELD, Screening
 from custos.mcp.session import WITHHELD, Session
@@ -94,8 +95,11 @@ class AskGate(_Guard):
             # The model may read an error's text too.
             if not await session.finish(run, str(failure), error=True, wait=True):
                 return _result_of(call.refusal(WITHHELD))
-            if isinstance(failure, MCPError) and run.permit.notice:
-                return _result_of(session.with_notice(run, {"error": _as_json(failure.error)}))
+            if isinstance(failure, MCPError) and (run.permit.notice or run.permit.redact):
+                reply = masked_message(run.permit, {"error": _as_json(failure.error)})
+                return _result_of(session.with_notice(run, reply))
+            if (text := run.permit.masked(str(failure))) != str(failure):
+                return _result_of(call.refusal(text))
             raise
         except BaseException:
             session.abandon(run)
@@ -104,7 +108,9 @@ class AskGate(_Guard):
         session.continuations.note(call, output, run)
         if not await session.finish(run, output, error=output.get("isError") is True, wait=True):
             return _result_of(call.refusal(WITHHELD))
-        return _result_of(session.with_notice(run, {"result": output})) if run.permit.notice else result
+        reply = masked_message(run.permit, {"result": output}) if run.permit.redact else {"result": output}
+        is_changed = run.permit.notice or reply["result"] is not output
+        return _result_of(session.with_notice(run, reply)) if is_changed else result
 
 
 class RequireToken(_Guard):

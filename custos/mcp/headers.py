@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from custos.gate.network import is_loopback
@@ -45,7 +45,9 @@ def is_foreign(headers: Mapping[str, str], origins: Collection[URL], *, on_loopb
     return origin is not None and origin not in origins and not (on_loopback and is_loopback(origin.host))
 
 
-def check_mirrors(headers: CIMultiDict[str], message: McpCall | list[Message]) -> None:
+def check_mirrors(
+    headers: CIMultiDict[str] | CIMultiDictProxy[str], message: McpCall | list[Message]
+) -> None:
     """The body is what gets judged, so no header may tell the upstream, or a router before it, otherwise."""
     methods = headers.getall("Mcp-Method", [])
     id: Id | None

@@ -11,6 +11,7 @@ from custos.errors import CustosError
 from custos.gate import Gate, Result
 from custos.mcp.calls import McpCall
 from custos.mcp.recent import Recent
+from custos.mcp.saved_holds import SavedHolds
 
 T = TypeVar("T")
 Progress = Callable[[str], Awaitable[None]]
@@ -39,19 +40,22 @@ class _Hold:
     owner: McpCall | None = None
     #: The wait in progress, which a repeat inherits: interrupting it would withdraw the card.
     poll: asyncio.Task[Result] | None = None
+    is_saved: bool = False
+    #: It was held in another process or session, which is the one that its release taints.
+    is_adopted: bool = False
 
 
 class Holds:
     """One session's calls. A held one has one card and one execution, however often it is repeated."""
 
-    def __init__(self, gate: Gate, seconds: float = HOLD_SECONDS) -> None:
-        self._gate, self._seconds = gate, seconds
+    def __init__(self, gate: Gate, seconds: float = HOLD_SECONDS, saved: SavedHolds | None = None) -> None:
+        self._gate, self.seconds, self._saved = gate, seconds, saved
         self._held: Recent[_Hold] = Recent(1000, seconds=7 * 86400)
 
     async def release(self, call: McpCall, progress: Progress, since: float, **options: Any) -> Result:
         """Permission to run `call`, whose request arrived at `since` on the monotonic clock."""
         while True:
-            hold = self._held.get(call.identity) if self._held else None
+            hold = self._find(call)
             left_earlier = hold is not None and hold.owner is None
             if hold is None:
                 result = await self._gate.aauthorize(call.name, call.args, wait=0, **options)
@@ -61,7 +65,10 @@ class Holds:
                     await self._withdraw(result)
                     continue
                 self._held.put(call.identity, hold := _Hold(result))
-            result = await self._wait(hold, call, progress, since + self._seconds)
+                hold.is_saved = self._saved is not None and self._saved.put(call, result)
+            result = await self._wait(hold, call, progress, since)
+            if hold.is_adopted and result.allowed and result.scan:
+                await self._gate.ataint("low", f"output of {result.tool}")
             # A card that lapsed while nobody was asking is no answer to a new request.
             if not (left_earlier and result.status in ("expired", "cancelled")):
                 break
@@ -69,12 +76,29 @@ class Holds:
             raise NotReleased(result.refusal)
         return result
 
-    async def _wait(self, hold: _Hold, call: McpCall, progress: Progress, give_up: float) -> Result:
+    def _find(self, call: McpCall) -> _Hold | None:
+        hold = self._held.get(call.identity) if self._held else None
+        if self._saved is None or (hold and (hold.owner or not hold.is_saved)):
+            return hold
+        # The file has the last word, since another process may have run the call, or held it anew.
+        if (saved := self._saved.get(call)) is None:
+            self._held.pop(call.identity)
+            return None
+        if hold is None or hold.result.id != saved.id:
+            self._held.put(call.identity, hold := _Hold(saved, is_saved=True, is_adopted=True))
+        return hold
+
+    def _forget(self, call: McpCall) -> None:
+        self._held.pop(call.identity)
+        if self._saved:
+            self._saved.drop(call)
+
+    async def _wait(self, hold: _Hold, call: McpCall, progress: Progress, since: float) -> Result:
         hold.owner = call
         try:
             while True:
                 if hold.poll is None:
-                    wait = max(0.0, min(PROGRESS_SECONDS, give_up - time.monotonic()))
+                    wait = max(0.0, min(PROGRESS_SECONDS, since + self.seconds - time.monotonic()))
                     hold.poll = asyncio.create_task(self._gate.aresume(hold.result, wait=wait))
                 poll = hold.poll
                 await progress(PROGRESS_TEXT)
@@ -83,14 +107,14 @@ class Holds:
                     raise NotReleased(TAKEN_OVER)
                 hold.poll = None
                 if poll.result().status != "pending":
-                    self._held.pop(call.identity)
+                    self._forget(call)
                     return poll.result()
-                if time.monotonic() >= give_up:
+                if time.monotonic() >= since + self.seconds:
                     hold.owner = None
                     raise NotReleased(CALL_AGAIN)
         except BaseException:
             if hold.owner is call:
-                self._held.pop(call.identity)
+                self._forget(call)
                 await asyncio.shield(self._give_up(hold))
             raise
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from custos.gate import Gate
 from custos.gate.client import TIMEOUT_SECONDS
 from custos.gate.local import LocalTransport
 from custos.gate.transport import Answer, Request, Transport
@@ -35,16 +34,16 @@ class OnLoopTransport(LocalTransport):
             self._asking -= 1
 
 
-def run_with_gate(
-    serve: Callable[[Gate], Coroutine[Any, Any, int]], local: OnLoopTransport | None, server: str
+def run_with_transport(
+    serve: Callable[[Transport], Coroutine[Any, Any, int]], local: OnLoopTransport | None
 ) -> int:
-    """Run `serve` with a gate on `local`, or else on the Custos server that the environment names."""
+    """Run `serve` on `local`, or else on a connection to the Custos server that the environment names."""
     with asyncio.Runner() as runner:
-        gate = Gate(local or _remote(runner.get_loop()), server=server)
+        transport = local or _remote(runner.get_loop())
         try:
-            return runner.run(serve(gate))
+            return runner.run(serve(transport))
         finally:
-            runner.run(asyncio.to_thread(gate.close))  # The loop goes on delivering outcomes meanwhile.
+            runner.run(asyncio.to_thread(transport.close))  # The loop goes on delivering outcomes meanwhile.
 
 
 def _remote(loop: asyncio.AbstractEventLoop) -> Transport:

@@ -12,6 +12,9 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 TOO_LARGE = f"a message may take {MAX_MESSAGE_BYTES // 2**20} MiB"
 FIRST_MODERN_REVISION = "2026-07-28"
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+#: What every request's `_meta` has since 2026-07-28, in place of a handshake.
+MODERN_ENVELOPE = (VERSION_KEY, CAPABILITIES_KEY, "io.modelcontextprotocol/clientInfo")
 
 PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, INTERNAL_ERROR = (
     -32700,
@@ -44,6 +47,11 @@ def notification(name: str, **params: Any) -> Message:
 
 def error(id: Id | None, code: int, text: str) -> Message:
     return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}}
+
+
+def is_reply(message: Message) -> bool:
+    """Some servers write every field, `"method": null` too, and some clients read that as a reply."""
+    return "method" not in message or message.get("result") is not None or message.get("error") is not None
 
 
 def not_run(cause: object) -> str:

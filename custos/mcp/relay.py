@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from custos.gate import Result
 from custos.mcp.calls import McpCall
 from custos.mcp.catalog import ListTools
+from custos.mcp.masking import masked_message
 from custos.mcp.messages import (
     INVALID_REQUEST,
     PARSE_ERROR,
@@ -19,6 +21,7 @@ from custos.mcp.messages import (
     encode,
     error,
     id_of,
+    is_reply,
     members,
     notification,
     part,
@@ -47,21 +50,21 @@ class OpenRequest:
     progress_sent: int = 0
 
 
-def _is_reply(message: Message) -> bool:
-    """Some servers write every field, `"method": null` too, and some clients read that as a reply."""
-    return "method" not in message or message.get("result") is not None or message.get("error") is not None
-
-
 def _has_output(task: Message) -> bool:
     return bool(task.get("result") or task.get("inputRequests"))
 
 
 def _withheld(message: Message) -> Message:
     """Return what stands in for a message whose taint could not be reported."""
-    if _is_reply(message) or id_of(message) is None:
+    if is_reply(message) or id_of(message) is None:
         return error(id_of(message), REFUSED, MESSAGE_WITHHELD)
     # No client knows this method, so the upstream gets an error and does not wait.
     return request(message["id"], "custos/withheld", {})
+
+
+def _masked_first(permit: Result, rewrite: Rewrite | None, message: Message) -> Message:
+    message = masked_message(permit, message)
+    return rewrite(message) if rewrite else message
 
 
 class Relay:
@@ -143,7 +146,11 @@ class Relay:
             return data
         if any(map(self._is_forged, messages)):
             return encode(error(None, INVALID_REQUEST, "Custos withheld a reply to a call that was not sent"))
-        rewrites = [await self._review(message) for message in messages]
+        rewrites = []
+        for message in messages:
+            masker = self._masker_for(message)  # Before the review, which closes its request.
+            rewrite = await self._review(message)
+            rewrites.append(partial(_masked_first, masker, rewrite) if masker else rewrite)
         if not any(rewrites):
             return data
         # Read again, so that the numbers in a rewritten message keep their digits.
@@ -151,9 +158,20 @@ class Relay:
         sent = [rewrite(each) if rewrite else each for rewrite, each in zip(rewrites, exact, strict=True)]
         return encode(sent if isinstance(value, list) else sent[0])
 
+    def _masker_for(self, message: Message) -> Result | None:
+        """Return the permit whose `redact` would change a message, if there is one."""
+        if (permit := self.session.redacting) is None:
+            return None
+        entry = self._find(message)[1] if is_reply(message) else None
+        if entry and entry.run:
+            permit = entry.run.permit
+        elif entry and not entry.method.startswith("tasks/"):
+            return None
+        return None if masked_message(permit, message) is message else permit
+
     def _is_forged(self, message: Message) -> bool:
         """Ids are easy to guess, and a client would take such a reply for its tool's output, unscanned."""
-        if not _is_reply(message) or id_of(message) is None:
+        if not is_reply(message) or id_of(message) is None:
             return False
         if entry := self._find(message)[1]:
             return entry.call is not None and entry.run is None
@@ -162,7 +180,7 @@ class Relay:
 
     def is_screened_output(self, value: Any) -> bool:
         """Tell whether `value` answers a call or a task whose output may have to be reported first."""
-        entries = [self._find(message)[1] for message in members(value) if _is_reply(message)]
+        entries = [self._find(message)[1] for message in members(value) if is_reply(message)]
         return any(e and (e.task_id or (e.run and e.run.bears_on_trust)) for e in entries)
 
     def _find(self, reply: Message) -> tuple[Id, OpenRequest | None]:
@@ -175,7 +193,7 @@ class Relay:
 
     async def _review(self, message: Message) -> Rewrite | None:
         """Record and screen one message. Return how to rewrite it, if the client must not get it as it is."""
-        if not _is_reply(message):
+        if not is_reply(message):
             return await self._review_own(message)
         if message.get("method") and not await self._check(message, "a request", always_taints=True):
             return _withheld  # A client might read it either way.
@@ -220,11 +238,24 @@ class Relay:
                 entry.task_id, reply, None if entry.method == "tasks/result" else "result"
             )
         if entry.method == "tools/list":
-            session.catalog.learn(result)
-            session.later(session.catalog.report())
+            return await self._review_tools(reply)
         has_output = any(map(_has_output, members(result.get("tasks"))))
         content = [reply.get("result"), reply.get("error")]
         return None if await self._check(content, entry.method, always_taints=has_output) else _withheld
+
+    async def _review_tools(self, reply: Message) -> Rewrite | None:
+        """Leave out of a listing the tools that a model is not to be shown, and screen the rest."""
+        if (hidden := await self.session.catalog.hidden(part(reply, "result"))) is None:
+            return _withheld
+
+        def without_hidden(whole: Message) -> Message:
+            tools = [tool for at, tool in enumerate(members(whole["result"]["tools"])) if at not in hidden]
+            return whole | {"result": whole["result"] | {"tools": tools}}
+
+        shown = without_hidden(reply) if hidden else reply
+        if not await self._check([shown.get("result"), shown.get("error")], "tools/list"):
+            return _withheld
+        return without_hidden if hidden else None
 
     async def _review_task(self, task_id: Id | None, message: Message, field: str | None) -> Rewrite | None:
         """Review a task's state, which is `message` or its `field`. A task's result is its call's output."""
@@ -237,7 +268,7 @@ class Relay:
         run.ended = True
         if not (shown and await self._check(state.get("statusMessage"), "a task")):
             return _withheld
-        if _is_reply(message):  # A client may still fetch a result that was pushed.
+        if is_reply(message):  # A client may still fetch a result that was pushed.
             self.session.tasks.pop(task_id)
         if not (run.permit.notice and _has_output(state)):
             return None

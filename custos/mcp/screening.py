@@ -36,8 +36,8 @@ log = logging.getLogger("custos")
 class Screening:
     """Screens one session's messages."""
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, gate: Gate, options: dict[str, str] | None = None) -> None:
+        self._gate, self._options = gate, options or {}
         self._counted: Recent[bool] = Recent(256, seconds=86400)
 
     async def check(self, value: Any, source: str, *, always_taints: bool) -> bool:
@@ -53,7 +53,7 @@ class Screening:
             if not (always_taints or findings.names):
                 return True
             # A server must not pass for a trusted tool by giving a message that tool's name.
-            if not (await self._gate.acheck(source if source in _KNOWN else OTHER)).scan:
+            if not (await self._gate.acheck(source if source in _KNOWN else OTHER, **self._options)).scan:
                 return True
             # Clients list again and again, and one odd description must not add up to three.
             content = hash(tuple(texts(value))) if findings.suspicious else None

@@ -16,11 +16,13 @@ from custos.mcp.catalog import Catalog, ListTools
 from custos.mcp.holds import HOLD_SECONDS, Continuations, Holds, NotReleased, Progress
 from custos.mcp.messages import Id, Message, Rejected, members, not_run, part
 from custos.mcp.recent import Recent
+from custos.mcp.saved_holds import SavedHolds
 from custos.mcp.screening import SAMPLING, Screening, cause_of
 
 WITHHELD = "The tool ran, but Custos could not check its output, so the output is withheld."
 #: How long a proxy that is stopping waits for its last background work.
 SHUTDOWN_SECONDS = 3.0
+_UNACCEPTED = {"decision": "needs_approval", "reason": "the tool's definition has not been accepted"}
 log = logging.getLogger("custos")
 
 
@@ -43,16 +45,30 @@ class Session:
     """One client's calls, held calls, tasks and tool definitions, on any transport."""
 
     def __init__(
-        self, gate: Gate, hold_seconds: float = HOLD_SECONDS, *, tools_are_here: bool = False
+        self,
+        gate: Gate,
+        hold_seconds: float = HOLD_SECONDS,
+        *,
+        tools_are_here: bool = False,
+        cwd: str | None = None,
+        server: str | None = None,
+        catalog: Catalog | None = None,
+        saved: SavedHolds | None = None,
     ) -> None:
-        """`tools_are_here` says that the server shares our file system, so that we can resolve its paths."""
-        self.gate, self._tools_are_here = gate, tools_are_here
-        self.catalog = Catalog(gate)
-        self.screening = Screening(gate)
+        """`tools_are_here` says that the server shares our file system, so that we can resolve its paths.
+
+        `server` names it where the gate serves several, and `cwd` is its folder where that is not ours.
+        """
+        self.gate, self._tools_are_here, self._cwd = gate, tools_are_here, cwd
+        self._of_server = {"server": server} if server else {}
+        self.catalog = catalog or Catalog(gate)
+        self.screening = Screening(gate, self._of_server)
+        #: The last permit whose policy has `redact`. That also masks what belongs to no open call.
+        self.redacting: Result | None = None
         self.continuations: Continuations[Run] = Continuations()
         #: Calls that the upstream runs as MCP tasks, by task id.
         self.tasks: Recent[Run] = Recent(1000, seconds=86400)
-        self._holds = Holds(gate, hold_seconds)
+        self._holds = Holds(gate, hold_seconds, saved)
         self._judging: dict[asyncio.Task[Any], Id] = {}
         self._background: set[asyncio.Task[Any]] = set()
         self._held: set[asyncio.Task[Any]] = set()
@@ -78,8 +94,12 @@ class Session:
             definition = await self.catalog.fingerprint(call, list_tools) if list_tools else None
             options: dict[str, Any] = {"definition": definition, "trace_id": call.trace_id, "token": token}
             if self._tools_are_here:
-                options["context"] = machine_context(call.args)
-            permit = await self._holds.release(call, held, since, **options)
+                options["context"] = machine_context(call.args, cwd=self._cwd)
+            if self.catalog.is_unaccepted(call):  # A local gate would not hold it by itself.
+                options["restrict"] = _UNACCEPTED
+            permit = await self._holds.release(call, held, since, **options, **self._of_server)
+            if permit.redact:
+                self.redacting = permit
             if permit.tool != call.name and call.method != CALL_TOOL:
                 self.abandon(Run(call, permit))
                 raise NotReleased(f"The policy redirects this to the tool {permit.tool}. Call that instead.")
@@ -144,6 +164,10 @@ class Session:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
         return task
+
+    def stop_holding(self) -> None:
+        """The proxy is stopping: have held calls answer "call again" soon, and leave their cards."""
+        self._holds.seconds = 0
 
     def close(self) -> None:
         """The client has left: withdraw every card."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from custos.gate import Gate
@@ -40,6 +40,30 @@ async def serve(gate: Gate, command: Sequence[str], hold_seconds: float) -> int:
     return await _Proxy(session, await LineWriter.open(os.dup(1)), upstream).run()
 
 
+def stop_signal() -> asyncio.Event:
+    """Return an event that is set when this process is asked to end."""
+    signalled = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    return signalled
+
+
+async def read_requests(take: Callable[[bytes], None], client: LineWriter, has_room: asyncio.Event) -> None:
+    """Give `take` each line of the client's, until its input ends. `take` may raise `Rejected`."""
+    async for line in lines(os.dup(0)):
+        try:
+            if line is None:
+                raise Rejected(error(None, INVALID_REQUEST, TOO_LARGE))
+            if line and not line.isspace():
+                take(line)
+        except Rejected as rejection:
+            if rejection.answerable:
+                client.write(encode(rejection.answer))
+            else:
+                log.warning("a call without an id was dropped")
+        await has_room.wait()
+
+
 class _Proxy:
     def __init__(self, session: Session, client: LineWriter, upstream: Upstream) -> None:
         self.session, self.client, self.upstream = session, client, upstream
@@ -48,10 +72,10 @@ class _Proxy:
         self._own_requests: dict[str, asyncio.Future[Message]] = {}
 
     async def run(self) -> int:
-        signalled = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-        from_client = asyncio.create_task(self._read_client())
+        signalled = stop_signal()
+        from_client = asyncio.create_task(
+            read_requests(self._take, self.client, self.upstream.stdin.has_room)
+        )
         from_upstream = asyncio.create_task(self._read_upstream())
         exited = asyncio.create_task(self.upstream.process.wait())
         ends: list[asyncio.Task[Any]] = [from_upstream, exited]
@@ -92,20 +116,6 @@ class _Proxy:
     async def _answered(self) -> None:
         while any(entry.method != "subscriptions/listen" for entry in self.relay.open.values()):
             await asyncio.sleep(0.01)
-
-    async def _read_client(self) -> None:
-        async for line in lines(os.dup(0)):
-            try:
-                if line is None:
-                    raise Rejected(error(None, INVALID_REQUEST, TOO_LARGE))
-                if line and not line.isspace():
-                    self._take(line)
-            except Rejected as rejection:
-                if rejection.answerable:
-                    self.client.write(encode(rejection.answer))
-                else:
-                    log.warning("a call without an id was dropped")
-            await self.upstream.stdin.has_room.wait()
 
     def _take(self, line: bytes) -> None:
         message = read_client(line)

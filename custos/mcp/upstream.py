@@ -23,7 +23,9 @@ class Upstream:
     _watcher: subprocess.Popen[bytes]
 
     @classmethod
-    async def start(cls, command: Sequence[str]) -> "Upstream":
+    async def start(
+        cls, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str = ""
+    ) -> "Upstream":
         self, quiet = cls(), subprocess.DEVNULL
         self._watcher = subprocess.Popen(
             _WATCHER, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env={}, process_group=0
@@ -34,11 +36,16 @@ class Upstream:
                 *command,
                 stdin=its_stdin,
                 stdout=its_stdout,
-                env=dict(without_key(os.environ)),
+                env=dict(without_key(os.environ if env is None else env)),
+                cwd=cwd or None,
                 process_group=self._watcher.pid,
             )
-        except OSError as problem:
+        except BaseException as problem:
+            os.close(stdin)
+            os.close(self.stdout)
             self._watcher.communicate()
+            if not isinstance(problem, OSError):
+                raise
             raise InvalidInput(f"can't start the upstream {command[0]!r}: {problem.strerror}") from None
         finally:
             os.close(its_stdin)

@@ -1,6 +1,6 @@
 """A server on the official Python package, with tools that the conformance suite asks for.
 
-sdk_server.py FOLDER [PORT [json] [stateless]]. Each tool run of our own adds a line to FOLDER/ran.
+sdk_server.py FOLDER [PORT [json] [stateless] [sse]]. Each tool run of our own adds a line to FOLDER/ran.
 """
 
 import asyncio
@@ -115,7 +115,9 @@ if __name__ == "__main__":
         with open(Path(sys.argv[1], "ran"), "a", encoding="utf-8") as log:
             print(line, file=log)
 
-    if sys.argv[2:]:
+    if "sse" in sys.argv:
+        build(note).run("sse", host="127.0.0.1", port=int(sys.argv[2]))
+    elif sys.argv[2:]:
         modes = {"json_response": "json" in sys.argv, "stateless_http": "stateless" in sys.argv}
         build(note).run("streamable-http", host="127.0.0.1", port=int(sys.argv[2]), **modes)
     else:

@@ -101,14 +101,17 @@ class Wire:
     """A client of `custos proxy` in front of the scripted server."""
 
     def __init__(self, setup, *options, upstream_options=(), launcher=()):
-        self.setup, self.folder = setup, setup.folder
-        upstream = [sys.executable, "-I", HERE / "scripted_server.py", self.folder, *upstream_options]
+        upstream = [sys.executable, "-I", HERE / "scripted_server.py", setup.folder, *upstream_options]
         command = setup.proxy(*options, "--", *upstream)
         if launcher and launcher[-1] == "-c":  # It takes the command as one line.
             command = [shlex.join(command)]
+        self.spawn(setup, [*launcher, *command])
+
+    def spawn(self, setup, command):
+        self.setup, self.folder = setup, setup.folder
         with open(self.folder / "stderr", "ab") as stderr:
             self.process = subprocess.Popen(
-                [*launcher, *command],
+                command,
                 env=setup.env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

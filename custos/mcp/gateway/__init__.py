@@ -1,0 +1,1 @@
+"""`custos proxy --config`: several MCP servers served as one, each through a relay of its own."""

@@ -1,0 +1,41 @@
+"""Applying a policy's `redact` to an MCP message."""
+
+from collections.abc import Callable
+from typing import Any
+
+from custos.gate import Result
+from custos.mcp.messages import Message
+
+#: Fields of the protocol that no model reads, and that masking would break.
+_OPAQUE = frozenset(
+    ["blob", "requestState", "taskId", "progressToken", "requestId", "resultType", "type", "mimeType", "role"]
+)
+#: Fields that hold a server's own JSON, in which no name means anything to the protocol.
+_FREE_FORM = frozenset(["structuredContent", "data"])
+_DEEPEST_PROTOCOL_FIELD = 8
+
+
+def masked_message(permit: Result, message: Message) -> Message:
+    """Return a server's message with its secrets masked: the same object if it has none."""
+    changed = {
+        field: new
+        for field in ("result", "error", "params")
+        if (new := _masked(message.get(field), permit.masked, 0)) is not message.get(field)
+    }
+    return message | changed if changed else message
+
+
+def _masked(value: Any, mask: Callable[[Any], Any], depth: int) -> Any:
+    if depth > _DEEPEST_PROTOCOL_FIELD or not isinstance(value, dict | list):
+        return mask(value)
+    if isinstance(value, list):
+        items = [_masked(item, mask, depth + 1) for item in value]
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    changed = {}
+    for name, item in value.items():
+        is_binary = name == "data" and value.get("type") in ("image", "audio")
+        if not (isinstance(item, str) and (is_binary or name in _OPAQUE)):
+            new = mask(item) if name in _FREE_FORM else _masked(item, mask, depth + 1)
+            if new is not item:
+                changed[name] = new
+    return value | changed if changed else value
