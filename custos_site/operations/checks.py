@@ -11,6 +11,7 @@ from accounts.lookups import all_paused
 from accounts.models import Agent, User
 from custos.errors import CustosError
 from custos.evidence.report import count
+from custos.policy.linting import references_warning
 from custos_base.db import query
 from custos_site.operations import installation, spans, tables
 from custos_site.operations.findings import Findings, failure, ok, warning
@@ -126,4 +127,6 @@ def _policy(name: str) -> Findings:
         return
     if policy.mode == "shadow":
         yield warning(f"{name} is in shadow mode, and blocks nothing")
+    if text := references_warning(policy):
+        yield warning(text)
     yield from (warning(f"{name}: {text}") for text in installation_warnings(policy))
