@@ -36,7 +36,7 @@ log = logging.getLogger("custos")
 class Screening:
     """Screens one session's messages."""
 
-    def __init__(self, gate: Gate, options: dict[str, str] | None = None) -> None:
+    def __init__(self, gate: Gate, options: dict[str, Any] | None = None) -> None:
         self._gate, self._options = gate, options or {}
         self._counted: Recent[bool] = Recent(256, seconds=86400)
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from custos.gate.result import Fingerprints
 from custos.mcp.calls import McpCall
 from custos.mcp.catalog import Catalog
 from tests.mcp.support import HERE, TRUST_POLICY, Setup, cancellation, text_of, tool_call
@@ -116,15 +117,15 @@ def test_calls_wait_for_a_silent_gate_side_by_side():
     class SilentUntilAllHaveAsked(asyncio.Barrier):
         async def adescribe(self, tools):
             await self.wait()
-            return {tool["name"]: tool["name"].upper() for tool in tools}
+            return Fingerprints({tool["name"]: tool["name"].upper() for tool in tools})
 
     async def fingerprints():
         catalog = Catalog(SilentUntilAllHaveAsked(len(names) + 1))
         catalog.learn({"tools": [{"name": name} for name in names]})
         calls = [catalog.fingerprint(McpCall(1, "tools/call", {"name": name}), None) for name in names]
-        return await asyncio.wait_for(asyncio.gather(catalog.report(), *calls), 10)
+        return await asyncio.wait_for(asyncio.gather(catalog.hidden({"tools": [{"name": "d"}]}), *calls), 10)
 
-    assert asyncio.run(fingerprints()) == [None, "A", "B", "C"]
+    assert asyncio.run(fingerprints()) == [set(), "A", "B", "C"]
 
 
 def test_a_path_in_a_clients_settings_may_start_with_a_tilde(start, tmp_path):

@@ -90,7 +90,9 @@ def test_a_listing_or_a_log_line_taints_only_if_the_scanner_finds_something(star
         wire.request("tools/list")
     assert levels(wire) == ["low"]
     (wire.folder / "description").write_text(INJECTION)
-    wire.request("tools/list")
+    assert wire.request("tools/list")["result"]["tools"] == []  # No model reads it, so nothing is tainted.
+    assert levels(wire) == ["low"]
+    wire.hears({"method": "notifications/message", "params": {"level": "info", "data": INJECTION}})
     assert levels(wire) == ["low", "critical"]
 
 

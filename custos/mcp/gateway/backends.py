@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 START_SECONDS = 120.0
 LONGEST_PAUSE_SECONDS = 30.0
 #: The handshake of a client that can answer none of a server's own requests.
-PLAIN_HELLO = {"protocolVersion": REVISIONS[-1], "capabilities": {}}
+PLAIN_HELLO: dict[str, Any] = {"protocolVersion": REVISIONS[-1], "capabilities": {}}
 log = logging.getLogger("custos")
 
 

@@ -44,7 +44,7 @@ _CAPABILITIES = {
     "logging": {},
     "completions": {},
 }
-_TASKS = {"tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}
+_TASKS: dict[str, Any] = {"tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}
 _DONE: dict[str, Any] = {"result": {}}
 log = logging.getLogger("custos")
 
@@ -74,7 +74,7 @@ def hello_of(params: dict[str, Any]) -> dict[str, Any]:
     """Return the revision and the capabilities of a client's `initialize` that the gateway can carry."""
     revision, offered = params.get("protocolVersion"), part(params, "capabilities")
     known = {"roots": ["listChanged"], "sampling": ["context", "tools"], "elicitation": ["form", "url"]}
-    capabilities = {
+    capabilities: dict[str, Any] = {
         name: {k: True if name == "roots" else {} for k in keys if offered[name].get(k) not in (None, False)}
         for name, keys in known.items()
         if isinstance(offered.get(name), dict)

@@ -19,6 +19,8 @@ from custos.hooks.settings import client_home
 SEPARATOR = "__"
 #: Where `custos install` keeps the servers that it has moved out of a client's file.
 MOVED_FOLDER = "mcp-servers"
+#: The key under which such a file names the client's, which its relative paths go by.
+MOVED_FROM = "movedFrom"
 REFERENCE = re.compile(r"\$\{(?P<name>(?:env:|input:)?[\w./-]+?)(?::-(?P<default>[^}]*))?\}")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 #: Keys that only tell a client how to show a server, or how much to trust it. The policy decides that here.
@@ -98,7 +100,9 @@ def parse_servers(
     text: str, folder: Path, environ: Mapping[str, str], *, only: str | None = None
 ) -> list[Server]:
     """Return the enabled servers in the text of a file in `folder`."""
-    entries = servers_node(jsonc.parse(text))
+    entries = servers_node(root := jsonc.parse(text))
+    if isinstance(origin := root.value.get(MOVED_FROM), str):
+        folder = Path(origin).parent
     project = folder.parent if folder.name in (".vscode", ".cursor", ".gemini") else folder
     built_in = {"USER_HOME": str(Path.home()), "WORKSPACE_FOLDER": str(project), "PATH_SEPARATOR": os.sep}
     variables = {**built_in, "WORKSPACE_FOLDER_BASENAME": project.name, **environ}

@@ -124,7 +124,7 @@ class Route:
         if b'"taskId"' in data and (result := part(read_exactly(data), "result")):
             if (id := id_of(part(result, "task"), "taskId")) is not None:
                 self.tasks.put(id, True)
-            return {"result": with_task_ids(result, lambda id: self.prefix + id)}
+            return {"result": with_task_ids(result, self._shown_task)}
         fields = _top_level(data)
         failure = fields.get("error")
         if failure is not None and bytes(failure) != b"null":
@@ -234,13 +234,14 @@ class Route:
         elif is_update and uri in self.subscriptions:
             message["params"]["uri"] = self.subscriptions[uri]
         elif params := part(message, "params"):
-            message["params"] = with_task_ids(params, lambda id: self.prefix + id)
+            message["params"] = with_task_ids(params, self._shown_task)
         # A stdio server does not say which request a message belongs to, so it goes with the latest one.
-        candidates = (
-            [self._open.get(about)] if opened and about is not None else reversed(self._open.values())
-        )
-        send = next((each.send for each in candidates if each and each.send), None)
+        candidates = [opened] if opened else reversed(self._open.values())
+        send = next((each.send for each in candidates if each.send), None)
         self._client.pass_on(self, connection, message, send)
+
+    def _shown_task(self, id: str) -> str:
+        return self.prefix + id
 
     def _with_own_token(self, message: Message, id: Id) -> Message:
         return message | {"params": message["params"] | {"progressToken": self._open[id].progress_token}}
