@@ -123,7 +123,7 @@ class OAuthFront:
         return f"{self._origin(request)}{_OWN}callback/{name}"
 
     def _may_return_to(self, target: str) -> bool:
-        """Allow this machine, an app's own scheme and the allowed origins: any other is an open redirect."""
+        """Allow only this machine, an app's own scheme and allowed origins, against open redirects."""
         url = URL(target)
         if not target.isprintable() or "\\" in target or "@" in target:
             return False

@@ -48,9 +48,3 @@ if CUSTOS_OTLP_ENDPOINT and not CUSTOS_OTLP_ENDPOINT.startswith(("http://", "htt
     raise InvalidInput(
         "CUSTOS_OTLP_ENDPOINT must be a collector's HTTP address, such as http://127.0.0.1:4318"
     )
-
-CUSTOS_FORWARD_URL = values.text("CUSTOS_FORWARD_URL")
-if CUSTOS_FORWARD_URL and not CUSTOS_FORWARD_URL.startswith(("http://", "https://")):
-    raise InvalidInput("CUSTOS_FORWARD_URL must be an http(s):// address")
-CUSTOS_FORWARD_FORMAT = values.choice("CUSTOS_FORWARD_FORMAT", "jsonl", ("jsonl", "splunk"))
-CUSTOS_FORWARD_TOKEN = values.text("CUSTOS_FORWARD_TOKEN")

@@ -75,3 +75,9 @@ CUSTOS_ARCHIVE_DIR = values.text("CUSTOS_ARCHIVE_DIR")
 if CUSTOS_ARCHIVE_DIR and not CUSTOS_ARCHIVE_DIR.startswith("/"):
     raise InvalidInput("CUSTOS_ARCHIVE_DIR must be an absolute path")
 CUSTOS_ARCHIVE_DAYS = values.number("CUSTOS_ARCHIVE_DAYS", 90, 1, 36500)
+
+CUSTOS_FORWARD_URL = values.text("CUSTOS_FORWARD_URL")
+if CUSTOS_FORWARD_URL and not CUSTOS_FORWARD_URL.startswith(("http://", "https://")):
+    raise InvalidInput("CUSTOS_FORWARD_URL must be an http(s):// address")
+CUSTOS_FORWARD_FORMAT = values.choice("CUSTOS_FORWARD_FORMAT", "jsonl", ("jsonl", "splunk"))
+CUSTOS_FORWARD_TOKEN = values.text("CUSTOS_FORWARD_TOKEN")

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import connection
 
 from accounts.links import first_admin_link
+from custos.defaults import DEFAULT_PORT
 from custos_base.commands import ServerCommand
 from custos_site.processes import public_url, stopping, web
 from custos_site.processes.attesting import attesting
@@ -19,7 +20,7 @@ class Command(ServerCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1")
-        parser.add_argument("--port", type=int, default=8787, help="0 takes any free port")
+        parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="0 takes any free port")
 
     def run(self, **options: Any) -> None:
         if not settings.CUSTOS_CLUSTER:
