@@ -132,7 +132,7 @@ class OAuthFront:
         return url.scheme not in ("", "javascript", "data", "file", "blob")
 
     def _origin(self, request: web.Request) -> str:
-        """Return the proxy's origin as the client sees it. Behind a TLS front end, --allow-origin names it."""
+        """Return the proxy's origin as the client sees it. Behind TLS, --allow-origin names it."""
         own = request.url.origin()
         public = (each for each in self._origins if each.host_port_subcomponent == request.host)
         return str(next(public, own))

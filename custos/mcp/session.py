@@ -152,7 +152,10 @@ class Session:
 
     async def _record(self, run: Run, output: Any, error: bool) -> None:
         run.legs += 1
-        await self.gate.afinish(run.permit, output, error=error, leg=run.legs - 1, screen=False)
+        paused = isinstance(output, dict) and output.get("resultType") == "input_required"
+        await self.gate.afinish(
+            run.permit, output, error=error, leg=run.legs - 1, screen=False, paused=paused
+        )
 
     def abandon(self, run: Run) -> None:
         """Record that a released call will not be answered."""

@@ -41,7 +41,6 @@ _CAPABILITIES = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
     "resources": {"listChanged": True, "subscribe": True},
-    "logging": {},
     "completions": {},
 }
 _TASKS: dict[str, Any] = {"tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}
@@ -237,16 +236,24 @@ class Client:
             if task in done and task.result()
         ]
         has_tasks = any(r.backend.connection and r.backend.connection.offers("tasks") for r in self.routes)
+        logs: dict[str, Any] = {"logging": {}} if self._may_log() else {}
         return {
             "protocolVersion": (self._hello or PLAIN_HELLO)["protocolVersion"],
-            "capabilities": _CAPABILITIES | (_TASKS if has_tasks else {}),
+            "capabilities": _CAPABILITIES | logs | (_TASKS if has_tasks else {}),
             "serverInfo": IDENTITY,
             **({"instructions": "\n\n".join(texts)} if texts else {}),
         }
 
+    def _may_log(self) -> bool:
+        """Tell whether a server has logging, or may turn out to have it once it is up."""
+        connections = [route.backend.connection for route in self.routes]
+        return any(each is None or each.offers("logging") for each in connections)
+
     async def _set_log_level(self, level: Any) -> dict[str, Any]:
         if not isinstance(level, str):
             raise BadRequest("`level` must be text")
+        if not self._may_log():
+            raise BadRequest("no server has logging", NO_SUCH_METHOD)
         asking = []
         for route in self.routes:
             if not route.server.shared:

@@ -14,6 +14,7 @@ from custos.mcp.gateway.client import Settings, read_one
 from custos.mcp.gateway.config import state_folder
 from custos.mcp.gateway.http_sessions import HttpSession, HttpSessions, Stream
 from custos.mcp.gateway.keys import Caller, Keys
+from custos.mcp.gateway.listings import LISTINGS
 from custos.mcp.headers import check_mirrors
 from custos.mcp.holds import PROGRESS_SECONDS
 from custos.mcp.http_parts import EVENTS, JSON, Listener, read_post, refuse
@@ -115,7 +116,10 @@ class _Gateway:
             return web.Response(status=202)
         work.add_done_callback(lambda _: stream.put_nowait(None))
         try:
-            first = await _next(stream) if may_stream else await stream.get()
+            if may_stream and isinstance(message, dict) and message["method"] in LISTINGS:
+                first: bytes | None = b""  # A list may wait for a slow server.
+            else:
+                first = await _next(stream) if may_stream else await stream.get()
             if first is None:
                 return web.Response(body=_reply_of(work, message), content_type=JSON)
             response = await _opened(request)
