@@ -44,7 +44,7 @@ def counting_policy() -> str:
     # Its second half is never true, so the verdicts stay those of the plain policy.
     asks = {"id": "history", "when": {"after": after, "args.amount": {"lt": 0}}, "decision": "deny"}
     limit = {"id": "daily", "sum": "args.amount", "max": 10**15, "per": "24h"}
-    return json.dumps({"id": "counting", "rules": [asks, *workload.rules()], "limits": [limit]})
+    return json.dumps({"id": "counting", "rules": [asks, *workload.rules()], "limits": [limit]}, indent=1)
 
 
 def cpu_seconds(server: Server) -> float:

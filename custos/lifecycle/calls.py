@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import UNSET
 from msgspec.structs import astuple, replace
@@ -172,7 +172,8 @@ def _answer(judgement: Judgement, policy: Policy | None) -> Checked:
 
 def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Verdict | None) -> Decided:
     """Return the whole answer: the same for the first request, which has its `verdict`, and for a repeat."""
-    answer = Decided(*(*astuple(first.answer), call.id or "", first.trace_id, salt.hex()))
+    fields: tuple[Any, ...] = (*astuple(first.answer), call.id or "", first.trace_id, salt.hex())
+    answer = Decided(*fields)
     if first.comment:
         answer.reason += f": {state.decrypt(first.comment, _comment_context(state, call)).decode()}"
     if answer.decision != "allow" and not answer.ask:

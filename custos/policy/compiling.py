@@ -149,7 +149,7 @@ def _on_reference(reference: Reference, subject: Path, permits: bool, nots: int)
             on_text = under(operand).judge
             return lambda value, facts: on_text(value, facts) if type(value) is str else "expected a string"
         check = _as_literal(op, operand, globs)
-        return check and _on_value(check, subject, permits, nots)
+        return _on_value(check, subject, permits, nots) if check else None
 
     # The same user or workspace comes with many calls.
     remembered = lru_cache(256, typed=True)(compiled)

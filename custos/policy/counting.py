@@ -24,7 +24,7 @@ class Uncountable(Exception):
 
 def exact(number: int | float) -> Amount:
     """Return the decimal that a number was written as, so that 0.1 and 0.2 add up to 0.3."""
-    if type(number) is int:
+    if isinstance(number, int):
         return number
     return int(number) if number.is_integer() and abs(number) < 2**53 else Fraction(repr(number))
 

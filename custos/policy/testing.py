@@ -69,7 +69,7 @@ def _mismatch(test: PolicyTest, verdict: Verdict) -> str:
         and test.limit in (None, verdict.limit)
     ):
         return ""
-    expected = test.expect or "a decision"
+    expected: str = test.expect or "a decision"
     expected += "" if test.rule is None else f" from {_origin(test.rule)}"
     expected += "" if test.limit is None else f" by the limit {test.limit}" if test.limit else " by no limit"
     origin = f"the limit {verdict.limit}" if verdict.limit else _origin(verdict.rule)

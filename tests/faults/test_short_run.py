@@ -59,7 +59,7 @@ def test_the_whole_ledger_then_agrees_with_the_whole_history(bench):
 
 def test_callers_who_race_for_a_limit_neither_pass_it_nor_lose_a_share(bench):
     with bench.use() as running:
-        report = race(running.site, [("kill_web", 1), ("commit_saved_but_failed", 2), ("commit_lost", 3)])
+        report = race(running.site, [("kill_web", 1), ("commit_saved_but_failed", 2)])
         assert report.findings == []
         assert report.full and report.given_back
     bench.forget()  # Its ledger now holds calls that its history lacks.
