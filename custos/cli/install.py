@@ -14,6 +14,7 @@ from custos.hooks.hosts import HOSTS, Host
 from custos.hooks.install import Plan, hosts_on_this_machine
 from custos.hooks.invocation import add_options
 from custos.hooks.settings import Options, client_home, hook_command
+from custos.mcp.gateway.install import move_behind_gateway
 from custos.policy import load_policy_file, starters
 
 
@@ -25,8 +26,8 @@ def main(argv: list[str]) -> int:
     )
     add_options(parser)
     given = parser.parse_args(argv)
-    hosts = given.hosts or hosts_on_this_machine()
-    if not hosts:
+    hosts = given.hosts or ([] if given.mcp else hosts_on_this_machine())
+    if not (hosts or given.mcp):
         raise InvalidInput(f"no coding agent was found here; name one of {', '.join(HOSTS)}")
     home = client_home(os.environ)
     os.environ["CUSTOS_HOME"] = str(home)
@@ -51,6 +52,8 @@ def main(argv: list[str]) -> int:
     for host in hosts:
         options = Options(host.name, policy, given.ledger, given.wait, given.answer_prompts, given.user)
         plan.set_hook(host, hook_command(options, server_url(os.environ)))
+    for file in given.mcp:
+        move_behind_gateway(plan, file, policy=policy, ledger=given.ledger, url=server_url(os.environ))
     if not confirm(plan, given):
         return 0 if given.dry_run else 1
     ensure_home()
@@ -59,7 +62,8 @@ def main(argv: list[str]) -> int:
     if uses_server and key:
         write_durably(home / KEY_FILE, key.encode())
     plan.apply()
-    print(f"Custos gates {', '.join(host.title for host in hosts)}. Restart any that is running.")
+    gated = [*(host.title for host in hosts), *(f"the MCP servers of {file}" for file in given.mcp)]
+    print(f"Custos gates {', '.join(gated)}. Restart any that is running.")
     if policy:
         print(f"Policy: {policy}\nLedger: {ledger_path(given.ledger)}")
     else:
@@ -77,6 +81,13 @@ def host_parser(command: str, description: str) -> argparse.ArgumentParser:
         type=_host,
         metavar="HOST",
         help=f"{', '.join(HOSTS)} (default: all that are found)",
+    )
+    add(
+        "--mcp",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="move the MCP servers of this client's file behind the gateway, or back",
     )
     add("-y", "--yes", action="store_true", help="make the change without asking")
     add("--dry-run", action="store_true", help="only show the change")

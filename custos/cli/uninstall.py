@@ -7,6 +7,7 @@ from custos.hooks.gates import KEY_FILE
 from custos.hooks.hosts import HOSTS
 from custos.hooks.install import Plan
 from custos.hooks.settings import client_home
+from custos.mcp.gateway.install import move_back, moved_files
 
 
 def main(argv: list[str]) -> int:
@@ -15,14 +16,17 @@ def main(argv: list[str]) -> int:
     )
     home = client_home(os.environ)
     plan = Plan(home)
-    for host in given.hosts or HOSTS.values():
+    everything = not (given.hosts or given.mcp)
+    for host in HOSTS.values() if everything else given.hosts:
         plan.set_hook(host, None)
+    for file in moved_files() if everything else given.mcp:
+        move_back(plan, file)
     if not confirm(plan, given):
         return 0 if given.dry_run else 1
     if plan.changes:
         plan.apply()
-        print(f"The hook is removed. The policy and the ledger stay in {home}.")
-    if not given.hosts:
+        print(f"The settings are restored. The policy and the ledger stay in {home}.")
+    if everything:
         (home / KEY_FILE).unlink(missing_ok=True)
         for socket in home.glob("helpers/*.sock"):  # A helper ends when its socket is gone.
             socket.unlink(missing_ok=True)
