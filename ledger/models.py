@@ -87,6 +87,16 @@ class Archive(models.Model):
         indexes = [models.Index(fields=["stop"], name="ledger_to_delete", condition=models.Q(deleted=False))]
 
 
+class ForwardCursor(models.Model):
+    """How many records a destination has taken. `destination` is the hash of its address."""
+
+    destination = models.CharField(primary_key=True, max_length=71)
+    sent = models.BigIntegerField()
+    due_at = models.DateTimeField(help_text="Until then a worker is sending, or pausing after a failure")
+    failures = models.IntegerField(default=0)
+    problem = models.TextField(blank=True)
+
+
 class PolicyFile(models.Model):
     """A file of an export's `policies/` folder."""
 

@@ -2,7 +2,7 @@ from celery.signals import worker_shutting_down
 from django.conf import settings
 
 from custos_base.sweeps import sweep
-from ledger import archiving, checks, jobs, receipts, sealing
+from ledger import archiving, checks, forwarding, jobs, receipts, sealing
 
 
 # Each seal holds up a call or two, so it is no more frequent than sealing within a second needs.
@@ -26,6 +26,11 @@ def bundle() -> None:
 @sweep(every=30)
 def archive() -> None:
     archiving.archive_when_due()
+
+
+@sweep(every=2)
+def forward() -> None:
+    forwarding.forward_when_due()
 
 
 @worker_shutting_down.connect
