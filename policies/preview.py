@@ -11,8 +11,9 @@ from custos.call import DECISIONS
 from custos.policy import Policy
 from policies import importers, recorded_calls, store, tool_rules
 from policies.approvers import terms_in_words
+from policies.preview_answers import Answer
 from policies.recorded_calls import RecordedCall
-from policies.rejudging import Answer, Rejudge
+from policies.rejudging import Rejudge
 
 UNKNOWN = "unknown"
 MOST_GROUPS = 100

@@ -1,23 +1,19 @@
 """What a policy would have answered to recorded calls. Where two answers are possible, it gives none."""
 
 from functools import lru_cache, partial
-from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from custos.call import DECISIONS, RISKS, Actor, Call, Decision, RiskName, Taint
+from custos.call import DECISIONS, RISKS, Actor, Call, RiskName, Taint
 from custos.call import User as CallUser
 from custos.errors import InvalidInput
 from custos.lifecycle import taint
-from custos.policy import ApprovalTerms, Policy, Verdict, decide, decide_without_args
+from custos.policy import Policy, Verdict, decide, decide_without_args
 from custos.policy.history import UnknownHistory
 from custos.policy.tightening import risk_of
-from custos.protocol.canonical import canonical, salted
 from custos.protocol.records import Overruled
-from custos_base import encryption
 from policies import store, tool_rules
 from policies.count_bounds import CountBounds
 from policies.inputs import Lookup
+from policies.preview_answers import Answer, agreed, answer_of, final_args_hash
 from policies.recorded_calls import Ending, RecordedCall
 from policies.tool_rules import Counter
 
@@ -25,37 +21,6 @@ REMEMBERED = 20_000
 
 #: An agent's name and a session's key.
 Session = tuple[str, str]
-
-
-class Answer(NamedTuple):
-    """All that a verdict does to a call. In shadow mode `decision` is the advice."""
-
-    decision: Decision
-    rule: str
-    #: What would run.
-    tool: str
-    #: The salted hash of the arguments that it would get. If that is unknown, the rewrites as text.
-    args: str
-    #: Whether its output would taint the session. None if that depends on arguments that are not kept.
-    taints: bool | None
-    approval: ApprovalTerms | None = None
-    #: The limit that denies or holds it.
-    limit: str = ""
-
-    @property
-    def knows_args(self) -> bool:
-        return self.args.startswith("hmac-")
-
-    @classmethod
-    def refusal(cls, call: RecordedCall) -> "Answer":
-        return cls("deny", "", call.tool, call.args_hash, False)
-
-    @classmethod
-    def recorded(cls, call: RecordedCall, taints: bool | None) -> "Answer":
-        decision: Decision = "needs_approval" if call.overruled else call.decision
-        return cls(
-            decision, call.policy.rule, call.final_tool, call.final_args_hash, taints, None, call.limit or ""
-        )
 
 
 class Rejudge:
@@ -90,7 +55,7 @@ class Rejudge:
             then = _without_counts(past, call, whole, call.taint)
             tainted_then = then.taints if then else None
         levels = self._levels(call)
-        answer = _agreed([self._at(call, level, kept, tainted_then) for level in levels])
+        answer = agreed([self._at(call, level, kept, tainted_then) for level in levels])
         self._carry_taint(call, answer, tainted_then)
         if self.policy.has_counters:
             self._count(call, kept, answer, levels, ending)
@@ -170,11 +135,11 @@ class Rejudge:
             answer = Answer.recorded(call, tainted_then)
         elif wholes := self._inputs(call, kept, level):
             found = [
-                _answer(each, _hash(call, each))
+                answer_of(each, final_args_hash(call, each))
                 for whole in wholes
                 for each in self._verdicts(call, whole, level)
             ]
-            if (answer := _agreed([*found])) is None:
+            if (answer := agreed([*found])) is None:
                 return None
         else:
             session = call.session if self._reads_session else None
@@ -221,7 +186,7 @@ class Rejudge:
             return answer
         terms = self._terms.get(answer.rule, self.policy.approval)
         if answer.limit:
-            terms = replace(terms, by="reviewer", lasts="once", remember=None)
+            terms = terms.for_a_reviewer()
         applies = {
             Overruled.NO_POLICY: False,
             Overruled.GRANT: terms.permits_grants,
@@ -245,7 +210,7 @@ class Rejudge:
         possible = self._callers_risks(past_hash, final_tool, risk)
         judge = partial(decide_without_args, self.policy, tool=tool, actor=Actor(agent), server=server)
         found = [judge(risk=said, taint=level, session=session) for said in possible]
-        return _agreed([_answer(verdict, "") if verdict else None for verdict in found])
+        return agreed([answer_of(verdict, "") if verdict else None for verdict in found])
 
     def _callers_risks(self, past_hash: str, tool: str, risk: RiskName) -> list[RiskName | None]:
         """Return each risk that the caller may have given: a record has only the higher of two."""
@@ -323,22 +288,3 @@ def _without_counts(policy: Policy, call: RecordedCall, whole: Call, level: Tain
     past, asked = UnknownHistory(), policy.ask(whole, call.agent)
     verdict = decide(policy, whole, actor=call.agent, taint=level, asked=asked, history=past)
     return None if past.asked else verdict
-
-
-def _hash(call: RecordedCall, verdict: Verdict) -> str:
-    if not verdict.rewritten:
-        return call.args_hash
-    return salted(encryption.salt_for(call.actor.id, call.call_id), canonical(verdict.args))
-
-
-def _answer(verdict: Verdict, args: str) -> Answer:
-    decision = verdict.advised if verdict.advised and verdict.decision == "allow" else verdict.decision
-    return Answer(decision, verdict.rule, verdict.tool, args, verdict.taints, None, verdict.limit)
-
-
-def _agreed(answers: list[Answer | None]) -> Answer | None:
-    """Return the answer if all of these do the same to a call, by whichever rule."""
-    if len(answers) == 1:
-        return answers[0]
-    effects = {one and ("deny" if one.decision == "deny" else one._replace(rule="")) for one in answers}
-    return answers[0] if len(effects) == 1 else None

@@ -1,5 +1,7 @@
 """The admin API for policies, and `custos policy` from another machine."""
 
+import os
+import subprocess
 from base64 import b64encode
 
 import pytest
@@ -9,6 +11,7 @@ from policies.actions import publish
 from tests.accounts.steps import recorded
 from tests.accounts.test_api import api_of
 from tests.policies.conftest import OFFICE
+from tests.support.instance import CUSTOS, unique
 
 SALES = 'id: sales\nrules:\n  - "@import": office\n'
 
@@ -66,3 +69,29 @@ def test_what_can_t_be_published_is_refused_with_its_cause(admin, texts, said):
     )
     assert answer.status_code == 400 and said in answer.json()["error"]["message"]
     assert not store.current_hash("sales")
+
+
+def test_the_command_publishes_files_from_another_machine(instance, tmp_path):
+    name = unique("remote")
+    token = instance.api(
+        instance.token(admin := instance.user("admin")),
+        "POST",
+        f"users/{admin}/tokens",
+        {"scopes": [f"policies/{name}"]},
+    ).json()["token"]
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared" / "reads.yaml").write_text("- {id: reads, when: {tool: read}, decision: allow}\n")
+    text = f'\ufeffid: {name}\r\nrules:\r\n  - "@import": shared/reads.yaml\r\n'
+    (tmp_path / "p.yaml").write_bytes(text.encode())
+    env = {"PATH": os.defpath, "HOME": str(tmp_path), "CUSTOS_URL": instance.url, "CUSTOS_TOKEN": token}
+
+    def custos(*words):
+        return subprocess.run(
+            [*CUSTOS, "policy", *words], env=env, cwd=tmp_path, capture_output=True, text=True
+        )
+
+    local_hash = custos("lint", "p.yaml").stdout.split()[-1]
+    assert custos("publish", "p.yaml").stdout == f"published {name} {local_hash}\n"
+    assert instance.api(instance.agent(name), "POST", "calls", {"tool": "read"}).json()["rule"] == "reads"
+    assert (refused := custos("list")).returncode == 2 and "limited to" in refused.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["p.yaml", "shared"]
