@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from custos.trust.boundary import GuardResult, TrustBoundary
     from custos.trust.permissions import Risk
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that a short-lived command pays only for what it calls.
 _LAZY = {
