@@ -6,6 +6,7 @@ import msgspec
 
 from custos.errors import InvalidInput
 from custos.evidence.records import Event
+from custos.protocol.records import Record
 from custos_base.db import insert
 
 EVENTS_PER_ROW = 256
@@ -13,7 +14,7 @@ EVENTS_PER_ROW = 256
 _encode = msgspec.json.Encoder().encode
 
 
-def record(*events: Event) -> None:
+def record(*events: Event | Record) -> None:
     """Add events to the caller's transaction. They are sealed in this order."""
     now = time.time()
     groups = [events[start : start + EVENTS_PER_ROW] for start in range(0, len(events), EVENTS_PER_ROW)]
