@@ -1,20 +1,22 @@
 """What is checked before a version becomes current."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 from unicodedata import category
 
+from django.db.models import F
 from django.dispatch import Signal
 
 from accounts.models import Agent
-from custos.errors import InvalidInput, NotFound
+from custos.errors import InvalidInput
 from custos.policy import Policy, PolicyError, run_tests
 from custos.policy.linting import references_warning
 from custos.text import one_line
 from custos.tools.known import KnownTool
 from policies import store
 from policies.importers import ImportGraph
-from policies.models import MAX_NAME, MAX_NOTE
+from policies.models import MAX_NAME, MAX_NOTE, PolicyVersion
 
 MOST_AGENTS_NAMED = 5
 
@@ -70,15 +72,17 @@ def importer_problems(rebuilt: Policy | PolicyError) -> list[str]:
     return [f"its test “{test.name}” fails: {test.message}" for test in run_tests(rebuilt) if not test.passed]
 
 
-def changes_of_meaning(name: str) -> list[str]:
-    """Return a warning if the version in force has text that publishing it again would make a reference."""
-    with suppress(PolicyError, NotFound):
-        version = store.version(store.current_hash(name))
-        # Looking at the text first saves compiling most policies.
-        may_have = any(b"$" in data or b"\\" in data for _, data in version.sources)
-        if may_have and (warning := references_warning(store.by_hash(version.hash))):
-            return [warning]
-    return []
+def changes_of_meaning(names: Collection[str]) -> dict[str, str]:
+    """Return a warning for each of these policies whose text would read as a reference if published again."""
+    found = {}
+    in_force = PolicyVersion.objects.filter(policy__name__in=names, hash=F("policy__current_hash"))
+    for version in in_force.select_related("policy"):
+        # Looking at the text first saves compiling most policies. An escape may spell `$` too.
+        if any(b"$" in data or b"\\" in data for _, data in version.sources):
+            with suppress(PolicyError):
+                if warning := references_warning(store.by_hash(version.hash)):
+                    found[version.policy.name] = warning
+    return found
 
 
 def require_passing_tests(policy: Policy) -> None:

@@ -84,11 +84,12 @@ def examine(edit: Edit) -> Findings:
     found = [Finding("error", f"{t.name} fails: {t.message}", line=t.line) for t in tests if not t.passed]
     found += [finding("warning", problem) for problem in lint(policy)]
     found += [Finding("warning", warning) for warning in checks.installation_warnings(policy)]
-    found += [Finding("warning", warning) for warning in checks.changes_of_meaning(edit.name)]
+    found += [Finding("warning", warning) for warning in checks.changes_of_meaning([edit.name]).values()]
     for version, rebuilt in islice(importers.rebuild(edit.name, policy.sources), MOST_IMPORTERS):
         where = f"In `{version.policy.name}`, which imports this"
         found += [
-            Finding("warning", f"{where}: {said}") for said in checks.changes_of_meaning(version.policy.name)
+            Finding("warning", f"{where}: {said}")
+            for said in checks.changes_of_meaning([version.policy.name]).values()
         ]
         found += [Finding("error", f"{where}: {cause}") for cause in checks.importer_problems(rebuilt)]
     return Findings(policy, sorted(found, key=lambda one: one.severity != "error"), tests)

@@ -42,9 +42,7 @@ def _index(request: HttpRequest, form: forms.NewPolicyForm, status: int = 200) -
     published = StoredPolicy.objects.filter(name__in=drafted).values_list("name", flat=True)
     unpublished = sorted(drafted.difference(published)) if page.number == 1 else []
     context = {"page": page, "rows": rows, "drafted": drafted, "unpublished": unpublished, "form": form}
-    context["changing"] = [
-        row["policy"].name for row in rows if checks.changes_of_meaning(row["policy"].name)
-    ]
+    context["changing"] = checks.changes_of_meaning([last.policy.name for last in page])
     context["outdated"] = ImportGraph().outdated
     return render(request, "policies/index.html", context, status=status)
 
