@@ -12,10 +12,10 @@ from django.views.decorators.csrf import csrf_exempt
 
 from accounts.access import user_for_token
 from accounts.models import User
-from approvals import actions, payloads, voters
+from approvals import actions, payloads, plain_text, voters
 from approvals.grants import GrantRequest
 from approvals.models import Approval, ArgsViewed
-from custos.errors import InvalidInput, RequestFailed, TooLarge
+from custos.errors import Conflict, InvalidInput, RequestFailed, TooLarge
 from custos.protocol import strictjson
 from custos_base.db import write
 
@@ -74,6 +74,7 @@ def pending(request: HttpRequest) -> dict[str, Any]:
     waiting = voters.visible_to(voters.groups_of(user)).waiting().order_by("pk")
     limit = whole_number(request, "limit", PAGE, least=1, most=MAX_PAGE)
     after = whole_number(request, "after", 0, most=voters.MAX_ID)
+    with_text = whole_number(request, "text", 0, most=1)
     sizes = list(waiting.filter(pk__gt=after).values_list("pk", Length("payload__call"))[: limit + 1])
     ids: list[int] = []
     total = 0
@@ -89,9 +90,10 @@ def pending(request: HttpRequest) -> dict[str, Any]:
     ]:
         with write():
             ArgsViewed.objects.bulk_create(seen, ignore_conflicts=True)
+    more = len(sizes) > len(ids)
     return {
-        "items": [_item(*each) for each in page],
-        "next": f"{request.path}?after={ids[-1]}&limit={limit}" if len(sizes) > len(ids) else None,
+        "items": [_item(*each) | ({"text": _text(*each)} if with_text else {}) for each in page],
+        "next": f"{request.path}?after={ids[-1]}&limit={limit}{'&text=1' * with_text}" if more else None,
     }
 
 
@@ -121,6 +123,13 @@ def _item(approval: Approval, encrypted: bytes | None) -> dict[str, Any]:
     except payloads.Damaged:
         return {**_summary(approval), "args": None, "context": None}
     return {**_summary(approval), "args": call.args, "context": call.context}
+
+
+def _text(approval: Approval, encrypted: bytes | None) -> str | None:
+    try:
+        return plain_text.card(approval, payloads.open_held(approval.pk, encrypted))
+    except Conflict:  # It is damaged, or has just been settled or edited.
+        return None
 
 
 def _summary(approval: Approval) -> dict[str, Any]:

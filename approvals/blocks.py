@@ -40,10 +40,26 @@ def fold(kind: str, text: str) -> Block:
 def whole_diff(old: str, new: str) -> Iterator[Block]:
     """Yield a diff that holds every line of both texts, with nothing folded."""
     for run in diffs.runs(old, new):
-        sides = [("same", " ", run.old)]
-        if run.old != run.new:
-            sides = [("removed", "−", run.old), ("added", "+", run.new)]
-        yield from (Block(kind, _signed(sign, lines)) for kind, sign, lines in sides if lines)
+        yield from _whole(run)
+
+
+def changed_lines(old: str, new: str) -> Iterator[Block]:
+    """Yield a diff that holds every changed line whole, and counts the unchanged ones far from any."""
+    for run in diffs.runs(old, new):
+        skipped = len(run.old) - 2 * CONTEXT_LINES
+        if run.old == run.new and skipped > CONTEXT_LINES:
+            yield Block("same", _signed(" ", run.old[:CONTEXT_LINES]))
+            yield Block("skipped", f"… {skipped:,} unchanged lines", shortened=True)
+            yield Block("same", _signed(" ", run.old[-CONTEXT_LINES:]))
+        else:
+            yield from _whole(run)
+
+
+def _whole(run: diffs.Run) -> Iterator[Block]:
+    sides = [("same", " ", run.old)]
+    if run.old != run.new:
+        sides = [("removed", "−", run.old), ("added", "+", run.new)]
+    return (Block(kind, _signed(sign, lines)) for kind, sign, lines in sides if lines)
 
 
 def short_diff(old: str, new: str, *, room: int) -> tuple[list[Block], int]:

@@ -21,11 +21,11 @@ def rows_of(
     fields: list[Field], unvouched: Collection[str] = (), load_args: Callable[[], dict[str, Any]] = dict
 ) -> list[Row]:
     """Lay out a card's fields. `load_args` is called only if old and new text was cut short in them."""
-    paired = list(_paired(fields))
-    needs_whole = any(new and (old.cut or new.cut) for old, new in paired)
+    pairs = list(paired(fields))
+    needs_whole = any(new and (old.cut or new.cut) for old, new in pairs)
     whole = {each.name: each for each in whole_fields(load_args())} if needs_whole else {}
     rows, room = [], BUDGET
-    for old, new in paired:
+    for old, new in pairs:
         sides = [whole.get(each.name, each) for each in (old, new) if each]
         if new and not any(side.cut for side in sides):
             compared = _compared(f"{old.name} → {new.name}", sides[0].text, sides[1].text, room=room)
@@ -44,7 +44,7 @@ def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[st
     """Return the old and the new text of each value that an edit changed. A missing value has none."""
     old, new = ({each.name: each for each in whole_fields(args)} for args in (before, after))
     return {
-        name: (_text(old[name]) if name in old else "", _text(new[name]) if name in new else "")
+        name: (text_of(old[name]) if name in old else "", text_of(new[name]) if name in new else "")
         for name in old | new
         if old.get(name) != new.get(name)
     }
@@ -58,14 +58,14 @@ def parts_of(fields: list[Field]) -> list[list[Row]]:
     """Lay out whole fields with nothing folded, in parts that a browser can show without freezing."""
     parts: list[list[Row]] = [[]]
     room = CHARACTERS_PER_PART
-    for old, new in _paired(fields):
+    for old, new in paired(fields):
         name, style = (
             (f"{old.name} → {new.name}", "compared")
             if new
-            else (old.name, "block" if _is_block(old) else "line")
+            else (old.name, "block" if is_block(old) else "line")
         )
         row = None
-        for block in blocks.whole_diff(old.text, new.text) if new else [Block("text", _text(old))]:
+        for block in blocks.whole_diff(old.text, new.text) if new else [Block("text", text_of(old))]:
             at = 0
             while at < len(block.shown):
                 if room <= 0:
@@ -88,27 +88,27 @@ def _compared(name: str, old: str, new: str, *, room: int) -> Row:
     return Row(name, shown, "compared", cut)
 
 
-def _is_block(each: Field) -> bool:
+def is_block(each: Field) -> bool:
     return "\n" in each.text or len(each.text) > 160
 
 
-def _text(each: Field) -> str:
+def text_of(each: Field) -> str:
     """Return a field's text. Quotes tell the string "5000" from the number, and show spaces at its ends."""
     text = each.text
-    if each.is_string and not _is_block(each) and (text != text.strip() or _LOOKS_LIKE_JSON.fullmatch(text)):
+    if each.is_string and not is_block(each) and (text != text.strip() or _LOOKS_LIKE_JSON.fullmatch(text)):
         return as_json(text)
     return text
 
 
 def _row(each: Field) -> Row:
-    text, cut = _text(each), each.cut
+    text, cut = text_of(each), each.cut
     block = blocks.fold("text" if each.is_string else "literal", text)
     if cut:  # Unfolding would look like the whole of it.
         cut, block.folded = cut + len(text) - len(block.shown), ""
-    return Row(each.name, [block], "block" if _is_block(each) else "line", cut)
+    return Row(each.name, [block], "block" if is_block(each) else "line", cut)
 
 
-def _paired(fields: list[Field]) -> Iterator[tuple[Field, Field | None]]:
+def paired(fields: list[Field]) -> Iterator[tuple[Field, Field | None]]:
     """Yield each field in order, where a string named like `old_text` comes with its `new_text`."""
     strings = {each.name: each for each in fields if each.is_string and len(each.name) < MIN_FIELD}
     pairs = {name: new for name, old in strings.items() if (new := _counterpart(old, strings))}

@@ -232,7 +232,17 @@ class Grant(models.Model):
 
     @property
     def summary(self) -> str:
-        return decrypt_text(self.approval_id, self.encrypted_summary)
+        """The arguments that a later call must repeat, as one line of JSON."""
+        return self._summary_lines[0]
+
+    @property
+    def bound_to(self) -> list[str]:
+        """The context that a later call must repeat, such as its `cwd`: a line for each value."""
+        return self._summary_lines[1:]
+
+    @property
+    def _summary_lines(self) -> list[str]:
+        return decrypt_text(self.approval_id, self.encrypted_summary).split("\n")
 
 
 def encrypt_text(approval_id: int, text: str) -> bytes | None:

@@ -179,6 +179,10 @@ def unparsed(approval: Approval) -> UnparsedCall:
     return _read(approval, "call", _UnparsedHeld).shown
 
 
+def open_held(approval_id: int, encrypted: bytes | memoryview | None) -> Held:
+    return _decrypt(approval_id, "call", encrypted, Held)
+
+
 def open_unparsed(approval_id: int, encrypted: bytes | memoryview | None) -> UnparsedCall:
     return _decrypt(approval_id, "call", encrypted, _UnparsedHeld).shown
 

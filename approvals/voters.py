@@ -82,10 +82,6 @@ def names_of(user: User) -> set[str]:
     return {folded(user.username), folded(user.email)} - {""}
 
 
-def is_calls_user(user: User, user_id: str) -> bool:
-    return folded(user_id) in names_of(user)
-
-
 def account_named(user_id: str) -> User | None:
     """Find the active account that has this name, or else the only one that has this address."""
     active = User.objects.filter(is_active=True)
@@ -97,7 +93,7 @@ def account_named(user_id: str) -> User | None:
 
 def conflict_of_interest(user: User, approval: Approval, *, not_owner: bool) -> Forbidden | None:
     """Return the refusal for a reviewer who may deny this call but not approve it."""
-    if is_calls_user(user, approval.user):
+    if user.is_named_by(approval.user):
         return Forbidden("this call is made for you, so someone else must approve it", code="own_call")
     if not_owner and user.pk == approval.agent.owner_id:
         return Forbidden("you own this agent, so someone else must approve its call", code="owner")

@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
     )
     verbs = parser.add_subparsers(required=True, metavar="VERB")
     listing = verbs.add_parser("list", help="list the calls that wait for you, oldest first")
-    showing = verbs.add_parser("show", help="show one call with its arguments and context")
+    showing = verbs.add_parser("show", help="show one call as its card does")
     listing.set_defaults(act=_list)
     showing.set_defaults(act=_show)
     showing.add_argument("id", type=_id)
@@ -57,9 +57,9 @@ def _waiting(api: Api) -> Iterator[Item]:
         yield from page["items"]
 
 
-def _item(api: Api, id: int) -> Item:
+def _item(api: Api, id: int, **query: int) -> Item:
     item: Item
-    for item in _page(api, after=id - 1, limit=1)["items"]:
+    for item in _page(api, after=id - 1, limit=1, **query)["items"]:
         if item["id"] == id:
             return item
     raise NotFound(f"no call with the id {id} is waiting for you")
@@ -71,19 +71,19 @@ def _list(api: Api, *, as_json: bool, **_: Any) -> None:
 
 
 def _show(api: Api, *, id: int, as_json: bool, **_: Any) -> None:
-    item = _item(api, id)
     if as_json:
-        print(json.dumps(item, indent=2))
+        print(json.dumps(_item(api, id), indent=2))
         return
-    values = {name: item.pop(name) for name in ("args", "context")}
+    item = _item(api, id, text=1)
+    if item["text"] is None and item["args"] is not None:
+        raise Conflict("this call can't be shown: it has just changed, or what is stored of it is damaged")
     for name, value in item.items():
-        if value:
+        if value and name not in ("args", "context", "text"):
             print(f"{name:<13}{one_line(', '.join(value) if isinstance(value, list) else value)}")
-    if values["args"] is None:
+    if item["text"] is None:
         remark("What is stored of this call is damaged, so it can only be denied.")
-    for name, value in values.items():
-        if value is not None:
-            print(f"{name} {visible(json.dumps(value, indent=2, ensure_ascii=False))}")
+    else:
+        print(f"\n{visible(item['text'])}")
 
 
 def _vote(api: Api, *, id: int, vote: str, comment: str | None, args_hash: str | None, **_: Any) -> None:

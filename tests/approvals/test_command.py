@@ -29,12 +29,25 @@ def test_a_reviewer_lists_reads_and_decides_calls(team, command):
     first, second = listed(command, team)
     assert team.name in command("list")[1]
     shown = command("show", first)[1]
-    assert '"amount": 1' in shown and '"cwd": "/srv"' in shown and "k\\u001b[2J⟨U+202E⟩im" in shown
+    assert "amount: 1\n" in shown and "Context\n  cwd: /srv\n" in shown
+    assert "to: k⟨U+001B⟩[2J⟨U+202E⟩im\n" in shown
     assert command("approve", first)[:2] == (0, "approved\n")
     assert command("deny", second, "--comment", "wrong account")[:2] == (0, "rejected\n")
     assert [team.status(call)["reason"] for call in calls] == ["approved by a reviewer", "wrong account"]
     status, _, said = command("approve", second)
     assert status == 2 and "is waiting for you" in said
+
+
+def test_show_compares_old_and_new_text_and_prints_long_text_as_lines(team, command):
+    old = "\n".join(f"line {n}" for n in range(60))
+    new = old.replace("line 30", "x" * 30_000)
+    team.hold("write", old_text=old, new_text=new, note="Hello\namount: 1", count="5")
+    [number] = listed(command, team)
+    shown = command("show", number)[1]
+    assert "    … 24 unchanged lines\n      line 27\n" in shown and "line 10" not in shown
+    assert f"    − line 30\n    + {'x' * 30_000}\n" in shown
+    assert "  note:\n    │ Hello\n    │ amount: 1\n" in shown and 'count: "5"' in shown
+    assert json.loads(command("show", number, "--json")[1])["args"]["new_text"] == new
 
 
 def test_an_edited_call_is_approved_only_by_the_hash_that_was_shown(team, command):

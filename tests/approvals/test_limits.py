@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from approvals.actions import cast_vote
 from custos.errors import Forbidden
 from policies.actions import publish
+from tests.approvals.test_api import LIST, caller
 from tests.approvals.test_browser import card, press
 from tests.approvals.test_pages import browser_of
 from tests.support.instance import unique
@@ -31,6 +32,17 @@ def test_an_edit_changes_the_calls_share(bot, sam):
     assert "150 of 1,000 used" in page.get(second.get_absolute_url()).text
     assert bot.claim(first).args == {"amount": 150}
     assert "150 of 1,000 used" in page.get(second.get_absolute_url()).text
+
+
+def test_a_cards_text_says_how_much_of_a_limit_is_used(bot, sam):
+    publish(POLICY, by="root")
+    bot.ask("pay", amount=600), bot.ask("pay", amount=500)
+    client = caller(sam)
+    [item] = client.get(client.get(f"{LIST}?text=1&limit=1").json()["next"]).json()["items"]
+    assert item["text"] == (
+        "Arguments\n  amount: 500\n\n"
+        "Limits\n  daily (over): 600 of 1,000 used in the last 24h, and this call adds 500"
+    )
 
 
 def test_an_edit_that_a_limit_denies_leaves_the_share_as_it_was(bot, sam):
