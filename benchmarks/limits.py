@@ -38,13 +38,13 @@ for first in range(0, rows, 20_000):
 """
 
 
-def counting_policy() -> str:
+def counting_policy(same: str = "args.region") -> str:
     """Return the workload's policy, in which every call is summed, is remembered, and asks the history."""
-    after = {"tool": "tool_*", "same": {"args.region": "args.region"}, "within": "1h"}
+    after = {"tool": "tool_*", "same": {same: same}, "within": "1h"}
     # Its second half is never true, so the verdicts stay those of the plain policy.
     asks = {"id": "history", "when": {"after": after, "args.amount": {"lt": 0}}, "decision": "deny"}
     limit = {"id": "daily", "sum": "args.amount", "max": 10**15, "per": "24h"}
-    return json.dumps({"id": "counting", "rules": [asks, *workload.rules()], "limits": [limit]}, indent=1)
+    return json.dumps({"id": f"same-{same}", "rules": [asks, *workload.rules()], "limits": [limit]}, indent=1)
 
 
 def cpu_seconds(server: Server) -> float:
@@ -59,14 +59,14 @@ class Load:
     """Runs the workload on one agent, and keeps the server's CPU time for each call."""
 
     def __init__(self, server: Server, key: str, calls: int) -> None:
-        self.server, self.key, self.steps = server, key, workload.calls(calls)
+        self.server, self.key, self.calls = server, key, calls
         self.microseconds: list[float] = []
 
     def rate(self) -> float:
-        before = cpu_seconds(self.server)
+        steps, before = workload.calls(self.calls, seed=len(self.microseconds)), cpu_seconds(self.server)
         with Gate.connect(self.server.url, self.key) as gate:
-            rate = self.server.rate(partial(on_tasks, gate.session("benchmark"), self.steps, CALLERS))
-        self.microseconds.append((cpu_seconds(self.server) - before) / len(self.steps) * 1e6)
+            rate = self.server.rate(partial(on_tasks, gate.session("benchmark"), steps, CALLERS))
+        self.microseconds.append((cpu_seconds(self.server) - before) / len(steps) * 1e6)
         return rate
 
 
@@ -84,16 +84,21 @@ def counts(server: Server) -> int:
 
 
 def run(quick: bool) -> Iterable[Row]:
-    calls, many = (4000, 100_000) if quick else (20_000, 1_000_000)
+    calls, many = (3000, 100_000) if quick else (20_000, 1_000_000)
     with Server() as server:
         keys = {name: server.agent(counting_policy(), name) for name in ("few", "many", "old")}
         server.python(FILL, name="few", rows=1000, age=3600)
         plain, few = Load(server, server.key, calls), Load(server, keys["few"], calls)
         yield from compared("a summed limit and an `after` on every call", few, plain, "without", "0.7x")
 
+        apart = Load(server, server.agent(counting_policy("args.path")), calls)
+        yield from compared(
+            "the same, when each call has its own value of `same`", apart, plain, "without", "0.7x"
+        )
+
         server.python(FILL, name="many", rows=many, age=3600)
         full = Load(server, keys["many"], calls)
-        yield from compared(f"the same, with {many:,} counted calls", full, few, "with 1,000", "1x")
+        yield from compared(f"the first, with {many:,} counted calls", full, few, "with 1,000", "1x")
 
         before, start = counts(server), time.perf_counter()
         server.python(FILL, name="old", rows=many // 10, age=2 * 86400)
