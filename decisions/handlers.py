@@ -59,13 +59,19 @@ def _call(state: AgentState, operation: Operation) -> Any:
             KeptInput(state.policy_name, state.name, operation.body, step.call.first.taint)
         )
     if answer.decision == "needs_approval" and not answer.ask:
-        card = Approval(pk=holds.own_call(state, operation.id).hold_row)
-        answer.url = settings.CUSTOS_PUBLIC_URL.rstrip("/") + card.get_absolute_url()
+        answer.url = _card_url(state, operation)
     return answer
+
+
+def _card_url(state: AgentState, operation: Operation) -> str:
+    card = Approval(pk=holds.own_call(state, operation.id).hold_row)
+    return settings.CUSTOS_PUBLIC_URL.rstrip("/") + card.get_absolute_url()
 
 
 def _status(state: AgentState, operation: Operation) -> Any:
     answer = state.commit(holds.status(state, operation.id, state.batch.now))
+    if answer.status == "pending" and not holds.own_call(state, operation.id).first.answer.ask:
+        answer.url = _card_url(state, operation)
     if answer.status == "pending" and operation.body.wait > 0:
         operation.parked_on = holds.own_call(state, operation.id).hold_row
     return answer

@@ -40,6 +40,7 @@ def look_up(call_id: str) -> Flow[Result]:
         trace_id=found.trace_id,
         shared=True,
         by_id=True,
+        url=found.url or "",
         expires_at=time.time() + found.timeout,
     )
 

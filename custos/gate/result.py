@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from custos.call import Decision
 from custos.gate.output import masked
-from custos.protocol.answers import Redaction
+from custos.protocol.answers import APPROVED_EDITED, Redaction
 from custos.protocol.canonical import canonical
 
 #: Statuses in which the tool may run.
@@ -120,5 +120,5 @@ def change_notice(
     if not changes:
         return ""
     who = "A reviewer" if edited else "The policy"
-    said = f" The reviewer's comment: {comment}" if comment else ""
+    said = f" The reviewer's comment: {comment}" if comment not in ("", APPROVED_EDITED) else ""
     return f"{who} changed this call before Custos released it: {'; '.join(changes)}.{said}"

@@ -45,6 +45,13 @@ def grant_scopes(verdict: Verdict) -> dict[str, dict[str, Any]]:
     return {"arguments": args, "targets": targets} if targets else {"arguments": args}
 
 
+def bound_context(policy: Policy, call: Call) -> dict[str, Any]:
+    """Return the context that a grant is bound to, by path: the call's place, and what its policy reads."""
+    facts, _ = as_sent(policy, call, Actor(""))
+    found = {".".join(path): getter(path)(facts) for path in (*_PLACE, *policy.context_paths)}
+    return {name: value for name, value in found.items() if value is not None and value is not BLOCKED}
+
+
 def of_grant(
     blind: Callable[[bytes], str],
     agent: int | str,
@@ -55,9 +62,6 @@ def of_grant(
     values: dict[str, Any],
 ) -> str:
     """Return what every call under one grant has: the same place, user and context that the policy reads."""
-    facts, _ = as_sent(policy, call, Actor(""))
-    found = {".".join(path): getter(path)(facts) for path in (*_PLACE, *policy.context_paths)}
-    context = {name: value for name, value in found.items() if value is not None and value is not BLOCKED}
-    bound = [context, call.user and call.user.id]
+    bound = [bound_context(policy, call), call.user and call.user.id]
     about = ["grant", agent, call.server, verdict.tool, verdict.rule, scope, values]
     return blind(canonical([*about, *bound] if any(bound) else about))

@@ -44,7 +44,9 @@ class CompiledLimit:
             raise Uncountable(truth)
         values = [_by_value(path, get(facts), folds) for path, get, folds in self._by]
         if self.limit.per is None:
-            values.append(_by_value(("session",), facts.call.session, False))
+            if not facts.call.session:
+                raise Uncountable("this call: it counts per session, and the call has no `session`")
+            values.append(facts.call.session)
         if not self._sum:
             return values, 1
         amount = self._sum(facts)

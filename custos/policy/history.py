@@ -1,5 +1,6 @@
 """The condition `after`: how it asks about a session's earlier calls, and when two values are the same."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from custos.policy.facts import BLOCKED, Facts, Path, getter
 from custos.policy.spellings import fold_case, tidy_path
 from custos.policy.truth import Judge, Truth
 from custos.protocol.canonical import canonical, sha256
+
+_NUMBER = re.compile(r"[+-]?[0-9]{1,40}(?:\.[0-9]{0,40})?")
 
 
 class UnknownHistory:
@@ -25,6 +28,10 @@ def folded(value: Any) -> str:
     if type(value) is not str:
         return fold_case(canonical(value).decode())
     text = fold_case(value.strip())
+    if _NUMBER.fullmatch(text):  # A tool that takes a number may read `"07"` and `"7.0"` as 7.
+        whole, _, part = text.lstrip("+-").partition(".")
+        text = f"{'-' * (text[0] == '-')}{int(whole)}.{part}".rstrip("0").rstrip(".")
+        return "0" if text == "-0" else text
     return (tidy_path(text).rstrip("/") or "/") if text[:1] == "/" else text
 
 

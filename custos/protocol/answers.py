@@ -10,6 +10,8 @@ Args = dict[str, Any]
 #: A reviewer rejects a call. A gate denies one, at its decision or at its claim.
 HoldStatus = Literal["pending", "approved", "claimed", "rejected", "denied", "expired", "cancelled"]
 Status = Literal["allowed", HoldStatus]
+#: The `reason` of an edited call whose reviewers left no comment.
+APPROVED_EDITED = "approved with edited arguments"
 
 
 class Problem(Struct):
@@ -70,6 +72,7 @@ class CallStatus(Struct):
     trace_id: str = ""
     tool: Annotated[str, Meta(description="For a held call, the tool that would run")] = ""
     timeout: Annotated[float, Meta(description="Seconds until a pending or approved call expires")] = 0
+    url: Annotated[str, Meta(description="For a pending call, the address of its card")] | UnsetType = UNSET
 
 
 class Released(Struct):

@@ -8,6 +8,7 @@ from approvals import judging
 from custos import Gate
 from custos.cli import check, verify
 from custos.errors import Forbidden, ServerBusy
+from custos.gate.result import change_notice
 from custos.policy import load_policy
 from decisions.models import Count, HeldShare
 from decisions.operations import Operation
@@ -275,3 +276,11 @@ def test_a_call_does_not_overtake_an_outcome_that_was_refused(server):
     assert server.call("buy", {"sku": "a"}, session="s")["error"] == ServerBusy("").code
     server.ask("outcome", quote, status="ok")
     assert server.call("buy", {"sku": "a"}, session="s")["decision"] == "allow"
+
+
+def test_a_pending_calls_status_links_to_its_card_and_a_stock_ending_is_no_comment(server):
+    held = refund(server, 700)
+    assert server.ask("status", held["id"])["url"] == held["url"]
+    server.edit(held["id"], {"amount": 600, "customer": "c-1"})
+    ending = server.ask("status", held["id"])["reason"]
+    assert change_notice(("t", {"n": 7}), ("t", {"n": 6}), edited=True, comment=ending).endswith("n is 6.")

@@ -47,6 +47,10 @@ def test_each_value_of_by_has_one_count_however_it_is_spelt_and_whichever_agent_
         *("allow", "deny", "deny"),
         *("allow", "deny", "allow"),
     ]
+    assert [said(calls, customer=each) for each in ("7.0", "+07", "70", 70, "0", "-0.0")] == [
+        *("deny", "deny", "allow"),
+        *("deny", "allow", "deny"),
+    ]
     assert said(calls, customer=8, actor="other") == "deny"
     assert {said(calls, customer=each) for each in (None, "", [9], {"id": 9})} == {"deny"}
 
