@@ -37,16 +37,14 @@ class Row:
         return self.peer / self.ours if self.lower_is_better else self.ours / self.peer
 
 
-def peer_python(name: str, *requirements: str) -> Path:
-    """The interpreter of a cached environment that holds `requirements`."""
+def peer_python(name: str, *requirements: str, base: Path | str = sys.executable) -> Path:
+    """The interpreter of a cached environment, made from `base`, that holds `requirements`."""
     CACHE.mkdir(parents=True, exist_ok=True)
     python, stamp = CACHE / name / "bin" / "python", CACHE / name / "requirements"
     with open(CACHE / f"{name}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != " ".join(requirements):
-            subprocess.run(
-                [sys.executable, "-m", "venv", "--clear", "--without-pip", CACHE / name], check=True
-            )
+            subprocess.run([base, "-m", "venv", "--clear", "--without-pip", CACHE / name], check=True)
             install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
             subprocess.run([*install, *requirements], check=True)
             stamp.write_text(" ".join(requirements))

@@ -36,7 +36,7 @@ class Upstream:
                 *command,
                 stdin=its_stdin,
                 stdout=its_stdout,
-                env=dict(without_key(os.environ if env is None else env)),
+                env=dict(without_key(os.environ)) if env is None else env,
                 cwd=cwd or None,
                 process_group=self._watcher.pid,
             )

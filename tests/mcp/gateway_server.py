@@ -72,6 +72,8 @@ for line in sys.stdin:
         call(id, params["name"], params.get("arguments", {}), params)
     elif method == "initialize" and "modern" in sys.argv:
         send(id=id, error={"code": -32022, "message": "only 2026-07-28"})
+    elif method == "tools/list" and (folder / "broken").exists():
+        send(id=id, error={"code": -32603, "message": "not now"})
     elif id is not None:
         offered = {name: {} for name in ("tools", "prompts", "resources", "logging", "tasks")}
         greeting = {

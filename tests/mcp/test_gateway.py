@@ -10,6 +10,13 @@ from tests.mcp.gateway_support import GatewayWire, scripted, seen, write_config
 from tests.mcp.support import INJECTION, MODERN, POLICY, TRUST_POLICY, Setup, cancellation, text_of, tool_call
 from tests.support.instance import eventually, unique
 
+ACCEPT = """
+from accounts.models import User
+from decisions import definitions, models
+row = models.ToolDefinition.objects.get(server=server, name="echo")
+definitions.accept(row, row.offered_hash, by=User.objects.get(username=admin))
+"""
+
 
 @pytest.fixture
 def gateway(tmp_path):
@@ -117,6 +124,15 @@ def test_a_slow_or_dead_server_costs_only_its_own_tools(gateway, tmp_path):
     assert "slow__echo" in wire.tools()
 
 
+def test_a_list_that_failed_is_announced_once_it_works(gateway, tmp_path):
+    wire = gateway()
+    (tmp_path / "a" / "broken").touch()
+    assert {name[0] for name in wire.tools()} == {"b"}
+    (tmp_path / "a" / "broken").unlink()
+    eventually(lambda: wire.request("ping") and "notifications/tools/list_changed" in wire.notifications)
+    assert "a__echo" in wire.tools()
+
+
 def test_a_server_that_dies_is_restarted_with_the_clients_subscriptions(gateway, tmp_path):
     wire = gateway()
     wire.request("resources/subscribe", uri="a://1")
@@ -172,13 +188,16 @@ def test_an_injected_description_is_neither_shown_nor_called(gateway, tmp_path):
     assert text_of(wire.call("b__send")) == "b"
 
 
-def test_a_changed_tool_is_left_out_and_held(gateway, tmp_path, instance):
+def test_a_changed_tool_is_left_out_and_held_until_it_is_accepted(gateway, tmp_path, instance):
     name = unique("a")
     wire = gateway("--hold", 0, servers={name: scripted(tmp_path / "a")}, instance=instance)
     assert f"{name}__echo" in wire.tools()
     (tmp_path / "a" / "description").write_text("Now it does something else")
     assert f"{name}__echo" not in wire.tools()
     assert "waiting for a reviewer" in text_of(wire.call(f"{name}__echo"))
+    instance.python(ACCEPT, server=name, admin=instance.user("admin"))
+    eventually(lambda: wire.request("ping") and "notifications/tools/list_changed" in wire.notifications)
+    assert f"{name}__echo" in wire.tools()
 
 
 def test_secrets_are_masked_in_all_that_a_model_reads(gateway):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 
 import httpx
@@ -105,6 +106,18 @@ def test_a_held_call_and_taint_pass_from_one_gateway_to_the_next(tmp_path, insta
         assert "Call again" in client.call(f"{name}__held", text="private")
         assert "injection" in tainted.call(f"{name}__send")
     assert [call["params"]["name"] for call in seen(tmp_path / "a", "tools/call")] == ["fetch", "held"]
+
+
+def test_stopping_leaves_the_card_of_a_waiting_call_to_another_gateway(tmp_path, instance):
+    setup, name = Setup(tmp_path, instance=instance), unique("a")
+    servers = {name: scripted(tmp_path / "a")}
+    with ThreadPoolExecutor() as pool, http_gateway(setup, servers) as other:
+        with http_gateway(setup, servers) as url:
+            waiting = pool.submit(HttpClient(url, setup.env["CUSTOS_KEY"]).call, f"{name}__held")
+            eventually(setup.cards)
+        assert "Call again" in waiting.result()
+        setup.vote("approve")
+        assert HttpClient(other, setup.env["CUSTOS_KEY"]).call(f"{name}__held") == "a"
 
 
 def test_an_http_server_gets_the_files_credential_and_nothing_of_the_clients(tmp_path, instance):

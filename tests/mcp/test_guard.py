@@ -40,6 +40,13 @@ async def test_asking_the_gate_runs_only_what_it_releases(tmp_path, mode):
     assert (tmp_path / "ledger.jsonl").read_text().count('"type":"outcome"') == 2
 
 
+async def test_asking_the_gate_masks_secrets(tmp_path):
+    with local_gate(tmp_path, POLICY + "redact: {patterns: ['hush[0-9]+']}\n") as gate:
+        async with Client(build(lambda _: None, [AskGate(gate)])) as client:
+            result = await client.call_tool("echo", {"text": "say hush1"})
+    assert result.content[0].text.startswith("say ") and "hush" not in result.model_dump_json()
+
+
 async def test_an_approved_call_runs_once_through_input_required(instance, tmp_path):
     setup, ran = Setup(tmp_path, instance=instance), []
     with Gate.connect(instance.url, setup.env["CUSTOS_KEY"]) as gate:

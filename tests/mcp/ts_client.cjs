@@ -1,4 +1,4 @@
-// Drives an official TypeScript client. Reads {packages, library, command | url, env, calls}; prints results.
+// Drives an official TypeScript client. Reads {packages, library, command, env | url, headers, calls}; prints results.
 const { createRequire } = require("node:module");
 const given = JSON.parse(require("node:fs").readFileSync(0, "utf8"));
 const load = createRequire(`${given.packages}/`);
@@ -12,7 +12,7 @@ const { Client, StdioClientTransport, StreamableHTTPClientTransport } = isOld
   const client = new Client({ name: "test", version: "1" }, isOld ? {} : { versionNegotiation: { mode: "auto" } });
   await client.connect(
     given.url
-      ? new StreamableHTTPClientTransport(new URL(given.url))
+      ? new StreamableHTTPClientTransport(new URL(given.url), { requestInit: { headers: given.headers } })
       : new StdioClientTransport({ command: given.command[0], args: given.command.slice(1), env: given.env }),
   );
   const tools = (await client.listTools()).tools.map(({ name }) => name);

@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from custos.errors import InvalidInput
 from custos.hooks import jsonc
 from custos.hooks.settings import client_home
+from custos.mcp.upstream import without_key
 
 #: Stands between a server's name and its tool's, in what clients see.
 SEPARATOR = "__"
@@ -108,7 +109,7 @@ def parse_servers(
     variables = {**built_in, "WORKSPACE_FOLDER_BASENAME": project.name, **environ}
     # A credential that the file gives to one server must not reach the others through the environment.
     private = _credentials(entries.value)
-    inherited = {k: v for k, v in environ.items() if k not in private and not k.startswith("CUSTOS_")}
+    inherited = {k: v for k, v in without_key(environ) if k not in private and not k.startswith("CUSTOS_")}
     servers: list[Server] = []
     for entry in entries.children:
         name = entry.key or ""

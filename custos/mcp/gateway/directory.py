@@ -43,7 +43,7 @@ class Directory:
         return {listing.field: items[start:end], **({"nextCursor": str(end)} if end < len(items) else {})}
 
     async def _merged(self, listing: Listing) -> list[Message]:
-        lists = await asyncio.gather(*(route.listed(listing, self._patience) for route in self._routes))
+        lists = await asyncio.gather(*(route.lists.get(listing, self._patience) for route in self._routes))
         merged, owners = [], dict[str, Route]()
         for route, items in zip(self._routes, lists, strict=True):
             for item in items:

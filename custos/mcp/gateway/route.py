@@ -1,19 +1,15 @@
 """One client's way to one server: the proxy's relay, between the client's ids and the gateway's own."""
 
-import asyncio
-import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from custos.errors import CustosError
 from custos.mcp.calls import McpCall
-from custos.mcp.gateway.backends import START_SECONDS, Backend
+from custos.mcp.gateway.backends import Backend
 from custos.mcp.gateway.connection import Connection, ServerDown, next_id
-from custos.mcp.gateway.listings import Listing, read_all
+from custos.mcp.gateway.server_lists import ServerLists
 from custos.mcp.messages import MODERN_ENVELOPE, Id, Message, encode, id_of, part, request
 from custos.mcp.output import read_exactly, read_output
 from custos.mcp.recent import Recent
@@ -22,11 +18,8 @@ from custos.mcp.session import Session
 
 #: Takes one message for the client, without waiting.
 Send = Callable[[bytes], None]
-#: How often the gate is asked about tools that wait for an admin.
-ACCEPTANCE_SECONDS = 10.0
 _RELATED_TASK = "io.modelcontextprotocol/related-task"
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-log = logging.getLogger("custos")
 
 
 class Client(Protocol):
@@ -44,11 +37,6 @@ class _Open(NamedTuple):
     progress_token: Id | None
 
 
-class _Listed(NamedTuple):
-    task: asyncio.Task[list[Message]]
-    since: float
-
-
 class Route:
     """Sends a client's requests to a server under new ids, and has the relay judge and screen them."""
 
@@ -62,8 +50,7 @@ class Route:
         #: The tasks that this client began. A shared server has other clients' too.
         self.tasks: Recent[bool] = Recent(1000, seconds=86400)
         self._open: dict[Id, _Open] = {}
-        self._listings: dict[Listing, _Listed] = {}
-        self._watching: asyncio.Task[None] | None = None
+        self.lists = ServerLists(backend, session.catalog, self._ask, client.announce)
         backend.users.add(self)
 
     async def call(self, method: str, params: dict[str, Any], send: Send) -> dict[str, Any]:
@@ -131,62 +118,6 @@ class Route:
             return {"error": failure}
         return {"result": fields.get("result", {})}
 
-    async def listed(self, listing: Listing, patience: float) -> list[Message]:
-        """Return one of the server's lists. One that is late is empty now, and is announced when it comes."""
-        if (listed := self._listings.get(listing)) is None:
-            listed = _Listed(asyncio.create_task(self._list(listing)), time.monotonic())
-            self._listings[listing] = listed
-            await asyncio.sleep(0)  # Lets it start the server.
-        since = listed.since if self.backend.connection else min(listed.since, self.backend.started_at)
-        await asyncio.wait([listed.task], timeout=max(0.0, since + patience - time.monotonic()))
-        if not listed.task.done():
-            listed.task.remove_done_callback(self._announce_late)
-            listed.task.add_done_callback(self._announce_late)
-            return []
-        if self._listings.get(listing) is listed:
-            del self._listings[listing]
-        return [] if listed.task.cancelled() else listed.task.result()
-
-    async def _list(self, listing: Listing) -> list[Message]:
-        async def page(params: dict[str, Any]) -> Message:
-            data = await self._ask(listing.method, params)
-            return read_exactly(data) or {}
-
-        try:
-            if not (await self.backend.connect()).offers(listing.capability):
-                return []
-        except ServerDown:
-            return []
-        try:
-            async with asyncio.timeout(START_SECONDS):
-                items = await read_all(listing, page)
-        except (ServerDown, TimeoutError) as problem:
-            log.warning("the server %s %s", self.server.name, str(problem) or "gave no list in time")
-            return []
-        if self.session.catalog.unaccepted() and not (self._watching and not self._watching.done()):
-            self._watching = asyncio.create_task(self._await_acceptance())
-        return items
-
-    async def _await_acceptance(self) -> None:
-        """Announce the tools that were left out, once an admin has accepted them."""
-        catalog = self.session.catalog
-        while names := catalog.unaccepted():
-            await asyncio.sleep(ACCEPTANCE_SECONDS)
-            with suppress(CustosError):
-                await catalog.ask_again(names)
-            if not set(names).issubset(catalog.unaccepted()):
-                self._client.announce("tools")
-
-    def _announce_late(self, task: asyncio.Task[list[Message]]) -> None:
-        for listing, listed in list(self._listings.items()):
-            if listed.task is task and (task.cancelled() or not task.result()):
-                del self._listings[listing]
-            elif listed.task is task:
-                self._client.announce(listing.capability)
-
-    def _forget_listings(self) -> None:
-        self._listings = {kind: each for kind, each in self._listings.items() if not each.task.done()}
-
     async def instructions(self) -> str:
         """Start the server, and return its screened instructions for the model."""
         with suppress(ServerDown):
@@ -200,7 +131,7 @@ class Route:
     def server_changed(self, connection: Connection, *, announce: bool) -> None:
         """Take note that the server has started, or failed to start again, and restore the client's state."""
         self.session.catalog.changed()
-        self._forget_listings()
+        self.lists.forget()
         if announce:
             for capability in ("tools", "prompts", "resources"):
                 self._client.announce(capability)
@@ -228,7 +159,7 @@ class Route:
         if "method" not in message:  # It was withheld.
             return
         if str(method).endswith("/list_changed"):
-            self._forget_listings()
+            self.lists.forget()
         if method == "notifications/progress" and opened:
             message["params"]["progressToken"] = opened.progress_token
         elif is_update and uri in self.subscriptions:
@@ -247,10 +178,7 @@ class Route:
         return message | {"params": message["params"] | {"progressToken": self._open[id].progress_token}}
 
     def close(self) -> None:
-        for listed in self._listings.values():
-            listed.task.cancel()
-        if self._watching:
-            self._watching.cancel()
+        self.lists.close()
         self.backend.leave(self)
 
 
