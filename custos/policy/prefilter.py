@@ -7,6 +7,7 @@ from custos.policy.conditions import Check
 from custos.policy.facts import Facts, Path, getter
 from custos.policy.paths import is_plain, leaves, resolutions, resolve, resolve_prefix
 from custos.policy.patterns import escaped, glob_regex, re2_options
+from custos.policy.spellings import ordinary_lines
 from custos.policy.text_conditions import machine, readings, text_conditions
 
 _MAX_MEMORY = 64 << 20
@@ -75,6 +76,8 @@ class Prefilter:
             return []
         if type(value) is not str or self._set is None:
             return self._everything
+        if self._kinds and not facts.call.context and (lines := ordinary_lines(value)):
+            return self._matching(lines)
         texts = {value} if is_plain(value) else {value, *resolutions(value)}
         if (len(texts) > 1 or value[:1] in ".~") and any(map(leaves, texts)):
             return self._everything
@@ -87,9 +90,14 @@ class Prefilter:
                     return self._everything
                 texts.update(spelt.tidied, spelt.folded, spelt.names)
                 break
+        return self._matching("\n".join(texts))
+
+    def _matching(self, lines: str) -> list[int]:
         # One pass costs less than one for each reading, so each is a line, and `^` and `$` are per line.
-        matches = self._set.Match("\n".join(texts).encode(errors="replace"))
+        matches = self._set.Match(lines.encode(errors="replace"))
         if not matches:
             return self._everything
         matches.remove(self._sentinel)
+        if len(matches) == 1:
+            return [self._owners[matches[0]]]
         return list(set(map(self._owners.__getitem__, matches)))

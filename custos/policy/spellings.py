@@ -160,6 +160,14 @@ def is_evident(value: str, machine: Machine) -> bool:
     return bool(machine.links and machine.behind_links(machine.absolute(value) or "/"))
 
 
+def ordinary_lines(value: str) -> str | None:
+    """Return an ordinary path's readings on a machine without links, one to a line. None for other values."""
+    if not _ORDINARY.fullmatch(value):
+        return None
+    lines = f"{value}\n{value}/\n{value.rpartition('/')[2]}"
+    return lines if value.islower() else f"{lines}\n{lines.lower()}"
+
+
 def readings_of(value: str, machine: Machine) -> Readings:
     if not machine.links and _ORDINARY.fullmatch(value):
         folded, name = value.lower(), value.rpartition("/")[2]

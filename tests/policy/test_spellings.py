@@ -10,6 +10,7 @@ from custos.call import Call
 from custos.links import machine_context
 from custos.policy import explain, policy_from_dict
 from custos.policy.deciding import follow_rules
+from custos.policy.spellings import UNKNOWN_MACHINE, ordinary_lines, readings_of
 from tests.policy.helpers import AGENT, judge, one_rule
 from tests.policy.test_against_reference import RANDOM, quickly
 
@@ -214,3 +215,9 @@ def test_cascades_contains_meets_other_spellings_too(paths):
     rule = {"not_": {"field": "arguments.v", "op": "contains", "value": "/srv/vault"}}
     policy = policy_from_dict({"name": "p", "rules": [rule]})
     assert [judge(policy, args={"v": value}).decision for value in (paths, ["/a"])] == ["deny", "allow"]
+
+
+@pytest.mark.parametrize("value", ["/srv/a/b.csv", "/srv/Team/B.CSV", "/1/2", "/a"])
+def test_the_prefilters_short_way_has_all_of_an_ordinary_paths_readings(value):
+    found = readings_of(value, UNKNOWN_MACHINE)
+    assert set(ordinary_lines(value).splitlines()) == {*found.tidied, *found.folded, *found.names}
