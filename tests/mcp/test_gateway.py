@@ -200,6 +200,15 @@ def test_a_changed_tool_is_left_out_and_held_until_it_is_accepted(gateway, tmp_p
     assert f"{name}__echo" in wire.tools()
 
 
+def test_the_model_is_told_of_a_reviewers_edit(gateway, tmp_path, instance):
+    name = unique("a")
+    wire = gateway(servers={name: scripted(tmp_path / "a")}, instance=instance)
+    wire.send(tool_call(1, f"{name}__held", {"text": "100"}))
+    wire.setup.vote("approve", args={"text": "5"}, comment="too much")
+    output, notice = (item["text"] for item in wire.read()["result"]["content"])
+    assert output == "5" and 'text is "5"' in notice and "too much" in notice
+
+
 def test_secrets_are_masked_in_all_that_a_model_reads(gateway):
     wire = gateway(policy=POLICY + "redact: {patterns: ['hush[0-9]+']}\n")
     image = {"type": "image", "data": "hush1234"}

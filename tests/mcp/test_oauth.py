@@ -19,13 +19,17 @@ from tests.support.instance import CUSTOS, eventually, free_port
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
-def test_the_gateway_signs_in_once_and_then_refreshes(tmp_path, by_hand):
+def test_the_gateway_signs_in_once_and_then_refreshes(tmp_path, monkeypatch, by_hand):
     port, setup = free_port(), Setup(tmp_path)
     server = oauth_server(registered={"ours": [f"http://localhost:{port}/callback"]})
     oauth = {"clientId": "ours", "callbackPort": port} if by_hand else {}
     with answering(server) as upstream:
         servers = {"work": {"url": f"{upstream}/mcp", "oauth": oauth}}
         words = ["work", "--config", write_config(tmp_path, servers)]
+        if by_hand:  # A file with a usual name need not be named.
+            words.pop().rename(tmp_path / ".mcp.json")
+            words.pop()
+            monkeypatch.chdir(tmp_path)
         with http_gateway(setup, servers) as url:
             client = HttpClient(url)
             assert "run `custos proxy login work`" in client.call("work__echo")

@@ -186,7 +186,8 @@ def with_task_ids(fields: dict[str, Any], rename: Callable[[str], str]) -> dict[
     """Return params or a result with every task's id renamed, since two servers may draw the same one."""
 
     def renamed(holder: dict[str, Any]) -> dict[str, Any]:
-        return holder | {"taskId": rename(id)} if isinstance(id := holder.get("taskId"), str) else holder
+        task_id = holder.get("taskId")
+        return holder | {"taskId": rename(task_id)} if isinstance(task_id, str) else holder
 
     fields = renamed(fields)
     if task := part(fields, "task"):
