@@ -7,6 +7,7 @@ from approvals import bounds, cards, edits, grants, history, judging, payloads, 
 from approvals.models import Approval, ArgsViewed, State, Vote, encrypt_text
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
+from custos.protocol.answers import APPROVED_EDITED
 from custos.protocol.canonical import canonical
 from custos_base.db import write
 from ledger.recording import record
@@ -119,7 +120,7 @@ def _approve(approval: Approval, by: User, comment: str) -> None:
     # An edit may have moved the call beyond its editor, and an earlier voter may have left the group.
     standing.exclude(pk__in=[each.pk for each in counted]).update(void=True)
     if len(counted) >= approval.quorum:
-        ending = "approved with edited arguments" if approval.edited else f"approved by {_decider(approval)}"
+        ending = APPROVED_EDITED if approval.edited else f"approved by {_decider(approval)}"
         comments = "\n".join(filter(None, (each.comment for each in counted)))
         transitions.decide(approval, State.APPROVED, "approve", ending, comments)
     if vote in counted:

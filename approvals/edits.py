@@ -85,6 +85,7 @@ def apply(approval: Approval, args: dict[str, Any], asked: judging.Asked | None,
     if terms:
         approval.policy, approval.policy_hash = judgement.policy.id, judgement.policy.hash
         approval.rule, approval.reason = verdict.rule, verdict.reason
+        preview.rule_allows = payloads.rule_allows(judgement.policy, verdict)
         _tighten(approval, terms)
     approval.args_hash, approval.edited = args_hash, True
     approval.size = max(len(data), approval.size + len(data) - len(canonical(old_args)))

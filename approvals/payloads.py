@@ -93,6 +93,12 @@ def effects_in_words(approval: Approval, call: Call, policy: Policy) -> list[str
     return first + [f"… and {len(lines) - len(first):,} more"] * (len(lines) > len(first))
 
 
+def rule_allows(policy: Policy, verdict: Verdict) -> bool:
+    """Say whether the rule that a verdict names would by itself let the call run."""
+    rule = policy.rules_by_id.get(verdict.rule)
+    return rule is not None and rule.decision == "allow"
+
+
 def create(
     approval: Approval,
     call: Call,
@@ -113,6 +119,7 @@ def create(
         fields_of(verdict.args),
         more=max(0, len(verdict.args) - MAX_ARGUMENTS),
         lasts=bool(verdict.approval and verdict.approval.lasts == "until_new_content"),
+        rule_allows=rule_allows(policy, verdict),
         has_limits=bool(policy.limits),
         effects=effects_in_words(approval, replace(call, tool=verdict.tool, args=verdict.args), policy),
         asked_tool=call.tool if verdict.rewritten else "",

@@ -75,6 +75,7 @@ class Preview(Struct, omit_defaults=True):
     more_context: int = 0
     effects: list[str] = []
     lasts: bool = False  # A yes also covers the rule's later calls.
+    rule_allows: bool = False  # Something other than its rule holds it, such as a limit or taint.
     has_limits: bool = False  # Its policy has some, so the call may count in them.
     asked_tool: str = ""  # set if the policy rewrote the call
     unvouched: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """What a card says of a policy's limits, and what an edit does to the call's share."""
 
 import pytest
+from django.utils.html import strip_tags
 from playwright.sync_api import expect
 
 from approvals.actions import cast_vote
@@ -32,6 +33,17 @@ def test_an_edit_changes_the_calls_share(bot, sam):
     assert "150 of 1,000 used" in page.get(second.get_absolute_url()).text
     assert bot.claim(first).args == {"amount": 150}
     assert "150 of 1,000 used" in page.get(second.get_absolute_url()).text
+
+
+def test_a_card_does_not_blame_the_rule_that_allows_its_call(bot, sam):
+    publish(POLICY, by="root")
+    large, small = bot.ask("pay", amount=990), bot.ask("pay", amount=50)
+
+    def words(held):
+        return " ".join(strip_tags(browser_of(sam).get(held.get_absolute_url()).text).split())
+
+    assert "Held by rule large" in words(large)
+    assert "Held although rule small allows it: the call would pass the limit daily" in words(small)
 
 
 def test_a_cards_text_says_how_much_of_a_limit_is_used(bot, sam):
