@@ -99,11 +99,14 @@ class Counters:
                         f"UPDATE {tables.counts} SET at = %s WHERE key = %s AND at > %s", [now, key, now]
                     )
                     last_at = now
-                total = _amounts(tables.decrypt(last, key))[1] if last else 0
+                total = 0 if last is None else self._totals(key, last)[1]
                 counter = self._read[key] = _Counter(
                     total, last_at or 0, {}, self._held(key) if has_held else {}
                 )
-            counter.before[since] = _amounts(tables.decrypt(first, key))[0] if first else counter.total
+            counter.before[since] = counter.total if first is None else self._totals(key, first)[0]
+
+    def _totals(self, key: str, stored: bytes) -> list[Amount]:
+        return _amounts(self._tables.decrypt(stored, key)) if stored else [0, 1]
 
     def _held(self, key: str) -> dict[str, Amount]:
         rows = self._tables.query(f"SELECT hold, amount FROM {self._tables.held} WHERE key = %s", [key])
@@ -148,12 +151,13 @@ class Counters:
             (key, now) for key, (_, share) in self._added.items() if share.limit and key not in self._read
         )
         for key, (added, share) in self._added.items():
-            # `after` asks only whether a window holds a row, so its marks need no running total.
-            before, at = (
-                (self._read[key].total, max(now, self._read[key].last_at)) if share.limit else (0, now)
-            )
-            totals = f"{0 if share.window is None else before} {before + added}".encode()
-            rows.append((key, at, share.window and at + share.window, tables.encrypt(totals, key)))
+            at, totals = now, b""  # `after` asks only whether a window holds a row, so a mark has no totals.
+            if share.limit:
+                counter = self._read[key]
+                before = 0 if share.window is None else counter.total
+                at = max(now, counter.last_at)
+                totals = tables.encrypt(f"{before} {counter.total + added}".encode(), key)
+            rows.append((key, at, share.window and at + share.window, totals))
         for start in range(0, len(rows), _KEYS_PER_STATEMENT):
             chunk = rows[start : start + _KEYS_PER_STATEMENT]
             if lasting := [key for key, _, expires_at, _ in chunk if expires_at is None]:
