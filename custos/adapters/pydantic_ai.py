@@ -71,7 +71,7 @@ class CustosCapability(AbstractCapability[Any]):
                 if not isinstance(result, (ToolApproved, ToolDenied, str))  # A bare str is the mark "skip".
             ]
             await areport(self._guard.in_session(ctx.conversation_id), results)
-            node.tool_call_results.update({one.key: one.holder["content"] for one in results})
+            node.tool_call_results.update({str(one.key): one.holder["content"] for one in results})
         return node
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
@@ -80,7 +80,8 @@ class CustosCapability(AbstractCapability[Any]):
         beside, results = [part for part in parts if isinstance(part, UserPromptPart)], []
         for part in parts:
             if isinstance(part, (ToolReturnPart, RetryPromptPart)) and is_expected(guard, part.tool_call_id):
-                ask, failed = ModelCall(part.tool_name, {}), getattr(part, "outcome", None) != "success"
+                ask = ModelCall(part.tool_name or "", {})
+                failed = getattr(part, "outcome", None) != "success"
                 results.append(ToolResult(part.tool_call_id, ask, part.content, failed, part))
                 key = (part.tool_call_id, "beside")
                 results += [ToolResult(key, ask, one.content, holder=one) for one in beside]
