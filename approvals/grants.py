@@ -20,6 +20,7 @@ from custos.lifecycle.state import NewHold
 from custos.lifecycle.taint import session_key
 from custos.policy import Policy
 from custos.protocol.canonical import canonical
+from custos.text import one_line
 from custos_base import encryption
 from custos_base.db import write
 from ledger.recording import record
@@ -41,6 +42,8 @@ def on_offer(new: NewHold) -> tuple[tuple[str, ...], str]:
     """Return the scopes that a grant for a held call could have, or else why it can have none."""
     if new.definition_diff:
         return (), "its tool's definition has changed"
+    if new.verdict.limit:
+        return (), "it is over a limit, which no grant can lift"
     if new.terms.remember is None:
         return (), "the caller asked for a person" if new.call.restrict else "its rule does not allow that"
     if not new.terms.permits_grants:
@@ -65,16 +68,17 @@ def give(approval: Approval, wanted: GrantRequest, *, by: User) -> Grant:
     verdict.args = held.args
     values = fingerprints.grant_scopes(verdict)[wanted.scope]
     policy = store.by_hash(approval.policy_hash)
-    summary = as_json(values, indent=0)
+    bound = fingerprints.bound_context(policy, held.call)
+    lines = [as_json(values, indent=0)]
+    lines += [f"{one_line(path)}: {as_json(value, indent=0)}" for path, value in bound.items()]
+    summary = "\n".join(line[:MAX_SUMMARY] + "…" * (len(line) > MAX_SUMMARY) for line in lines)
     grant = Grant(
         approval=approval,
         scope=wanted.scope,
         call_fingerprint=fingerprints.of_grant(
             encryption.blind, approval.agent_id, policy, held.call, verdict, wanted.scope, values
         ),
-        encrypted_summary=encrypt_text(
-            approval.pk, summary[:MAX_SUMMARY] + "…" * (len(summary) > MAX_SUMMARY)
-        ),
+        encrypted_summary=encrypt_text(approval.pk, summary),
         given_by=by.username,
         expires_at=timezone.now() + timedelta(seconds=seconds),
         max_uses=uses,

@@ -13,6 +13,7 @@ from custos.errors import Conflict, InvalidInput, NotFound
 from custos.lifecycle import screening
 from policies.actions import publish
 from tests.approvals.office import POLICY, Bot, events, make_due, status_of
+from tests.approvals.test_pages import browser_of
 
 MAIL = {"to": "kim@example.com", "body": "hello"}
 
@@ -66,6 +67,15 @@ def test_a_grant_covers_the_same_arguments_until_it_is_used_up(bot, ana):
     assert is_held(bot.ask("send_email", **MAIL))
     assert [each["action"] for each in events(subject=f"grant {grant.pk}")] == ["grant.create", "grant.end"]
     assert Grant.objects.get().summary == "" and "kim@" not in str(events())
+
+
+def test_the_grants_page_shows_reviewers_the_place_that_a_grant_is_bound_to(bot, ana, admin):
+    place = {"context": {"cwd": "/srv/app", "unread": "other"}}
+    held = bot.ask("send_email", call_options=place, to=MAIL["to"], body="x" * 5000)
+    grant = cast_vote(held.pk, "approve", by=ana, remember=GrantRequest()).grant
+    assert grant.bound_to == ['context.cwd: "/srv/app"']
+    assert "/srv/app" in browser_of(ana).get("/approvals/grants/").text
+    assert "/srv/app" not in browser_of(admin).get("/approvals/grants/").text
 
 
 def test_a_grant_for_targets_covers_no_other_recipient(bot, ana):
