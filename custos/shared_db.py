@@ -24,8 +24,13 @@ class SharedDb:
         with memory_lock:
             _databases.add(self)
 
+    @property
+    def used(self) -> bool:
+        """Whether this process, or the one that it was forked from, has opened the file."""
+        return self._db is not None
+
     def exists(self) -> bool:
-        return self._db is not None or os.access(self._path, os.F_OK)
+        return self.used or os.access(self._path, os.F_OK)
 
     def all(self, sql: str, *params: Any) -> list[Any]:
         import sqlite3

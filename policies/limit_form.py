@@ -17,7 +17,8 @@ class LimitForm(ConditionForm):
     shared = forms.BooleanField(label="All agents of this policy count together", required=False)
     by = line("A count for each", "customer, or user.id", offers=ARGUMENT_NAMES)
     over = forms.ChoiceField(
-        label="A call that would pass it", choices=[("deny", "Deny"), ("needs_approval", "Hold for approval")]
+        label="A call over it",
+        choices=[("deny", "Deny"), ("needs_approval", "Hold for approval")],
     )
     reason = line("Reason", "Shown to the agent and the reviewer")
     limit_id = line("Limit id", "Made up if empty", most=MAX_NAME)

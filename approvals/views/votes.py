@@ -61,6 +61,6 @@ def _result(approval: Approval, voter: User) -> str:
         return history.outcome_of(approval)
     if not any(each.reviewer_id == voter.pk for each in approval.standing_votes):
         if actions.passed_limits(approval):
-            return "Your edit is saved, but it passes a limit, so it is not yet approved. Look again."
+            return "Your edit is saved, but it exceeds a limit, so it is not yet approved. Look again."
         return "Your edit is saved. It is now for other reviewers to approve."
     return "Saved. The call still waits for another reviewer."

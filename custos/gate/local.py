@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from custos.call import Actor, Call
+from custos.call import Actor
 from custos.errors import InvalidInput, NotFound, Unavailable
 from custos.evidence.local_ledger import FileLedger
 from custos.gate.flows import Callback, Flow
@@ -83,7 +83,7 @@ class LocalTransport(Transport):
             names = [tool["name"] for tool in body.tools]
             injected = [tool["name"] for tool in body.tools if holds_injection(tool)]
             return ChangedTools(injected, always_denied(policy, names, body.server, state.actor))
-        if op == "status" and state.earlier(Call("", id=id)) is None:  # Don't search the ledger for it.
+        if op == "status" and state.kept(id) is None:  # Don't search the ledger for it.
             raise NotFound("this gate holds no call with this id")
         steps: dict[str, Callable[[float], Step]] = {
             "status": lambda now: holds.status(state, id, now),

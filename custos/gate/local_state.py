@@ -248,12 +248,15 @@ class FileState(State):
             ) from None
 
     def earlier(self, call: Call) -> KeptCall | None:
-        return self._kept(call.id or "")
+        if call.claimant or self._db.used:  # Any other id was drawn by this process.
+            return self.kept(call.id or "")
+        return self._recent.get(call.id or "") or self._older.get(call.id or "")
 
     def call(self, call_id: str) -> KeptCall | None:
-        return self._kept(call_id) or self._recorded(call_id)
+        return self.kept(call_id) or self._recorded(call_id)
 
-    def _kept(self, call_id: str) -> KeptCall | None:
+    def kept(self, call_id: str) -> KeptCall | None:
+        """Return a call that is in memory or in the state file."""
         if recent := self._recent.get(call_id) or self._older.get(call_id):
             return recent
         kept = self._get(call_id, "kept") if self._db.exists() else None

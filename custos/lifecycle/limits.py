@@ -97,7 +97,7 @@ def _covers(own: Share, share: Share) -> bool:
 def _reason(limit: Limit) -> str:
     if limit.id == RATE_LIMIT and limit.reason:
         return limit.reason
-    return f"the call would pass the limit {limit.id}" + (f": {limit.reason}" if limit.reason else "")
+    return f"the call would exceed the limit {limit.id}" + (f": {limit.reason}" if limit.reason else "")
 
 
 def _restrict(policy: Policy, verdict: Verdict, limit: Limit, decision: Decision, reason: str) -> None:
@@ -123,7 +123,7 @@ def unapproved(shares: tuple[Share, ...], held: tuple[Share, ...]) -> str:
     approved = {share.key: share.amount for share in held if share.over}
     for share in shares:
         if share.over and approved.get(share.key, -1) < share.amount:
-            return f"it would now pass the limit {share.limit}, which no reviewer saw; ask again"
+            return f"it would now exceed the limit {share.limit}, which no reviewer saw; ask again"
     return ""
 
 

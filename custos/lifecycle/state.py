@@ -57,7 +57,7 @@ class Share(Struct, frozen=True):
     over: bool = False
 
 
-class FirstAnswer(Struct, array_like=True):
+class FirstAnswer(Struct, array_like=True, gc=False):
     """A call's answer, less what can be derived again. It is stored, so new fields go at the end."""
 
     answer: Checked
@@ -83,7 +83,7 @@ class FirstAnswer(Struct, array_like=True):
     history: tuple[bool, ...] = ()
 
 
-class KeptCall(Struct):
+class KeptCall(Struct, gc=False):
     """What a store keeps of a decided call, so that a repeat gets the same answer. It holds no arguments."""
 
     id: str

@@ -31,7 +31,7 @@ class Prejudged(NamedTuple):
     taint: Taint = "clean"
 
 
-class Judgement(Struct):
+class Judgement(Struct, gc=False):
     verdict: Verdict
     session_key: str
     session: Session

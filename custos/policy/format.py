@@ -206,7 +206,7 @@ LIMIT = record(
             "Each value has its own count. The agent when absent; `[]` is one count for all agents."
         ),
         "over": choice("deny", "needs_approval").about(
-            "For a call that would pass `max`. `deny` when absent."
+            "For a call that would exceed `max`. `deny` when absent."
         ),
         "reason": PROSE.about("Shown to the agent and the reviewer, and kept on the ledger."),
     },

@@ -30,7 +30,7 @@ class Redaction(Struct, frozen=True):
     patterns: tuple[str, ...] = ()
 
 
-class Checked(Struct):
+class Checked(Struct, gc=False):
     """An `allow` or an `ask` has `scan` and `trusted`, and `tool` and `args` if a rule rewrote them."""
 
     decision: Decision

@@ -43,7 +43,7 @@ def test_a_card_does_not_blame_the_rule_that_allows_its_call(bot, sam):
         return " ".join(strip_tags(browser_of(sam).get(held.get_absolute_url()).text).split())
 
     assert "Held by rule large" in words(large)
-    assert "Held although rule small allows it: the call would pass the limit daily" in words(small)
+    assert "Held although rule small allows it: the call would exceed the limit daily" in words(small)
 
 
 def test_a_cards_text_says_how_much_of_a_limit_is_used(bot, sam):
@@ -77,9 +77,11 @@ def test_an_edit_past_a_limit_is_approved_only_once_the_card_has_said_so(team, o
     press(card(page, held["id"]), "Edit")
     page.get_by_label("amount").fill("950")
     press(card(page, held["id"]), "Approve")
-    expect(page.locator("#toast")).to_contain_text("passes a limit, so it is not yet approved")
+    expect(page.locator("#toast")).to_contain_text("exceeds a limit, so it is not yet approved")
     expect(limits).to_contain_text("Over the limit daily: 80 of 1,000")
-    expect(card(page, held["id"])).to_contain_text("Held by rule large: the call would pass the limit daily")
+    expect(card(page, held["id"])).to_contain_text(
+        "Held by rule large: the call would exceed the limit daily"
+    )
     press(card(page, held["id"]), "Approve")
     assert site.api(key, "GET", f"calls/{held['id']}?wait=20").json()["status"] == "approved"
     assert site.api(key, "POST", f"calls/{held['id']}/claim", {}).json()["args"] == {"amount": 950}

@@ -57,10 +57,10 @@ def test_a_refusal_says_which_limit_and_when_and_a_retry_counts_once(gate_on, cl
         assert refund(gate, 400.1, id=f"call-{number}")["decision"] == "allow"
         clock.now += HOUR
     refused = refund(gate, 200)
-    assert refused["reason"] == "the call would pass the limit daily; there will be room in 21h"
+    assert refused["reason"] == "the call would exceed the limit daily; there will be room in 21h"
     assert (refused["decision"], refused["limit"], refused["retry_after"]) == ("deny", "daily", 21 * HOUR)
     record = gate.records()[-1]
-    assert (record["limit"], record["policy"]["reason"]) == ("daily", "the call would pass the limit daily")
+    assert (record["limit"], record["policy"]["reason"]) == ("daily", "the call would exceed the limit daily")
     assert refund(gate, 199.8)["decision"] == "allow"
     clock.now += refused["retry_after"]
     assert refund(gate, 400.1)["decision"] == "allow"
@@ -236,7 +236,7 @@ def test_an_edit_is_judged_against_the_limit_and_changes_the_share(server):
     held = refund(server, 700)["id"]
     [used] = judging.limits_used(server.card(held))
     assert (str(used), used.percent) == ("100 of 1,000 used in the last 24h, and this call adds 700", 80)
-    with pytest.raises(Forbidden, match="would pass the limit daily"):
+    with pytest.raises(Forbidden, match="would exceed the limit daily"):
         server.edit(held, {"amount": 901, "customer": "c-1"})
     assert room(server) == 200
     server.edit(held, {"amount": 500, "customer": "c-1"})
