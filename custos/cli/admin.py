@@ -9,12 +9,14 @@ import re
 import sys
 import unicodedata
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 from urllib.parse import quote
 
 import httpx
 
-from custos.errors import InvalidInput, RequestFailed, Unavailable
+from custos.errors import CustosError, InvalidInput, RequestFailed, Unavailable
 from custos.text import one_line
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
@@ -39,6 +41,14 @@ def remote_api(method: str, route: str, name: str = "", /, **fields: Any) -> Any
 
 
 def remote_request(method: str, route: str, name: str = "", /, **fields: Any) -> httpx.Response:
+    """Return the whole answer to `remote_stream`."""
+    with remote_stream(method, route, name, **fields) as response:
+        response.read()
+    return response
+
+
+@contextmanager
+def remote_stream(method: str, route: str, name: str = "", /, **fields: Any) -> Iterator[httpx.Response]:
     """Ask the server at CUSTOS_URL, as the user whose token is CUSTOS_TOKEN. A refusal is raised."""
     url, token = (os.environ.get(variable, "").strip() for variable in ("CUSTOS_URL", "CUSTOS_TOKEN"))
     if not url.startswith(("http://", "https://")):
@@ -53,20 +63,26 @@ def remote_request(method: str, route: str, name: str = "", /, **fields: Any) ->
     )
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
-        response = httpx.request(
+        with httpx.stream(
             method, f"{url.rstrip('/')}/api/v1/{path}", headers=headers, timeout=TIMEOUT_SECONDS, **given
-        )
+        ) as response:
+            if not response.is_success:
+                response.read()
+                raise _refusal(response)
+            yield response
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise Unavailable(f"no answer from CUSTOS_URL ({type(error).__name__}: {error})") from None
-    if response.is_success:
-        return response
+
+
+def _refusal(response: httpx.Response) -> CustosError:
     try:
-        message = one_line(response.json()["error"]["message"])
+        error = response.json()["error"]
+        message, code = one_line(error["message"]), error["code"]
     except (ValueError, KeyError, TypeError):
-        raise _not_custos(response) from None
+        return _not_custos(response)
     if response.is_server_error:
-        raise Unavailable(message)
-    raise RequestFailed(message, status=response.status_code)
+        return Unavailable(message)
+    return RequestFailed(message, code=code, status=response.status_code)
 
 
 def _not_custos(response: httpx.Response) -> Unavailable:
