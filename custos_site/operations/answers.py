@@ -45,6 +45,8 @@ class PendingApproval(Approval):
 
     args: Args | None
     context: Args | None
+    #: The card as plain text, if `text=1` asked for it.
+    text: str | None = None
 
 
 class Approvals(Struct):

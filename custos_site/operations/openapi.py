@@ -96,8 +96,8 @@ def _operation(kind: str, role: str, method: str, path: str, named: dict[Any, Js
 
 def _admin_operation(endpoint: Endpoint, named: dict[Any, Json]) -> Json:
     types = endpoint.types
-    lines = {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}
-    answer = _content(named[types["return"]]) if _is_json(types["return"]) else lines
+    file: Json = {"content": {getattr(types["return"], "media_type", "application/x-ndjson"): {}}}
+    answer = _content(named[types["return"]]) if _is_json(types["return"]) else file
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": msgspec.json.schema(types[name])}
         for name in re.findall(r":(\w+)>", endpoint.route)
@@ -125,7 +125,7 @@ def _admin_operation(endpoint: Endpoint, named: dict[Any, Json]) -> Json:
 
 
 def _is_json(shape: Any) -> bool:
-    """An endpoint that makes its own response streams JSON lines."""
+    """An endpoint that makes its own response sends JSON lines, or a file of its `media_type`."""
     return shape is not None and not (isinstance(shape, type) and issubclass(shape, HttpResponseBase))
 
 
@@ -147,6 +147,7 @@ def _parameters(kind: str, role: str, path: str) -> list[Json]:
         "pending": {
             "limit": {"type": "integer", "minimum": 1, "maximum": api.MAX_PAGE, "default": api.PAGE},
             "after": number,
+            "text": {"type": "integer", "minimum": 0, "maximum": 1, "default": 0},
         },
     }
     parameters = [
