@@ -1,6 +1,7 @@
 """Several servers as one, over stdio."""
 
 import json
+from base64 import b64decode, b64encode
 
 import pytest
 
@@ -222,6 +223,18 @@ def test_secrets_are_masked_in_all_that_a_model_reads(gateway):
     assert "hush" not in json.dumps(wire.request("resources/read", uri="a://hush3"))
     logged = wire.call("a__say", {"method": "notifications/message", "params": {"data": "hush4"}})
     assert logged["method"] == "notifications/message" and "hush" not in json.dumps(logged)
+
+
+def test_a_text_file_that_comes_as_a_blob_is_masked(gateway):
+    wire = gateway(policy=POLICY + "redact: {patterns: ['hush[0-9]+']}\n")
+    content = [
+        {"type": "resource", "resource": {"uri": "a://x", "blob": b64encode(data).decode()}}
+        for data in (b"key=hush1", b"\xffhush1")
+    ]
+    got = wire.call("a__echo", {"result": {"content": content, "structuredContent": {"content": content}}})
+    for holder in (got["result"], got["result"]["structuredContent"]):
+        blobs = [b64decode(item["resource"]["blob"]) for item in holder["content"]]
+        assert blobs == [b"key=[redacted]", b"\xffhush1"]
 
 
 def test_the_tools_of_a_file_can_be_listed_without_a_gate(tmp_path):

@@ -80,3 +80,10 @@ async def test_install_moves_a_clients_servers_behind_the_gateway_and_back(tmp_p
         assert (await client.call_tool("a__secret")).is_error
     run("uninstall")
     assert settings.read_bytes() == before
+
+
+def test_a_file_whose_servers_were_moved_names_their_new_place(tmp_path):
+    gateway = {"command": "custos", "args": ["proxy", "--config", "/moved/mcp.json"]}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"custos": gateway}}))
+    with pytest.raises(InvalidInput, match=r"behind the gateway.*/moved/mcp\.json"):
+        load_servers(tmp_path / "mcp.json")

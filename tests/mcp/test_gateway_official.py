@@ -13,6 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from playwright.sync_api import expect
 
 from benchmarks.harness import peer_python
+from custos.mcp.gateway.inventory import list_tools
 from tests.conftest import program
 from tests.mcp.clients import typescript
 from tests.mcp.gateway_support import http_gateway, write_config
@@ -27,6 +28,12 @@ PATIENT = ("--list-timeout", 100)
 
 def entry(words, **more):
     return {"command": str(words[0]), "args": list(map(str, words[1:])), **more}
+
+
+def test_a_policy_is_drafted_also_for_tools_that_need_a_capable_client(tmp_path):
+    tools = list_tools(write_config(tmp_path, {"a": entry(node("server-everything"))}))["a"]
+    names = {tool["name"] for tool in tools}
+    assert {"get-roots-list", "trigger-sampling-request", "trigger-elicitation-request"} <= names
 
 
 async def test_sampling_progress_and_resources_of_two_like_servers(tmp_path, everything):

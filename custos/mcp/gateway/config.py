@@ -121,6 +121,9 @@ def parse_servers(
     for first in servers:
         if clash := next((s for s in servers if s is not first and s.prefix.startswith(first.prefix)), None):
             raise InvalidInput(f"tools of {first.name!r} and {clash.name!r} could get one name: rename one")
+    if not servers and (gateway := next(filter(is_gateway, entries.value.values()), None)):
+        moved = "".join(map(str, gateway["args"][gateway["args"].index("--config") + 1 :][:1]))
+        raise InvalidInput(f"its servers are behind the gateway, so give the gateway's file: {moved}")
     if not servers:
         raise InvalidInput(f"it has no enabled server {only!r}" if only else _NO_SERVERS)
     return servers
