@@ -135,9 +135,21 @@ def offers(agent_pk: int, call: Call, final_tool: str) -> tuple[str, ...]:
     return tuple(rows.exclude(offered_hash="").values_list("offered_hash", flat=True))
 
 
+def waiting() -> dict[int, list[str]]:
+    """Return one row's key for each change that waits for an admin, with the agents that it is offered to."""
+    rows = ToolDefinition.objects.exclude(offered_hash="").order_by("server", "name", "agent__name")
+    first: dict[tuple[str | int, ...], int] = {}
+    agents: dict[int, list[str]] = {}
+    for pk, agent, server, *change in rows.values_list(
+        "pk", "agent__name", "server", "name", "accepted_hash", "offered_hash"
+    ):
+        agents.setdefault(first.setdefault((server or pk, *change), pk), []).append(agent)
+    return agents
+
+
 def diff(row: ToolDefinition) -> list[diffs.FileDiff]:
     old, new = (
-        _as_text(tool_definitions.normalised(json.loads(text or "{}")))
+        text and _as_text(tool_definitions.normalised(json.loads(text)))
         for text in (row.accepted, row.offered)
     )
     return diffs.between([("", old.encode())], [("", new.encode())])

@@ -20,12 +20,12 @@ CHANGES_SHOWN = 20
 @require_safe
 @role_required("admin")
 def tools(request: HttpRequest) -> HttpResponse:
-    rows = ToolDefinition.objects.select_related("agent").order_by("agent__name", "server", "name")
-    changed = rows.exclude(offered_hash="")
+    waiting = definitions.waiting()
+    shown = ToolDefinition.objects.filter(pk__in=list(waiting)[:CHANGES_SHOWN]).order_by("server", "name")
     page = Paginator(known_tools.accepted(), 100).get_page(request.GET.get("page"))
     context = {
-        "changes": [(row, definitions.diff(row)) for row in changed[:CHANGES_SHOWN]],
-        "more_changes": max(0, changed.count() - CHANGES_SHOWN),
+        "changes": [(row, waiting[row.pk], definitions.diff(row)) for row in shown],
+        "more_changes": max(0, len(waiting) - CHANGES_SHOWN),
         "page": page,
         "listed": known_tools.listed(list(page)),
         "records_counted": known_tools.RECORDS_COUNTED,

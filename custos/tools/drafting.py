@@ -7,6 +7,7 @@ from itertools import groupby
 
 from custos.call import RISKS
 from custos.tools.known import KnownTool
+from custos.tools.screening import holds_injection
 
 _HEADER = """\
 # A first policy, drafted from the tools that the servers list. Read it before you publish it.
@@ -27,9 +28,10 @@ tools:
 """
 _RULES = """
 rules:
+  # This rule is for every tool. If it held calls, a reviewer could release a tool that no rule names.
   - id: credentials-in-arguments
     when: {args: {has_credential: true}}
-    decision: needs_approval
+    decision: deny
     reason: the arguments hold a credential
 
   - id: resources-and-prompts
@@ -49,7 +51,13 @@ _PLAIN = re.compile(r"[A-Za-z0-9_][\w .:@+-]{0,200}", re.ASCII)
 
 def draft(tools: Sequence[KnownTool], policy_id: str) -> str:
     """Return the text of a policy for these tools."""
-    usable = [tool for tool in tools if _PLAIN.fullmatch(tool.name) and _PLAIN.fullmatch(tool.server or "_")]
+    plain = [tool for tool in tools if _PLAIN.fullmatch(tool.name) and _PLAIN.fullmatch(tool.server or "_")]
+    usable, flagged = [], []
+    for tool in plain:
+        if holds_injection(tool.definition):
+            flagged.append(f"  # Left out, and so denied, for an injection: {tool.name} ({tool.server})")
+        else:
+            usable.append(tool)
     lines = [
         *_declarations(usable),
         '  "resources/read": {risk: low}',
@@ -58,7 +66,8 @@ def draft(tools: Sequence[KnownTool], policy_id: str) -> str:
     ]
     for server, own in groupby(sorted(usable, key=lambda tool: tool.server), lambda tool: tool.server):
         lines += _rules(server, list(own))
-    if left_out := len(tools) - len(usable):
+    lines += flagged
+    if left_out := len(tools) - len(plain):
         lines.append(f"  # Tools left out for their odd names, and so denied: {left_out}")
     return _HEADER.format(id=json.dumps(policy_id)) + "\n".join(lines).rstrip() + "\n"
 
