@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from custos import __version__
-from custos.errors import CustosError, RequestFailed
+from custos.errors import CustosError, InvalidInput, RequestFailed
 from custos.home import has_server_state
 
 USAGE = """\
@@ -52,16 +52,40 @@ Operate
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}
 LIBRARY |= {"install", "uninstall", "session", "approvals"}
+#: With CUSTOS_TOKEN, these act on the server at CUSTOS_URL.
+REMOTE = {"agent", "user", "tail", "export", "bundle", "receipt"}
+#: These start a server, so they can't act on the wrong one.
+STARTING = {"demo", "serve", "worker"}
 
 
 def needs_server(command: str, rest: list[str]) -> bool:
     if command == "policy":
         return rest[:1] in (["publish"], ["list"], ["replay"])
-    if command in ("agent", "user", "tail"):
+    if command in REMOTE:
         return not os.environ.get("CUSTOS_TOKEN")
     if command in ("verify", "coverage"):
-        return has_server_state() and not any(word.partition("=")[0] == "--ledger" for word in rest)
+        return has_server_state() and not names_a_ledger(rest)
     return command not in LIBRARY
+
+
+def names_a_ledger(rest: list[str]) -> bool:
+    return any(word.partition("=")[0] == "--ledger" for word in rest)
+
+
+def refuse_if_only_local(command: str, rest: list[str]) -> None:
+    """Refuse a command that would act on this machine's installation, while the user names another."""
+    if command in STARTING or {"-h", "--help"} & set(rest):
+        return
+    if command in ("verify", "coverage") and not names_a_ledger(rest):
+        advice = f"Run `custos export DIR`, then `custos {command} --ledger DIR`"
+    elif needs_server(command, rest):
+        advice = "Use the Ledger page" if command == "report" else "Run it on that server's machine"
+    else:
+        return
+    raise InvalidInput(
+        f"CUSTOS_TOKEN is set, but this command can't act on the server at CUSTOS_URL. {advice}. "
+        "To act on this machine's installation, unset CUSTOS_TOKEN."
+    )
 
 
 def run(command: str, rest: list[str]) -> int:
@@ -72,8 +96,10 @@ def run(command: str, rest: list[str]) -> int:
         print(f"custos: unknown command {command!r}\n\n{USAGE}", file=sys.stderr)
         return 2
     module = command.replace("-", "_")
-    if command == "policy" and rest[:1] in (["publish"], ["list"]) and os.environ.get("CUSTOS_TOKEN"):
-        return import_module("custos.cli.stored_policies").main(rest)
+    if os.environ.get("CUSTOS_TOKEN"):
+        if command == "policy" and rest[:1] in (["publish"], ["list"]):
+            return import_module("custos.cli.stored_policies").main(rest)
+        refuse_if_only_local(command, rest)
     if needs_server(command, rest):
         return import_module("custos_site.cli").manage(["custos", module, *rest])
     return import_module(f"custos.cli.{module}").main(rest)

@@ -53,8 +53,13 @@ def public_key(request: HttpRequest) -> HttpResponseBase:
 @require_GET
 def bundle(request: HttpRequest, pk: int) -> HttpResponseBase:
     job = get_object_or_404(Job, pk=pk, kind=Job.Kind.BUNDLE, state=Job.State.PASSED)
-    if health.failed_verification(since=job.touched_at):  # The lines are read only now.
-        raise Conflict("The ledger has failed verification since this bundle was signed.")
-    signed = msgspec.convert(job.result["bundle"], SignedBundle)
+    signed = signed_bundle(job)
     name = f"custos-bundle-{job.touched_at:%Y-%m-%d}-{signed.snapshot.size}.tar.gz"
     return download(request, name, "application/gzip", signed.chunks())
+
+
+def signed_bundle(job: Job) -> SignedBundle:
+    """Return the bundle that a job has signed, unless the ledger has failed verification since."""
+    if health.failed_verification(since=job.touched_at):  # The lines are read only now.
+        raise Conflict("The ledger has failed verification since this bundle was signed.")
+    return msgspec.convert(job.result["bundle"], SignedBundle)

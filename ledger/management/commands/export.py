@@ -1,29 +1,20 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from custos.cli.verify import add_archive_argument, as_asked, progress_line
-from custos.evidence.exports import write_export
-from custos.evidence.report import count
+from custos.cli import export
+from custos.cli.verify import progress_line
 from ledger.management.base import ReadingCommand
 from ledger.snapshot import Snapshot
 
 
 class Command(ReadingCommand):
-    help = "Write the ledger to a folder: ledger.jsonl, ledger.pub, ledger.checkpoint and policies/."
+    help = export.DESCRIPTION
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("folder", metavar="DIR", help="a new folder, or an earlier export to update")
-        add_archive_argument(parser, "include the archived records, from this folder")
+        export.add_arguments(parser)
 
     def read(self, **options: Any) -> None:
-        snapshot = Snapshot.take()
-        with progress_line(snapshot.size) as progress:
-            write_export(
-                export := as_asked(snapshot.export(progress), Namespace(**options)), options["folder"]
-            )
-        records = snapshot.records if export.archived else snapshot.size
-        self.stdout.write(f"Exported {count(records, 'record')} to {options['folder']}")
-        if export.archived:
-            self.stdout.write(
-                f"The first {snapshot.start:,} are archived. To include them, pass --archive DIR."
-            )
+        taken = Snapshot.take()
+        with progress_line(taken.size) as progress:
+            summary = export.write(taken.export(progress), taken.start, taken.size, Namespace(**options))
+        self.stdout.write(summary)
