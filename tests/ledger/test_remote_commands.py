@@ -93,3 +93,16 @@ def test_a_command_that_is_only_local_is_refused(custos, monkeypatch, line):
     status, printed = custos(*line.split())
     assert status == 2 and "unset CUSTOS_TOKEN" in printed
     assert os.listdir() == []
+
+
+def test_an_export_goes_on_from_the_archives(custos, own_instance, monkeypatch, tmp_path):
+    make_call(own_instance, "old")
+    own_instance.run("archive", tmp_path / "archives", "--before", "0s")
+    monkeypatch.setenv("CUSTOS_URL", own_instance.url)
+    monkeypatch.setenv("CUSTOS_TOKEN", own_instance.token(own_instance.user("auditor")))
+    assert "are archived" in custos("export", "rest")[1]
+    assert custos("export", "whole", "--archive", "archives")[0] == 0
+    assert b'"call_id":"old"' in (tmp_path / "whole/ledger.jsonl").read_bytes()
+    for folder in "rest", "whole":
+        assert custos("verify", "--ledger", folder)[0] == 0
+    assert "for an archived one" in custos("receipt", "old")[1]
