@@ -49,10 +49,10 @@ def publish_loaded(
     checks.require_passing_tests(policy)
     rebuilt = _rebuilt_importers(policy) if with_importers else []
     with write():
-        version, changed = _store(policy, files, by=by, note=note, base=base)
+        version, changed = publish_checked(policy, files, by=by, note=note, base=base)
         for old, new in rebuilt:
             why = f"Takes up the version of {policy.id} in force"[:MAX_NOTE]
-            changed |= _store(new, old.file_imports, by=by, note=why, base=old.hash)[1]
+            changed |= publish_checked(new, old.file_imports, by=by, note=why, base=old.hash)[1]
     return version, changed
 
 
@@ -75,9 +75,11 @@ def _rebuilt_importers(policy: Policy) -> list[tuple[PolicyVersion, Policy]]:
     return found
 
 
-def _store(
+def publish_checked(
     policy: Policy, files: Collection[str], *, by: Actor, note: str, base: str | None
 ) -> tuple[PolicyVersion, bool]:
+    """Publish a policy whose name, note and tests have been checked, inside the caller's transaction."""
+    require_role(by, "admin")
     require_scope(by, f"policies/{policy.id}")
     sources = as_referenced(policy)
     contents = {

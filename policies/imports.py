@@ -55,12 +55,17 @@ class StoredImports:
         return self._nested.popleft()[1]
 
     def _stored(self, reference: str) -> list[Source]:
-        for name in (reference, _EXTENSION.sub("", reference)):
+        for name in ids_meant_by(reference):
             if name == self._name:
                 raise InvalidInput("a policy can't import itself")
-            if name.isprintable() and (current := store.current_hash(name)):
+            if current := store.current_hash(name):
                 return store.version(current).sources
         raise NotFound("no stored policy has this id, and the server reads no files")
+
+
+def ids_meant_by(reference: str) -> list[str]:
+    """Return the ids of the policies that an `@import` may mean, the closest first."""
+    return [reference, _EXTENSION.sub("", reference)] if reference.isprintable() else []
 
 
 def as_referenced(policy: Policy) -> list[Source]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from itertools import islice
@@ -13,7 +13,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from accounts.permissions import Actor, require_role
-from custos.policy import Policy, load_snapshot
+from custos.policy import Policy, PolicyError, load_snapshot
 from custos_base.db import write
 from ledger import jobs, sealing
 from policies import exact_replay, preview, recorded_calls, store
@@ -72,10 +72,32 @@ def _replacing_earlier(simulation: Simulation) -> Simulation:
     return simulation
 
 
+def preview_at_once(draft: Policy, period: timedelta, deadline: float) -> preview.Preview | None:
+    """Preview one policy's newest calls, and store nothing. None if the monotonic `deadline` passes."""
+
+    def step(done: int, total: int) -> None:
+        if time.monotonic() > deadline:
+            raise _Stop
+
+    try:
+        in_force = store.current(draft.id)
+    except PolicyError:  # A version that no longer loads denies every call, as no version does.
+        in_force = None
+    with suppress(_Stop):
+        return _compare([preview.Comparison(in_force, draft)], period, AT_ONCE_CALLS, step)
+    return None
+
+
 def _preview(draft: Policy, hours: int, most: int, step: Callable[[int, int], None]) -> preview.Preview:
-    since, total, cut = timezone.now() - timedelta(hours=hours), 0, False
+    return _compare(preview.comparisons(draft), timedelta(hours=hours), most, step)
+
+
+def _compare(
+    comparisons: Iterable[preview.Comparison], period: timedelta, most: int, step: Callable[[int, int], None]
+) -> preview.Preview:
+    since, total, cut = timezone.now() - period, 0, False
     work = []
-    for comparison in preview.comparisons(draft):
+    for comparison in comparisons:
         room = min(most - total, MOST_OPA_CALLS) if _asks_opa(*comparison) else most - total
         seqs: list[int] = []
         step(0, total)

@@ -2,6 +2,7 @@ from django.urls import path
 
 from accounts.api import api_urls
 from policies import api
+from policies.apply.api import apply_folder
 from policies.views import editing, entries, reading, simulating
 
 app_name = "policies"
@@ -27,5 +28,5 @@ urlpatterns = [
     path("policies/replay/<path:name>/", simulating.replay, name="replay"),
     path("policies/runs/<int:pk>/", simulating.simulation, name="simulation"),
     path("policies/runs/<int:pk>/<int:seq>/", simulating.kept_input, name="kept_input"),
-    *api_urls(*api.ENDPOINTS),
+    *api_urls(*api.ENDPOINTS, apply_folder),
 ]

@@ -1,4 +1,4 @@
-"""What `custos user` and `custos agent` share. They act through the admin API, here or on another machine.
+"""What the commands share that act through the admin API, here or on another machine.
 
 Stdout gets only the result; remarks go to stderr.
 """
@@ -30,14 +30,22 @@ class Api(Protocol):
 
 def remote_api(method: str, route: str, name: str = "", /, **fields: Any) -> Any:
     """Return the JSON answer to `remote_request`, and say which server a change was made on."""
-    response = remote_request(method, route, name, **fields)
-    try:
-        answer = response.json()
-    except ValueError:
-        raise _not_custos(response) from None
+    answer = _json_of(response := remote_request(method, route, name, **fields))
     if method != "GET":
         remark(f"Changed the server at {response.url.netloc.decode()}.")
     return answer
+
+
+def remote_answer(method: str, route: str, name: str = "", /, **fields: Any) -> Any:
+    """Return the JSON answer to `remote_request`, for a command that says itself what it has changed."""
+    return _json_of(remote_request(method, route, name, **fields))
+
+
+def _json_of(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        raise _not_custos(response) from None
 
 
 def remote_request(method: str, route: str, name: str = "", /, **fields: Any) -> httpx.Response:
@@ -77,7 +85,7 @@ def remote_stream(method: str, route: str, name: str = "", /, **fields: Any) -> 
 def _refusal(response: httpx.Response) -> CustosError:
     try:
         error = response.json()["error"]
-        message, code = one_line(error["message"]), error["code"]
+        message, code = "\n".join(map(one_line, str(error["message"]).split("\n"))), error["code"]
     except (ValueError, KeyError, TypeError):
         return _not_custos(response)
     if response.is_server_error:

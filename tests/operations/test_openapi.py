@@ -111,6 +111,7 @@ def test_the_answers_about_agents_and_users_are_the_described_ones(server, descr
     ask("PUT", "policies/{name}", {"source": "id: one"})
     for method, path in ("GET", "policies"), ("GET", "policies/{name}"), ("PATCH", "policies/{name}"):
         ask(method, path)
+    assert ask("POST", "apply", {"files": {"p.yaml": "aWQ6IHR3bw=="}, "dry_run": True})["changes"]
     ask("PUT", "pause", {"paused": False})
     ask("DELETE", "agents/{name}/sessions", session="s")
     ask("DELETE", "agents/{name}/keys")

@@ -1,0 +1,1 @@
+"""Making the server match a folder of policies, agents and groups."""
