@@ -22,6 +22,7 @@ Set up
   user            add users, print their tokens
   agent           add agents, manage their keys
   policy          publish, lint and test policies
+  apply           make the server match a folder of policies, agents and groups
   check           judge calls against a policy file
 Gate an agent
   install         gate the coding agents on this machine
@@ -53,7 +54,7 @@ COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith(" 
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}
 LIBRARY |= {"install", "uninstall", "session", "approvals"}
 #: With CUSTOS_TOKEN, these act on the server at CUSTOS_URL.
-REMOTE = {"agent", "user", "tail", "export", "bundle", "receipt"}
+REMOTE = {"agent", "user", "apply", "tail", "export", "bundle", "receipt"}
 #: These start a server, so they can't act on the wrong one.
 STARTING = {"demo", "serve", "worker"}
 
