@@ -4,22 +4,47 @@ import re
 from typing import cast
 
 from custos.shell.effects import KINDS, Kind
+from custos.shell.findings import Findings
 from custos.shell.invocation import Invocation
 from custos.shell.programs import COMMANDS, PARENTS
 from custos.shell.specs import Entry, Spec, read_arguments, read_spec
-from custos.shell.values import LISTED, NUMBER, NUMBERED, TEXT, has_marker, has_wildcard, shown, word_set
+from custos.shell.values import (
+    COUNTED,
+    NUMBER,
+    TEXT,
+    has_marker,
+    has_wildcard,
+    is_known_by_line,
+    shown,
+    word_set,
+)
 
-_VERSIONED = re.compile(r"(python|pypy|pip|ruby|node|gcc|g\+\+|clang|php)-?[0-9][0-9.]*")
+_VERSIONED = re.compile(
+    r"(python|pypy|pip|pytest|ruby|node|gcc|g\+\+|gfortran|clang(?:\+\+|-format|-tidy)?|php|lua|go)"
+    r"-?[0-9][0-9.]*"
+)
 # In these folders of a workspace, and under these names, a file is the well-known program.
 _KNOWN_IN_WORKSPACE = re.compile(
     r"(?:env[^/]*/bin|node_modules/\.bin|vendor/bin)/[^/]+$|(?:^|/)(?:gradlew|mvnw|rails|rake|bundle|custos)$"
 )
+_SUBCOMMAND = re.compile(r"[a-z][a-z-]*")
 _SHOWS_VERSION = word_set(
     "gem:-v bundle:-v rails:-v mvn:-v gradle:-v docker:-v deno:-v tsc:-v rustc:-V uv:-V pip:-V "
-    "javac:-version perl:-v make:-v "
+    "javac:-version perl:-v make:-v python:-VV terraform:-version terraform:-v tofu:-version ffmpeg:-version "
+    "ffprobe:-version psql:-V mysql:-V sqlite3:-version git:-v "
+    "poetry:-V composer:-V lua:-v elixir:-v podman:-v "
+    "docker-compose:-v php:-m cargo:--list rustup:-V tmux:-V ssh:-V nginx:-v curl:-V claude:-v npx:-v "
     "node:-v npm:-v pnpm:-v yarn:-v bun:-v ruby:-v php:-v python:-V cargo:-V java:-version"
 )
+# Whatever the subcommand, these programs only explain it when `--help` follows it at once.
+_EXPLAINS = word_set("git docker podman docker-compose kubectl helm uv pip poetry rustup npm terraform tofu")
+_HAS_HELP_COMMAND = _EXPLAINS | word_set("go cargo gh glab gem")
 _MAX_WRAPPERS = 16
+
+
+def is_known_program(findings: Findings, name: str) -> bool:
+    is_own = any(key.split()[:1] == [name] for key in findings.own_programs)
+    return is_own or name in COMMANDS or name in PARENTS or bool(_VERSIONED.fullmatch(name))
 
 
 def run_command(call: Invocation, depth: int = 0) -> None:
@@ -115,8 +140,11 @@ def _run_known_program(call: Invocation, name: str) -> None:
 
 def _only_helps(name: str, args: list[str]) -> bool:
     """Says whether a command only prints its help. Some, such as `make`, run the project's code even so."""
-    if name.partition(" ")[0] in ("gh", "glab") and args[1:] == ["--help"] and " " in name:
-        return args[0].isascii() and args[0].isalpha() and name in PARENTS
+    program = name.partition(" ")[0]
+    if name in _HAS_HELP_COMMAND and args[:1] == ["help"] and all(map(_SUBCOMMAND.fullmatch, args)):
+        return True
+    if args[1:] == ["--help"] and (program in _EXPLAINS or (program in ("gh", "glab") and " " in name)):
+        return bool(_SUBCOMMAND.fullmatch(args[0])) and name in PARENTS
     if len(args) != 1 or name.endswith("*"):
         return False
     if args == ["--help"]:
@@ -151,14 +179,11 @@ def _apply(call: Invocation, spec: Spec) -> None:
             _note(call, last, operand)
     if "run_project" in spec.effects or last == "task":
         call.pass_to_project(call.args)
-    if spec.prints == "number" and not operands:
-        call.output = NUMBER
-    elif (
-        spec.prints == "filter"
-        and not rest
-        and (call.stdin.endswith(LISTED) or call.stdin in (NUMBER, NUMBERED))
-    ):
-        is_whole_lines = all(name in ("-n", "-r", "-u") for name, _ in call.arguments.options)
+    if spec.prints == "number" and all(re.fullmatch(r"[\w./-]+", operand) for operand in operands):
+        call.output = COUNTED if operands else NUMBER
+    elif spec.prints == "filter" and not rest and is_known_by_line(call.stdin):
+        whole = ("-n", "-r", "-u", *(("-z", "-V", "-f", "-k", "-t") if call.name == "sort" else ()))
+        is_whole_lines = all(name in whole for name, _ in call.arguments.options)
         call.output = call.stdin if is_whole_lines else TEXT
 
 

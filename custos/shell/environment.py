@@ -16,6 +16,9 @@ _HARMLESS = re.compile(
     r"|GH_(?:NO_UPDATE_NOTIFIER|PROMPT_DISABLED|FORCE_TTY)|CARGO_(?:TERM_\w+|INCREMENTAL|BUILD_JOBS)"
     r"|DOCKER_BUILDKIT|UV_(?:FROZEN|LOCKED|NO_SYNC|OFFLINE|NO_PROGRESS|LINK_MODE)|DOTNET_(?:NOLOGO|CLI_TELE\w+)"
     r"|DOTNET_(?:ENVIRONMENT|ROLL_FORWARD|CLI_UI_LANGUAGE)|NODE_DISABLE_COLORS|PYTHONTRACEMALLOC"
+    r"|CARGO_(?:PROFILE_\w+_(?:DEBUG|LTO|OPT_LEVEL|CODEGEN_UNITS)|NET_OFFLINE)|PYTHON(?:DEVMODE|ASYNCIODEBUG|SAFEPATH)"
+    r"|PIP_(?:DISABLE_PIP_VERSION_CHECK|NO_INPUT|QUIET)|COMPOSE_(?:PROFILES|BAKE|PROGRESS)|TF_CPP_MIN_LOG_LEVEL"
+    r"|DOTNET_(?:SKIP_FIRST_TIME_EXPERIENCE|SYSTEM_GLOBALIZATION_INVARIANT)|BUNDLE_(?:FROZEN|WITHOUT)"
 )
 # These change which program runs, what it loads, or where it connects.
 _STEERING = re.compile(
@@ -33,9 +36,16 @@ _LOWER_CASE_STEERING = re.compile(r"\w+_proxy|npm_config_\w+", re.IGNORECASE)
 _DOES_NOTHING = re.compile(r"true|:|cat|")
 _PLAIN_FLAGS = re.compile(
     r"(?: *(?:--max[-_]old[-_]space[-_]size=\d+|--(?:experimental-vm-modules|no-warnings|no-deprecation"
-    r"|enable-source-maps)|-Xm[sx]\w+|-[DAW] ?[a-z_:-]+|-O\d|-g|-(?:mod|tags|count|buildvcs)=[\w,]+)(?= |$))*"
+    r"|enable-source-maps|openssl-legacy-provider|trace-warnings|expose-gc|experimental-strip-types)|-Wall|-Werror"
+    r"|-Wextra|-fsanitize=[a-z,]+|-fPIC|-j\d+|-std=[\w+]+|-Dfile\.encoding=[\w-]+"
+    r"|-Xm[sx]\w+|-[DAW] ?[a-z_:-]+|-O\d|-g|-(?:mod|tags|count|buildvcs)=[\w,]+)(?= |$))*"
+)
+_PLAIN_SETTINGS = re.compile(
+    r"GOPROXY=off|PYTHONWARNINGS=[a-z]+|RUSTC_WRAPPER=|C(?:C|XX)=(?:gcc|g\+\+|clang(?:\+\+)?)(?:-[0-9]+)?"
+    r"|(?:A|UB|T|L)SAN_OPTIONS=(?:(?:detect_leaks|halt_on_error|abort_on_error|print_stacktrace)=[01]:?)+"
 )
 _SEARCH_PATHS = frozenset({"PYTHONPATH", "NODE_PATH", "CLASSPATH", "MYPYPATH", "RUBYLIB", "PERL5LIB"})
+_PROJECT_PROGRAMS = re.compile(r"/(?:node_modules/\.bin|\.?venv/bin)$")
 _SERVER = re.compile(r"[a-z+]+://(?:[^/@]*@)?([^/:?]+)")
 _LOCAL_HOST = re.compile(r"localhost|127\.0\.0\.1|0\.0\.0\.0|(?:.*\.)?(?:example\.com|test|invalid)|\[")
 
@@ -63,11 +73,16 @@ def note_assignment(findings: Findings, cwd: str, name: str, value: str) -> None
     if name in ("CARGO_TARGET_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR", "PYTHONPYCACHEPREFIX"):
         findings.file("write", cwd, value)
         return
-    if (name, value) == ("GOPROXY", "off"):
+    if _PLAIN_SETTINGS.fullmatch(f"{name}={value}"):
         return
     if name in _SEARCH_PATHS or name in ("PATH", "JAVA_HOME", "ANDROID_HOME", "DOTNET_ROOT", "GOROOT"):
         wanted = "workspace" if name in _SEARCH_PATHS else "installed"
         folders = [findings.resolve(cwd, item) for item in value.split(":") if item != inherited(name)]
+        if name == "PATH":  # any program may then be the project's, as after `activate`
+            for paths in [paths for paths in folders if paths and _PROJECT_PROGRAMS.search(paths[0])]:
+                if all(findings.places.place(path) == "workspace" for path in paths):
+                    findings.add("run_project", path=paths[0], place="workspace")
+                    folders.remove(paths)
         if all(paths and all(findings.places.place(path) == wanted for path in paths) for paths in folders):
             return
     findings.unknown(f"{name} changes what programs run or load")

@@ -8,7 +8,20 @@ from msgspec import Struct
 from custos.shell import environment
 from custos.shell.findings import Findings
 from custos.shell.syntax import Arithmetic, Node, Parameter, Substitution, Text, Word
-from custos.shell.values import ANY, LISTED, NAME, NUMBER, ONE, STAR, TEXT, as_glob, has_marker
+from custos.shell.values import (
+    ANY,
+    ITEM,
+    LISTED,
+    NAME,
+    NUMBER,
+    ONE,
+    STAR,
+    TEXT,
+    as_glob,
+    has_marker,
+    has_unknown,
+    without_affix,
+)
 
 # While a word is put together, these mark its unquoted syntax, the gaps between fields, and empty quotes.
 _OPEN, _COMMA, _CLOSE, _TILDE, _LEFT, _GAP, _KEEP = map(chr, range(0xFDE0, 0xFDE7))
@@ -38,6 +51,10 @@ class State(Struct, frozen=True):
         return State(self.cwd, self.variables | changes) if changes else self
 
 
+#: The states after a command that succeeded, and after one that failed.
+Outcome = tuple[list[State], list[State]]
+
+
 class Expander:
     """Expands the words of one command in one state."""
 
@@ -51,12 +68,26 @@ class Expander:
         first = word[0]
         if len(word) == 1 and type(first) is Text and (first.quoted or not _is_active(first.text)):
             return [first.text]
+        if (items := self._items(word)) is not None:
+            return items
         text = self._joined(word, split=True)
         if text.isascii():
             return [text] if text else []
         if len(text) > _MAX_PATTERN_LENGTH and _is_expanding(text):
             return [ANY]
         return [self._finished(field) for item in _braces(text) for field in item.split(_GAP) if field]
+
+    def _items(self, word: Word) -> list[str] | None:
+        """Returns the items of `"$@"` or `"${name[@]}"`, if the word is only that and they are known."""
+        *quotes, part = word
+        if not isinstance(part, Parameter) or quotes not in ([], [Text("", True)]):
+            return None
+        value = self.state.variables.get(part.name, "")
+        if part.operator != ("" if part.name == "@" else "items") or not value.startswith(ITEM):
+            return None
+        items = value.split(ITEM)[1:]
+        is_split = not part.quoted and (not all(items) or re.search(rf"[\s*?\[{TEXT}]", value))
+        return None if is_split else items
 
     def value(self, word: Word) -> str:
         """Returns a word's text where bash neither splits it nor expands globs, as in an assignment."""
@@ -82,6 +113,8 @@ class Expander:
                 if split and not part.quoted:
                     value = value if len(value) <= 4 * _MAX_PATTERN_LENGTH else ANY
                     value = re.sub("[ \t\n]+", _GAP, as_glob(value)).replace(TEXT, ANY)
+                elif LISTED in value[:-1]:  # one word can't stand for several patterns
+                    value = TEXT
                 pieces.append(value)
         text = "".join(pieces)
         # A list may be empty or hold several names, so text beside it may be any path.
@@ -103,6 +136,8 @@ class Expander:
         return "/dev/fd/63" if part.is_file else output.rstrip("\n")
 
     def variable(self, name: str) -> str:
+        if name == "@" or ITEM in self.state.variables.get(name, ""):
+            return ANY
         if name in self.state.variables:
             return self.state.variables[name]
         places = self.findings.places
@@ -115,7 +150,7 @@ class Expander:
         if value := known.get(name) or environment.inherited(name):
             return value
         environment.note_read(self.findings, name)
-        return ANY if name == "@" else TEXT
+        return TEXT
 
     def _parameter(self, part: Parameter) -> str:
         operator = part.operator
@@ -129,15 +164,20 @@ class Expander:
         if operator in (":=", "="):
             environment.note_assignment(self.findings, self.state.cwd, part.name, argument)
             self.state = self.state.having({part.name: TEXT})
-        if operator == "item":
+        if operator in ("item", "items"):
             return NUMBER if value == NUMBER and not argument else ANY
-        if has_marker(value):
+        if has_unknown(value) or LISTED in value or has_marker(argument):
             return TEXT
-        if operator in (":-", ":?") and value:
-            return value
-        if operator in ("%", "#") and not has_marker(argument) and not _is_active(argument):
-            return value.removesuffix(argument) if operator == "%" else value.removeprefix(argument)
-        return TEXT
+        if operator in (":-", ":?"):
+            if value == NUMBER and argument.isdecimal():
+                return NUMBER
+            return value if value.strip(NUMBER) else TEXT
+        if operator in ("%", "#") and not _is_active(argument):
+            rest = value.removesuffix(argument) if operator == "%" else value.removeprefix(argument)
+            # What a wildcard stands for may hold the affix, or start with a dot or a slash.
+            return rest if not has_marker(value) or (operator == "%" and rest != value) else TEXT
+        is_pattern = part.argument == [Text(argument, part.quoted)]
+        return without_affix(value, operator, argument) if is_pattern else TEXT
 
     def arithmetic(self, expression: str) -> None:
         """Checks an expression. bash evaluates its variables' text too, which can run commands."""

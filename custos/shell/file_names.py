@@ -83,6 +83,8 @@ SETTINGS_SAMPLES = (
 )
 _GENERATED = re.compile(
     r"/(?:node_modules|dist|build|out|target|obj|coverage|htmlcov|__pycache__|_build|te?mp|\.?venv|test-results"
+    r"|deriveddata|storybook-static|cmake-build-[\w-]+|_site|zig-out|dist-newstyle"
+    r"|\.(?:angular|docusaurus|hypothesis|nyc_output|stack-work)"
     r"|playwright-report|bin/(?:debug|release)|[^/]*\.egg-info|\.(?:next|nuxt|turbo|vite|svelte-kit|astro|output"
     r"|gradle|tox|nox|build|dart_tool|te?mp|coverage|[\w-]*cache))(?:/|$)"
     r"|\.(?:py[co]|o|class|log|tmp|bak|orig|rej|out|tsbuildinfo|ds_store)$"

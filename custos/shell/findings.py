@@ -24,8 +24,8 @@ from custos.shell.values import (
 )
 
 _STREAMS = re.compile(r"/dev/(?:null|std(?:in|out|err)|fd/[0-9]+|u?random|zero)")
-# A glob or xargs would hand such a name on as an option, or as two paths.
-_MISLEADING_NAME = re.compile(r"\s(?:/|-|\.\.)|\n|/-[^/]*$")
+# A glob or xargs would hand such a name on as an option or as two paths, and `basename` as `..`.
+_MISLEADING_NAME = re.compile(r"\s(?:/|-|\.\.)|\n|/(?:-|\.\.)[^/]*$")
 _FILE_ENDING = re.compile(
     r"\.(?:json|xml|ya?ml|txt|md|html|lock|db|sqlite3?|zip|gz|png|py|tsx?|go|java|rb|cs)$"
 )
@@ -140,6 +140,14 @@ class Findings:
         paths = self.resolve(cwd, word)[:1]
         self.names_or_paths.update(paths)
         return any(path in self.places.existing_paths for path in paths)
+
+    def can_enter(self, folder: str) -> bool:
+        """Says whether the context lists this folder, and the line can't have removed it since."""
+        self.names_or_paths.add(folder + "/.")
+        return folder + "/." in self.places.existing_paths and self.has_only_read()
+
+    def has_only_read(self) -> bool:
+        return all(effect.kind == "read" for effect in self.effects)
 
     def file(self, access: str, cwd: str, word: str, *, whole_folder: bool = False) -> None:
         """Notes that a file is listed, read, written or deleted."""

@@ -8,7 +8,7 @@ from custos.shell.effects import Kind
 from custos.shell.expansion import State
 from custos.shell.findings import Findings
 from custos.shell.specs import Arguments
-from custos.shell.values import ANY, TEXT, has_marker, has_unknown, has_wildcard, shown
+from custos.shell.values import ANY, TEXT, has_marker, has_unknown, has_wildcard, positional, shown
 
 _TASK_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _RELEASING = re.compile(
@@ -145,7 +145,8 @@ class Invocation:
         known = self.state.variables
         variables = {n: v if " " in n or f"exported {n}" in known else TEXT for n, v in known.items()}
         variables |= self.assigned | {f"exported {name}": "" for name in self.assigned}
-        variables |= {str(at): TEXT for at in range(10)} | {str(at): arg for at, arg in enumerate(arguments)}
+        variables |= {"0": arguments[0] if arguments else TEXT}
+        variables |= positional([ANY] if arguments and has_marker(arguments[0]) else arguments[1:])
         self.inner_shell(line, State(self.cwd, variables))
 
     def run_project(self, task: str = "", *, at: str = ".", label: str = "") -> None:

@@ -2,30 +2,37 @@
 
 import re
 
-from custos.shell import environment, shell_builtins, syntax
+from custos.shell import environment, functions, shell_builtins, syntax
 from custos.shell.dispatch import run_command
-from custos.shell.expansion import Expander, State
+from custos.shell.expansion import Expander, Outcome, State
 from custos.shell.findings import Findings
 from custos.shell.invocation import Invocation
 from custos.shell.parser import parse
 from custos.shell.syntax import Node, Redirect, Simple, Unparsed
-from custos.shell.values import ANY, LISTED, NUMBER, TEXT, has_marker
-
-#: The states after a command that succeeded, and after one that failed.
-Outcome = tuple[list[State], list[State]]
+from custos.shell.values import ANY, ITEM, LISTED, NAME, NUMBER, TEXT, array, has_marker
 
 _MAX_STATES = 8
 _MAX_SHELLS = 8
 _DESCRIPTOR = re.compile(r"[0-9]+-?|-")
 _COMPARISONS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
+# What `|| echo 0` and the like may add to an output, which is then still a number or a commit's name.
+_FALLBACKS = {
+    NUMBER: re.compile(r"[0-9]*\n?"),
+    NAME: re.compile(rf"(?:{NAME}|(?:origin/)?(?:main|master)|HEAD)?\n?"),
+}
 _DECLARATION = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 
 
-def follow_line(findings: Findings, line: str, cwd: str) -> bool:
-    """Adds a line's effects to `findings`. Returns False if it does not parse or is too long to follow."""
+def follow_line(findings: Findings, line: str, cwd: str, *, shell_ends: bool = False) -> bool:
+    """Adds a line's effects to `findings`. Returns False if it does not parse or is too long to follow.
+
+    `shell_ends` says that the shell ends with the line, so that no later line changes what a trap does.
+    """
     findings.part = line
     try:
-        _Walker(findings).walk(parse(line), [State(cwd)], TEXT)
+        walker = _Walker(findings, shell_ends)
+        walker.walk(parse(line), [State(cwd)], TEXT)
+        walker.functions.finish()
     except (Unparsed, RecursionError):
         findings.part, findings.program = line, ""
         findings.unknown("the line is not bash that Custos can follow")
@@ -34,8 +41,9 @@ def follow_line(findings: Findings, line: str, cwd: str) -> bool:
 
 
 class _Walker:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, shell_ends: bool) -> None:
         self.findings = findings
+        self.functions = functions.Functions(findings, self.walk, shell_ends)
         self.shells = 0
         #: What the last command printed, as far as it is known.
         self.output = TEXT
@@ -44,6 +52,7 @@ class _Walker:
 
     def walk(self, node: Node, states: list[State], stdin: str) -> Outcome:
         self.findings.spend(5 * len(states) or 5)
+        self.functions.may_exit_in(states)
         # Code that seems unreachable is judged too, in case the shell differs.
         states = _merged(states) or [State(ANY)]
         if isinstance(node, Simple):
@@ -52,6 +61,7 @@ class _Walker:
                 self.findings.spend(len(node.source) // 64)
                 outcomes.append(self.simple(node, state, stdin))
                 outputs.add(self.output)
+            self.functions.may_exit_in([s for ok, failed in outcomes for s in ok + failed])
             self.output = outputs.pop() if len(outputs) == 1 else TEXT
             return [s for ok, _ in outcomes for s in ok], [s for _, failed in outcomes for s in failed]
         if isinstance(node, syntax.Pipeline):
@@ -61,19 +71,26 @@ class _Walker:
             if len(node.commands) > 1:  # zsh runs the last command in the shell itself, and bash does not
                 ok = failed = states + ok + failed
             return (failed, ok) if node.negated else (ok, failed)
+        if isinstance(node, syntax.AndOr):
+            return self.and_or(node, states, stdin)
         outcome = self.compound(node, states, stdin)
         self.output = TEXT
         return outcome
 
+    def and_or(self, node: syntax.AndOr, states: list[State], stdin: str) -> Outcome:
+        ok, failed = self.walk(node.first, states, stdin)
+        output = self.output
+        for operator, command in node.rest:
+            good, bad = self.walk(command, (ok if operator == "&&" else failed) or ok + failed, stdin)
+            ok, failed = (good, failed + bad) if operator == "&&" else (ok + good, bad)
+            ok, failed = _merged(ok), _merged(failed)
+            fits = _FALLBACKS.get(output)
+            output = output if fits and fits.fullmatch(self.output) else TEXT
+        self.output = output
+        return ok, failed
+
     def compound(self, node: Node, states: list[State], stdin: str) -> Outcome:
         match node:
-            case syntax.AndOr():
-                ok, failed = self.walk(node.first, states, stdin)
-                for operator, command in node.rest:
-                    good, bad = self.walk(command, (ok if operator == "&&" else failed) or ok + failed, stdin)
-                    ok, failed = (good, failed + bad) if operator == "&&" else (ok + good, bad)
-                    ok, failed = _merged(ok), _merged(failed)
-                return ok, failed
             case syntax.Block():
                 ok, failed = states, []
                 for statement in node.statements:
@@ -82,9 +99,11 @@ class _Walker:
             case syntax.Subshell():
                 self.walk(node.body, states, stdin)
             case syntax.Redirected():
-                for state in states:
-                    self.redirect(node.redirects, self.expander(state, node.source), stdin)
-                ok, failed = self.walk(node.body, states, TEXT)
+                inputs = {
+                    self.redirect(node.redirects, self.expander(s, node.source), stdin)[0] for s in states
+                }
+                is_list = len(inputs) == 1 and min(inputs).endswith(LISTED)
+                ok, failed = self.walk(node.body, states, min(inputs) if is_list else TEXT)
                 return ok, failed + states
             case syntax.If():
                 ok, failed = self.walk(node.condition, states, stdin)
@@ -102,9 +121,7 @@ class _Walker:
             case syntax.Test():
                 states = [self.test(node.words, node.source, state) for state in states]
             case syntax.Function():
-                self.findings.part, self.findings.program = node.name, ""
-                self.findings.unknown("the line defines a function")
-                self.walk(node.body, states, TEXT)
+                return self.functions.define(node, states), []
         return states, states
 
     def for_loop(self, node: syntax.For, state: State, stdin: str) -> list[State]:
@@ -131,7 +148,7 @@ class _Walker:
         """Walks a loop until a round reaches no new state, and returns the states that it may end in."""
         seen, rounds = _merged(states), 0
         while True:
-            machine = self.findings.last_switch, set(self.findings.new_links)
+            machine = self.machine()
             current, reached = [state.having(setting) for state in seen], list(seen)
             for node in nodes:
                 ok, failed = self.walk(node, current, stdin)
@@ -139,9 +156,18 @@ class _Walker:
                 reached += ok + failed + self.jumps
             rounds += 1
             reached = _merged(reached) if rounds < 3 else [_widened(reached)]
-            if reached == seen and machine == (self.findings.last_switch, set(self.findings.new_links)):
+            if reached == seen and machine == self.machine():
                 return seen
             seen = reached
+
+    def machine(self) -> object:
+        """Returns what a loop's round may have changed outside the shell."""
+        findings = self.findings
+        return (
+            findings.last_switch,
+            set(findings.new_links),
+            bool(findings.places.existing_paths) and findings.has_only_read(),
+        )
 
     @staticmethod
     def reads_a_line(node: Node) -> bool:
@@ -195,8 +221,7 @@ class _Walker:
                 words += fields
         before, assigned = expander.state, {}
         for assignment in node.assignments:
-            values = [expander.value(value) for value in assignment.values]
-            assigned[assignment.name] = value = values[0] if assignment.is_plain else TEXT
+            assigned[assignment.name] = value = _assigned_value(assignment, expander)
             expander.state = expander.state.having({assignment.name: value})
             if assignment.name != "IFS" or words[:1] != ["read"]:
                 environment.note_assignment(findings, state.cwd, assignment.name, value)
@@ -207,10 +232,12 @@ class _Walker:
         self.output = TEXT
         if not words:
             return [expander.state], [expander.state]
+        if words == ["exec"] and any(r.operator[0] == "<" or r.descriptor == "0" for r in node.redirects):
+            findings.unknown("it changes the shell's own input")
         call = Invocation(findings, words, expander.state, stdin, assigned, self.inner_shell)
         if words[0] in ("break", "continue"):
             self.jumps.append(call.state)
-        outcome = shell_builtins.run_builtin(call)
+        outcome = self.functions.run(call) or shell_builtins.run_builtin(call)
         if outcome is None:
             run_command(call)
             outcome = [call.state.having(call.changes)], [call.state]
@@ -238,7 +265,20 @@ class _Walker:
                         self.findings.file("write", expander.state.cwd, target)
                     keeps_output &= operator == "<" or (descriptor, target) == ("2", "/dev/null")
             stdin = TEXT if operator[0] == "<" or descriptor == "0" else stdin
+            part, *more = redirect.target
+            if (descriptor, operator, more) == ("", "<", []) and getattr(part, "is_file", False):
+                stdin = self.output  # `< <(find …)`
         return stdin, keeps_output
+
+
+def _assigned_value(assignment: syntax.Assignment, expander: Expander) -> str:
+    if not assignment.is_array:
+        value = expander.value(assignment.values[0])
+        return TEXT if assignment.appends else value
+    items = [field for word in assignment.values for field in expander.fields(word)]
+    expander.findings.spend(len(items))
+    earlier = expander.state.variables.get(assignment.name, TEXT) if assignment.appends else ""
+    return earlier + array(items) if items and earlier[:1] in ("", ITEM) else TEXT
 
 
 def _merged(states: list[State]) -> list[State]:

@@ -242,7 +242,7 @@ class Parser(WordParser):
             raise Unparsed  # a subscript is arithmetic, and can run commands
         self.at = head.end()
         if not self.take("("):
-            return Assignment(head[1], [self.word()], head[2] == "=")
+            return Assignment(head[1], [self.word()], head[2] == "+=", False)
         items = []
         self.new_lines()
         while not self.take(")"):
@@ -250,7 +250,7 @@ class Parser(WordParser):
                 raise Unparsed
             items.append(item)
             self.new_lines()
-        return Assignment(head[1], items, False)
+        return Assignment(head[1], items, head[2] == "+=", True)
 
     def redirect(self) -> Redirect | None:
         if not (found := _REDIRECT.match(self.source, self.at)):

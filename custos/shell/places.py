@@ -24,7 +24,7 @@ _INSTALLED_IN_HOME = re.compile(
     r"|\.gradle/caches|\.nuget/packages|\.(?:pyenv|rbenv|nvm)/(?:versions|shims)|\.asdf/(?:installs|shims)"
     r"|\.gem/ruby|\.bun/(?:bin|install)|\.pub-cache/hosted|\.local/(?:bin|lib|share/(?:mise/(?:installs|shims)"
     r"|uv/(?:python|tools)|(?:pnpm/store|virtualenvs|fnm/node-versions)))|\.sdkman/candidates|\.volta/(?:bin|tools)"
-    r"|\.rvm/(?:gems|rubies)|\.dotnet/(?:sdk|shared|packs|tools)|\.deno/bin|\.gradle/(?:wrapper|jdks)"
+    r"|\.rvm/(?:gems|rubies)|\.dotnet/(?:sdk|shared|packs|tools|dotnet)|\.deno/bin|\.gradle/(?:wrapper|jdks)"
     r"|\.ivy2/cache|\.hex/packages|\.virtualenvs|sdk/go[0-9.]+|Library/(?:Android/sdk|pnpm/store)"
     r"|(?:\.cache|Library/Caches)/(?:pypoetry/virtualenvs|ms-playwright|[Cc]oursier/v1)"
     r"|(?:(?:ana|mini)conda3?|miniforge3?|micromamba|\.conda)/(?:envs/[^/]+/)?(?:bin|lib|include)"
@@ -36,7 +36,8 @@ _INSTALLED_IN_HOME = re.compile(
 _INSTALLED = re.compile(
     r"/(?:s?bin|lib|usr/(?:local/)?(?:s?bin|lib|lib64|include|share|go|Cellar)|nix/store"
     r"|Library/(?:Java/JavaVirtualMachines|Developer/CommandLineTools|Frameworks)|System/Library/Frameworks"
-    r"|Applications/Xcode[^/]*\.app|usr/libexec|usr/local/(?:opt|cuda|cargo/(?:bin|registry)|rustup/toolchains)"
+    r"|Applications/(?:Xcode|Android Studio|IntelliJ)[^/]*\.app"
+    r"|usr/libexec|usr/local/(?:opt|cuda|cargo/(?:bin|registry)|rustup/toolchains)"
     r"|opt/conda/(?:bin|lib|include)|go/pkg/mod|.*/(?:site-packages|dist-packages|node_modules)"
     r"|opt/homebrew/(?:bin|lib|include|share|opt|Cellar)|etc/os-release|proc/(?:cpu|mem)info)(?:/|$)"
 )

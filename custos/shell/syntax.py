@@ -47,8 +47,10 @@ class Redirect(Struct):
 class Assignment(Struct):
     name: str
     values: list[Word]
-    #: False for `name+=value` and `name=(a b)`.
-    is_plain: bool
+    #: `name+=value`.
+    appends: bool
+    #: `name=(a b)`.
+    is_array: bool
 
 
 class Simple(Struct):

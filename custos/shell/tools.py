@@ -149,8 +149,10 @@ def _shell(findings: Findings, args: Args) -> None:
         "/bin/zsh",
     ):
         findings.unknown("the call chooses its own shell or environment")
+    shell_ends = findings.program == "Bash"  # other hosts' tools may keep one shell for many calls
     for folder in _paths(findings, args, _FOLDER_KEYS) or ["."]:
-        follow_line(findings, command, next(reversed(findings.resolve(findings.places.cwd, folder)), ANY))
+        cwd = next(reversed(findings.resolve(findings.places.cwd, folder)), ANY)
+        follow_line(findings, command, cwd, shell_ends=shell_ends)
 
 
 def _patch(findings: Findings, args: Args) -> None:
@@ -199,22 +201,22 @@ _TOOLS: dict[str, Callable[[Findings, Args], None]] = {
     name: note
     for names, note in {
         " ".join(SHELL_TOOLS): _shell,
-        "Read read view read_file view_image NotebookRead": _files("read"),
+        "Read read view read_file view_image NotebookRead View ReadNotebook": _files("read"),
         "LSP lsp": _files("read", "."),
         "read_text_file read_media_file read_multiple_files": _files("read"),
         "Write Edit MultiEdit NotebookEdit StrReplace write edit multiedit create replace": _files("write"),
-        "write_file edit_file create_directory": _files("write"),
+        "write_file edit_file create_directory Replace NotebookEditCell": _files("write"),
         "Delete": _files("delete"),
         "LS list list_dir list_directory list_directory_with_sizes directory_tree": _files("list", "."),
         "get_file_info search_files": _files("list"),
         "move_file": _move,
-        "Glob glob": _glob,
+        "Glob glob GlobTool": _glob,
         "read_many_files": _read_many,
-        "Grep grep rg grep_search grep_files search_file_content": _grep,
+        "Grep GrepTool grep rg grep_search grep_files search_file_content": _grep,
         "apply_patch patch": _patch,
-        "WebFetch webfetch web_fetch": _fetch,
+        "WebFetch WebFetchTool webfetch web_fetch": _fetch,
         "WebSearch websearch web_search google_web_search": _web_search,
-        "Agent Task task": _subagent,
+        "Agent Task task dispatch_agent": _subagent,
         "ExitWorktree": _leave_worktree,
         "resources/read": _resource,
     }.items()
@@ -226,6 +228,7 @@ _WITHOUT_EFFECTS = word_set(
     "EnterPlanMode ExitPlanMode EnterWorktree ToolSearch Skill SlashCommand BashOutput KillShell KillBash "
     "TeamCreate TeamDelete SendMessage StructuredOutput mcp__ide__getDiagnostics AgentOutputTool "
     "BashOutputTool MCPSearch ListMcpResourcesTool ListAgents CronList CronDelete ScheduleWakeup Sleep "
+    "AgentOutput WaitForMcpServers ReportFindings "
     "update_plan spawn_agent send_input wait_agent close_agent list_agent_models tool_search "
     "request_user_input update_topic write_todos enter_plan_mode exit_plan_mode ask_user activate_skill "
     "invoke_agent complete_task get_internal_docs list_background_processes read_background_output "

@@ -5,6 +5,7 @@ A line that holds one of these characters itself does not parse.
 """
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 #: Any text, and any number of words.
@@ -21,8 +22,10 @@ STAR, ONE, DEEP = "\ufdd4", "\ufdd5", "\ufdd6"
 LISTED = "\ufdd7"
 #: The shell code with which a version manager puts its toolchains on the PATH.
 TOOLCHAIN_SETUP = f"\ufdd8{TEXT}"
-#: A line of `grep -n`.
-NUMBERED = f"{NUMBER}:{TEXT}"
+#: Starts each item in the value of an array.
+ITEM = "\ufdd9"
+#: A line of `grep -n`, of `wc FILE`, and of `git log --oneline`.
+NUMBERED, COUNTED, LOGGED = f"{NUMBER}:{TEXT}", f"{NUMBER} {TEXT}", f"{NAME} {TEXT}"
 #: The home folder of a call whose context names none.
 UNKNOWN_HOME = "/~"
 
@@ -44,6 +47,46 @@ def shown(word: str) -> str:
 
 def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
+
+
+def listed_patterns(output: str) -> list[str]:
+    """Returns the patterns of the files that a program lists, or none if its output is no such list."""
+    return output[:-1].split(LISTED + "\n") if output.endswith(LISTED) else []
+
+
+def is_known_by_line(output: str) -> bool:
+    """Says whether what is known of an output also holds for any choice of its lines."""
+    return output.endswith(LISTED) or output in (NUMBER, NAME, NUMBERED, COUNTED, LOGGED)
+
+
+def array(items: Sequence[str]) -> str:
+    return "".join(ITEM + item for item in items) or TEXT
+
+
+def positional(args: Sequence[str]) -> dict[str, str]:
+    """Returns `$@` and `$1` to `$9`. After an argument that may be any number of words, none is known."""
+    found = dict.fromkeys("123456789", TEXT) | {"@": array(args)}
+    for at, arg in enumerate(args[:9], 1):
+        may_be_absent = LISTED in arg or not arg.strip(NUMBER + NAME)
+        if ANY not in arg and (not arg or not may_be_absent or at == len(args)):
+            found[str(at)] = arg
+        if has_marker(arg.replace(TEXT, "")):
+            break
+    return found
+
+
+def without_affix(value: str, operator: str, pattern: str) -> str:
+    """Returns `${name%pattern}` and the like, for the usual patterns. The value may be a glob."""
+    if has_unknown(value) or LISTED in value:
+        return TEXT
+    folder, slash, name = value.rpartition("/")
+    if (operator, pattern) == ("##", "*/"):
+        return name if DEEP not in value else f"{DEEP}/{name}" if DEEP not in name else TEXT
+    if (operator, pattern) == ("%", "/*") and slash and DEEP not in value:
+        return folder
+    if (operator, pattern) == ("%", ".*") and (ending := re.search(r"\.\w+\Z", name)):
+        return value[: ending.start() - len(name)]
+    return TEXT
 
 
 def may_be_option(word: str) -> bool:

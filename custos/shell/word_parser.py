@@ -162,6 +162,8 @@ class WordParser:
         self.depth -= 1
         self.expect("}")
         operator = "length" if found[1] else "item" if found[3] else found[4]
+        if operator == "item" and (found[3], found[4]) == ("[@]", ""):
+            operator = "items"
         if found[3] and "=" in found[4]:
             raise Unparsed
         return Parameter(found[2], quoted, operator, argument)

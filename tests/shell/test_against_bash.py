@@ -77,6 +77,13 @@ SHAPES = [
     *("if {0}; then {1}; else {2}; fi", "for V in {word} {word}; do {0}; done; {1}", "echo $( {0} ); {1}"),
     *("for W in a b; do {0} && break; {1}; done", "case {word} in a) {0};; *) {1};; esac"),
     *("echo a | while read V; do {0}; done", "for i in 1 2; do {0} || continue; {1}; done"),
+    *('f() {{ local V="$1"; {0}; put "$@" $2; }}; f {word} {word}; {1}', "trap {quoted} EXIT; {0}; {1}"),
+    *('g() {{ {0} && return; shift; look "$1"; {1}; }}; g {word} {word} || {2}',),
+    *('A=({word} {word}); A+=({word}); {0}; put "${{A[@]}}"; look ${{A[@]}}',),
+    *(
+        'for V in sub/c.d *.txt; do put "${{V%.*}}" ${{V##*/}} $(basename $V .txt) ${{V%.txt}}.x; done; {0}',
+        "{0} || exit 1; {1}",
+    ),
     *("bash -c {quoted}; {0}", "V=b bash -c {quoted}", "{{ look <<E; {simple}\n$(drop a) `put b`\nE\n}}"),
     "{{ look <<'E' && {simple}\n$(drop never)\nE\n}}",
 ]
@@ -114,7 +121,7 @@ def test_bash_does_nothing_that_was_not_predicted(tmp_path):
     for name, kind in STAND_INS.items():
         (tools / name).write_text(STAND_IN.format(kind=kind, log=log))
         (tools / name).chmod(0o755)
-    for name in ("bash", "env", "nice", "timeout", "dirname"):
+    for name in ("bash", "env", "nice", "timeout", "dirname", "basename"):
         (tools / name).symlink_to(shutil.which(name))
 
     draw, exact = random.Random(int(os.environ.get("SEED", 1))), 0

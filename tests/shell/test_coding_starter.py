@@ -171,3 +171,8 @@ def test_a_credential_asks_only_where_it_would_leave_the_machine():
 def test_leaving_a_work_tree_asks_only_if_it_discards_changes():
     assert verdict("ExitWorktree", {"action": "keep"}).decision == "allow"
     assert verdict("ExitWorktree", {"action": "remove", "discard_changes": True}).rule == "discards-work"
+
+
+def test_a_trap_is_followed_only_where_the_shell_ends_with_the_line():
+    args = {"command": "d=build; trap 'rm -rf $d' EXIT"}
+    assert (verdict("Bash", args).decision, verdict("bash", args).decision) == ("allow", "needs_approval")

@@ -150,3 +150,17 @@ def test_the_survey_hands_git_no_option_that_writes(history):
 )  # fmt: skip
 def test_the_repositorys_other_work_trees_count_as_the_workspace(history, workspace, line, rule):
     assert answer(history, "Bash", {"command": line}, workspace).rule == rule
+
+
+@pytest.mark.parametrize(
+    "line, expected",
+    [
+        ("cd src && pytest; cd ../config; ls", "allow"),
+        ("cd none; ls ..", "needs_approval"),
+        ("cd src/a.py; ls ..", "needs_approval"),
+        ("make clean; cd src; ls ..", "needs_approval"),
+        ("while true; do (cd src; ls ..); make clean; done", "needs_approval"),
+    ],
+)
+def test_cd_is_sure_to_enter_a_folder_that_is_still_there(home, line, expected):
+    assert answer(home, "Bash", {"command": line}).decision == expected

@@ -16,6 +16,7 @@ from custos.shell.values import (
     has_marker,
     has_wildcard,
     may_be_option,
+    without_affix,
     word_set,
 )
 
@@ -101,11 +102,18 @@ def _make_temporary(call: Invocation) -> None:
 
 
 def _path_part(call: Invocation) -> None:
-    path = call.operands[0].rstrip("/") if len(call.operands) == 1 and not call.arguments.options else ANY
+    operands = list(call.operands)
+    suffix = operands.pop() if call.name == "basename" and len(operands) == 2 else ""
+    path = operands[0].rstrip("/") if len(operands) == 1 and not call.arguments.options else ANY
     if call.name == "realpath":
         call.output = next(reversed(call.findings.resolve(call.cwd, path)), TEXT)
-    elif path and not has_marker(path):
-        call.output = posixpath.basename(path) if call.name == "basename" else posixpath.dirname(path) or "."
+    elif call.name == "dirname":
+        is_plain = path and not has_marker(path)
+        call.output = (posixpath.dirname(path) or ".") if is_plain else without_affix(path, "%", "/*") or "/"
+    elif path and not has_marker(suffix):
+        name = without_affix(path, "##", "*/")
+        if name.endswith(suffix) or not has_marker(name):
+            call.output = name.removesuffix(suffix) or name
 
 
 def _tar(call: Invocation) -> None:
@@ -124,6 +132,8 @@ def _tar(call: Invocation) -> None:
         call.move_to(folder)
     if creates:
         _search_all(call)
+    elif call.has("-O", "--to-stdout"):  # it prints the members that it names, or all
+        call.files("read", call.operands or [ANY])
     elif call.has("-x", "--extract"):
         _unpack(call, ".")
 
@@ -157,11 +167,12 @@ def _dd(call: Invocation) -> None:
 
 _FIND_FLAGS = word_set(
     "-print -print0 -ls -prune -empty -depth -xdev -mount -quit -true -false -readable -writable -executable "
-    "-daystart -nouser -nogroup -a -and"
+    "-daystart -noleaf -nouser -nogroup -a -and"
 )
 _FIND_TESTS = word_set(
     "-name -iname -path -ipath -wholename -regex -iregex -regextype -type -xtype -maxdepth -mindepth -mtime "
-    "-mmin -ctime -cmin -atime -amin -newer -newermt -size -perm -user -group -links -lname -inum -printf"
+    "-mmin -ctime -cmin -atime -amin -newer -newermt -size -perm -user -group -links -lname -inum -printf "
+    "-iwholename -ilname -anewer -cnewer -newerct -samefile -uid -gid -fstype"
 )
 
 
@@ -248,23 +259,25 @@ TABLE: Table = {
     "tree": "<list> -* -L= -I= -P= --filelimit= -o=write -R! --fromfile!",
     "file": "<list> -* -f! --files-from! -m! --magic-file! -C! --compile!",
     "wc": "<list> -* --files0-from! >number",
-    "tokei|scc|cloc": "<list> -t= -e= --exclude= --exclude-dir= --by-file --quiet",
+    "tokei|scc|cloc": "<list> -t= -e= -s= --exclude= --exclude-dir= --by-file --quiet --sort= --json --files "
+    "--include-lang= --exclude-lang= --exclude-ext= --include-ext= --not-match-f= --no-cocomo",
     "basename|dirname": ("-*", _path_part),
     "realpath": ("<list> -*", _path_part),
     "find": ("-* whole", _find),
     "fd|fdfind": (
         "-H -I -u -i -s -g -F -a -p -0 -e= -t= -d= -E= --hidden --no-ignore --glob --full-path --extension= "
-        "--type= --max-depth= --exclude= --max-results= --changed-within=",
+        "--type= --max-depth= --exclude= --max-results= --changed-within= --exact-depth= --min-depth= "
+        "--color= --size= -S= -1 --ignore-case --case-sensitive --fixed-strings --print0 --no-ignore-vcs",
         _fd,
     ),
     "mkdir": "<make_folder> -p -v -m= --parents",
-    "touch": "<write> -a -c -m -d= -t= -r=list",
+    "touch": "<write> -a -c -m -d= -t= -r=list --date= --no-create",
     "truncate": "<write> -c -s= --size=",
     "tee": "<write> -a -i --append",
     "rmdir|unlink": "<delete> -v --ignore-fail-on-non-empty",
     "rm": ("-r -R -f -i -v -d --recursive --force --verbose --no-preserve-root", _remove),
     "shred|trash": "<delete> discard -*",
-    "cp": (f"{_COPY} -r -R -a -p -P --recursive --archive --preserve", _copy),
+    "cp": (f"{_COPY} -r -R -a -p -P --recursive --archive --preserve --no-preserve=", _copy),
     "mv": (_COPY, _copy),
     "rsync": ("-a -r -v -z -h -n -q --archive --recursive --progress --dry-run --exclude= --include=", _copy),
     "ln": ("-s -f -n -v --symbolic --force", _link),
@@ -272,8 +285,8 @@ TABLE: Table = {
     "chown|chgrp|chattr|setfacl": "change_machine <text> <write> -*",
     "mktemp": ("-d -t -q -u --directory", _make_temporary),
     "tar": (
-        "-c -x -t -z -j -J -v -p -f= -C= --create --extract --list --gzip --file= --directory= --exclude= "
-        "--strip-components=",
+        "-c -x -t -z -j -J -v -p -O -f= -C= --create --extract --list --gzip --file= --directory= --exclude= "
+        "--strip-components= --wildcards --verbose --to-stdout",
         _tar,
     ),
     "zip": "<write> <search> -r -q -j -x=",

@@ -10,6 +10,7 @@ from custos.shell.specs import Table
 from custos.shell.values import (
     DEEP,
     LISTED,
+    LOGGED,
     NAME,
     NUMBER,
     STAR,
@@ -21,7 +22,8 @@ from custos.shell.values import (
 
 _HARMLESS_SETTING = re.compile(
     r"(?:user\.(?:name|email)|color\.\w+|advice\.\w+|core\.(?:quotepath|autocrlf)|init\.defaultbranch"
-    r"|(?:commit|tag)\.gpgsign|pull\.(?:rebase|ff)|diff\.renames|merge\.conflictstyle)(?:=.*)?"
+    r"|(?:commit|tag)\.gpgsign|pull\.(?:rebase|ff)|diff\.(?:renames|noprefix|algorithm)|merge\.conflictstyle"
+    r"|core\.(?:filemode|safecrlf|longpaths)|log\.(?:date|decorate)|gc\.auto|rebase\.autostash)(?:=.*)?"
     r"|(?:core\.(?:editor|pager)|sequence\.editor)=(?:true|cat|:|)",
     re.IGNORECASE,
 )
@@ -46,6 +48,10 @@ _PATCH_OPTIONS = (
     "--check",
 )
 _LIST_COMMITS = ("git log", "git stash list", "git stash show", "git reflog", "git whatchanged")
+_CHOOSE_COMMITS = (
+    *("--format", "--pretty", "--oneline", "-n", "--grep", "--all", "--reverse", "--no-merges", "--merges"),
+    *("--first-parent", "--author", "--since", "--until", "--diff-filter", "--follow", "--max-count", "-S"),
+)
 _SHOW_NAMED_FILES = ("git blame", "git annotate", "git cat-file")
 
 
@@ -92,9 +98,10 @@ def _show(call: Invocation) -> None:
         call.unknown("the object may be any file")
     if call.name == "git diff" and call.has("--name-only"):
         _list_files(call)
-    elif set(call.values("--format", "--pretty")) & {"%H", "%h", "format:%H", "format:%h"} and lists:
-        is_bare = all(name in ("-n", "--format", "--pretty", "--grep") for name, _ in call.arguments.options)
-        call.output = NAME if is_bare else TEXT
+    elif call.name == "git log" and all(name in _CHOOSE_COMMITS for name, _ in call.arguments.options):
+        formats = [value or name for name, value in call.arguments.options if name in _CHOOSE_COMMITS[:3]]
+        if formats and formats[-1] in ("%H", "%h", "format:%H", "format:%h", "--oneline"):
+            call.output = LOGGED if formats[-1] == "--oneline" else NAME
 
 
 def _note_diff(call: Invocation, command: str) -> None:
@@ -138,7 +145,20 @@ def _name(call: Invocation) -> None:
         call.output = call.branch() or NAME
     elif all(map(_REVISION.fullmatch, call.operands)) and all(
         name
-        in ("--short", "--verify", "--abbrev-ref", "--count", "--tags", "--abbrev", "--always", "-n", "-q")
+        in (
+            "--max-parents",
+            "--fork-point",
+            "--quiet",
+            "--short",
+            "--verify",
+            "--abbrev-ref",
+            "--count",
+            "--tags",
+            "--abbrev",
+            "--always",
+            "-n",
+            "-q",
+        )
         for name, _ in call.arguments.options
     ):
         call.output = NUMBER if call.has("--count") else NAME
@@ -275,25 +295,27 @@ TABLE: Table = {
     "git branch": (
         "-a -r -v -l -d -D -m -M -C -f -q -t -u= --all --remotes --verbose --list --delete --move --force "
         "--track --show-current --contains --no-contains --merged --no-merged --points-at= --sort= "
-        "--color --column --format= --no-color --set-upstream-to= --unset-upstream --no-track",
+        "--color --column --format= --no-color --set-upstream-to= --unset-upstream --no-track --quiet -i "
+        "--abbrev= --no-column",
         _branch,
     ),
     "git tag": (
         f"{_MESSAGE} -a -l -d -f -n~ --list --delete --force --contains --points-at= --sort= --merged "
-        "--format=",
+        "--format= --annotate --no-merged --no-contains --column",
         _branch,
     ),
     "git checkout|switch": (
         "repository:write -b= -B= -c= -C= --create= --orphan= -f -q -t --force --discard-changes --quiet "
-        "--track --no-track --detach --ours --theirs",
+        "--track --no-track --detach --ours --theirs --no-guess",
         _checkout,
     ),
     "git restore": ("repository:write -S -W -q -s= --staged --worktree --source= --ours --theirs", _restore),
     "git rm": ("repository:write -r -f -q --force --cached --quiet --ignore-unmatch", _remove),
-    "git mv": ("repository:write -f -k -v", _move),
+    "git mv": ("repository:write -f -k -v --force --verbose", _move),
     "git clean": ("-n -f -d -x -X -q --dry-run --force -e=", _clean),
     "git apply|am": (
-        "repository:read <read> -R -v -3 -p= --check --stat --numstat --cached --index --3way",
+        "repository:read <read> -R -v -3 -p= --check --stat --numstat --cached --index --3way --reject "
+        "--reverse --verbose --whitespace= --ignore-whitespace --recount --summary",
         _apply,
     ),
     "git format-patch": (
@@ -309,15 +331,17 @@ TABLE: Table = {
     "git stash drop|clear": "discard -*",
     "git init": "repository:write <write> -q -b= --quiet --initial-branch=",
     "git worktree list|prune": _READS,
-    "git worktree add": "repository:write <write> <text> -b= -q -d --detach --track --no-track",
+    "git worktree add": "repository:write <write> <text> -b= -q --quiet -d --detach --track --no-track",
     "git worktree remove": "<delete> -f:discard --force:discard",
     "git bisect start|good|bad|skip|reset|log": (_WRITES, lambda call: call.switch_branch(TEXT)),
     "git bisect run": "repository:write <command>",
     "git config": (
         "repository:read -l --list --get --get-all --get-regexp --local --global --system --show-origin "
-        "--unset --bool",
+        "--unset --bool --show-scope --name-only",
         _config,
     ),
+    "git lfs version": "",
+    "git patch-id|stripspace": "--stable",
     "git verify-commit|verify-tag|check-mailmap": "repository:read",
     "git hash-object": "<read> --stdin",
     "git notes|sparse-checkout list|show": _READS,

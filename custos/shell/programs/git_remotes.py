@@ -75,13 +75,15 @@ TABLE: Table = {
     "git remote show|update|prune": ("-n", _fetch),
     "git remote add|set-url|remove|rm|rename": ("-*", _set_remote),
     "git submodule": "repository:read",
-    "git submodule status": _READS,
-    "git submodule update": "repository:write fetch:remote --init --recursive",
+    "git submodule status|summary": _READS,
+    "git submodule init|sync": "repository:write --recursive",
+    "git submodule update": "repository:write fetch:remote --init --recursive --depth= -q --quiet",
     "git lfs pull|fetch": "repository:write fetch:remote",
     "git lfs ls-files|status": _READS,
     "git fetch": (f"repository:write {_FETCH}", _fetch),
     "git pull": (
-        f"repository:write {_FETCH} -r --rebase --no-rebase --ff --ff-only --no-ff --no-edit --autostash",
+        f"repository:write {_FETCH} -r --rebase --no-rebase --ff --ff-only --no-ff --no-edit --autostash "
+        "--no-commit --stat -X= --allow-unrelated-histories",
         _fetch,
     ),
     "git ls-remote": ("-h -t -q --heads --tags --refs --symref --exit-code", _fetch),

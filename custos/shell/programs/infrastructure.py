@@ -87,6 +87,14 @@ def _compose_config(call: Invocation) -> None:
         call.add("read", label="secret", detail=f"what `{call.name}` prints")
 
 
+def _inspect(call: Invocation) -> None:
+    formats = call.values("-f", "--format")
+    field = r"State\.(?:Status|Running|ExitCode|Health\.Status)|Size|Id|Name|Created"
+    plain = rf"(?:\{{\{{ *(?:json )?\.(?:{field}) *\}}\}}|[\w :=])+"
+    if call.arguments.problem or not formats or not all(re.fullmatch(plain, text) for text in formats):
+        call.add("read", label="secret", detail=f"what `{call.name}` prints")
+
+
 def _build_image(call: Invocation) -> None:
     for context in call.operands:
         call.run_project(at="/" if ":" in context or context == "-" else context)
@@ -96,16 +104,17 @@ _FETCHES, _CHANGES = "fetch -*", "change_remote -*"
 _COMPOSE = "-f=code --file=code -p= --project-name= --profile= --env-file=read"
 _BUILD = (
     "-t= --tag= -f=code --file=code --target= --platform= --build-arg= --progress= --no-cache --pull "
-    "--load -q"
+    "--load -q --quiet --rm --force-rm --label="
 )
 _CLUSTER = "-n= --namespace= --context= --kube-context="
 _COMPOSE_COMMANDS: Table = {
     "ps|logs|ls|images|top|port|version": "-*",
     "build|up|start|stop|restart|pull": "run_project -* --push:change_remote -V:discard",
-    "down": "run_project --remove-orphans -t= -v:discard --volumes:discard",
+    "down": "run_project --remove-orphans -t= --timeout= -v:discard --volumes:discard",
     "config": ("-q --quiet --services --volumes --images --profiles", _compose_config),
     "run|exec": (
-        "run_project <text> <command> -T -i -t -d --rm --no-deps --build -u= -e=",
+        "run_project <text> <command> -T -i -t -d --rm --no-deps --build -u= -e= --user= --no-TTY "
+        "--service-ports",
         _in_service,
     ),
 }
@@ -113,7 +122,9 @@ TABLE: Table = {
     "docker|podman ps|images|logs|top|port|stats|info|version|history": "-*",
     "docker|podman container|image|volume|network|context|system ls|list|df": "-*",
     "docker|podman container|image|volume|network|system|builder rm|prune": "discard change_machine -*",
-    "docker|podman inspect": "secret -*",
+    "docker|podman inspect": ("-f= --format=", _inspect),
+    "docker|podman container|image inspect": ("-f= --format=", _inspect),
+    "docker|podman network inspect": "-f= --format=",
     "docker|podman build": (_BUILD, _build_image),
     "docker buildx build": (_BUILD, _build_image),
     "docker|podman run|create|exec": ("-*", _run_container),
@@ -144,6 +155,7 @@ TABLE: Table = {
     "helm get": "fetch secret -*",
     "helm lint|template": "run_project -* --post-renderer!",
     "kustomize build": "run_project",
+    "helm dependency list": "<list>",
     "terraform|tofu|terragrunt": "whole -chdir=folder",
     "terraform|tofu|terragrunt fmt|validate": "run_project -*",
     "terraform|tofu|terragrunt init|plan|providers": "run_project fetch -*",
@@ -157,7 +169,11 @@ TABLE: Table = {
         _cloud,
     ),
     "pulumi|cdk|sam|serverless|sls|ansible|ansible-playbook|kamal|cap|fab|rclone|argocd|flux|vault": _CHANGES,
-    "sqlite3": ("whole -header -column -json -csv -line -table -box -readonly", _sqlite),
+    "sqlite3": (
+        "whole -header -column -json -csv -line -table -box -readonly -separator= -noheader -markdown "
+        "-list -batch",
+        _sqlite,
+    ),
     "psql|mysql|mariadb": (
         "-* -c= --command= -e= --execute= -f! --file! -o=write --output=write -L! --pager! --init-command! "
         "--tee!",

@@ -11,7 +11,7 @@ _TOOLS = (
     "markdownlint-cli2|knip|jest|vitest|mocha|ava|tap|karma|webpack|rollup|esbuild|tsup|tsdown|swc|babel|"
     "parcel|tailwindcss|postcss|sass|typedoc|madge|depcheck|cspell|commitlint|lint-staged|publint|"
     "graphql-codegen|dprint|ultracite|rolldown|rspack|unbuild|tsc-alias|tsd|attw|ts-prune|syncpack|size-limit|"
-    "openapi-typescript|api-extractor|html-validate|jasmine|xo|standard"
+    "openapi-typescript|api-extractor|html-validate|jasmine|xo|standard|tslint|ts-jest|lit-analyzer|type-coverage|solhint"
 )
 _WITH_TASKS = (
     "vitepress|docusaurus|react-scripts|react-router|electron-vite|"
@@ -28,7 +28,8 @@ _NO_SCRIPTS = word_set(
     "vercel netlify wrangler firebase serverless sls cdk sst supabase heroku eas np semantic-release "
     "gh-pages rimraf shx del trash node bash sh zx concurrently nodemon dotenv env exec dlx x create init "
     "config set login logout adduser token owner access dist-tag deprecate link unlink global plugin patch "
-    "self-update setup store cache pm npm version tag team"
+    "self-update setup store cache pm npm version tag team "
+    "true false"  # pnpm takes these for the value of the option before them
 )
 
 
@@ -122,12 +123,16 @@ def _in_workspace(call: Invocation) -> None:
 _PROJECT = "run_project -*"
 _WHERE = (
     "-s --silent -r --recursive --if-present --parallel --stream --workspaces -ws --workspace= --filter= -F= "
-    "--prefix=folder -C=folder --dir=folder --cwd=folder --bun --watch --hot --env-file=read"
+    "--prefix=folder -C=folder --dir=folder --cwd=folder --bun --watch --hot --env-file=read "
+    "--no-color --reporter= --loglevel= --workspace-concurrency= --aggregate-output --no-bail --sequential "
+    "--workspace-root --include-workspace-root --no-progress --verbose --quiet"
 )
 _INSTALL = (
     f"run_project <install> {_WHERE} --frozen-lockfile --no-frozen-lockfile --immutable --ignore-scripts "
     "--offline --prefer-offline --no-audit --no-fund --legacy-peer-deps --package-lock-only --lockfile-only "
     "--no-progress --check-files --no-optional --non-interactive --pure-lockfile "
+    "--progress --no-package-lock --shamefully-hoist --no-color --ignore-engines --audit --fund --prod "
+    "--strict-peer-dependencies --no-strict-peer-dependencies --fix-lockfile --network-timeout= "
     "--production --no-save --inline-builds --reporter= --quiet --verbose --dry-run "
     "--omit= --include= --loglevel= --force -D --save-dev -E --save-exact -g:change_machine "
     "--global:change_machine"
@@ -137,6 +142,10 @@ _NODE = (
     "<rest> --trace-deprecation --expose-gc --test-concurrency= --test-timeout= --conditions= "
     "-e= -p= --eval= --print= -r= --require= --import= --loader= -c --check --test --run=task --watch "
     "--env-file=read --no-warnings --enable-source-maps --experimental-strip-types --experimental-vm-modules "
+    "--experimental-specifier-resolution= --experimental-json-modules --experimental-sqlite --stack-size "
+    "--experimental-test-module-mocks --test-force-exit --test-skip-pattern= --unhandled-rejections= "
+    "--esm -T "
+    "--trace-uncaught --disable-warning= --openssl-legacy-provider --no-cache -P=read --project=read "
     "--max-old-space-size --test-name-pattern= --test-reporter= --trace-warnings --tsconfig= --transpile-only"
 )
 TABLE: Table = {
@@ -156,7 +165,7 @@ TABLE: Table = {
     "shx|del|concurrently|nodemon|dotenv|dotenvx|env-cmd|zx|npm-run-all|run-s|run-p|sst|eas": "unknown -*",
     "gh-pages|semantic-release|np|release-it|surge": "change_remote:release -*",
     "playwright install": "install -*",
-    "prisma generate|validate|format": _PROJECT,
+    "prisma generate|validate|format|version": _PROJECT,
     "prisma migrate dev|status|diff": _PROJECT,
     "prisma migrate|db *": "change_remote -*",
     "drizzle-kit generate|check": _PROJECT,
@@ -166,6 +175,7 @@ TABLE: Table = {
     "yarn": f"run_project {_WHERE} --frozen-lockfile --immutable",
     "bun": f"{_WHERE} -e=run_other --eval=run_other -p=run_other",
     "npm|pnpm|yarn exec": (f"<rest> {_WHERE} --no", _run_package),
+    "corepack npm|pnpm|yarn": ("<rest> -* whole", lambda call: call.run(call.words[1:])),
     "bun x": ("<rest> --bun", _run_package),
     "pnpm|yarn dlx": "run_other -*",
     "npm|pnpm|yarn|bun run|run-script": (f"<rest> {_WHERE} -w=", _run_script),
@@ -180,11 +190,19 @@ TABLE: Table = {
     "npm|pnpm|yarn|bun ls|list|why|explain|root|bin|prefix": "-*",
     "bun pm ls|bin": "-*",
     "npm pkg get": "-*",
+    "npm version": "<unknown> --json",
+    "npm init": "repository:write <run_other> -y --yes",
+    "npm cache verify|ls": "",
+    "hardhat compile|test|coverage|clean": f"{_PROJECT} --network!",
+    "tauri build|dev|info": _PROJECT,
     "npm|pnpm|yarn config get": ("", _print_setting),
     "changeset status": _PROJECT,
     "changeset publish": "change_remote:release -*",
-    "npm|pnpm|yarn|bun view|info|show|outdated|search": ("--json --long -r", _ask_registry),
-    "npm|pnpm|yarn|bun audit": "fetch:registry <install> --json --audit-level= --omit= --production",
+    "npm|pnpm|yarn|bun view|info|show|outdated|search": (
+        "--json --long -r --depth= --all --recursive --parseable",
+        _ask_registry,
+    ),
+    "npm|pnpm|yarn|bun audit": "fetch:registry <install> --json --audit-level= --omit= --production --prod",
     "npm|pnpm|yarn|bun publish|unpublish": "change_remote:release -*",
     "deno test|lint|fmt|check|bench": _PROJECT,
     "deno task": "<task> -*",

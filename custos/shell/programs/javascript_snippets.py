@@ -8,9 +8,9 @@ _STRING = r"""(?:'[^'\\\n\r]*'|"[^"\\\n\r]*")"""
 _FS = r"""require\(['"](?:node:)?fs['"]\)"""
 # There are no blocks, templates, comments or computed keys: with those, a name could mean anything.
 _TOKEN = re.compile(
-    rf"""\s*(?:require\((?P<json>['"][./][\w./@-]*\.json['"])\)"""
+    rf"""\s*(?:require\((?P<json>['"](?:[./][\w./@-]*|[\w@][\w/-]*/package)\.json['"])\)"""
     rf"|const fs *= *{_FS};|(?:{_FS}|fs)\.readFileSync\((?:0|(?P<file>{_STRING}))(?:, *['\"]utf-?8['\"])?\)"
-    r"|console\.log\b|JSON\.(?:parse|stringify)\b|Object\.(?:keys|values|entries)\b"
+    r"|process\.(?:versions?|platform|arch)\b|console\.log\b|JSON\.(?:parse|stringify)\b|Object\.(?:keys|values|entries)\b"
     rf"|\.(?P<key>[A-Za-z]\w*)|\[(?:[0-9]+|(?P<quoted_key>{_STRING}))\]|{_STRING}|'\\n'"
     r"|const +(?P<constant>[A-Za-z]\w*) *=|(?P<name>[A-Za-z]\w*)|[0-9]+\b"
     r"|=>|[!=]==?|&&|\|\||[(),;?:+]|[<>](?= ))",
@@ -40,4 +40,4 @@ def snippet_files(source: str) -> list[str] | None:
         if path := token["json"] or token["file"]:
             files.append(path[1:-1])
         at = token.end()
-    return files if "require(" in source else None
+    return files if "require(" in source or "process." in source else None

@@ -5,7 +5,12 @@ import re
 from custos.shell import environment
 from custos.shell.invocation import Invocation
 from custos.shell.specs import Table
-from custos.shell.values import has_marker
+from custos.shell.values import DEEP, LISTED, has_marker
+
+_SBT_COMMAND = re.compile(
+    r"(?:[\w-]+ ?/ ?)*(?:(?:compile|test|run|clean|assembly|package|doc|scalafmt\w*|scalafix\w*)"
+    r"|(?:testOnly|testQuick) [\w.* -]+)"
+)
 
 
 def _make(call: Invocation) -> None:
@@ -37,6 +42,27 @@ def _go_run(call: Invocation) -> None:
 def _go_flags(call: Invocation) -> None:
     if any(re.search("-extld|-toolexec|-ccflags", arg) for arg in call.args):
         call.unknown("the flags name a program to run")
+
+
+def _go_list(call: Invocation) -> None:
+    _go_flags(call)
+    if all(re.fullmatch(r"\./(?:[\w-]+/)*\.\.\.", arg) for arg in call.args):  # the names of its own packages
+        call.output = f"./{DEEP}{LISTED}"
+
+
+def _sbt(call: Invocation) -> None:
+    for command in call.operands:
+        if not _SBT_COMMAND.fullmatch(command):
+            call.unknown("the command may be code, or publish")
+
+
+def _php(call: Invocation) -> None:
+    if not all(
+        re.fullmatch(r"(?:memory_limit|xdebug\.mode|error_reporting)=[\w-]+", each)
+        for each in call.values("-d")
+    ):
+        call.unknown("the setting may load other code")
+    _interpreter(call)
 
 
 def _go_env(call: Invocation) -> None:
@@ -74,6 +100,16 @@ def _java(call: Invocation) -> None:
         call.unknown("the option loads or runs other code")
     if call.operands:
         call.run_script(call.operands[0], call.operands[1:])
+
+
+def _only_files(call: Invocation) -> None:
+    if any(re.search(r"[\\@&|]", word) for word in call.operands):
+        call.add("run_other", detail="an inline or fetched program")
+
+
+def _jar(call: Invocation) -> None:
+    if call.args[:1] not in (["tf"], ["tvf"], ["-tf"], ["-tvf"]) or any("@" in arg for arg in call.args):
+        call.unknown("only listing an archive is followed")
 
 
 def _dotnet(call: Invocation) -> None:
@@ -119,6 +155,7 @@ TABLE: Table = {
     "nix develop": "run_project <command> -c --command",
     "devbox run": _TASKS,
     "xcrun simctl list": "-*",
+    "xcrun swift|swift-format|swiftc|xcodebuild|clang": ("-* whole", lambda call: call.run(call.words[1:])),
     "direnv exec": "run_project <text> <command>",
     "bazel|bazelisk|buck2 build|test|query|cquery|coverage|info": f"{_PROJECT} --run_under!",
     "bazel|bazelisk|buck2 run": f"{_TASKS} --run_under!",
@@ -126,16 +163,17 @@ TABLE: Table = {
     "ctest|clang-tidy|cppcheck": _PROJECT,
     "shellcheck|actionlint|hadolint|tflint|typos|taplo|vale|stylua|luacheck": _PROJECT,
     "meson setup|compile|test": _PROJECT,
-    "cc|c++|gcc|g++|clang|clang++|rustc|javac|kotlinc|swiftc|protoc": f"{_PROJECT} whole -o=build -wrapper! "
-    "-fplugin!",
-    "gofmt|gofumpt|goimports": ("whole -l -w -s -d -e -local=", _format),
+    "cc|c++|gcc|g++|clang|clang++|rustc|javac|kotlinc|swiftc|protoc|gfortran|nasm": f"{_PROJECT} whole "
+    "-o=build -wrapper! -fplugin!",
+    "gofmt|gofumpt|goimports": ("whole -l -w -s -d -e -r= -extra -local=", _format),
     "shfmt": ("whole -l -w -d -s -ci -bn", _format),
     "clang-format": ("whole -i -n --dry-run --Werror --style=", _format),
     "buf lint|generate|format|build|breaking": _PROJECT,
     # Go
     "go": "whole -C=folder",
-    "go build|test|vet|fmt|fix|generate|list|work": (_GO, _go_flags),
-    "go run": ("<rest> whole -race -v -tags= -mod= -ldflags= -trimpath", _go_run),
+    "go build|test|vet|fmt|fix|generate|work": (_GO, _go_flags),
+    "go list": (_GO, _go_list),
+    "go run": ("<rest> whole -race -v -tags= -mod= -ldflags= -trimpath -buildvcs -cover", _go_run),
     "go doc|version": "-*",
     "go env": ("whole -json", _go_env),
     "go clean": "run_project whole -cache -testcache",
@@ -150,11 +188,13 @@ TABLE: Table = {
     "goreleaser check|build": _PROJECT,
     "goreleaser release": _RELEASES,
     # Rust
-    "cargo": "-q --quiet -v --locked --offline --frozen",
+    "cargo": "-q --quiet -v --verbose --color= --locked --offline --frozen",
     "cargo build|b|check|c|test|t|bench|clippy|fmt|doc|nextest|fix|clean|tree|metadata|fetch|expand|"
     "insta|deny|audit|machete|udeps|llvm-cov|tarpaulin|miri|package|generate-lockfile|hack": _CARGO,
     "cargo run|r": f"{_CARGO} <task> -p= --package= --features= --profile=",
     "cargo version": "",
+    "cargo tauri build|dev|info": _PROJECT,
+    "rustup default": "<change_machine>",
     "cargo xtask|make": _TASKS,
     "cargo new|init": "<write> --lib --bin --name=",
     "cargo add|remove|install|uninstall|update|binstall": _INSTALLS,
@@ -171,12 +211,12 @@ TABLE: Table = {
     "mvn|mvnw": (f"{_TASKS} whole -f=code -pl=", _maven),
     "gradle|gradlew": f"{_TASKS} -p=folder --project-dir=folder -I! --init-script! --tests= -x= "
     "--scan:change_remote",
-    "sbt compile|test|testOnly|run|clean|scalafmt|scalafmtAll|scalafmtCheck": "run_project",
+    "sbt": ("run_project whole -batch -client -no-colors", _sbt),
     "ant|lein": f"{_TASKS} whole",
     "java": ("<rest> -jar --enable-preview -cp= -classpath= --class-path= -ea -D~ -X~", _java),
     "javap|ktlint|detekt|checkstyle|scalafmt": _PROJECT,
     # Ruby
-    "ruby": ("<rest> -w -c -I= -r= -e=", _interpreter),
+    "ruby": ("<rest> -w -W~ -c -I= -r= -e=", _interpreter),
     "bundle": "run_project",
     "bundle exec": "run_project <command>",
     "bundle install|check|list|lock|platform": "run_project -j= --jobs= --quiet --local",
@@ -202,6 +242,7 @@ TABLE: Table = {
     "dotnet tool restore|list": "run_project",
     "dotnet tool *": _INSTALLS,
     "dotnet ef migrations": _PROJECT,
+    "dotnet ef dbcontext list": _PROJECT,
     "dotnet ef database": "change_remote -*",
     "dotnet build-server shutdown": "",
     "dotnet nuget push|delete": _RELEASES,
@@ -209,7 +250,7 @@ TABLE: Table = {
     "dotnet *": ("<rest>", _dotnet_program),
     "msbuild": (_PROJECT, _dotnet),
     # Others
-    "php": ("<rest> -l -r=", _interpreter),
+    "php": ("<rest> -l -r= -d=", _php),
     "lua|Rscript|elixir|julia": ("<rest> -e=", _interpreter),
     "artisan tinker|db": "run_other -*",
     "artisan migrate:fresh|migrate:reset|migrate:refresh": "discard -*",
@@ -217,23 +258,37 @@ TABLE: Table = {
     "phpunit|pest": _PROJECT,
     "phpstan|psalm|phpcs|phpcbf|php-cs-fixer|pint|rector|swiftlint|swiftformat|swift-format": _PROJECT,
     "composer install|test|lint|validate|show|dump-autoload": _PROJECT,
+    "composer dumpautoload|check|analyse|format|phpstan|cs|why": _PROJECT,
+    "composer outdated|audit": "run_project fetch:registry --direct -D",
     "composer run|run-script": _TASKS,
     "composer require|remove|update": _INSTALLS,
     "mix compile|test|format|credo|dialyzer": _PROJECT,
     "mix deps.get|deps.compile|ecto.migrate|phx.server|phx.routes": _PROJECT,
+    "mix ecto.create|ecto.gen.migration|phx.digest|deps|xref|docs|"
+    "coveralls|precommit|assets.build|help": _PROJECT,
     "swift|stack|cabal|dune build|test|run|format|runtest": _PROJECT,
     "zig build": _TASKS,
-    "zig test|fmt": _PROJECT,
+    "zig test|fmt|version|ast-check": _PROJECT,
     "xcodebuild": f"{_PROJECT} whole -exportArchive!",
-    "dart|flutter analyze|test|format|build": _PROJECT,
-    "dart|flutter pub get": "run_project",
+    "dart|flutter analyze|test|format|build|fix|gen-l10n|doctor|devices|clean": _PROJECT,
+    "dart run": ("<script>", _only_files),
+    "dart|flutter pub run": "<script>",
+    "dart|flutter pub get|deps": "run_project",
     "hugo": _TASKS,
     "swift package resolve|describe|clean|show-dependencies": "run_project",
     "xcodegen|tuist generate": _PROJECT,
     "xcbeautify|xcpretty": "-q --quiet",
     "nix build": "run_project -L --no-link",
     "nix flake check|show": "run_project -L",
-    "jar tf|tvf": "<list>",
+    "jar": ("<list> -t -v -f --list", _jar),
+    "forge build|test|fmt|coverage|snapshot|clean": f"{_PROJECT} --fork-url! --rpc-url! -f! --ffi!",
+    "lake|gleam|crystal|dub|nimble|rebar3 build|test|check|compile|format|spec|eunit": _PROJECT,
+    "typst compile": "run_project <read> <write> --root=read",
+    "pdflatex|xelatex|lualatex|latexmk|bibtex|biber|tectonic": (
+        "run_project <code> whole -pdf -xelatex -c -quiet -interaction= -halt-on-error -file-line-error "
+        "-synctex= -output-directory=write -outdir=write",
+        _only_files,
+    ),
     "lefthook run|validate": _PROJECT,
     "gci|golines|nilaway|gocyclo|dupl|gocritic|benchstat|stringer|wire|oapi-codegen|mdbook": _PROJECT,
     "zizmor|ansible-lint|editorconfig-checker|bats|jscpd|cpplint|doxygen": _PROJECT,

@@ -26,6 +26,13 @@ def _curl(call: Invocation) -> None:
         if "%output{" in text or has_unknown(text[:1]):
             call.unknown("the option's value may name a file")
     call.files("read", [value for value in call.values("-b", "--cookie") if "=" not in value])
+    only_status = call.values("-w", "--write-out") == ["%{http_code}"] and len(call.operands) == 1
+    if (
+        only_status
+        and call.values("-o", "--output") == ["/dev/null"]
+        and not call.has("-D", "--dump-header", "-c", "--cookie-jar", "--url")
+    ):
+        call.output = NUMBER
     for url in call.operands + call.values("--url"):
         call.findings.request(_kind(call, has_body or overrides), url.replace(ONE, "?"))
 
@@ -103,7 +110,8 @@ def _check_out(call: Invocation) -> None:
 _CURL = (
     "-s -S -f -L -i -I -v -k -g -G -N -4 -6 -# --silent --show-error --fail --fail-with-body --location "
     "--include --head --verbose --insecure --globoff --get --compressed --no-buffer --http1.1 --http2 "
-    "--fail-early --ipv4 --retry-max-time= "
+    "--noproxy= --path-as-is --http1.0 --ipv6 --raw --range= --referer= --no-keepalive --fail-early "
+    "--ipv4 --retry-max-time= "
     "--no-progress-meter --retry-connrefused --retry-all-errors -X= --request= -H= --header= -A= "
     "--user-agent= -e= -u= --user= -b= --cookie= -m= --max-time= --connect-timeout= --retry= --retry-delay= "
     "--max-redirs= -r= -w= --write-out= --url= -o=write --output=write -D=write --dump-header=write "

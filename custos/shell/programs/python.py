@@ -101,14 +101,16 @@ _PIP_INSTALL = (
 )
 _SYNC = (
     "-q --quiet --frozen --locked --offline --all-extras --all-groups --all-packages --dev --no-dev "
-    "--no-install-project --no-editable --no-cache --no-progress --no-default-groups --only-group= "
+    "--no-install-project --no-editable --no-group= --no-extra= --refresh --no-sources --color= "
+    "--compile-bytecode "
+    "--no-cache --no-progress --no-default-groups --only-group= "
     "--isolated --extra= --group= --package= -p= --python= --directory=folder --project=folder"
 )
 TABLE: Table = {
     "python|pypy|py": ("<rest> -u -B -O -E -I -s -S -q -b -m -c -W= -X=", _python),
     _TOOLS: f"{_PROJECT} -k= -m= --pastebin!",
     "json.tool": "<read> <write> --indent= --sort-keys --no-ensure-ascii --compact --json-lines",
-    "venv|virtualenv": "<write> -p= --python=",
+    "venv|virtualenv": "<write> -p= --python= --system-site-packages --without-pip --prompt= -q",
     "coverage run": ("<rest> -m -a -p --branch --source= --include= --omit=", _python),
     "coverage *": _PROJECT,
     "cProfile": ("<rest> -m -s= -o=write", _python),
@@ -123,22 +125,29 @@ TABLE: Table = {
     "django-admin flush|reset_db|sqlflush": "discard -*",
     "django-admin *": "<task> -*",
     "pre-commit|prek run|validate-config": _PROJECT,
-    "pip|pipx": "-q",
-    "pip list|show|freeze|check": "-v -f --files --format= -e --editable --outdated:fetch:registry",
+    "pip|pipx": "-q --disable-pip-version-check",
+    "pipx list": "--short",
+    "pip list|show|freeze|check": "-v -f --files --format= -e --editable --not-required --local --user "
+    "--outdated:fetch:registry",
     "pip index versions": "fetch:registry",
     "pip install": (_PIP_INSTALL, _pip_install),
     "pip|pipx uninstall": ("-*", _uninstall),
     "pipx install|upgrade|inject": ("-*", _uninstall),
     "uv": "-q --quiet --offline --directory=folder --project=folder",
     "uv run": (
-        f"<rest> {_SYNC} -m --module --no-sync --active --no-project --with=install --env-file=read",
+        f"<rest> {_SYNC} -m --module --no-sync --active --script --no-project --with=install --env-file=read",
         _in_environment,
     ),
     "uv sync|lock|build|export|venv": f"run_project <write> {_SYNC} --check --out-dir=write -o=write "
     "--upgrade:install --upgrade-package=install --reinstall-package= --inexact --reinstall --wheel --sdist "
     "--seed",
     "uv tree|version": "--depth= --package= --frozen --short",
-    "uv python list|find": "-*",
+    "uv python list|find|dir": "-*",
+    "uv tool list|dir": "",
+    "uv cache dir": "",
+    "pip cache dir|info": "",
+    "poetry": "-q -n --no-interaction --no-ansi -C=folder --directory=folder",
+    "poetry version": "<unknown> -s --short",
     "uv pip list|show|freeze|check|tree": "-*",
     "uv pip install|sync": (_PIP_INSTALL, _pip_install),
     "uv pip|tool uninstall|upgrade": ("-*", _uninstall),

@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections import Counter
+from typing import cast
 
 from custos.shell.invocation import names_a_release
 from custos.shell.values import word_set
@@ -22,7 +23,7 @@ _MODULES = {
     "re": word_set(
         "search match fullmatch findall finditer sub subn split compile escape I M S DOTALL MULTILINE"
     ),
-    "sys": word_set("stdin stdout stderr argv exit version version_info executable platform"),
+    "sys": word_set("stdin stdout stderr argv exit version version_info executable platform prefix maxsize"),
     "collections": word_set("Counter defaultdict OrderedDict"),
     "pprint": word_set("pprint"),
     "pathlib": word_set("Path"),
@@ -34,7 +35,7 @@ _MODULES = {
     "hashlib": word_set("md5 sha1 sha256"),
     "base64": word_set("b64decode b64encode urlsafe_b64decode urlsafe_b64encode"),
     "datetime": word_set("datetime date timedelta timezone UTC now fromisoformat fromtimestamp"),
-    "os": word_set("path"),
+    "os": word_set("path getcwd"),
     "importlib.metadata": word_set("version"),
     "uuid": word_set("uuid4"),
     "inspect": frozenset(),  # see `_INSPECTING`
@@ -42,7 +43,8 @@ _MODULES = {
 _BUILTINS = word_set(
     "print len str int float bool list dict set tuple range enumerate zip sorted reversed sum min max abs "
     "round any all map filter next iter isinstance repr id dir input format hash chr ord exit Exception "
-    "ValueError KeyError TypeError IndexError SyntaxError SystemExit FileNotFoundError"
+    "ValueError KeyError TypeError IndexError SyntaxError SystemExit FileNotFoundError AssertionError "
+    "OSError UnicodeDecodeError RuntimeError StopIteration ImportError bytes frozenset divmod hex bin pow"
 )
 _METHODS = word_set(
     "get keys values items append extend insert pop remove add update setdefault sort count index "
@@ -51,7 +53,8 @@ _METHODS = word_set(
     "start end search match findall sub read_text write_text exists "
     "title capitalize isdigit isalpha isspace isupper islower zfill removeprefix removesuffix rpartition "
     "rindex reverse clear discard union intersection difference hexdigest hex span groupdict finditer flush "
-    "now today utc isoformat strftime timestamp total_seconds fromisoformat fromtimestamp basename dirname"
+    "now today utc isoformat strftime timestamp total_seconds fromisoformat fromtimestamp basename dirname "
+    "isalnum casefold center expandtabs issubset issuperset fromkeys elements popitem"
 )
 # All that may be asked of a module of the project or of a library, whose functions could do anything.
 _DESCRIBING = word_set("__version__ __file__ __path__ __name__ __doc__ VERSION")
@@ -102,6 +105,7 @@ class _Snippet:
         }
         self.parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         self.bindings = Counter(name for node in nodes if (name := _bound_name(node)))
+        self.values: dict[str, list[str]] = {}
         self.attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         self.uses_paths = any(
             isinstance(node, ast.alias) and node.name in ("pathlib", "Path") for node in nodes
@@ -127,7 +131,7 @@ class _Snippet:
             elif isinstance(node, ast.Name | ast.Attribute):
                 name = node.id if isinstance(node, ast.Name) else node.attr
                 if name == "Path" or (name == "open" and isinstance(node, ast.Name)):
-                    found.append(self.opened(node, name))
+                    found += self.opened(node, name)
                 elif isinstance(node, ast.Name):
                     self.check_name(node)
                 else:
@@ -179,32 +183,57 @@ class _Snippet:
         else:
             _require(node.attr in _METHODS or node.attr == "__name__")
 
-    def opened(self, node: ast.AST, name: str) -> tuple[str, str]:
+    def opened(self, node: ast.AST, name: str) -> list[tuple[str, str]]:
         call = self.parents[node]
         if not isinstance(call, ast.Call) or call.func is not node or not call.args:
             raise _NotFollowed
-        _require(all(keyword.arg in ("encoding", "errors", "newline") for keyword in call.keywords))
-        path, *modes = map(self.text, call.args)
+        _require(all(keyword.arg in ("mode", "encoding", "errors", "newline") for keyword in call.keywords))
+        given = call.args[1:] + [keyword.value for keyword in call.keywords if keyword.arg == "mode"]
+        paths, modes = self.texts(call.args[0]), [mode for arg in given for mode in self.texts(arg)]
         _require(name == "open" or not modes)
         writes = (
             "write_text" in self.attributes if name == "Path" else bool(set("wax+") & set("".join(modes)))
         )
-        return "write" if writes else "read", path
+        return [("write" if writes else "read", path) for path in paths]
 
-    def text(self, node: ast.AST) -> str:
-        """Returns a literal string, or the one that a variable is given once and for all."""
-        if isinstance(node, ast.Name) and self.bindings[node.id] == 1:
-            name = node.id
-            binding = self.parents[next(each for each in self.nodes if _bound_name(each) == name)]
-            if isinstance(binding, ast.Assign):
-                node = binding.value
+    def texts(self, node: ast.AST, through: tuple[str, ...] = ()) -> list[str]:
+        """Returns a literal string, or all that a variable of this name is ever given."""
+        if isinstance(node, ast.Name) and 0 < self.bindings[node.id] <= 32 and len(through) < 3:
+            if node.id not in self.values and node.id not in through:
+                given = [v for each in self.nodes if _bound_name(each) == node.id for v in self.given(each)]
+                found = (text for value in given for text in self.texts(value, (*through, node.id)))
+                self.values[node.id] = list(dict.fromkeys(found))
+            _require(node.id in self.values)
+            return self.values[node.id]
         if isinstance(node, ast.Subscript) and ast.unparse(node) == "sys.argv[1]" and self.args:
             uses = [each for each in self.nodes if "argv" in (getattr(each, "attr", ""), _bound_name(each))]
             _require(len(uses) == self.bindings["sys"] == 1)  # nothing else can have changed the list
-            return self.args[0]
+            return self.args[:1]
         if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
             raise _NotFollowed
-        return node.value
+        return [node.value]
+
+    def given(self, target: ast.AST) -> list[ast.expr]:
+        """Returns what an assignment, a loop over a literal list, or a function's callers give a name."""
+        binding = self.parents[target]
+        if isinstance(binding, ast.Assign):
+            return [binding.value]
+        if isinstance(binding, ast.For | ast.comprehension) and isinstance(
+            binding.iter, ast.List | ast.Tuple
+        ):
+            return binding.iter.elts
+        function = self.parents.get(binding)
+        if not isinstance(binding, ast.arguments) or not isinstance(function, ast.FunctionDef):
+            raise _NotFollowed
+        _require(target in binding.args and not binding.posonlyargs and not function.decorator_list)
+        at, values = [*binding.args].index(cast(ast.arg, target)), []
+        for use in (each for each in self.nodes if isinstance(each, ast.Name) and each.id == function.name):
+            call = self.parents[use]
+            if not isinstance(call, ast.Call) or call.func is not use or len(call.args) <= at:
+                raise _NotFollowed
+            _require(not any(isinstance(arg, ast.Starred) for arg in call.args))
+            values.append(call.args[at])
+        return values
 
 
 def _is_foreign(statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> bool:

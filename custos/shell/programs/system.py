@@ -7,12 +7,13 @@ from custos.shell.invocation import Invocation
 from custos.shell.specs import Table
 from custos.shell.values import (
     ANY,
-    LISTED,
+    NAME,
     NUMBER,
     TEXT,
     TOOLCHAIN_SETUP,
     has_marker,
     has_unknown,
+    listed_patterns,
     may_be_option,
 )
 
@@ -93,13 +94,15 @@ def _command(call: Invocation) -> None:
 
 
 def _xargs(call: Invocation) -> None:
-    is_list = call.stdin.endswith(LISTED) and not call.has("-d")
-    item = call.stdin.removesuffix(LISTED) if is_list else NUMBER if call.stdin == NUMBER else ANY
+    items = listed_patterns(call.stdin) if {*call.values("-d")} <= {"\n", "\\n"} else []
+    items = items or [call.stdin if call.stdin in (NUMBER, NAME) and not call.has("-d") else ANY]
     command = call.operands or ["echo"]
     if placeholders := call.values("-I"):
-        call.run([word.replace(placeholders[-1], item) for word in command], stdin=TEXT)
-    else:
-        call.run([*command, item], stdin=TEXT)
+        for item in items:
+            call.run([word.replace(placeholders[-1], item) for word in command], stdin=TEXT)
+    else:  # each may come first, last or alone
+        for item in items:
+            call.run([*command, *[item] * min(len(items), 2)], stdin=TEXT)
 
 
 def _test(call: Invocation) -> None:
@@ -121,7 +124,25 @@ def _kill(call: Invocation) -> None:
     call.add("change_machine", label="gate" if is_gate else "", detail="it ends processes")
 
 
+def _prints_nothing(call: Invocation) -> None:
+    call.output = ""
+
+
+def _count_processors(call: Invocation) -> None:
+    if call.args in (
+        ["_NPROCESSORS_ONLN"],
+        ["-n", "hw.ncpu"],
+        ["-n", "hw.logicalcpu"],
+        ["-n", "hw.physicalcpu"],
+    ):
+        call.output = NUMBER
+
+
 def _service(call: Invocation) -> None:
+    verbs = [arg for arg in call.args if arg not in ("--user", "--no-pager", "--quiet")]
+    only_asks = call.name == "systemctl" and verbs[:1] in (["is-active"], ["is-enabled"], ["list-units"])
+    if only_asks and all(re.fullmatch(r"\w[\w.@-]*", verb) for verb in verbs):
+        return
     call.add("change_machine", label="gate" if "custos" in " ".join(call.args).lower() else "")
 
 
@@ -133,6 +154,7 @@ def _ps(call: Invocation) -> None:
 
 
 def _kernel_setting(call: Invocation) -> None:
+    _count_processors(call)
     if any("=" in operand or has_marker(operand) for operand in call.operands):
         call.add("change_machine", detail="it changes a kernel setting")
 
@@ -192,19 +214,29 @@ TABLE: Table = {
     "nice": "<command> -n=",
     "ionice": "<command> -c= -n=",
     "stdbuf": "<command> -i= -o= -e=",
-    "timeout|gtimeout": "<text> <command> -s= -k= --signal= --kill-after= --foreground --preserve-status",
+    "timeout|gtimeout": "<text> <command> -s= -k= --signal= --kill-after= --foreground --preserve-status -v",
     "flock": "<write> <command> -n -x -s -w=",
     "xvfb-run": "<command> -a --auto-servernum",
     "sudo|doas|pkexec": "change_machine <command> -u= -g= -h= -p= -C= -D= --user= --group= -E -H -n -S -i "
     "-s -k -b",
-    "true|false|:|sleep|exit|return|break|continue|jobs|disown|clear|sync|type|whereis|tput|tty": "-*",
+    "true|false|:": ("-*", _prints_nothing),
+    "sleep|exit|return|break|continue|jobs|disown|clear|sync|type|where|whereis|tput|tty": "-*",
+    "getconf": ("-*", _count_processors),
+    "valgrind": "<command> -q -s --leak-check= --show-leak-kinds= --track-origins= --error-exitcode=",
+    "lsblk|lspci|lsusb|vmstat|iostat|who|logname|fc-list|fc-match|pg_lsclusters|pg_config|dpkg-query": "-*",
+    "apt-cache policy|show|search|depends|madison": "",
+    "ip addr|a|route|link": "<unknown>",
+    "ifconfig": "<text> <change_machine> -a",
+    "brew services list": "",
+    "brew services *": "change_machine -*",
+    "nginx|redis-server|mongod|ffmpeg|magick|ollama|godot|blender|adb": "unknown -*",
     "wait": "-n",
     "hash": "-r",
     "sysctl": ("-n -a", _kernel_setting),
     "nvidia-smi": "-L --query-gpu= --format=",
     "nproc": "--all >number",
     "openssl rand": "whole -hex -base64",
-    "whoami|id|groups|uname|arch|uptime|free|vm_stat|lscpu|sw_vers|lsb_release|locale|getconf|cal": "-*",
+    "whoami|id|groups|uname|arch|uptime|free|vm_stat|lscpu|sw_vers|lsb_release|locale|cal": "-*",
     "netstat|pidof|pstree|top": "-*",
     "ss": "-t -u -l -n -p -a -x",
     "hostname": "<change_machine> -s -f -I -i",
@@ -227,8 +259,8 @@ TABLE: Table = {
     "mkfs|mkfs.ext4|mkfs.xfs|mkfs.vfat|mkfs.btrfs": "change_machine:vital -*",
     "wipefs|fdisk|parted|blkdiscard": "change_machine:vital -*",
     "apt|apt-get|dnf|yum|apk|pacman|snap|brew|port *": "install change_machine -*",
-    "apt|brew list|--prefix": "-*",
-    "pkg-config": "--modversion --cflags --libs --exists --list-all",
+    "apt|brew list|leaves": "-*",
+    "pkg-config": "--modversion --cflags --libs --exists --list-all --variable= --atleast-version=",
     "dpkg": "-l -L -s",
     "claude|codex|gemini|copilot|opencode|cursor-agent|aider": ("-*", _coding_agent),
     "custos *": "change_machine:gate -*",

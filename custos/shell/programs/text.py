@@ -6,14 +6,17 @@ from custos.shell import environment
 from custos.shell.invocation import Invocation
 from custos.shell.specs import Table
 from custos.shell.values import (
+    COUNTED,
     DEEP,
     LISTED,
+    LOGGED,
     NUMBER,
     NUMBERED,
     STAR,
     TEXT,
     has_marker,
     has_unknown,
+    is_known_by_line,
     shown,
     tool_globs,
 )
@@ -28,6 +31,18 @@ def _cat(call: Invocation) -> None:
 
 def _cut(call: Invocation) -> None:
     if call.stdin == NUMBERED and not call.operands and call.arguments.options == [("-d", ":"), ("-f", "1")]:
+        call.output = NUMBER
+    elif not call.operands and call.arguments.options == [("-d", " "), ("-f", "1")]:
+        _first_field(call)
+
+
+def _first_field(call: Invocation) -> None:
+    if call.stdin in (COUNTED, LOGGED, NUMBER):
+        call.output = call.stdin[0]
+
+
+def _tr(call: Invocation) -> None:
+    if call.stdin == NUMBER and call.args in (["-d", " "], ["-d", "[:space:]"], ["-d", "\\n"]):
         call.output = NUMBER
 
 
@@ -54,14 +69,16 @@ def _grep(call: Invocation) -> None:
     )
     inverts = call.has("-v", "--invert-match", "--passthru", "-f", "--file")
     counts = call.has("-c", "--count") and not paths and not recursive
-    lists = call.has("-l", "--files-with-matches", "--files")
+    lists = call.has("-l", "--files-with-matches", "--files", "--files-without-match")
     globs = [glob for glob in call.values("--include", "-g", "--glob", "--iglob") if glob[:1] != "!"]
     names = [name for glob in globs for name in tool_globs(shown(glob))]
     if any(map(has_unknown, globs)) or (is_grep and call.has("--exclude")):
         names = []  # grep reads a file that neither option names
     if not paths and (is_grep and not recursive):
         keeps_lines = all(name in ("-v", "-i", "-E", "-F", "-e") for name, _ in call.arguments.options)
-        call.output = NUMBER if counts else call.stdin if keeps_lines and LISTED in call.stdin else TEXT
+        call.output = (
+            NUMBER if counts else call.stdin if keeps_lines and is_known_by_line(call.stdin) else TEXT
+        )
         return
     if call.name == "git grep" and call.arguments.before_dashes is None and any(map(_COMMIT.match, paths)):
         paths = [*paths, "."]  # in a commit, it searches every file
@@ -80,13 +97,17 @@ def _grep(call: Invocation) -> None:
     if is_grep and not recursive and len(paths) == 1 and not has_marker(paths[0]):
         shaping = {name for name, _ in call.arguments.options} - {"-i", "-E", "-F", "-e", "-w", "-m"}
         call.output = NUMBER if shaping == {"-c"} else NUMBERED if shaping == {"-n"} else TEXT
-    if lists and len(paths) < 2:
-        root = (paths or ["."])[0].removesuffix(LISTED)
-        is_folder = recursive and not root.endswith(STAR) and "." not in root.rpartition("/")[2][1:]
-        name = "/" + names[0].rpartition("/")[2] if len(names) == 1 else ""
-        call.output = (f"{root.rstrip('/')}/{DEEP}{name}" if is_folder else root) + LISTED
-        if recursive and not is_folder:  # it may be a folder all the same
-            call.output = root + DEEP + LISTED
+    if lists and len(paths) * len(names or [""]) <= 8 and not call.has("--label", "--json", "--stats"):
+        roots = [path.removesuffix(LISTED) for path in paths or ["."]]
+        found = [each for root in roots for each in (_files_under(root, names) if recursive else [root])]
+        call.output = "\n".join(pattern + LISTED for pattern in found)
+
+
+def _files_under(root: str, names: list[str]) -> list[str]:
+    if root.endswith(STAR) or "." in root.rpartition("/")[2][1:]:  # a file, or a folder all the same
+        return [root + DEEP]
+    endings = ["/" + name.rpartition("/")[2] for name in names] or [""]
+    return [f"{root.rstrip('/')}/{DEEP}{ending}" for ending in endings]
 
 
 # sed's commands that touch only the text that passes through it.
@@ -117,9 +138,14 @@ def _sed(call: Invocation) -> None:
         call.files("write", operands + [operand.removesuffix(LISTED) + suffix for operand in operands])
 
 
-_AWK_REACHES_OUT = re.compile(r"system|getline|ENVIRON|ARGV|SYMTAB|@\s*\w+\s*[(\"]|\\\n")
+_AWK_REACHES_OUT = re.compile(r"system\s*[(#]|getline|ENVIRON|ARGV|SYMTAB|@\s*\w+\s*[(\"]|\\\n")
 # What a print statement holds before its end, or before anything that could hide its end.
-_AWK_PRINT = re.compile(r'print(?:"(?:[^"\\\n]|\\.)*+"|[^;}"/#>|])*+')
+_AWK_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_AWK_PRINT = re.compile(
+    rf'print(?:{_AWK_STRING}|\((?:{_AWK_STRING}|[^();}}"/#|\n])*+\)|(?<=[0-9)\]])/|[^;}}"/#>|])*+'
+)
+# With no pipe before it and no file after it, `getline` takes the next line of the input.
+_AWK_NEXT_LINE = re.compile(r"(?<=[{;]) *getline(?: +[a-z]\w*)? *(?=[;}])")
 
 
 def _awk(call: Invocation) -> None:
@@ -128,9 +154,15 @@ def _awk(call: Invocation) -> None:
     starts = [found.start() for found in re.finditer("print", program)]
     ends = [found.end() for start in starts[:64] if (found := _AWK_PRINT.match(program, start))]
     redirects = len(starts) > 64 or any(end <= last_redirection and program[end] not in ";}" for end in ends)
-    if redirects or has_marker(program) or _AWK_REACHES_OUT.search(program):
+    if redirects or has_marker(program) or _AWK_REACHES_OUT.search(_AWK_NEXT_LINE.sub(" ", program)):
         call.add("run_other", detail="the awk program may run commands, or read or write other files")
     call.files("read", [operand for operand in call.operands[1:] if not re.match(r"\w+=", operand)])
+    if len(call.args) == 1 and re.fullmatch(r"\{ *print \$1 *\}", program):
+        _first_field(call)
+    elif (
+        re.fullmatch(r"/[^/\\\[]*/ *\{ *print F?NR(?:; *exit)?;? *\}", program) and not call.arguments.options
+    ):
+        call.output = TEXT if any("=" in word or has_marker(word) for word in call.operands[1:]) else NUMBER
 
 
 def note_jq_filter(call: Invocation, text: str) -> None:
@@ -164,8 +196,10 @@ def _diff(call: Invocation) -> None:
 
 def _perl(call: Invocation) -> None:
     scripts = call.values("-e", "-E")
-    # One substitution without code or variables of its own is what sed does.
-    plain = r"s([/|#])(?:(?!\1)[^\\@$]|\\.|\$(?=\1))*\1(?:(?!\1)[^\\@$]|\\.|\$[1-9&](?![\[{-]))*\1[gimsx]*;?"
+    # Substitutions and matches without code or variables of their own are what sed does.
+    plain = r"s([/|#])(?:(?!\1)[^\\@$]|\\.|\$(?=\1))*\1(?:(?!\1)[^\\@$]|\\.|\$[1-9&](?![\[{-]))*\1[gimsx]*"
+    match = r"/(?:[^/\\@$]|\\.|\$(?=/))*/i?"
+    plain = rf"\s*(?:(?:{plain}|print (?:if|unless) {match}(?: ?\.\. ?{match})?)\s*(?:;\s*|\Z))+"
     if not scripts and call.operands:
         call.run_script(call.operands[0], call.operands[1:])
     elif len(scripts) == 1 and re.fullmatch(plain, scripts[0]) and not re.search(r"\([?*]+\{", scripts[0]):
@@ -177,6 +211,14 @@ def _perl(call: Invocation) -> None:
         call.files("write", call.operands if call.has("-i") else [])
     else:
         call.add("run_other", detail="an inline program")
+
+
+def _convert(call: Invocation) -> None:
+    """Checks a program that takes URLs, lists of files or scripts where it takes files and formats."""
+    formats = call.values("-t", "-f", "--to", "--from")
+    is_foreign = any(re.search(r"[:@|]", word) for word in call.operands + call.values("-i"))
+    if is_foreign or not {*formats} <= {"plain", "markdown", "gfm", "docx"}:
+        call.unknown("an argument may name a URL, a script or other files")
 
 
 def note_patch(call: Invocation) -> None:
@@ -216,7 +258,10 @@ _RG = (
     "--no-heading --with-filename --no-filename --no-messages --vimgrep --stats --column --trim --text "
     "--null --quiet --passthru --type-list --unrestricted --pretty --max-columns-preview "
     "--ignore-file=read "
-    "--no-config --no-ignore-parent --no-require-git --one-file-system --line-regexp --binary --crlf"
+    "--no-config --no-ignore-parent --no-require-git --one-file-system --line-regexp --binary --crlf "
+    "--engine= --no-unicode --no-ignore-dot --no-ignore-global --no-ignore-exclude --glob-case-insensitive "
+    "--line-buffered --byte-offset --include-zero --context-separator= --no-context-separator --colors= "
+    "--field-match-separator= --no-hidden --sort-files --maxdepth= --no-column --no-follow"
 )
 GREP = (
     f"{_SEARCH} -* --recursive --dereference-recursive --invert-match --include= --exclude= --exclude-dir= "
@@ -238,23 +283,28 @@ TABLE: Table = {
     "base64": "<read> -d -D --decode -w= -i=read -o=write",
     "xxd": "<read> <write> -p -r -i -b -u -l= -s= -c= -g=",
     "iconv": "<read> -c -f= -t= -o=write",
-    "uniq": "<read> <write> -c -d -u -i -D -f= -s= -w= --count --repeated --unique >filter",
+    "uniq": "<read> <write> -c -d -u -i -D -f= -s= -w= --count --ignore-case --repeated --unique >filter",
     "sort": "<read> -b -d -f -g -h -M -n -r -R -s -u -V -z -c -k= -t= -o=write --reverse --unique "
+    "-m -i -C -S= --parallel= --check --random-sort --general-numeric-sort --zero-terminated "
     "--stable --ignore-case --human-numeric-sort --field-separator= "
     "--numeric-sort --version-sort --key= --output=write >filter",
     "diff": ("-* -U= -x= -I= --exclude= --from-file=search --to-file=search -X=read -l! --paginate!", _diff),
-    "tr|expr|yes": "-*",
+    "tr": ("-*", _tr),
+    "expr|yes": "-*",
     "bc": "<read> -l -q",
     "echo": ("-*", _echo),
     "printf": ("-*", _printf),
     "grep|egrep|fgrep": GREP,
     "rg": (_RG, _grep),
     "ag|ack": ("-i -l -n -w -c -Q -A= -B= -C= -u", _grep),
-    "sed|gsed": ("-n -E -r -s -u -z -i~ --in-place -e= --expression= --quiet --regexp-extended", _sed),
+    "sed|gsed": (
+        "-n -E -r -s -u -z -i~ --in-place -e= --expression= --quiet --silent --regexp-extended",
+        _sed,
+    ),
     "awk|gawk|mawk": ("-F= -v=", _awk),
     "jq": ("-* --arg= --argjson= --indent= -f! --from-file! -L! --slurpfile! --rawfile! --argfile!", _jq),
-    "yq": ("-r -P -e -C -M -N -i --inplace -o= -p= -I=", _jq),
-    "perl": ("-p -n -w -l -0 -7 -i~ -e= -E=", _perl),
+    "yq": ("-r -P -e -C -M -N -i --inplace -o= -p= -I= -y -c --output-format= --no-colors", _jq),
+    "perl": ("-p -n -w -l -c -0 -7 -i~ -e= -E=", _perl),
     "patch": ("<write> -p= -i=read -R -N -s --dry-run", note_patch),
     "apply_patch|applypatch": ("-*", _apply_patch),
     "ast-grep|sg": ("-p= --pattern= -l= --lang= --json", _diff),
@@ -267,5 +317,14 @@ TABLE: Table = {
     "numfmt|factor": "-*",
     "dos2unix|unix2dos": "<write> -q",
     "plutil": "<read> whole -lint -p",
-    "pdftotext": "<read> <write> whole -layout -f= -l=",
+    "pdftotext": "<read> <write> whole -layout -raw -q -enc= -f= -l=",
+    "pdftoppm": "<read> <write> whole -png -jpeg -r= -f= -l= -singlefile -scale-to=",
+    "pandoc": ("<read> -t= -f= --to= --from= --wrap=", _convert),
+    "identify": ("<read> whole -verbose -ping", _convert),
+    "ffprobe": (
+        "<read> whole -v= -loglevel= -hide_banner -show_format -show_streams -show_entries= -select_streams= "
+        "-of= -print_format= -i=read",
+        _convert,
+    ),
+    "sips": "<read> -g= --getProperty=",
 }
