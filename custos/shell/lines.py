@@ -92,7 +92,8 @@ class _Walker:
     def compound(self, node: Node, states: list[State], stdin: str) -> Outcome:
         match node:
             case syntax.Block():
-                ok, failed = states, []
+                ok = states
+                failed: list[State] = []
                 for statement in node.statements:
                     ok, failed = self.walk(statement, ok + failed, stdin)
                 return ok, failed
