@@ -226,6 +226,7 @@ TABLE: Table = {
     "lsblk|lspci|lsusb|vmstat|iostat|who|logname|fc-list|fc-match|pg_lsclusters|pg_config|dpkg-query": "-*",
     "apt-cache policy|show|search|depends|madison": "",
     "ip addr|a|route|link": "<unknown>",
+    "ipconfig getifaddr": "",
     "ifconfig": "<text> <change_machine> -a",
     "brew services list": "",
     "brew services *": "change_machine -*",
