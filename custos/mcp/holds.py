@@ -1,24 +1,31 @@
 """Calls that outlive one request: held for a reviewer, or paused by `input_required`."""
 
 import asyncio
+import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 from custos.errors import CustosError
 from custos.gate import Gate, Result
 from custos.mcp.calls import McpCall
 from custos.mcp.recent import Recent
 from custos.mcp.saved_holds import SavedHolds
+from custos.text import one_line, visible
 
 T = TypeVar("T")
 Progress = Callable[[str], Awaitable[None]]
+#: Puts a question to the client's user, and returns whether the answer is yes.
+AskUser = Callable[[str], Awaitable[bool]]
 
 #: Under the minute after which most clients give up.
 HOLD_SECONDS = 45.0
 PROGRESS_SECONDS = 5.0
+CHARACTERS_ASKED = 4000
 PROGRESS_TEXT = "Waiting for a reviewer"
 CALL_AGAIN = (
     "This call is waiting for a reviewer, and the tool has not run. "
@@ -45,6 +52,14 @@ class _Hold:
     is_adopted: bool = False
 
 
+def _question(held: Result, server: str | None) -> str:
+    args = visible(json.dumps(held.args, indent=2, ensure_ascii=False))
+    if (more := len(args) - CHARACTERS_ASKED) > 0:
+        args = f"{args[:CHARACTERS_ASKED]}\n… and {more:,} more characters, which are not shown"
+    tool = one_line(f"{held.tool} on {server}" if server else held.tool)
+    return f"Custos asks: run {tool}? {one_line(held.reason)}".rstrip() + f"\n\n{args}"
+
+
 class Holds:
     """One session's calls. A held one has one card and one execution, however often it is repeated."""
 
@@ -52,13 +67,19 @@ class Holds:
         self._gate, self.seconds, self._saved = gate, seconds, saved
         self._held: Recent[_Hold] = Recent(1000, seconds=7 * 86400)
 
-    async def release(self, call: McpCall, progress: Progress, since: float, **options: Any) -> Result:
+    async def release(
+        self, call: McpCall, progress: Progress, since: float, ask: AskUser | None = None, **options: Any
+    ) -> Result:
         """Permission to run `call`, whose request arrived at `since` on the monotonic clock."""
+        if ask:
+            options["can_ask"] = True
         while True:
             hold = self._find(call)
             left_earlier = hold is not None and hold.owner is None
             if hold is None:
                 result = await self._gate.aauthorize(call.name, call.args, wait=0, **options)
+                if ask and result.status == "pending" and result.ask:
+                    result = await self._put_to_user(result, ask, progress, options.get("server"))
                 if result.status != "pending":
                     break
                 if self._held.get(call.identity):  # Its twin was judged at the same moment.
@@ -75,6 +96,17 @@ class Holds:
         if not result.allowed:
             raise NotReleased(result.refusal)
         return result
+
+    async def _put_to_user(
+        self, held: Result, ask: AskUser, progress: Progress, server: str | None
+    ) -> Result:
+        try:
+            await progress("Waiting for the user's answer")
+            approved = await ask(_question(held, server))
+        except BaseException:
+            await asyncio.shield(self._withdraw(held))
+            raise
+        return msgspec.structs.replace(await self._gate.aanswer(held.id, approved), args=held.args)
 
     def _find(self, call: McpCall) -> _Hold | None:
         hold = self._held.get(call.identity) if self._held else None

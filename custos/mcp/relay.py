@@ -10,6 +10,7 @@ from typing import Any
 from custos.gate import Result
 from custos.mcp.calls import McpCall
 from custos.mcp.catalog import ListTools
+from custos.mcp.holds import AskUser
 from custos.mcp.masking import masked_message
 from custos.mcp.messages import (
     INVALID_REQUEST,
@@ -103,7 +104,9 @@ class Relay:
         self.open[id] = entry
         return entry
 
-    async def admit(self, entry: OpenRequest, notify: Notify, list_tools: ListTools) -> Message:
+    async def admit(
+        self, entry: OpenRequest, notify: Notify, list_tools: ListTools, ask: AskUser | None = None
+    ) -> Message:
         """The request to forward, built from what was judged. Raises `NotReleased`."""
         call = entry.call
         assert call
@@ -118,7 +121,7 @@ class Relay:
                 )
 
         try:
-            entry.run = await self.session.release(call, progress, list_tools, token=True)
+            entry.run = await self.session.release(call, progress, list_tools, token=True, ask=ask)
         except BaseException:
             self._forget(call.id, entry)
             raise

@@ -13,7 +13,7 @@ from custos.gate import Gate, Result
 from custos.links import machine_context
 from custos.mcp.calls import CALL_TOOL, McpCall
 from custos.mcp.catalog import Catalog, ListTools
-from custos.mcp.holds import HOLD_SECONDS, Continuations, Holds, NotReleased, Progress
+from custos.mcp.holds import HOLD_SECONDS, AskUser, Continuations, Holds, NotReleased, Progress
 from custos.mcp.messages import Id, Message, Rejected, members, not_run, part
 from custos.mcp.recent import Recent
 from custos.mcp.saved_holds import SavedHolds
@@ -75,7 +75,13 @@ class Session:
         self._closed = False
 
     async def release(
-        self, call: McpCall, progress: Progress, list_tools: ListTools | None = None, *, token: bool = False
+        self,
+        call: McpCall,
+        progress: Progress,
+        list_tools: ListTools | None = None,
+        *,
+        token: bool = False,
+        ask: AskUser | None = None,
     ) -> Run:
         """Permission to run `call`, or `NotReleased`. `cancel` interrupts the task that awaits this."""
         task, since = asyncio.current_task(), time.monotonic()
@@ -96,8 +102,8 @@ class Session:
             if self._tools_are_here:
                 options["context"] = machine_context(call.args, cwd=self._cwd)
             if self.catalog.is_unaccepted(call):  # A local gate would not hold it by itself.
-                options["restrict"] = _UNACCEPTED
-            permit = await self._holds.release(call, held, since, **options, **self._of_server)
+                options["restrict"], ask = _UNACCEPTED, None  # Only an admin can accept it.
+            permit = await self._holds.release(call, held, since, ask, **options, **self._of_server)
             if permit.redact:
                 self.redacting = permit
             if permit.tool != call.name and call.method != CALL_TOOL:

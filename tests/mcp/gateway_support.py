@@ -34,10 +34,10 @@ def seen(folder, method):
 class GatewayWire(Wire):
     """A client of the stdio gateway, past its handshake."""
 
-    def __init__(self, setup, servers, *options):
+    def __init__(self, setup, servers, *options, hello=HELLO):
         self.spawn(setup, setup.proxy("--config", write_config(setup.folder, servers), *options))
         self.notifications = []
-        self.greeting = self.request("initialize", **HELLO)["result"]
+        self.greeting = self.request("initialize", **hello)["result"]
         self.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
     def read(self):

@@ -7,7 +7,7 @@ import pytest
 
 from custos.errors import Unavailable
 from custos.mcp.gateway.inventory import list_tools
-from tests.mcp.gateway_support import GatewayWire, scripted, seen, write_config
+from tests.mcp.gateway_support import HELLO, GatewayWire, scripted, seen, write_config
 from tests.mcp.support import INJECTION, MODERN, POLICY, TRUST_POLICY, Setup, cancellation, text_of, tool_call
 from tests.support.instance import eventually, unique
 
@@ -23,12 +23,12 @@ definitions.accept(row, row.offered_hash, by=User.objects.get(username=admin))
 def gateway(tmp_path):
     wires = []
 
-    def start(*options, servers=None, policy=POLICY, instance=None, **env):
+    def start(*options, servers=None, policy=POLICY, instance=None, hello=HELLO, **env):
         setup = Setup(tmp_path, policy, instance)
         setup.env.update(env)
         servers = servers or {name: scripted(tmp_path / name) for name in "ab"}
         patience = () if "--list-timeout" in options else ("--list-timeout", 60)
-        wires.append(GatewayWire(setup, servers, *options, *patience))
+        wires.append(GatewayWire(setup, servers, *options, *patience, hello=hello))
         return wires[-1]
 
     yield start
@@ -223,6 +223,31 @@ def test_secrets_are_masked_in_all_that_a_model_reads(gateway):
     assert "hush" not in json.dumps(wire.request("resources/read", uri="a://hush3"))
     logged = wire.call("a__say", {"method": "notifications/message", "params": {"data": "hush4"}})
     assert logged["method"] == "notifications/message" and "hush" not in json.dumps(logged)
+
+
+def test_a_local_gateway_asks_the_clients_user(gateway, tmp_path):
+    policy = """{version: 1, id: p, default: needs_approval, approval: {by: user}, redact: {patterns: [hush]},
+      rules: [{id: r, when: {tool: held}, decision: needs_approval, approval: {by: reviewer}}]}"""
+    wire = gateway(policy=policy, hello=HELLO | {"capabilities": {"elicitation": {}}})
+
+    def answered(id, **reply):
+        wire.send(tool_call(id, "a__echo", {"text": "hush now"}))
+        question = wire.read()
+        assert question["method"] == "elicitation/create"
+        assert "echo on a" in question["params"]["message"] and "hush now" in question["params"]["message"]
+        if not reply:
+            wire.send(cancellation(id))
+            assert wire.read()["params"] == {"requestId": question["id"]}
+        wire.send({"jsonrpc": "2.0", "id": question["id"], **(reply or {"result": {"action": "accept"}})})
+        return wire.read()["result"] if reply else None
+
+    answered("left")
+    assert answered("no", result={"action": "decline"})["isError"]
+    assert answered("failed", error={"code": -1, "message": "x"})["isError"]
+    assert wire.call("a__held", {"text": "x"})["result"]["isError"]
+    assert seen(tmp_path / "a", "tools/call") == []
+    assert answered("yes", result={"action": "accept"})["content"][0]["text"] == "[redacted] now"
+    assert len(seen(tmp_path / "a", "tools/call")) == 1
 
 
 def test_a_text_file_that_comes_as_a_blob_is_masked(gateway):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -55,6 +56,8 @@ class Settings(NamedTuple):
     list_seconds: float
     #: Whether clients may be on other machines than the stdio servers.
     is_remote: bool = False
+    #: Whether a call that its user must approve is put to the client. With a Custos server it gets a card.
+    asks_users: bool = False
 
 
 def read_one(data: bytes) -> McpCall | Message:
@@ -184,8 +187,9 @@ class Client:
             route = self.routes[0]
         else:
             raise BadRequest("the gateway can't tell which server this method is for", NO_SUCH_METHOD)
+        ask = partial(self._questions.ask_user, send) if self._can_ask_user() else None
         try:
-            reply = await route.call(call.method, params, send)
+            reply = await route.call(call.method, params, send, ask)
         except NotReleased as refusal:
             return call.refusal(str(refusal))
         except ServerDown as problem:
@@ -194,6 +198,10 @@ class Client:
         if isinstance(result := reply.get("result"), msgspec.Raw) and b'"uri"' in (data := bytes(result)):
             self._directory.note_links(route, read_exactly(data))
         return reply
+
+    def _can_ask_user(self) -> bool:
+        modes = (self._hello or PLAIN_HELLO)["capabilities"].get("elicitation")
+        return self._settings.asks_users and modes is not None and (not modes or "form" in modes)
 
     async def _request(self, method: str, params: dict[str, Any], send: Send) -> dict[str, Any]:
         if method in LISTINGS:

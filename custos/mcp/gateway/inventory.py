@@ -12,7 +12,9 @@ from custos.mcp.gateway.listings import TOOLS, read_all
 from custos.mcp.messages import NO_SUCH_METHOD, Id, Message, error, id_of, request
 
 #: Servers keep some tools from a client that lacks these capabilities, and a policy is for every client.
-_HELLO = PLAIN_HELLO | {"capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}}}
+_HELLO: dict[str, Any] = PLAIN_HELLO | {
+    "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}}
+}
 
 
 class _Lister:

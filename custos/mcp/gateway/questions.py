@@ -1,11 +1,12 @@
-"""Servers' own requests to a client, under ids that can't collide, and the way back for the answers."""
+"""Servers' requests to a client and the gateway's own, under ids that can't collide, and the answers."""
 
+import asyncio
 import os
 from typing import NamedTuple
 
 from custos.mcp.gateway.connection import Connection
-from custos.mcp.gateway.route import Route, with_task_ids
-from custos.mcp.messages import Id, Message, id_of, part
+from custos.mcp.gateway.route import Route, Send, with_task_ids
+from custos.mcp.messages import Id, Message, encode, id_of, notification, part, request
 from custos.mcp.recent import Recent
 
 
@@ -17,17 +18,35 @@ class _Question(NamedTuple):
     progress_token: Id | None
 
 
+def _new_id() -> str:
+    return f"custos-{os.urandom(8).hex()}"
+
+
 class Questions:
     """The requests that one client has yet to answer."""
 
     def __init__(self) -> None:
         self._open: Recent[_Question] = Recent(1000, seconds=86400)
+        self._own: dict[Id | None, asyncio.Future[bool]] = {}
+
+    async def ask_user(self, send: Send, question: str) -> bool:
+        """Have the client ask its user. Any answer but `accept` is a no."""
+        id, form = _new_id(), {"type": "object", "properties": {}}
+        answer = self._own[id] = asyncio.get_running_loop().create_future()
+        try:
+            send(encode(request(id, "elicitation/create", {"message": question, "requestedSchema": form})))
+            return await answer
+        except asyncio.CancelledError:
+            send(encode(notification("cancelled", requestId=id)))
+            raise
+        finally:
+            del self._own[id]
 
     def shown(self, route: Route, connection: Connection, message: Message) -> Message | None:
         """Return a server's message as the client gets it. None for one that is about nothing open."""
         params = part(message, "params")
         if (id := id_of(message)) is not None:
-            shown_id, meta = f"custos-{os.urandom(8).hex()}", part(params, "_meta")
+            shown_id, meta = _new_id(), part(params, "_meta")
             token = id_of(meta, "progressToken")
             self._open.put(shown_id, _Question(shown_id, route, connection, id, token))
             if token is not None:
@@ -43,7 +62,9 @@ class Questions:
 
     def answer(self, reply: Message) -> None:
         """Send a client's reply to the server that asked."""
-        if question := self._open.pop(id_of(reply)):
+        if (own := self._own.get(id_of(reply))) and not own.done():
+            own.set_result(part(reply, "result").get("action") == "accept")
+        elif question := self._open.pop(id_of(reply)):
             if result := part(reply, "result"):
                 prefix = question.route.prefix
                 reply = reply | {"result": with_task_ids(result, lambda id: id.removeprefix(prefix))}

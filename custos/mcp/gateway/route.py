@@ -10,6 +10,7 @@ from custos.mcp.calls import McpCall
 from custos.mcp.gateway.backends import Backend
 from custos.mcp.gateway.connection import Connection, ServerDown, next_id
 from custos.mcp.gateway.server_lists import ServerLists
+from custos.mcp.holds import AskUser
 from custos.mcp.messages import MODERN_ENVELOPE, Id, Message, encode, id_of, part, request
 from custos.mcp.output import read_exactly, read_output
 from custos.mcp.recent import Recent
@@ -53,7 +54,9 @@ class Route:
         self.lists = ServerLists(backend, session.catalog, self._ask, client.announce)
         backend.users.add(self)
 
-    async def call(self, method: str, params: dict[str, Any], send: Send) -> dict[str, Any]:
+    async def call(
+        self, method: str, params: dict[str, Any], send: Send, ask: AskUser | None
+    ) -> dict[str, Any]:
         """Judge a call, run it, and return its reply. Raises `NotReleased` or `ServerDown`."""
         await self.backend.connect()  # No reviewer is asked about a call that could not run.
         id = next_id()
@@ -63,7 +66,7 @@ class Route:
             send(encode(self._with_own_token(message, id)))
 
         try:
-            released = await self._relay.admit(self._relay.expect(call), notify, self._list_for_relay)
+            released = await self._relay.admit(self._relay.expect(call), notify, self._list_for_relay, ask)
             name = released["params"].get("name")
             schema = self.session.catalog.schema(name, "inputSchema") if isinstance(name, str) else None
             return self._as_shown(await self._exchange(released, schema))

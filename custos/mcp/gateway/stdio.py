@@ -4,6 +4,7 @@ import asyncio
 import os
 from typing import Any
 
+from custos.gate.remote import RemoteTransport
 from custos.mcp.calls import McpCall
 from custos.mcp.gateway.client import Client, Settings, hello_of, read_one
 from custos.mcp.gateway.sessions import Agent
@@ -15,6 +16,7 @@ from custos.mcp.stdio import LAST_ANSWERS_SECONDS, read_requests, stop_signal
 
 async def serve(settings: Settings, agent: Agent, session: str) -> int:
     """Serve until the client leaves. Returns the exit status."""
+    settings = settings._replace(asks_users=not isinstance(agent.transport, RemoteTransport))
     writer, client = await LineWriter.open(os.dup(1)), None
 
     def send(data: bytes) -> None:
