@@ -73,9 +73,23 @@ def names_a_ledger(rest: list[str]) -> bool:
     return any(word.partition("=")[0] == "--ledger" for word in rest)
 
 
+def acts_on_an_installation(command: str, rest: list[str]) -> bool:
+    return command not in STARTING and not {"-h", "--help"} & set(rest)
+
+
+def refuse_if_token_is_empty(command: str, rest: list[str]) -> None:
+    """Refuse to fall back on this machine's installation, as CI gives a missing secret as empty text."""
+    is_empty = os.environ.get("CUSTOS_TOKEN") == "" and os.environ.get("CUSTOS_URL")
+    if is_empty and acts_on_an_installation(command, rest):
+        raise InvalidInput(
+            "CUSTOS_TOKEN is empty. Give it a personal token to act on the server at CUSTOS_URL. "
+            "To act on this machine's installation, unset CUSTOS_TOKEN."
+        )
+
+
 def refuse_if_only_local(command: str, rest: list[str]) -> None:
     """Refuse a command that would act on this machine's installation, while the user names another."""
-    if command in STARTING or {"-h", "--help"} & set(rest):
+    if not acts_on_an_installation(command, rest):
         return
     if command in ("verify", "coverage") and not names_a_ledger(rest):
         advice = f"Run `custos export DIR`, then `custos {command} --ledger DIR`"
@@ -102,6 +116,7 @@ def run(command: str, rest: list[str]) -> int:
             return import_module("custos.cli.stored_policies").main(rest)
         refuse_if_only_local(command, rest)
     if needs_server(command, rest):
+        refuse_if_token_is_empty(command, rest)
         return import_module("custos_site.cli").manage(["custos", module, *rest])
     return import_module(f"custos.cli.{module}").main(rest)
 

@@ -106,3 +106,11 @@ def test_an_export_goes_on_from_the_archives(custos, own_instance, monkeypatch, 
     for folder in "rest", "whole":
         assert custos("verify", "--ledger", folder)[0] == 0
     assert "for an archived one" in custos("receipt", "old")[1]
+
+
+@pytest.mark.parametrize("line", ["export out", "apply folder", "policy publish file", "user add name"])
+def test_an_empty_token_does_not_fall_back_on_the_local_home(remote, monkeypatch, line):
+    monkeypatch.setenv("CUSTOS_TOKEN", "")
+    status, printed = remote(*line.split())
+    assert status == 2 and "CUSTOS_TOKEN is empty" in printed
+    assert os.listdir() == []
