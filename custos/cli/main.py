@@ -25,6 +25,8 @@ Set up
   apply           make the server match a folder of policies, agents and groups
   check           judge calls against a policy file
 Gate an agent
+  login           sign in, and get a personal agent key
+  logout          revoke that key
   install         gate the coding agents on this machine
   uninstall       undo that
   session         clear a local session after a scanner hit
@@ -52,7 +54,7 @@ Operate
 """
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}
-LIBRARY |= {"install", "uninstall", "session", "approvals"}
+LIBRARY |= {"install", "uninstall", "session", "approvals", "login", "logout"}
 #: With CUSTOS_TOKEN, these act on the server at CUSTOS_URL.
 REMOTE = {"agent", "user", "apply", "tail", "export", "bundle", "receipt"}
 #: These start a server, so they can't act on the wrong one.
