@@ -23,7 +23,7 @@ class Asked:
 
 
 @dataclass
-class Judgement:
+class JudgedEdit:
     policy: Policy
     verdict: Verdict
 
@@ -42,7 +42,7 @@ def lock_counters(agent_pk: int) -> Policy | None:
     return policy
 
 
-def judge(approval: Approval, call: Call, asked: Asked | None) -> Judgement | None:
+def judge(approval: Approval, call: Call, asked: Asked | None) -> JudgedEdit | None:
     """Return the verdict on an edited call, or None if its agent has no policy.
 
     The call's shares in its limits become the edit's, so the caller must roll back an edit that it refuses.
@@ -57,7 +57,7 @@ def judge(approval: Approval, call: Call, asked: Asked | None) -> Judgement | No
     found = verdicts.with_counts(state, policy, call, state.now, done, session, state.counters.held_by(hold))
     state.counters.give_back(hold)
     state.counters.hold(hold, found.shares)
-    return Judgement(policy, found.verdict)
+    return JudgedEdit(policy, found.verdict)
 
 
 def limits_used(approval: Approval) -> list[usage.Usage]:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from custos.errors import CallRefused, CustosError, InvalidInput, RequestFailed, Unavailable
+from custos.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from custos.gate import Gate, Result, conversation
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from custos.selection.triggers import TriggerEngine
     from custos.trust.boundary import GuardResult, TrustBoundary
     from custos.trust.permissions import Risk
-
-__version__ = "0.2.0"
 
 # Loaded on first use, so that a short-lived command pays only for what it calls.
 _LAZY = {

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Generator
 from typing import Any
 
-from custos import __version__
+from custos.version import __version__
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 

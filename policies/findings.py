@@ -49,7 +49,7 @@ class Finding(NamedTuple):
     column: int = 1
 
 
-class Findings(NamedTuple):
+class Examination(NamedTuple):
     """`policy` is None if the text does not load."""
 
     policy: Policy | None
@@ -69,7 +69,7 @@ class Findings(NamedTuple):
         return self.found[:MOST_FINDINGS]
 
 
-def examine(edit: Edit) -> Findings:
+def examine(edit: Edit) -> Examination:
     def finding(severity: str, problem: Problem) -> Finding:
         if problem.source == edit.name:
             return Finding(severity, problem.message, problem.hint, problem.line, problem.column)
@@ -78,7 +78,7 @@ def examine(edit: Edit) -> Findings:
     try:
         policy = edit.policy
     except PolicyError as error:
-        return Findings(None, [finding("error", problem) for problem in error.problems])
+        return Examination(None, [finding("error", problem) for problem in error.problems])
     # A half-typed address must not be asked, so an OPA policy's tests wait until it is published.
     tests = [] if policy.engine == "opa" else run_tests(policy)
     found = [Finding("error", f"{t.name} fails: {t.message}", line=t.line) for t in tests if not t.passed]
@@ -92,7 +92,7 @@ def examine(edit: Edit) -> Findings:
             for said in checks.changes_of_meaning([version.policy.name]).values()
         ]
         found += [Finding("error", f"{where}: {cause}") for cause in checks.importer_problems(rebuilt)]
-    return Findings(policy, sorted(found, key=lambda one: one.severity != "error"), tests)
+    return Examination(policy, sorted(found, key=lambda one: one.severity != "error"), tests)
 
 
 class Row(NamedTuple):

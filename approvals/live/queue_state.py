@@ -43,7 +43,7 @@ class View:
     arrived: list[int] = field(default_factory=list)
 
 
-class Plan(NamedTuple):
+class PageUpdate(NamedTuple):
     send: list[int]
     gone: list[int]
     newest: int | None
@@ -153,11 +153,11 @@ class QueueState:
                 "tool": _choices(each.tool for each in entries),
             }
 
-    def _plan(self, page: Page, view: View, *, caught_up: bool) -> Plan:
+    def _plan(self, page: Page, view: View, *, caught_up: bool) -> PageUpdate:
         arrived = view.arrived if caught_up else []
         newest = arrived[-1] if arrived else None
         if page.filters is None:
-            return Plan([], [], newest)
+            return PageUpdate([], [], newest)
         gone = [pk for pk in page.shown if pk not in view.matching]
         stale = [
             pk for pk, had in page.shown.items() if pk in view.matching and had < self._entries[pk].revision
@@ -167,12 +167,12 @@ class QueueState:
         added = list(islice(oldest, max(0, page.wanted - kept)))
         new = (pk for pk in arrived if pk in view.matching and pk not in page.shown and pk not in added)
         added += list(islice(new, max(0, page.wanted + ROOM_FOR_ARRIVALS - kept - len(added))))
-        return Plan(stale + added, gone, newest)
+        return PageUpdate(stale + added, gone, newest)
 
     def _message(
         self,
         page: Page,
-        plan: Plan,
+        plan: PageUpdate,
         rendered: dict[int, cards.Card],
         notes: dict[int, tuple[voters.Audience, Message]],
         viewers: Mapping[int, set[str]],

@@ -91,7 +91,7 @@ class Destination(models.Model):
         return address if self.kind in READABLE else f"{urlsplit(address).hostname}"
 
 
-class State(models.TextChoices):
+class DeliveryStatus(models.TextChoices):
     QUEUED = "queued"
     SENDING = "sending"
     SENT = "sent"
@@ -100,7 +100,7 @@ class State(models.TextChoices):
     SKIPPED = "skipped"
 
 
-OPEN = (State.QUEUED, State.SENDING)
+OPEN = (DeliveryStatus.QUEUED, DeliveryStatus.SENDING)
 
 
 class Delivery(models.Model):
@@ -110,7 +110,7 @@ class Delivery(models.Model):
     message_id = models.TextField(default=new_id)
     is_test = models.BooleanField(default=False)
     calls = models.PositiveIntegerField(default=0)
-    state = models.TextField(choices=State, default=State.QUEUED)
+    state = models.TextField(choices=DeliveryStatus, default=DeliveryStatus.QUEUED)
     attempts = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
     #: The next attempt or, while it is being sent, the end of the sender's lease.

@@ -14,11 +14,11 @@ from approvals.notifications.models import (
     DECIDED,
     OPEN,
     Delivery,
+    DeliveryStatus,
     Destination,
     Kind,
     Notice,
     SlackMessage,
-    State,
 )
 from custos.evidence.records import admin_event
 from custos_base.db import query, write
@@ -56,8 +56,8 @@ _NOTE = f"""WITH told AS (
     SELECT id, %s, %s FROM told UNION ALL SELECT id, %s, '{DECIDED}' FROM told WHERE tell_decisions"""
 
 
-class Outcome(NamedTuple):
-    state: State
+class Attempt(NamedTuple):
+    state: DeliveryStatus
     result: str
     retry_after: float = 0  # seconds
     gone: bool = False  # The receiver asks for no more messages.
@@ -102,7 +102,9 @@ def with_work() -> list[int]:
     now = timezone.now()
     deliveries = Delivery.objects.filter(state__in=OPEN)
     due = set(deliveries.filter(due_at__lte=now).values_list("destination", flat=True))
-    busy = deliveries.filter(state=State.SENDING, due_at__gt=now).values_list("destination", flat=True)
+    busy = deliveries.filter(state=DeliveryStatus.SENDING, due_at__gt=now).values_list(
+        "destination", flat=True
+    )
     noticed = Destination.objects.filter(Exists(_sendable().filter(destination=OuterRef("pk"))))
     return sorted(due.union(each.pk for each in noticed if _is_within_pace(each)).difference(busy))
 
@@ -117,7 +119,7 @@ def claim(destination_id: int) -> Delivery | None:
         if destination is None:
             return None
         now, deliveries = timezone.now(), destination.deliveries.filter(state__in=OPEN)
-        if deliveries.filter(state=State.SENDING, due_at__gt=now).exists():
+        if deliveries.filter(state=DeliveryStatus.SENDING, due_at__gt=now).exists():
             return None
         if _asked_to_wait(destination):
             deliveries = deliveries.filter(is_test=True)
@@ -125,10 +127,14 @@ def claim(destination_id: int) -> Delivery | None:
         if (delivery := due.first() or _gather(destination)) is None:
             return None
         delivery.destination = destination
-        if delivery.state == State.SENDING and _was_last_attempt(delivery):
-            finish(delivery, Outcome(State.FAILED, "the worker stopped while sending"))
+        if delivery.state == DeliveryStatus.SENDING and _was_last_attempt(delivery):
+            finish(delivery, Attempt(DeliveryStatus.FAILED, "the worker stopped while sending"))
             return None
-        delivery.state, delivery.attempts, delivery.due_at = State.SENDING, delivery.attempts + 1, now + LEASE
+        delivery.state, delivery.attempts, delivery.due_at = (
+            DeliveryStatus.SENDING,
+            delivery.attempts + 1,
+            now + LEASE,
+        )
         delivery.save()
         return delivery
 
@@ -141,12 +147,12 @@ def renew(delivery: Delivery) -> None:
             _leased(delivery).update(due_at=delivery.due_at)
 
 
-def finish(delivery: Delivery, outcome: Outcome) -> None:
+def finish(delivery: Delivery, outcome: Attempt) -> None:
     """Log an attempt. A failed one is tried again while attempts are left."""
-    again = outcome.state == State.FAILED and not (outcome.gone or _was_last_attempt(delivery))
+    again = outcome.state == DeliveryStatus.FAILED and not (outcome.gone or _was_last_attempt(delivery))
     asked = min(outcome.retry_after, MAX_RETRY_AFTER)
     due_at = timezone.now() + timedelta(seconds=max(BACKOFF[delivery.attempts - 1], asked) if again else 0)
-    state = State.QUEUED if again else outcome.state
+    state = DeliveryStatus.QUEUED if again else outcome.state
     with write():
         # The destination's row is locked first, as in `claim`.
         destination = Destination.objects.select_for_update().filter(pk=delivery.destination_id).first()
@@ -172,7 +178,7 @@ def finish(delivery: Delivery, outcome: Outcome) -> None:
 def withdraw(destination: Destination, why: str) -> None:
     """Give up what the destination, whose row the caller has locked, is still owed."""
     owed = destination.deliveries.filter(state__in=OPEN, is_test=False)
-    owed.update(state=State.SKIPPED, result=why)
+    owed.update(state=DeliveryStatus.SKIPPED, result=why)
     Notice.objects.filter(destination=destination).delete()
 
 
@@ -195,7 +201,7 @@ def prune() -> None:
 
 def _leased(delivery: Delivery) -> QuerySet[Delivery]:
     """Empty if another worker has taken over after the lease ran out, or an admin has withdrawn it."""
-    return Delivery.objects.filter(pk=delivery.pk, state=State.SENDING, attempts=delivery.attempts)
+    return Delivery.objects.filter(pk=delivery.pk, state=DeliveryStatus.SENDING, attempts=delivery.attempts)
 
 
 def _was_last_attempt(delivery: Delivery) -> bool:

@@ -12,9 +12,9 @@ WAIT_SECONDS = 0.5
 
 
 class SendingThread(threading.Thread):
-    outcome: outbox.Outcome
+    outcome: outbox.Attempt
 
-    def __init__(self, delivery: Delivery, send: Callable[[], outbox.Outcome]) -> None:
+    def __init__(self, delivery: Delivery, send: Callable[[], outbox.Attempt]) -> None:
         super().__init__(name="custos-notification", daemon=True)
         self.delivery, self.send = delivery, send
 

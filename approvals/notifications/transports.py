@@ -21,8 +21,8 @@ from django.template.loader import render_to_string
 
 from approvals.notifications import messages
 from approvals.notifications.failures import DEADLINE_SECONDS, cause_of, seconds_until
-from approvals.notifications.models import Delivery, Kind, State
-from approvals.notifications.outbox import Outcome, mail_address
+from approvals.notifications.models import Delivery, DeliveryStatus, Kind
+from approvals.notifications.outbox import Attempt, mail_address
 from approvals.notifications.slack import posting
 
 NO_MAIL_SERVER = "no mail server is set (CUSTOS_SMTP_HOST)"
@@ -30,7 +30,7 @@ NO_MAIL_SERVER = "no mail server is set (CUSTOS_SMTP_HOST)"
 _trust = cache(ssl.create_default_context)
 
 
-def prepare(delivery: Delivery) -> Callable[[], Outcome]:
+def prepare(delivery: Delivery) -> Callable[[], Attempt]:
     """Write the message. What is returned sends it, and needs no database."""
     destination = delivery.destination
     if destination.kind == Kind.SLACK_APP:
@@ -39,12 +39,12 @@ def prepare(delivery: Delivery) -> Callable[[], Outcome]:
         body = msgspec.json.encode(messages.for_webhook(delivery))
         return partial(_post, destination.address, body, _signed(delivery, body))
     if (digest := messages.digest(delivery)) is None:
-        return partial(Outcome, State.SKIPPED, "no longer waiting for review")
+        return partial(Attempt, DeliveryStatus.SKIPPED, "no longer waiting for review")
     if destination.kind == Kind.SLACK:
         return partial(_post, destination.address, msgspec.json.encode(messages.for_slack(digest)), {})
     to = mail_address(destination.assignee) if destination.assignee else destination.address
     if not to:
-        return partial(Outcome, State.SKIPPED, "the account is deactivated or has no address")
+        return partial(Attempt, DeliveryStatus.SKIPPED, "the account is deactivated or has no address")
     text = render_to_string("notifications/mail.txt", {"digest": digest, "destination": destination})
     headers = {
         "Message-ID": f"<{delivery.message_id}@{urlsplit(settings.CUSTOS_PUBLIC_URL).hostname}>",
@@ -55,8 +55,8 @@ def prepare(delivery: Delivery) -> Callable[[], Outcome]:
     )
 
 
-def failure(error: BaseException) -> Outcome:
-    return Outcome(State.FAILED, cause_of(error))
+def failure(error: BaseException) -> Attempt:
+    return Attempt(DeliveryStatus.FAILED, cause_of(error))
 
 
 def _signed(delivery: Delivery, body: bytes) -> dict[str, str]:
@@ -67,7 +67,7 @@ def _signed(delivery: Delivery, body: bytes) -> dict[str, str]:
     return {"webhook-id": name, "webhook-timestamp": now, "webhook-signature": signature}
 
 
-def _post(url: str, body: bytes, headers: dict[str, str]) -> Outcome:
+def _post(url: str, body: bytes, headers: dict[str, str]) -> Attempt:
     async def answer() -> httpx.Response:
         ours = {"Content-Type": "application/json", "User-Agent": "Custos"}
         async with (
@@ -80,19 +80,21 @@ def _post(url: str, body: bytes, headers: dict[str, str]) -> Outcome:
     response = asyncio.run(answer())
     code = response.status_code
     if code == 410:
-        return Outcome(
-            State.FAILED, "HTTP 410: the receiver is gone, so the destination is paused", gone=True
+        return Attempt(
+            DeliveryStatus.FAILED, "HTTP 410: the receiver is gone, so the destination is paused", gone=True
         )
     if 300 <= code < 400:
-        return Outcome(State.FAILED, f"HTTP {code}: redirects are not followed")
+        return Attempt(DeliveryStatus.FAILED, f"HTTP {code}: redirects are not followed")
     if 200 <= code < 300:
-        return Outcome(State.SENT, f"HTTP {code}")
-    return Outcome(State.FAILED, f"HTTP {code}", seconds_until(response.headers.get("Retry-After", "")))
+        return Attempt(DeliveryStatus.SENT, f"HTTP {code}")
+    return Attempt(
+        DeliveryStatus.FAILED, f"HTTP {code}", seconds_until(response.headers.get("Retry-After", ""))
+    )
 
 
-def _mail(mail: EmailMessage) -> Outcome:
+def _mail(mail: EmailMessage) -> Attempt:
     if not settings.CUSTOS_MAIL:
-        return Outcome(State.FAILED, NO_MAIL_SERVER)
+        return Attempt(DeliveryStatus.FAILED, NO_MAIL_SERVER)
     sender, *to = (sanitize_address(address, "utf-8") for address in (mail.from_email, *mail.to))
     content = mail.message().as_bytes(linesep="\r\n")  # type: ignore[call-arg]
     backend = EmailBackend()
@@ -105,9 +107,10 @@ def _mail(mail: EmailMessage) -> Outcome:
         with suppress(OSError):
             backend.close()
     if not refused:
-        return Outcome(State.SENT, "the mail server accepted it")
+        return Attempt(DeliveryStatus.SENT, "the mail server accepted it")
     # The log is not encrypted, so it names addresses by their place in the list.
     places = ", ".join(str(place) for place, address in enumerate(to, 1) if address in refused)
-    return Outcome(
-        State.PARTIAL, f"the mail server refused {len(refused)} of {len(to)} addresses (no. {places})"
+    return Attempt(
+        DeliveryStatus.PARTIAL,
+        f"the mail server refused {len(refused)} of {len(to)} addresses (no. {places})",
     )

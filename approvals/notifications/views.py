@@ -17,7 +17,7 @@ from accounts.models import ReviewGroup
 from accounts.views.forms import PAGE_SIZE, posted, refusals_on, reported
 from approvals.notifications import actions
 from approvals.notifications.forms import DestinationForm
-from approvals.notifications.models import OPEN, Delivery, Destination, Kind, SlackApp, State
+from approvals.notifications.models import OPEN, Delivery, DeliveryStatus, Destination, Kind, SlackApp
 from custos.errors import NotFound
 
 #: What each button does, and what the next page says.
@@ -33,7 +33,9 @@ BUTTONS: dict[str, tuple[Callable[..., None], str]] = {
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
     tried = (
-        Delivery.objects.filter(destination=OuterRef("pk")).exclude(result="").exclude(state=State.SKIPPED)
+        Delivery.objects.filter(destination=OuterRef("pk"))
+        .exclude(result="")
+        .exclude(state=DeliveryStatus.SKIPPED)
     )
     latest = Subquery(tried.order_by("-pk").values("state")[:1])
     destinations = Destination.objects.shared().annotate(latest=latest)

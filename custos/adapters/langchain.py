@@ -36,7 +36,7 @@ from custos.adapters.pausing import PausingGuard
 from custos.adapters.results import expect, report, reporting
 from custos.forks import memory_lock
 from custos.gate import Gate
-from custos.gate.flows import Flow, Invoke, Step, adrive, drive
+from custos.gate.flows import Flow, Invoke, Work, adrive, drive
 from custos.gate.scope import holding
 
 #: The call that the middleware has released and that no `ToolNode` has run yet.
@@ -120,7 +120,7 @@ def _gated(guard: Guard, request: Any, handler: Any, last: bool = False) -> Flow
     yield from reporting(guard, hosted_in_messages(messages_in(request.state)))
     if turn.asks:
         yield from turn.judging(guard)
-    judged = turn.take((yield Step(turn.judged_calls.result, turn.awaited)))
+    judged = turn.take((yield Work(turn.judged_calls.result, turn.awaited)))
     if judged is None:
         ask = _ask(request)
         ask.key = call_key(request) if isinstance(guard, PausingGuard) else None

@@ -11,7 +11,7 @@ from custos.home import ensure_home, write_durably
 from custos.hooks.context import server_url
 from custos.hooks.gates import KEY_FILE, RETRY_SECONDS, agent_key
 from custos.hooks.hosts import HOSTS, Host
-from custos.hooks.install import Plan, hosts_on_this_machine
+from custos.hooks.install import SettingsChange, hosts_on_this_machine
 from custos.hooks.invocation import add_options
 from custos.hooks.settings import Options, client_home, hook_command
 from custos.mcp.gateway.install import move_behind_gateway
@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
     elif policy and not needs_starter:
         load_policy_file(policy)
 
-    plan = Plan(home)
+    plan = SettingsChange(home)
     for host in hosts:
         options = Options(host.name, policy, given.ledger, given.wait, given.answer_prompts, given.user)
         plan.set_hook(host, hook_command(options, server_url(os.environ)))
@@ -100,7 +100,7 @@ def _host(name: str) -> Host:
     return HOSTS[name]
 
 
-def confirm(plan: Plan, given: argparse.Namespace) -> bool:
+def confirm(plan: SettingsChange, given: argparse.Namespace) -> bool:
     """Show the change, and return whether to make it."""
     print(plan.diff() or "The hosts' settings need no change.")
     if given.dry_run or given.yes or not plan.changes:

@@ -5,7 +5,7 @@ import os
 from custos.cli.install import confirm, host_parser
 from custos.hooks.gates import KEY_FILE
 from custos.hooks.hosts import HOSTS
-from custos.hooks.install import Plan
+from custos.hooks.install import SettingsChange
 from custos.hooks.settings import client_home
 from custos.mcp.gateway.install import move_back, moved_files
 
@@ -15,7 +15,7 @@ def main(argv: list[str]) -> int:
         argv
     )
     home = client_home(os.environ)
-    plan = Plan(home)
+    plan = SettingsChange(home)
     everything = not (given.hosts or given.mcp)
     for host in HOSTS.values() if everything else given.hosts:
         plan.set_hook(host, None)

@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import UNSET
 
-from custos import __version__
 from custos.evidence.records import Event, as_event, new_id
 from custos.protocol.records import Attestation, AttestationRecord
+from custos.version import __version__
 
 HEARTBEAT_SECONDS = 60
 

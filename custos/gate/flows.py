@@ -13,17 +13,17 @@ T = TypeVar("T")
 Flow = Generator[Any, Any, T]
 
 
-class Step(NamedTuple):
+class Work(NamedTuple):
     """One piece of work in its two forms."""
 
     take: Callable[[], Any]
     atake: Callable[[], Awaitable[Any]]
 
 
-def step(method: Any, *given: Any, **named: Any) -> Step:
+def step(method: Any, *given: Any, **named: Any) -> Work:
     """Call a method, or its async twin, whose name begins with `a`."""
     twin = getattr(method.__self__, f"a{method.__name__}")
-    return Step(partial(method, *given, **named), partial(twin, *given, **named))
+    return Work(partial(method, *given, **named), partial(twin, *given, **named))
 
 
 class Invoke(NamedTuple):

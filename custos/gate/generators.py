@@ -14,7 +14,7 @@ from custos.gate.result import Result
 from custos.gate.scope import Scope, current_scope, holding
 
 if TYPE_CHECKING:
-    from custos.gate.session import Session
+    from custos.gate.session import GateSession
 
 #: How much text on each side of a break between two items is also read as one.
 OVERLAP = 256
@@ -30,7 +30,7 @@ def is_lazy(output: Any) -> bool:
 
 
 class YieldedOutput:
-    def __init__(self, session: Session, permit: Result, scope: Scope) -> None:
+    def __init__(self, session: GateSession, permit: Result, scope: Scope) -> None:
         self._session, self._permit, self._scope = session, permit, scope
         self._tail, self._finished = "", False
 

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from custos.errors import Conflict, CustosError, NotFound
-from custos.gate.flows import Flow, Step
+from custos.gate.flows import Flow, Work
 from custos.gate.result import RELEASED, Result, change_notice
 from custos.gate.transport import Request, Transport
 from custos.gate.values import plain, released_args
@@ -106,7 +106,7 @@ def withdraw(call_id: str) -> Flow[bool]:
     return True
 
 
-def _sleep(seconds: float) -> Step:
+def _sleep(seconds: float) -> Work:
     import asyncio
 
-    return Step(functools.partial(time.sleep, seconds), functools.partial(asyncio.sleep, seconds))
+    return Work(functools.partial(time.sleep, seconds), functools.partial(asyncio.sleep, seconds))

@@ -38,7 +38,7 @@ class Sessions:
     """The sessions of one gate, by their ids."""
 
     def __init__(self, transport: Transport, server: str | None) -> None:
-        self.get = functools.lru_cache(SESSIONS_KEPT)(lambda id: Session(transport, id, server, shared))
+        self.get = functools.lru_cache(SESSIONS_KEPT)(lambda id: GateSession(transport, id, server, shared))
         self.shared = shared = _Shared()
 
     def several(self) -> bool:
@@ -54,7 +54,7 @@ class _Shared:
         self.undelivered: dict[tuple[str, int], Request] = {}
 
 
-class Session:
+class GateSession:
     def __init__(self, transport: Transport, id: str, server: str | None, shared: _Shared) -> None:
         self.transport, self.server, self._shared = transport, server, shared
         self.id: str = convert(id, Name)

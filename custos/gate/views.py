@@ -6,7 +6,7 @@ from typing import Any, Self
 from custos.evidence.records import new_id
 from custos.gate.decorator import Parameters
 from custos.gate.scope import Options, Scope, call_options, current_scope, merged, nested
-from custos.gate.session import Session, Sessions
+from custos.gate.session import GateSession, Sessions
 from custos.gate.transport import Transport
 
 Args = Mapping[str, Any] | None
@@ -34,7 +34,7 @@ class SessionView:
         return self._session.id
 
     @property
-    def _session(self) -> Session:
+    def _session(self) -> GateSession:
         """The named session, or else the current conversation's, or else the gate's own."""
         scope = current_scope.get()
         if self.session_named or not scope.session or scope.owner not in (None, self._sessions):
@@ -78,7 +78,7 @@ class SessionView:
         """Make the scope in which a tool runs that this gate released."""
         return self._tool_scope(self._session, self._with({}))
 
-    def _tool_scope(self, session: Session, options: Options) -> Scope:
+    def _tool_scope(self, session: GateSession, options: Options) -> Scope:
         inherited = call_options(options.get("user"), options.get("context")) if options else options
         return Scope(session.id, inherited, self._sessions, True, current_scope.get())
 

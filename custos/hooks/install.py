@@ -29,7 +29,7 @@ def hosts_on_this_machine() -> list[Host]:
     ]
 
 
-class Plan:
+class SettingsChange:
     """The files that are to change, each with its old and its new text. None stands for no file."""
 
     def __init__(self, home: Path) -> None:

@@ -14,8 +14,9 @@ from custos.errors import Conflict
 from custos.lifecycle import events, history, holds, screening, taint, verdicts
 from custos.lifecycle.state import FirstAnswer, KeptCall, Share, State, Step
 from custos.lifecycle.verdicts import Judgement, Prejudged
-from custos.policy import Policy, Verdict
-from custos.policy import decide as policy_verdict
+from custos.policy.deciding import decide as policy_verdict
+from custos.policy.model import Verdict
+from custos.policy.policy import Policy
 from custos.protocol import requests
 from custos.protocol.answers import Checked, Decided, Recorded
 from custos.protocol.canonical import sorted_json

@@ -15,7 +15,8 @@ from custos.protocol.canonical import canonical, salted
 from custos.protocol.requests import Outcome
 
 if TYPE_CHECKING:
-    from custos.policy import Policy, Verdict
+    from custos.policy.model import Verdict
+    from custos.policy.policy import Policy
 
 MAX_RECORDED = 1000
 _NO_POLICY = ("", "", "")

@@ -14,7 +14,8 @@ from custos.protocol.canonical import canonical
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from custos.policy import Policy, Verdict
+    from custos.policy.model import Verdict
+    from custos.policy.policy import Policy
 
 #: The shell tools of coding agents.
 SHELL_TOOLS = frozenset(("Bash", "bash", "Shell", "shell", "PowerShell", "powershell", "run_shell_command"))

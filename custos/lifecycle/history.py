@@ -11,8 +11,8 @@ from custos.lifecycle.state import Share, State
 
 if TYPE_CHECKING:
     from custos.call import Call
-    from custos.policy import Policy
     from custos.policy.facts import Facts, History
+    from custos.policy.policy import Policy
 
 
 def _key(state: State, call: Call, name: str, values: list[str]) -> str:

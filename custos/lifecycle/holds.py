@@ -13,7 +13,7 @@ from custos.lifecycle import counters, events, limits, taint, verdicts
 from custos.lifecycle.events import approval_event
 from custos.lifecycle.state import OPEN, FirstAnswer, Hold, KeptCall, NewHold, SessionChange, State, Step
 from custos.lifecycle.verdicts import Judgement, Prejudged
-from custos.policy import Verdict
+from custos.policy.model import Verdict
 from custos.protocol.answers import Answered, CallStatus, Cancelled, HoldStatus, Released, Status
 from custos.protocol.canonical import canonical, sha256, sorted_json
 

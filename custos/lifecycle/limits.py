@@ -19,7 +19,8 @@ from custos.policy.model import RATE_LIMIT, Amount, Limit
 from custos.protocol.canonical import sha256
 
 if TYPE_CHECKING:
-    from custos.policy import Policy, Verdict
+    from custos.policy.model import Verdict
+    from custos.policy.policy import Policy
 
 
 def start_of(window: float | None, now: float) -> float:

@@ -11,7 +11,7 @@ from custos.policy.model import Amount
 from custos.protocol.canonical import derive_salt
 
 if TYPE_CHECKING:
-    from custos.policy import Policy
+    from custos.policy.policy import Policy
 
 
 class _Counter:

@@ -13,7 +13,8 @@ from custos.lifecycle.verdicts import Judgement
 from custos.protocol.records import Overruled
 
 if TYPE_CHECKING:
-    from custos.policy import ApprovalTerms, Policy
+    from custos.policy.model import ApprovalTerms
+    from custos.policy.policy import Policy
 
 MAX_PENDING_BYTES = 256 * 2**20
 

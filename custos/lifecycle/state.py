@@ -14,7 +14,8 @@ from custos.protocol.records import Record
 
 if TYPE_CHECKING:
     from custos.evidence.signing import Signer
-    from custos.policy import ApprovalTerms, Policy, Verdict
+    from custos.policy.model import ApprovalTerms, Verdict
+    from custos.policy.policy import Policy
 
 #: The statuses of a held call that has a deadline.
 OPEN = ("pending", "approved")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from custos.call import Taint, raised_taint
 from custos.lifecycle.events import taint_event
 from custos.lifecycle.state import CLEAN, Session, SessionChange, State, Step
-from custos.policy import Policy
+from custos.policy.policy import Policy
 from custos.protocol.answers import SessionTaint
 from custos.protocol.canonical import salted
 from custos.protocol.requests import TaintReport

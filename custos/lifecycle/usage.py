@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from custos.lifecycle import limits
 from custos.lifecycle.state import Share, State
-from custos.policy import Limit, Policy, describe_limit
 from custos.policy.describing import decimal, duration
-from custos.policy.model import AGENT, Amount
+from custos.policy.model import AGENT, Amount, Limit, describe_limit
 from custos.policy.patterns import is_glob
+from custos.policy.policy import Policy
 
 #: So many of a limit's counters are compared to find the fullest.
 _MOST_COMPARED = 50

@@ -10,10 +10,11 @@ from msgspec import Struct
 from custos.call import Call, Taint
 from custos.lifecycle import history, limits, taint
 from custos.lifecycle.state import CLEAN, Session, Share, State, Step
-from custos.policy import Policy, Verdict, decide
-from custos.policy.deciding import as_sent
+from custos.policy.deciding import as_sent, decide
 from custos.policy.facts import Facts, History
 from custos.policy.history import UnknownHistory
+from custos.policy.model import Verdict
+from custos.policy.policy import Policy
 from custos.protocol.records import Overruled
 
 CHANGED = "the tool's definition has changed, and no admin has accepted the change"

@@ -33,9 +33,9 @@ from custos.mcp.messages import (
 )
 from custos.mcp.output import read_output
 from custos.mcp.relay import Relay
-from custos.mcp.session import Session
+from custos.mcp.session import ProxySession
 
-BeginSession = Callable[[str], Awaitable[Session]]
+BeginSession = Callable[[str], Awaitable[ProxySession]]
 log = logging.getLogger("custos")
 
 

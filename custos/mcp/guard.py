@@ -22,7 +22,7 @@ from custos.mcp.http_sessions import HttpSessions
 from custos.mcp.masking import masked_message
 from custos.mcp.messages import FIRST_MODERN_REVISION, INVALID_PARAMS, REFUSED, Message
 from custos.mcp.screening import MESSAGE_WITHHELD, Screening
-from custos.mcp.session import WITHHELD, Session
+from custos.mcp.session import WITHHELD, ProxySession
 
 Context = ServerRequestContext[Any, Any]
 # The methods by which a handler sends the client a request or a notification.
@@ -58,9 +58,9 @@ class AskGate(_Guard):
         self._over_http = HttpSessions(gate, session_secret or b"", hold, tools_are_here=True)
         has_client = not gate.session_named and _input_is_a_pipe()
         own = gate.session(client_session()) if has_client else gate
-        self._over_stdio = Session(own, hold, tools_are_here=True)
+        self._over_stdio = ProxySession(own, hold, tools_are_here=True)
 
-    def _session(self, ctx: Context) -> Session:
+    def _session(self, ctx: Context) -> ProxySession:
         if (headers := getattr(ctx.request, "headers", None)) is None:
             return self._over_stdio
         return self._over_http.of(headers, modern=ctx.protocol_version >= FIRST_MODERN_REVISION)

@@ -8,7 +8,7 @@ from functools import partial
 
 from custos.gate import Gate
 from custos.mcp.recent import Recent
-from custos.mcp.session import Session
+from custos.mcp.session import ProxySession
 
 #: How long after a client lost its MCP session a new one may be the same conversation.
 RECONNECT_SECONDS = 3600
@@ -30,11 +30,11 @@ class HttpSessions:
         tools_are_here: bool = False,
     ) -> None:
         self._gate, self._secret, self._name = gate, secret, name
-        self._new_session = partial(Session, hold_seconds=hold_seconds, tools_are_here=tools_are_here)
-        self.all: Recent[Session] = Recent(4096, seconds=86400)
+        self._new_session = partial(ProxySession, hold_seconds=hold_seconds, tools_are_here=tools_are_here)
+        self.all: Recent[ProxySession] = Recent(4096, seconds=86400)
         self._lost: Recent[Recent[str]] = Recent(4096, seconds=RECONNECT_SECONDS)
 
-    def of(self, headers: Mapping[str, str], *, modern: bool, query: str = "") -> Session:
+    def of(self, headers: Mapping[str, str], *, modern: bool, query: str = "") -> ProxySession:
         """Return the state of a request's client.
 
         Clients that share taint still keep their held calls apart, so none can pick up another's approval.
@@ -55,7 +55,7 @@ class HttpSessions:
         names.put(name, name)
         self._lost.put(caller, names)
 
-    async def begin(self, headers: Mapping[str, str], id: str) -> Session:
+    async def begin(self, headers: Mapping[str, str], id: str) -> ProxySession:
         """Return a new MCP session, with the taint of those that its caller lost. Raises `CustosError`."""
         session, names = self.of({"mcp-session-id": id}, modern=False), self._lost.get(self._caller(headers))
         for name in names.values() if names else ():

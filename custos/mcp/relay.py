@@ -31,7 +31,7 @@ from custos.mcp.messages import (
 from custos.mcp.output import read_exactly
 from custos.mcp.recent import Recent
 from custos.mcp.screening import MESSAGE_WITHHELD
-from custos.mcp.session import WITHHELD, Run, Session
+from custos.mcp.session import WITHHELD, ProxySession, ReleasedCall
 
 Notify = Callable[[Message], Awaitable[None]]
 Rewrite = Callable[[Message], Message]
@@ -46,7 +46,7 @@ class OpenRequest:
 
     method: str
     call: McpCall | None = None
-    run: Run | None = None
+    run: ReleasedCall | None = None
     task_id: Id | None = None
     progress_sent: int = 0
 
@@ -71,7 +71,7 @@ def _masked_first(permit: Result, rewrite: Rewrite | None, message: Message) -> 
 class Relay:
     """The requests of one client, whose ids are its own."""
 
-    def __init__(self, session: Session, *, replays: bool = True) -> None:
+    def __init__(self, session: ProxySession, *, replays: bool = True) -> None:
         """`replays` says whether the transport may bring a reply again, as a resumed HTTP stream does."""
         self.session, self._replays = session, replays
         self.open: dict[Id, OpenRequest] = {}
@@ -281,7 +281,7 @@ class Relay:
     async def _check(self, value: Any, source: str, *, always_taints: bool = False) -> bool:
         return await self.session.screening.check(value, source, always_taints=always_taints)
 
-    async def _finish(self, run: Run, reply: Message) -> bool:
+    async def _finish(self, run: ReleasedCall, reply: Message) -> bool:
         failed = "result" not in reply or part(reply, "result").get("isError") is True
         return await self.session.finish(run, reply.get("result", reply.get("error")), error=failed)
 

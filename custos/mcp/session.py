@@ -27,7 +27,7 @@ log = logging.getLogger("custos")
 
 
 @dataclass
-class Run:
+class ReleasedCall:
     """One released execution. It has a leg, and an outcome, for each answer that the upstream gives."""
 
     call: McpCall
@@ -41,7 +41,7 @@ class Run:
         return self.permit.scan or self.permit.trusted
 
 
-class Session:
+class ProxySession:
     """One client's calls, held calls, tasks and tool definitions, on any transport."""
 
     def __init__(
@@ -65,9 +65,9 @@ class Session:
         self.screening = Screening(gate, self._of_server)
         #: The last permit whose policy has `redact`. That also masks what belongs to no open call.
         self.redacting: Result | None = None
-        self.continuations: Continuations[Run] = Continuations()
+        self.continuations: Continuations[ReleasedCall] = Continuations()
         #: Calls that the upstream runs as MCP tasks, by task id.
-        self.tasks: Recent[Run] = Recent(1000, seconds=86400)
+        self.tasks: Recent[ReleasedCall] = Recent(1000, seconds=86400)
         self._holds = Holds(gate, hold_seconds, saved)
         self._judging: dict[asyncio.Task[Any], Id] = {}
         self._background: set[asyncio.Task[Any]] = set()
@@ -82,7 +82,7 @@ class Session:
         *,
         token: bool = False,
         ask: AskUser | None = None,
-    ) -> Run:
+    ) -> ReleasedCall:
         """Permission to run `call`, or `NotReleased`. `cancel` interrupts the task that awaits this."""
         task, since = asyncio.current_task(), time.monotonic()
         assert task
@@ -107,9 +107,9 @@ class Session:
             if permit.redact:
                 self.redacting = permit
             if permit.tool != call.name and call.method != CALL_TOOL:
-                self.abandon(Run(call, permit))
+                self.abandon(ReleasedCall(call, permit))
                 raise NotReleased(f"The policy redirects this to the tool {permit.tool}. Call that instead.")
-            return Run(call, permit)
+            return ReleasedCall(call, permit)
         except CustosError as problem:
             log.warning("a call was refused: %s", problem)
             raise NotReleased(not_run(problem)) from None
@@ -128,7 +128,7 @@ class Session:
             if judged == id and not task.cancelling():
                 task.cancel()
 
-    async def finish(self, run: Run, output: Any, *, error: bool, wait: bool = False) -> bool:
+    async def finish(self, run: ReleasedCall, output: Any, *, error: bool, wait: bool = False) -> bool:
         """Record the outcome. False if the model must not see `output`, because its taint is unreported.
 
         The output goes on ahead of its outcome's record, unless `wait` is set.
@@ -148,7 +148,7 @@ class Session:
         sampling = [each for each in asked if each.get("method") == SAMPLING and run.permit.trusted]
         return not sampling or await self.screening.check_message(SAMPLING, sampling)
 
-    def with_notice(self, run: Run, reply: Message) -> Message:
+    def with_notice(self, run: ReleasedCall, reply: Message) -> Message:
         """Return `reply`, telling the model of any change that a reviewer or the policy made to its call."""
         if not run.permit.notice:
             return reply
@@ -156,14 +156,14 @@ class Session:
             reply, run.permit.notice, self.catalog.schema(run.permit.tool, "outputSchema")
         )
 
-    async def _record(self, run: Run, output: Any, error: bool) -> None:
+    async def _record(self, run: ReleasedCall, output: Any, error: bool) -> None:
         run.legs += 1
         paused = isinstance(output, dict) and output.get("resultType") == "input_required"
         await self.gate.afinish(
             run.permit, output, error=error, leg=run.legs - 1, screen=False, paused=paused
         )
 
-    def abandon(self, run: Run) -> None:
+    def abandon(self, run: ReleasedCall) -> None:
         """Record that a released call will not be answered."""
         self.later(self._record(run, None, True))
 

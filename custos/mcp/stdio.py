@@ -25,7 +25,7 @@ from custos.mcp.messages import (
 from custos.mcp.output import read_output
 from custos.mcp.pipes import LineWriter, lines
 from custos.mcp.relay import OpenRequest, Relay
-from custos.mcp.session import SHUTDOWN_SECONDS, Session
+from custos.mcp.session import SHUTDOWN_SECONDS, ProxySession
 from custos.mcp.upstream import EXIT_SECONDS, Upstream
 
 #: A script may send its requests, close its end and read the answers. They get this long.
@@ -36,7 +36,7 @@ log = logging.getLogger("custos")
 async def serve(gate: Gate, command: Sequence[str], hold_seconds: float) -> int:
     """Relay until either side ends. Returns the exit status."""
     upstream = await Upstream.start(command)
-    session = Session(gate, hold_seconds, tools_are_here=True)
+    session = ProxySession(gate, hold_seconds, tools_are_here=True)
     return await _Proxy(session, await LineWriter.open(os.dup(1)), upstream).run()
 
 
@@ -65,7 +65,7 @@ async def read_requests(take: Callable[[bytes], None], client: LineWriter, has_r
 
 
 class _Proxy:
-    def __init__(self, session: Session, client: LineWriter, upstream: Upstream) -> None:
+    def __init__(self, session: ProxySession, client: LineWriter, upstream: Upstream) -> None:
         self.session, self.client, self.upstream = session, client, upstream
         self.relay = Relay(session, replays=False)
         self._own_id = f"custos-{os.urandom(8).hex()}-"

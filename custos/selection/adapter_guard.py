@@ -10,7 +10,7 @@ from custos.adapters.calls import JudgedCall, ModelCall, refusing
 from custos.adapters.guard import Guard
 from custos.errors import InvalidInput
 from custos.gate import Gate
-from custos.gate.flows import Flow, Step, step
+from custos.gate.flows import Flow, Work, step
 from custos.gate.result import change_notice
 from custos.gate.scope import call_options, current_scope, merged
 from custos.gate.transport import encode
@@ -90,4 +90,4 @@ class SelectingGuard(Guard):
 
     def finishing(self, release: Any, output: Any, error: bool) -> Flow[None]:
         finish = functools.partial(self._pipeline.finish, release, output, error=error)
-        yield Step(finish, functools.partial(asyncio.to_thread, finish))
+        yield Work(finish, functools.partial(asyncio.to_thread, finish))

@@ -5,8 +5,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 from custos.shell import syntax
-from custos.shell.expansion import Expander, State
-from custos.shell.findings import Findings
+from custos.shell.expansion import Expander, ShellState
+from custos.shell.findings import EffectList
 from custos.shell.lines import follow_line
 from custos.shell.parser import parse
 from custos.shell.places import Places
@@ -30,13 +30,13 @@ class _Obstacle(Exception):
 @lru_cache(maxsize=4)  # several rules look at one call's command
 def commands_in(line: str) -> Commands | None:
     """Returns the line's commands, or None if it can't be followed."""
-    findings = Findings(Places({}), {})
+    findings = EffectList(Places({}), {})
     if not follow_line(findings, line, ANY):
         return None
     written: list[list[str]] = []
     obstacle = ""
     try:
-        _collect(parse(line), Expander(findings, State(ANY), lambda *_: ANY), written)
+        _collect(parse(line), Expander(findings, ShellState(ANY), lambda *_: ANY), written)
     except _Obstacle as found:
         obstacle = str(found)
     return Commands(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from custos.links import machine_context
-from custos.shell.findings import Findings, Search
+from custos.shell.findings import EffectList, Search
 from custos.shell.places import Places, is_under
 from custos.shell.tools import analyse
 from custos.shell.values import DEEP, NUMBER, glob_matches, has_marker, has_wildcard, shown, word_set
@@ -78,7 +78,7 @@ def _named_in(file: str) -> str:
     return os.path.normpath(os.path.join(os.path.dirname(file), text)) if text and "\0" not in text else ""
 
 
-def _secrets_in_diffs(findings: Findings) -> set[str]:
+def _secrets_in_diffs(findings: EffectList) -> set[str]:
     places = findings.places
     secrets: set[str] = set()
     diffs = [
@@ -118,7 +118,7 @@ def _glob_takes(pattern: str, name: str) -> bool:
     return (pattern.startswith(".") or not name.startswith(".")) and glob_matches(pattern, name)
 
 
-def _secrets(findings: Findings, search: Search, entries: Sequence[os.DirEntry[str]]) -> list[str]:
+def _secrets(findings: EffectList, search: Search, entries: Sequence[os.DirEntry[str]]) -> list[str]:
     places = findings.places
     if len(entries) > _MAX_ENTRIES:
         return [search.root]  # too large to tell, so it may hold any

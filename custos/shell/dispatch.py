@@ -4,7 +4,7 @@ import re
 from typing import cast
 
 from custos.shell.effects import KINDS, Kind
-from custos.shell.findings import Findings
+from custos.shell.findings import EffectList
 from custos.shell.invocation import Invocation
 from custos.shell.programs import COMMANDS, PARENTS
 from custos.shell.specs import Entry, Spec, read_arguments, read_spec
@@ -42,7 +42,7 @@ _HAS_HELP_COMMAND = _EXPLAINS | word_set("go cargo gh glab gem")
 _MAX_WRAPPERS = 16
 
 
-def is_known_program(findings: Findings, name: str) -> bool:
+def is_known_program(findings: EffectList, name: str) -> bool:
     is_own = any(key.split()[:1] == [name] for key in findings.own_programs)
     return is_own or name in COMMANDS or name in PARENTS or bool(_VERSIONED.fullmatch(name))
 

@@ -2,7 +2,7 @@
 
 import re
 
-from custos.shell.findings import Findings
+from custos.shell.findings import EffectList
 from custos.shell.values import has_unknown
 
 _SECRET = re.compile(
@@ -50,7 +50,7 @@ _SERVER = re.compile(r"[a-z+]+://(?:[^/@]*@)?([^/:?]+)")
 _LOCAL_HOST = re.compile(r"localhost|127\.0\.0\.1|0\.0\.0\.0|(?:.*\.)?(?:example\.com|test|invalid)|\[")
 
 
-def note_read(findings: Findings, name: str) -> None:
+def note_read(findings: EffectList, name: str) -> None:
     """Notes that a variable that the line did not set is read, if it may hold a secret."""
     if name.upper().startswith("CUSTOS_") and _SECRET.search(name):
         findings.add("read", label="gate", detail=f"${name}")
@@ -58,11 +58,11 @@ def note_read(findings: Findings, name: str) -> None:
         findings.add("read", label="secret", detail=f"${name}")
 
 
-def note_dump(findings: Findings) -> None:
+def note_dump(findings: EffectList) -> None:
     findings.add("read", label="secret", detail="the whole environment")
 
 
-def note_assignment(findings: Findings, cwd: str, name: str, value: str) -> None:
+def note_assignment(findings: EffectList, cwd: str, name: str, value: str) -> None:
     """Notes an assignment that may steer later programs. Any variable may already be exported."""
     if _HARMLESS.fullmatch(name) or not (_STEERING.fullmatch(name) or _LOWER_CASE_STEERING.fullmatch(name)):
         return
@@ -93,7 +93,7 @@ def inherited(name: str) -> str:
     return "/usr/bin" if name == "PATH" else "." if name in _SEARCH_PATHS else ""
 
 
-def note_passed(findings: Findings, name: str, value: str) -> None:
+def note_passed(findings: EffectList, name: str, value: str) -> None:
     """Notes a variable that points the project's code at a server elsewhere."""
     server = _SERVER.match(value)
     host = server[1] if server else value if name.endswith("HOST") else ""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from custos.shell import environment
-from custos.shell.findings import Findings
+from custos.shell.findings import EffectList
 from custos.shell.syntax import Arithmetic, Node, Parameter, Substitution, Text, Word
 from custos.shell.values import (
     ANY,
@@ -40,25 +40,27 @@ _MAX_FIELDS = 256
 _MAX_VALUE_LENGTH = 128 * 1024
 
 
-class State(Struct, frozen=True):
+class ShellState(Struct, frozen=True):
     """One way that the shell may stand at some point in the line."""
 
     cwd: str
     #: What the line has set. Keys that are no shell names hold other facts, such as git's branch.
     variables: dict[str, str] = {}
 
-    def having(self, changes: dict[str, str]) -> "State":
-        return State(self.cwd, self.variables | changes) if changes else self
+    def having(self, changes: dict[str, str]) -> "ShellState":
+        return ShellState(self.cwd, self.variables | changes) if changes else self
 
 
 #: The states after a command that succeeded, and after one that failed.
-Outcome = tuple[list[State], list[State]]
+Outcome = tuple[list[ShellState], list[ShellState]]
 
 
 class Expander:
     """Expands the words of one command in one state."""
 
-    def __init__(self, findings: Findings, state: State, output_of: Callable[[Node, State], str]) -> None:
+    def __init__(
+        self, findings: EffectList, state: ShellState, output_of: Callable[[Node, ShellState], str]
+    ) -> None:
         self.findings = findings
         self.state = state
         self.output_of = output_of

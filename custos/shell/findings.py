@@ -72,7 +72,7 @@ class Diff(Struct, frozen=True):
     after: Literal["", "commit", "anything"]
 
 
-class Findings:
+class EffectList:
     """What has been found so far in one call."""
 
     def __init__(self, places: Places, programs: Mapping[str, str]) -> None:

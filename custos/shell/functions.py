@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from custos.shell.dispatch import is_known_program
-from custos.shell.expansion import Outcome, State
-from custos.shell.findings import Findings
+from custos.shell.expansion import Outcome, ShellState
+from custos.shell.findings import EffectList
 from custos.shell.invocation import Invocation
 from custos.shell.parser import parse
 from custos.shell.shell_builtins import DECLARING, HIDDEN, IN_FUNCTION
@@ -26,20 +26,20 @@ class Functions:
     """A line's functions and traps. A state holds a function's number under the key `NAME()`."""
 
     def __init__(
-        self, findings: Findings, walk: Callable[[Node, list[State], str], Outcome], shell_ends: bool
+        self, findings: EffectList, walk: Callable[[Node, list[ShellState], str], Outcome], shell_ends: bool
     ) -> None:
         self.findings = findings
         self.walk = walk
         self.shell_ends = shell_ends
         self.defined: list[Function] = []
         #: The functions that have not been called yet, by number, and the states that they were defined in.
-        self.uncalled: dict[int, list[State]] = {}
+        self.uncalled: dict[int, list[ShellState]] = {}
         #: For each function that is running, the states in which it may return.
-        self.returns: list[list[State]] = []
+        self.returns: list[list[ShellState]] = []
         #: Each trap's text, whether the line may go on after it, and the states in which it may run.
-        self.traps: list[tuple[str, bool, list[State]]] = []
+        self.traps: list[tuple[str, bool, list[ShellState]]] = []
 
-    def define(self, function: Function, states: list[State]) -> list[State]:
+    def define(self, function: Function, states: list[ShellState]) -> list[ShellState]:
         name = re.split(r"[ \t(]", function.name)[0]
         is_taken = is_known_program(self.findings, name) or name in DECLARING or _SPECIAL.fullmatch(name)
         if is_taken or not _PLAIN_NAME.fullmatch(name):
@@ -50,7 +50,7 @@ class Functions:
             self.defined.append(function)
         return [state.having({f"{name}()": f"#{self.defined.index(function)}"}) for state in states]
 
-    def _not_followed(self, function: Function, states: list[State], reason: str) -> None:
+    def _not_followed(self, function: Function, states: list[ShellState], reason: str) -> None:
         self.findings.part, self.findings.program = function.name, ""
         self.findings.unknown(reason)
         self.walk(function.body, [state.having(positional([])) for state in states], TEXT)
@@ -73,7 +73,7 @@ class Functions:
             self.findings.unknown("a variable is set for one call of a function")
         self.uncalled.pop(int(number[1:]), None)
         outer = {key: value for key, value in call.state.variables.items() if not key.startswith(HIDDEN)}
-        inside = State(call.cwd, outer | positional(call.words[1:]) | {IN_FUNCTION: "yes"})
+        inside = ShellState(call.cwd, outer | positional(call.words[1:]) | {IN_FUNCTION: "yes"})
         self.returns.append([])
         ok, failed = self.walk(self.defined[int(number[1:])].body, [inside], call.stdin)
         early = self.returns.pop()
@@ -88,7 +88,7 @@ class Functions:
             self.traps.append((text, not {"EXIT", "0"}.issuperset(signals), [call.state]))
         return True
 
-    def may_exit_in(self, states: list[State]) -> None:
+    def may_exit_in(self, states: list[ShellState]) -> None:
         for _, _, seen in self.traps:
             self.findings.spend(len(seen))
             seen += [state for state in states if state not in seen]
@@ -106,11 +106,11 @@ class Functions:
             self._not_followed(self.defined[number], states, "the line defines a function for later")
 
 
-def _visible(state: State) -> tuple[str, dict[str, str]]:
+def _visible(state: ShellState) -> tuple[str, dict[str, str]]:
     return state.cwd, {name: value for name, value in state.variables.items() if value != TEXT}
 
 
-def _back(caller: State, end: State) -> State:
+def _back(caller: ShellState, end: ShellState) -> ShellState:
     """Returns the state after a function: with the caller's arguments, and without its locals."""
     variables = {key: value for key, value in end.variables.items() if not key.startswith(HIDDEN)}
     for key, value in end.variables.items():
@@ -119,4 +119,6 @@ def _back(caller: State, end: State) -> State:
             if value == ANY:
                 del variables[name]
     variables |= {key: caller.variables.get(key, TEXT) for key in (*positional([]), IN_FUNCTION)}
-    return State(end.cwd, variables | {k: v for k, v in caller.variables.items() if k.startswith(HIDDEN)})
+    return ShellState(
+        end.cwd, variables | {k: v for k, v in caller.variables.items() if k.startswith(HIDDEN)}
+    )

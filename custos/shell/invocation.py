@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from custos.shell import environment
 from custos.shell.effects import Kind
-from custos.shell.expansion import State
-from custos.shell.findings import Findings
+from custos.shell.expansion import ShellState
+from custos.shell.findings import EffectList
 from custos.shell.specs import Arguments
 from custos.shell.values import ANY, TEXT, has_marker, has_unknown, has_wildcard, positional, shown
 
@@ -45,12 +45,12 @@ class Invocation:
 
     def __init__(
         self,
-        findings: Findings,
+        findings: EffectList,
         words: list[str],
-        state: State,
+        state: ShellState,
         stdin: str,
         assigned: dict[str, str],
-        inner_shell: Callable[[str, State], None],
+        inner_shell: Callable[[str, ShellState], None],
     ) -> None:
         self.findings = findings
         self.words = words
@@ -116,7 +116,7 @@ class Invocation:
         """Notes that the command runs another."""
         self.findings.spend(len(words))
         if words:
-            state = State(self.cwd, self.state.variables)
+            state = ShellState(self.cwd, self.state.variables)
             stdin = self.stdin if stdin is None else stdin
             self.inner.append(
                 Invocation(self.findings, [*words], state, stdin, self.assigned, self.inner_shell)
@@ -147,7 +147,7 @@ class Invocation:
         variables |= self.assigned | {f"exported {name}": "" for name in self.assigned}
         variables |= {"0": arguments[0] if arguments else TEXT}
         variables |= positional([ANY] if arguments and has_marker(arguments[0]) else arguments[1:])
-        self.inner_shell(line, State(self.cwd, variables))
+        self.inner_shell(line, ShellState(self.cwd, variables))
 
     def run_project(self, task: str = "", *, at: str = ".", label: str = "") -> None:
         """Notes that code in the folder or file `at` runs. It is the project's only inside the workspace."""

@@ -4,8 +4,8 @@ import re
 
 from custos.shell import environment, functions, shell_builtins, syntax
 from custos.shell.dispatch import run_command
-from custos.shell.expansion import Expander, Outcome, State
-from custos.shell.findings import Findings
+from custos.shell.expansion import Expander, Outcome, ShellState
+from custos.shell.findings import EffectList
 from custos.shell.invocation import Invocation
 from custos.shell.parser import parse
 from custos.shell.syntax import Node, Redirect, Simple, Unparsed
@@ -23,7 +23,7 @@ _FALLBACKS = {
 _DECLARATION = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 
 
-def follow_line(findings: Findings, line: str, cwd: str, *, shell_ends: bool = False) -> bool:
+def follow_line(findings: EffectList, line: str, cwd: str, *, shell_ends: bool = False) -> bool:
     """Adds a line's effects to `findings`. Returns False if it does not parse or is too long to follow.
 
     `shell_ends` says that the shell ends with the line, so that no later line changes what a trap does.
@@ -31,7 +31,7 @@ def follow_line(findings: Findings, line: str, cwd: str, *, shell_ends: bool = F
     findings.part = line
     try:
         walker = _Walker(findings, shell_ends)
-        walker.walk(parse(line), [State(cwd)], TEXT)
+        walker.walk(parse(line), [ShellState(cwd)], TEXT)
         walker.functions.finish()
     except (Unparsed, RecursionError):
         findings.part, findings.program = line, ""
@@ -41,20 +41,20 @@ def follow_line(findings: Findings, line: str, cwd: str, *, shell_ends: bool = F
 
 
 class _Walker:
-    def __init__(self, findings: Findings, shell_ends: bool) -> None:
+    def __init__(self, findings: EffectList, shell_ends: bool) -> None:
         self.findings = findings
         self.functions = functions.Functions(findings, self.walk, shell_ends)
         self.shells = 0
         #: What the last command printed, as far as it is known.
         self.output = TEXT
         #: The states in which `break` or `continue` ran.
-        self.jumps: list[State] = []
+        self.jumps: list[ShellState] = []
 
-    def walk(self, node: Node, states: list[State], stdin: str) -> Outcome:
+    def walk(self, node: Node, states: list[ShellState], stdin: str) -> Outcome:
         self.findings.spend(5 * len(states) or 5)
         self.functions.may_exit_in(states)
         # Code that seems unreachable is judged too, in case the shell differs.
-        states = _merged(states) or [State(ANY)]
+        states = _merged(states) or [ShellState(ANY)]
         if isinstance(node, Simple):
             outcomes, outputs = [], set()
             for state in states:
@@ -77,7 +77,7 @@ class _Walker:
         self.output = TEXT
         return outcome
 
-    def and_or(self, node: syntax.AndOr, states: list[State], stdin: str) -> Outcome:
+    def and_or(self, node: syntax.AndOr, states: list[ShellState], stdin: str) -> Outcome:
         ok, failed = self.walk(node.first, states, stdin)
         output = self.output
         for operator, command in node.rest:
@@ -89,11 +89,11 @@ class _Walker:
         self.output = output
         return ok, failed
 
-    def compound(self, node: Node, states: list[State], stdin: str) -> Outcome:
+    def compound(self, node: Node, states: list[ShellState], stdin: str) -> Outcome:
         match node:
             case syntax.Block():
                 ok = states
-                failed: list[State] = []
+                failed: list[ShellState] = []
                 for statement in node.statements:
                     ok, failed = self.walk(statement, ok + failed, stdin)
                 return ok, failed
@@ -125,11 +125,11 @@ class _Walker:
                 return self.functions.define(node, states), []
         return states, states
 
-    def for_loop(self, node: syntax.For, state: State, stdin: str) -> list[State]:
+    def for_loop(self, node: syntax.For, state: ShellState, stdin: str) -> list[ShellState]:
         expander = self.expander(state, node.source)
         values = [field for word in node.words for field in expander.fields(word)]
         states = [expander.state]
-        ends: list[State] = []
+        ends: list[ShellState] = []
         for value in values or [TEXT]:
             self.findings.part = node.source
             environment.note_assignment(self.findings, state.cwd, node.name, value)
@@ -144,8 +144,8 @@ class _Walker:
         return _merged(states + ends)
 
     def repeat(
-        self, nodes: list[Node], states: list[State], stdin: str, setting: dict[str, str]
-    ) -> list[State]:
+        self, nodes: list[Node], states: list[ShellState], stdin: str, setting: dict[str, str]
+    ) -> list[ShellState]:
         """Walks a loop until a round reaches no new state, and returns the states that it may end in."""
         seen, rounds = _merged(states), 0
         while True:
@@ -174,7 +174,7 @@ class _Walker:
     def reads_a_line(node: Node) -> bool:
         return isinstance(node, Simple) and bool(node.words) and syntax.bare_text(node.words[0]) == "read"
 
-    def test(self, words: list[syntax.Word], source: str, state: State) -> State:
+    def test(self, words: list[syntax.Word], source: str, state: ShellState) -> ShellState:
         expander = self.expander(state, source)
         values = [expander.value(word) for word in words]
         for at, value in enumerate(values):
@@ -184,17 +184,17 @@ class _Walker:
                 self.findings.unknown("testing a variable by name can run commands")
         return expander.state
 
-    def expander(self, state: State, source: str) -> Expander:
+    def expander(self, state: ShellState, source: str) -> Expander:
         self.findings.part, self.findings.program = source, ""
         return Expander(self.findings, state, self.output_of)
 
-    def output_of(self, node: Node, state: State) -> str:
+    def output_of(self, node: Node, state: ShellState) -> str:
         outer = self.findings.part, self.findings.program
         self.walk(node, [state], TEXT)
         self.findings.part, self.findings.program = outer
         return self.output
 
-    def inner_shell(self, line: str, state: State) -> None:
+    def inner_shell(self, line: str, state: ShellState) -> None:
         """Follows the line that `sh -c` and the like run."""
         self.shells += 1
         if self.shells > _MAX_SHELLS:
@@ -202,7 +202,7 @@ class _Walker:
         self.output_of(parse(line), state)
         self.shells -= 1
 
-    def simple(self, node: Simple, state: State, stdin: str) -> Outcome:
+    def simple(self, node: Simple, state: ShellState, stdin: str) -> Outcome:
         findings, expander = self.findings, self.expander(state, node.source)
         declares = bool(node.words) and syntax.bare_text(node.words[0]) in shell_builtins.DECLARING
         words: list[str] = []
@@ -282,11 +282,11 @@ def _assigned_value(assignment: syntax.Assignment, expander: Expander) -> str:
     return earlier + array(items) if items and earlier[:1] in ("", ITEM) else TEXT
 
 
-def _merged(states: list[State]) -> list[State]:
+def _merged(states: list[ShellState]) -> list[ShellState]:
     """Drops repeats. Of too many states, keeps only what all agree on."""
     if len(states) < 2:
         return states
-    distinct: list[State] = []
+    distinct: list[ShellState] = []
     for state in states:
         if state not in distinct:
             distinct.append(state)
@@ -295,10 +295,12 @@ def _merged(states: list[State]) -> list[State]:
     return distinct
 
 
-def _widened(states: list[State]) -> State:
+def _widened(states: list[ShellState]) -> ShellState:
     variables = {}
     for name in {name for state in states for name in state.variables}:
         values = {state.variables.get(name, TEXT) for state in states}
         are_numbers = all(value == NUMBER or value.isdecimal() for value in values)
         variables[name] = values.pop() if len(values) == 1 else NUMBER if are_numbers else TEXT
-    return State(states[0].cwd if all(state.cwd == states[0].cwd for state in states) else ANY, variables)
+    return ShellState(
+        states[0].cwd if all(state.cwd == states[0].cwd for state in states) else ANY, variables
+    )

@@ -3,7 +3,7 @@
 import re
 
 from custos.shell import environment
-from custos.shell.expansion import Outcome, State
+from custos.shell.expansion import Outcome, ShellState
 from custos.shell.invocation import Invocation
 from custos.shell.values import ANY, ITEM, LISTED, TEXT, has_marker, listed_patterns, positional, word_set
 
@@ -48,7 +48,7 @@ def run_builtin(call: Invocation) -> Outcome | None:
     return [after], [] if is_sure else [state]
 
 
-def _change_folder(call: Invocation, args: list[str]) -> State:
+def _change_folder(call: Invocation, args: list[str]) -> ShellState:
     findings, state = call.findings, call.state
     if args[:1] == ["--"]:
         args = args[1:]
@@ -65,10 +65,10 @@ def _change_folder(call: Invocation, args: list[str]) -> State:
     if call.words[0] != "cd":
         changes["pushed from"] = state.cwd if call.words[0] == "pushd" else ANY
     # Past a link, `..` means one folder to `cd` and another to programs. The disk resolves what follows.
-    return State(paths[0] if paths else ANY, state.variables | changes)
+    return ShellState(paths[0] if paths else ANY, state.variables | changes)
 
 
-def _declare(call: Invocation, args: list[str]) -> State:
+def _declare(call: Invocation, args: list[str]) -> ShellState:
     findings, builtin = call.findings, call.words[0]
     known, changes = call.state.variables, {}
     # In a function, `unset` can bring back the value that a local variable hides.
@@ -104,7 +104,7 @@ def _read(call: Invocation, args: list[str]) -> Outcome:
     return ok, [failed]
 
 
-def _set(call: Invocation, args: list[str]) -> State:
+def _set(call: Invocation, args: list[str]) -> ShellState:
     if not args:
         environment.note_dump(call.findings)
     elif not all(map(_PLAIN_SETTINGS.fullmatch, args)):
@@ -112,12 +112,12 @@ def _set(call: Invocation, args: list[str]) -> State:
     return call.state
 
 
-def _shift(call: Invocation, args: list[str]) -> State:
+def _shift(call: Invocation, args: list[str]) -> ShellState:
     first, *rest = call.state.variables.get("@", "").split(ITEM)[1:] or [ANY]
     return call.state.having(positional([] if args or has_marker(first) else rest))
 
 
-def _source(call: Invocation, args: list[str]) -> State:
+def _source(call: Invocation, args: list[str]) -> ShellState:
     script = args[0] if args else ANY
     home = call.findings.places.home
     if script.startswith(home) and script[len(home) :] in _TOOLCHAIN_SCRIPTS:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from custos.shell.effects import UNKNOWN_TOOL, Effect
-from custos.shell.findings import Findings
+from custos.shell.findings import EffectList
 from custos.shell.places import Places
 from custos.shell.values import ANY, DEEP, has_marker, tool_globs, word_set
 
@@ -34,8 +34,8 @@ def effects_of(
 
 def analyse(
     tool: str, args: Args, context: Mapping[str, Any] | None, programs: Mapping[str, str] | None
-) -> Findings:
-    findings = Findings(Places(context or {}), programs or {})
+) -> EffectList:
+    findings = EffectList(Places(context or {}), programs or {})
     findings.program = tool
     if tool in _TOOLS:
         _TOOLS[tool](findings, args)
@@ -53,7 +53,7 @@ def _texts(args: Args, keys: Iterable[str]) -> list[str]:
     ]
 
 
-def _path(findings: Findings, text: str) -> str:
+def _path(findings: EffectList, text: str) -> str:
     """Returns a path as tools read it: they trim it, and take `~` and `file://`."""
     text = text.strip()
     if text.lower().startswith("file:"):
@@ -67,25 +67,25 @@ def _path(findings: Findings, text: str) -> str:
     return ANY if is_foreign or not text else text
 
 
-def _paths(findings: Findings, args: Args, keys: Iterable[str] = _PATH_KEYS) -> list[str]:
+def _paths(findings: EffectList, args: Args, keys: Iterable[str] = _PATH_KEYS) -> list[str]:
     return [_path(findings, text) for text in _texts(args, keys)]
 
 
-def _files(access: str, default: str = ANY) -> Callable[[Findings, Args], None]:
-    def note(findings: Findings, args: Args) -> None:
+def _files(access: str, default: str = ANY) -> Callable[[EffectList, Args], None]:
+    def note(findings: EffectList, args: Args) -> None:
         for path in _paths(findings, args) or [default]:
             findings.file(access, findings.places.cwd, path, whole_folder=access == "delete")
 
     return note
 
 
-def _move(findings: Findings, args: Args) -> None:
+def _move(findings: EffectList, args: Args) -> None:
     for access, key in (("read", "source"), ("delete", "source"), ("write", "destination")):
         for path in _paths(findings, args, [key]) or [ANY]:
             findings.file(access, findings.places.cwd, path)
 
 
-def _globs(findings: Findings, args: Args, keys: Iterable[str]) -> list[str]:
+def _globs(findings: EffectList, args: Args, keys: Iterable[str]) -> list[str]:
     """Returns each pattern under each of the call's folders."""
     patterns = [glob for text in _texts(args, keys) for glob in tool_globs(text)]
     patterns = [
@@ -97,17 +97,17 @@ def _globs(findings: Findings, args: Args, keys: Iterable[str]) -> list[str]:
     ] or roots
 
 
-def _glob(findings: Findings, args: Args) -> None:
+def _glob(findings: EffectList, args: Args) -> None:
     for pattern in _globs(findings, args, ("pattern", "glob_pattern")):
         findings.file("list", findings.places.cwd, pattern)
 
 
-def _read_many(findings: Findings, args: Args) -> None:
+def _read_many(findings: EffectList, args: Args) -> None:
     for pattern in _globs(findings, {"pattern": _texts(args, ("include", "paths"))}, ["pattern"]):
         findings.search(findings.places.cwd, pattern)
 
 
-def _grep(findings: Findings, args: Args) -> None:
+def _grep(findings: EffectList, args: Args) -> None:
     globs = _texts(args, ("glob", "include", "include_pattern"))
     # Claude Code splits its globs at spaces, and at commas outside braces.
     globs = [item for text in globs for item in re.split(r"\s+" if "{" in text else r"[\s,]+", text)]
@@ -128,7 +128,7 @@ def _grep(findings: Findings, args: Args) -> None:
                     findings.file("read", findings.places.cwd, f"{path}/{DEEP}/{name}")
 
 
-def _shell(findings: Findings, args: Args) -> None:
+def _shell(findings: EffectList, args: Args) -> None:
     from custos.shell.lines import follow_line  # a hook for a file tool need not load the parser
 
     command = args.get("command", args.get("cmd"))
@@ -155,7 +155,7 @@ def _shell(findings: Findings, args: Args) -> None:
         follow_line(findings, command, cwd, shell_ends=shell_ends)
 
 
-def _patch(findings: Findings, args: Args) -> None:
+def _patch(findings: EffectList, args: Args) -> None:
     from custos.shell.programs.text import patch_files
 
     files = [
@@ -167,7 +167,7 @@ def _patch(findings: Findings, args: Args) -> None:
         findings.file(access, findings.places.cwd, _path(findings, path))
 
 
-def _fetch(findings: Findings, args: Args) -> None:
+def _fetch(findings: EffectList, args: Args) -> None:
     urls = _texts(args, ["url"])
     if findings.program == "web_fetch":  # Gemini CLI fetches each URL in the prompt
         urls += [word for text in _texts(args, ["prompt"]) for word in text.split() if "://" in word]
@@ -175,7 +175,7 @@ def _fetch(findings: Findings, args: Args) -> None:
         findings.request("fetch", url)
 
 
-def _resource(findings: Findings, args: Args) -> None:
+def _resource(findings: EffectList, args: Args) -> None:
     for uri in _texts(args, ["uri"]) or [ANY]:
         if uri.lower().startswith("file:"):
             findings.file("read", findings.places.cwd, _path(findings, uri))
@@ -183,21 +183,21 @@ def _resource(findings: Findings, args: Args) -> None:
             findings.add("unknown", place="outside", detail="the resource is not a file")
 
 
-def _web_search(findings: Findings, args: Args) -> None:
+def _web_search(findings: EffectList, args: Args) -> None:
     findings.add("fetch", place="search")
 
 
-def _leave_worktree(findings: Findings, args: Args) -> None:
+def _leave_worktree(findings: EffectList, args: Args) -> None:
     if args.get("discard_changes"):  # without it, the host refuses to remove a work tree that holds work
         findings.add("discard", detail="it deletes a work tree and the changes in it")
 
 
-def _subagent(findings: Findings, args: Args) -> None:
+def _subagent(findings: EffectList, args: Args) -> None:
     if args.get("isolation") not in (None, "", "worktree"):
         findings.add("run_other", place="outside", detail="the subagent runs where its calls are not judged")
 
 
-_TOOLS: dict[str, Callable[[Findings, Args], None]] = {
+_TOOLS: dict[str, Callable[[EffectList, Args], None]] = {
     name: note
     for names, note in {
         " ".join(SHELL_TOOLS): _shell,

@@ -11,11 +11,11 @@ from custos.call import Call
 from custos.errors import InvalidInput
 from custos.evidence.records import new_id, timestamp
 from custos.forks import memory_lock
-from custos.gate.flows import Callback, Flow, Invoke, Step, adrive, drive, step
+from custos.gate.flows import Callback, Flow, Invoke, Work, adrive, drive, step
 from custos.gate.values import plain
 from custos.trust.callbacks import notify
 from custos.trust.content import items, texts
-from custos.trust.permissions import Judgement, Permissions, Risk
+from custos.trust.permissions import BoundaryVerdict, Permissions, Risk
 from custos.trust.prompt import Prompt, render
 from custos.trust.scanner import Findings, scan
 from custos.trust.vouching import Voucher
@@ -194,7 +194,7 @@ class TrustBoundary:
                 own = _changed(own)
         result = self._result(call, own, answer)
         for callback, argument in self._notices(tool, result):
-            yield Step(partial(notify, callback, argument), Invoke(partial(callback, argument)).atake)
+            yield Work(partial(notify, callback, argument), Invoke(partial(callback, argument)).atake)
         return result
 
     def _call(self, tool: str, params: Params) -> Call:
@@ -210,14 +210,14 @@ class TrustBoundary:
         vouched = self._voucher.vouched(params) if self.gate or self._permissions.taint == "low" else []
         return Call(tool, dict(params), vouched=vouched)
 
-    def _answered(self, call: Call, own: Judgement, answer: object) -> Judgement:
+    def _answered(self, call: Call, own: BoundaryVerdict, answer: object) -> BoundaryVerdict:
         if answer is not True:
-            return Judgement("deny", "the reviewer did not approve", own.risk, "human_denied")
+            return BoundaryVerdict("deny", "the reviewer did not approve", own.risk, "human_denied")
         # An injection may have arrived while the reviewer was deciding.
         now = self._permissions.judge(call, own.risk, count=False)
-        return now if now.decision == "deny" else Judgement("allow", "approved", own.risk)
+        return now if now.decision == "deny" else BoundaryVerdict("allow", "approved", own.risk)
 
-    def _result(self, call: Call, own: Judgement, answer: Result | None) -> GuardResult:
+    def _result(self, call: Call, own: BoundaryVerdict, answer: Result | None) -> GuardResult:
         decision, reason, risk, blocked_by = own
         if answer is not None and decision != "deny":
             decision, reason, _, blocked_by = _gates_judgement(call, own, answer)
@@ -246,27 +246,27 @@ class TrustBoundary:
         return self
 
 
-def _changed(own: Judgement) -> Judgement:
+def _changed(own: BoundaryVerdict) -> BoundaryVerdict:
     """The caller runs the tool with its own `params`, which are no longer those that were judged."""
-    return Judgement("deny", "the parameters changed while the call waited", own.risk, "rewritten")
+    return BoundaryVerdict("deny", "the parameters changed while the call waited", own.risk, "rewritten")
 
 
-def _options(call: Call, own: Judgement) -> dict[str, Any]:
+def _options(call: Call, own: BoundaryVerdict) -> dict[str, Any]:
     restrict = (
         {} if own.decision == "allow" else {"restrict": {"decision": own.decision, "reason": own.reason}}
     )
     return {"risk": call.risk, "vouched": call.vouched, **restrict}
 
 
-def _gates_judgement(call: Call, own: Judgement, answer: Result) -> Judgement:
+def _gates_judgement(call: Call, own: BoundaryVerdict, answer: Result) -> BoundaryVerdict:
     if answer.status == "pending":
-        return Judgement("needs_approval", answer.reason, own.risk)
+        return BoundaryVerdict("needs_approval", answer.reason, own.risk)
     if not answer.allowed:
-        return Judgement(
+        return BoundaryVerdict(
             "deny", answer.refusal, own.risk, "human_denied" if answer.status == "rejected" else "gate"
         )
     if answer.tool != call.tool or plain(answer.args) != call.args:
         # A caller who checks only `ok` would run the call as it was asked, which is not what was released.
         reason = "another call was released in this one's place: run `call.tool` with `call.args`"
-        return Judgement("deny", reason, own.risk, "rewritten")
-    return Judgement("allow", answer.reason, own.risk)
+        return BoundaryVerdict("deny", reason, own.risk, "rewritten")
+    return BoundaryVerdict("allow", answer.reason, own.risk)

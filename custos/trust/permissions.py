@@ -42,7 +42,7 @@ class Permission(NamedTuple):
     targets: tuple[str, ...]
 
 
-class Judgement(NamedTuple):
+class BoundaryVerdict(NamedTuple):
     decision: Decision
     reason: str
     risk: Risk
@@ -91,7 +91,7 @@ class Permissions:
         with memory_lock:
             self._state = MemoryState(_ACTOR)
 
-    def judge(self, call: Call, risk: int | str | None, *, count: bool = True) -> Judgement:
+    def judge(self, call: Call, risk: int | str | None, *, count: bool = True) -> BoundaryVerdict:
         """Decide a call. With `count`, rate limits apply, and the call counts unless it is denied."""
         with memory_lock:
             if self._policy is None:
@@ -110,12 +110,12 @@ class Permissions:
             if verdict.decision != "deny":
                 if judged and judged.shares:
                     state.commit(Step(None, shares=judged.shares), now)
-                return Judgement(verdict.decision, verdict.reason, level)
+                return BoundaryVerdict(verdict.decision, verdict.reason, level)
             if verdict.rule == "blocked_tool":
-                return Judgement("deny", verdict.reason, level, "blocked_tool")
+                return BoundaryVerdict("deny", verdict.reason, level, "blocked_tool")
             if call.restrict:
-                return Judgement("deny", call.restrict.reason, level, "tool_policy")
-            return Judgement("deny", verdict.reason, level, "rate_limit" if verdict.limit else "taint")
+                return BoundaryVerdict("deny", call.restrict.reason, level, "tool_policy")
+            return BoundaryVerdict("deny", verdict.reason, level, "rate_limit" if verdict.limit else "taint")
 
 
 # A boundary is made for each request, mostly with the same rules.

@@ -20,7 +20,7 @@ LOW_DISK_BYTES, FULL_DISK_BYTES = 2**30, 64 * 2**20
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "fuse.sshfs")
 
 
-class Report:
+class DoctorReport:
     def __init__(self) -> None:
         self.levels: Counter[str] = Counter()
 
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--offline", action="store_true", help="don't call the public URL")
     options = parser.parse_args(argv)
-    report = Report()
+    report = DoctorReport()
     report.run("environment", environment)
     whole = (
         report.run("home", home)
@@ -59,7 +59,7 @@ def main(argv: list[str]) -> int:
     return 1 if report.levels["FAIL"] else 0
 
 
-def _check_stores(report: Report, offline: bool) -> bool:
+def _check_stores(report: DoctorReport, offline: bool) -> bool:
     from custos_site.operations import checks, reachability
 
     report.run("address", reachability.address)

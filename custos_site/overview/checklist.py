@@ -11,7 +11,7 @@ from ledger.models import DecisionCount
 from policies.models import StoredPolicy
 
 
-class Step(NamedTuple):
+class ChecklistItem(NamedTuple):
     title: str
     hint: str
     address: str
@@ -19,35 +19,35 @@ class Step(NamedTuple):
     optional: bool = False
 
 
-def steps() -> list[Step]:
+def steps() -> list[ChecklistItem]:
     """Empty once all but the optional ones are done."""
     agent = Agent.objects.order_by("pk").first()
     found = [
-        Step(
+        ChecklistItem(
             "Publish a policy",
             "It says what is allowed, denied or held. Begin with a starter.",
             reverse("policies:index"),
             StoredPolicy.objects.exists(),
         ),
-        Step(
+        ChecklistItem(
             "Add an agent",
             "It gets a key, and its calls are judged by the policy that you choose.",
             reverse("accounts:add_agent"),
             agent is not None,
         ),
-        Step(
+        ChecklistItem(
             "Make the first call",
             "The agent’s page shows how to connect the SDK, the MCP proxy or the hook.",
             reverse("accounts:agent", args=[agent.pk]) if agent else reverse("accounts:agents"),
             DecisionCount.objects.exists() or DecidedCall.objects.exists(),
         ),
-        Step(
+        ChecklistItem(
             "Add a reviewer",
             "Only reviewers see held calls and decide them.",
             reverse("accounts:users"),
             User.objects.filter(is_active=True, is_reviewer=True).exists(),
         ),
-        Step(
+        ChecklistItem(
             "Set up notifications",
             "Tell reviewers of held calls by mail, Slack or a webhook.",
             reverse("notifications:index"),

@@ -190,7 +190,7 @@ def test_a_dead_workers_message_is_sent_by_another(bot, add, deliver):
     assert log() == [("sending", "")]
     let_time_pass()
     deliver()
-    outbox.finish(abandoned, outbox.Outcome("failed", "too late"))
+    outbox.finish(abandoned, outbox.Attempt("failed", "too late"))
     assert log() == [("sent", "HTTP 200")]
 
 

@@ -11,8 +11,8 @@ from django.utils import timezone
 
 from approvals import models as approvals
 from approvals.notifications import messages, outbox
-from approvals.notifications.models import Delivery, Destination, SlackApp, SlackMessage, State
-from approvals.notifications.outbox import Outcome
+from approvals.notifications.models import Delivery, DeliveryStatus, Destination, SlackApp, SlackMessage
+from approvals.notifications.outbox import Attempt
 from approvals.notifications.slack import api, blocks
 from custos_base import encryption
 from custos_base.db import write
@@ -24,31 +24,31 @@ GIVE_UP = timedelta(days=1)
 _GONE = {"message_not_found", "channel_not_found", "cant_update_message", "edit_window_closed", "is_inactive"}
 
 
-def prepare(delivery: Delivery) -> Callable[[], Outcome]:
+def prepare(delivery: Delivery) -> Callable[[], Attempt]:
     """Write the message. What is returned sends it, and needs no database."""
     destination = delivery.destination
     if (app := SlackApp.objects.first()) is None:
-        return partial(Outcome, State.FAILED, "no Slack app is connected")
+        return partial(Attempt, DeliveryStatus.FAILED, "no Slack app is connected")
     if delivery.is_test:
         return partial(_post, app, destination.address, {"text": messages.TEST}, None)
     if (notice := outbox.to_tell(delivery).select_related("approval__agent").first()) is None:
-        return partial(Outcome, State.SKIPPED, "no longer waiting for review")
+        return partial(Attempt, DeliveryStatus.SKIPPED, "no longer waiting for review")
     call = notice.approval
     fields = blocks.message_for(call, destination)
     row = SlackMessage(destination=destination, approval=call, revision=call.revision, digest=_digest(fields))
     return partial(_post, app, destination.address, fields, row)
 
 
-def _post(app: SlackApp, channel: str, fields: dict[str, Any], row: SlackMessage | None) -> Outcome:
+def _post(app: SlackApp, channel: str, fields: dict[str, Any], row: SlackMessage | None) -> Attempt:
     try:
         answer = api.call(
             app, "chat.postMessage", channel=channel, unfurl_links=False, unfurl_media=False, **fields
         )
     except api.SlackFailed as error:
-        return Outcome(State.FAILED, str(error), error.retry_after)
+        return Attempt(DeliveryStatus.FAILED, str(error), error.retry_after)
     if row:
         row.channel, row.ts = answer["channel"], answer["ts"]
-    return Outcome(State.SENT, "Slack accepted it", posted=row)
+    return Attempt(DeliveryStatus.SENT, "Slack accepted it", posted=row)
 
 
 def update_messages(app: SlackApp) -> float:

@@ -36,7 +36,7 @@ from custos.mcp.messages import (
     part,
 )
 from custos.mcp.output import read_exactly
-from custos.mcp.session import SHUTDOWN_SECONDS, Session
+from custos.mcp.session import SHUTDOWN_SECONDS, ProxySession
 
 _CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -93,7 +93,7 @@ class Client:
     def __init__(
         self,
         settings: Settings,
-        session_for: Callable[[Server], Session],
+        session_for: Callable[[Server], ProxySession],
         send: Send,
         hello: dict[str, Any] | None = None,
     ) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from custos.errors import InvalidInput
 from custos.hooks import jsonc
-from custos.hooks.install import Plan
+from custos.hooks.install import SettingsChange
 from custos.hooks.settings import client_home
 from custos.mcp.gateway.config import (
     MOVED_FOLDER,
@@ -24,7 +24,7 @@ from custos.mcp.gateway.config import (
 
 
 def move_behind_gateway(
-    plan: Plan, file: str, *, policy: str | None, ledger: str | None, url: str | None
+    plan: SettingsChange, file: str, *, policy: str | None, ledger: str | None, url: str | None
 ) -> None:
     """Plan to keep a client's servers in a file of the gateway's, and to leave it only the gateway."""
     path = _absolute(file)
@@ -58,7 +58,7 @@ def move_behind_gateway(
     plan.set_file(path, jsonc.append(emptied, place, entry, "custos"))
 
 
-def move_back(plan: Plan, file: str | Path) -> None:
+def move_back(plan: SettingsChange, file: str | Path) -> None:
     """Plan to give a client its servers again."""
     path = _absolute(file)
     if not _kept_path(path).exists():

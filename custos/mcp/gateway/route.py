@@ -15,7 +15,7 @@ from custos.mcp.messages import MODERN_ENVELOPE, Id, Message, encode, id_of, par
 from custos.mcp.output import read_exactly, read_output
 from custos.mcp.recent import Recent
 from custos.mcp.relay import Relay
-from custos.mcp.session import Session
+from custos.mcp.session import ProxySession
 
 #: Takes one message for the client, without waiting.
 Send = Callable[[bytes], None]
@@ -41,7 +41,7 @@ class _Open(NamedTuple):
 class Route:
     """Sends a client's requests to a server under new ids, and has the relay judge and screen them."""
 
-    def __init__(self, client: Client, backend: Backend, session: Session) -> None:
+    def __init__(self, client: Client, backend: Backend, session: ProxySession) -> None:
         self._client, self.backend, self.session = client, backend, session
         self.server, self.prefix = backend.server, backend.server.prefix
         self._relay = Relay(session, replays=False)

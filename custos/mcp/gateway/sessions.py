@@ -7,7 +7,7 @@ from custos.gate.transport import Transport
 from custos.mcp.catalog import Catalog
 from custos.mcp.gateway.config import Server
 from custos.mcp.saved_holds import SavedHolds
-from custos.mcp.session import Session
+from custos.mcp.session import ProxySession
 
 
 class Agent:
@@ -25,14 +25,14 @@ class Agent:
         self._gate = Gate(transport).with_defaults(user=user)
         self._describers: dict[str, Gate] = {}
 
-    def sessions(self, name: str) -> Callable[[Server], Session]:
+    def sessions(self, name: str) -> Callable[[Server], ProxySession]:
         """Return a function that makes each server's part of the Custos session `name`."""
         gate = self._gate.session(name)
 
-        def session_for(server: Server) -> Session:
+        def session_for(server: Server) -> ProxySession:
             if server.name not in self._describers:
                 self._describers[server.name] = Gate(self.transport, server=server.name)
-            return Session(
+            return ProxySession(
                 gate,
                 self._hold_seconds,
                 tools_are_here=bool(server.command),
