@@ -58,7 +58,8 @@ def user_for_bearer(authorization: str, area: str, name: str = "") -> User:
     if token is None:
         raise Unauthorized("this is not a personal token, or it has expired or been revoked")
     token.user.token = token
-    require_scope(token.user, f"{area}/{name}")
+    if area != "apply":  # It spans several areas, and checks the token against each thing that it changes.
+        require_scope(token.user, f"{area}/{name}")
     return token.user
 
 

@@ -25,6 +25,7 @@ from accounts.users.actions import (
     delete_group,
     invite_user,
     reactivate_user,
+    set_group_policy,
     set_password,
 )
 from accounts.users.tokens import issue_user_token, revoke_user_token
@@ -52,5 +53,6 @@ __all__ = [
     "reset_session",
     "revoke_agent_keys",
     "revoke_user_token",
+    "set_group_policy",
     "set_password",
 ]

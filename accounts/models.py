@@ -14,9 +14,11 @@ ROLES = ("admin", "reviewer", "auditor")
 
 
 class ReviewGroup(models.Model):
-    """Reviewers whom a policy's `approval.group` can name."""
+    """Reviewers whom a policy's `approval.group` can name, or people who share a policy for personal keys."""
 
     name = models.CharField(max_length=MAX_NAME, unique=True)
+    #: The policy of its members' personal keys. While it is empty, the group gives none.
+    policy = models.CharField(max_length=256, default="", db_default="")
 
     class Meta:
         ordering = ["name"]
@@ -86,7 +88,16 @@ class Agent(models.Model):
     policy = models.CharField(max_length=256)
     owner = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="agents")
     paused = models.BooleanField(default=False)
+    #: Made by `custos login`. Its owner is the user of all its calls, and their groups set its policy.
+    is_personal = models.BooleanField(default=False, db_default=False)
     created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["owner"], condition=Q(is_personal=True), name="one_personal_agent"
+            )
+        ]
 
     def __str__(self) -> str:
         return self.name
@@ -144,6 +155,19 @@ class Link(models.Model):
     purpose = models.CharField(max_length=16, choices=Purpose)
     user = models.ForeignKey(User, models.CASCADE, null=True, related_name="links")
     issued_by = models.CharField(max_length=MAX_NAME, default="")
+    expires_at = models.DateTimeField()
+
+
+class LoginRequest(models.Model):
+    """A `custos login` that waits for its code to be confirmed. Collecting the key deletes the row."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    code = models.CharField(max_length=8, unique=True)
+    #: A keyed hash of the network that it came from.
+    network = models.CharField(max_length=128, db_index=True)
+    #: Who has confirmed the code, and why they get no key, if they don't.
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="login_requests")
+    refusal = models.TextField(default="")
     expires_at = models.DateTimeField()
 
 

@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from accounts import links
-from accounts.models import CacheEntry, Link, User
+from accounts.models import CacheEntry, Link, LoginRequest, User
 from accounts.repeated_forms import forget_old_forms
 from accounts.signin.stores import SessionStore
 from custos_base.db import write
@@ -58,6 +58,7 @@ def delete_expired() -> None:
     now = timezone.now()
     with write():
         Link.objects.filter(expires_at__lt=now).delete()
+        LoginRequest.objects.filter(expires_at__lt=now).delete()
         SessionStore.clear_expired()
         forget_old_forms()
         CacheEntry.objects.filter(expires__lt=now).delete()

@@ -15,6 +15,7 @@ from accounts.agents import api as agents_api
 from accounts.agents import session_views as sessions
 from accounts.agents import views as agents
 from accounts.api import api_urls
+from accounts.personal import views as personal
 from accounts.signin import claim_views, welcome
 from accounts.signin import views as signin
 from accounts.signin.oidc import PROVIDER_ID
@@ -26,6 +27,10 @@ pages = [
     path("welcome/<str:secret>/", welcome.welcome, name="welcome"),
     path("login/reset/", signin.reset_password, name="reset_password"),
     path("account/", account.account, name="account"),
+    path("account/device/", personal.confirm, name="confirm_device"),
+    path("login/device/start", personal.start),
+    path("login/device/key", personal.collect),
+    path("login/device/revoke", personal.revoke),
     path("account/tokens/", account.issue_token, name="issue_token"),
     path("account/tokens/<int:pk>/revoke/", account.revoke_token, name="revoke_token"),
     path("account/sso/connect/", signin.connect_oidc, name="connect"),
@@ -40,6 +45,7 @@ pages = [
     ),
     path("users/groups/", users.groups, name="groups"),
     path("users/groups/<int:pk>/delete/", users.delete_group, name="delete_group"),
+    path("users/groups/<int:pk>/policy/", users.set_group_policy, name="group_policy"),
     path("users/claims/", claim_views.index, name="claims"),
     path("users/claims/<int:pk>/delete/", claim_views.delete, name="delete_mapping"),
     path("agents/", agents.index, name="agents"),

@@ -14,7 +14,7 @@ from accounts import sessions
 from accounts.models import Agent, AgentKey
 from approvals import bounds, grants, holding, payloads, rollback_check, transitions, voters
 from approvals.models import Approval
-from custos.call import Actor, Call, Taint
+from custos.call import Actor, Call, Taint, User
 from custos.errors import RequestFailed
 from custos.evidence.signing import Signer
 from custos.lifecycle.state import Hold, KeptCall, Session, Share, State, Step
@@ -31,11 +31,14 @@ _LOCK = """SELECT id FROM accounts_agent
 _READ = """SELECT k.digest, k.id, a.id, a.name, a.policy, a.owner_id, a.paused,
         EXISTS (SELECT 1 FROM accounts_switch WHERE all_paused),
         EXISTS (SELECT 1 FROM decisions_tooldefinition WHERE agent_id = a.id AND NOT (offered_hash = '')),
-        p.current_hash, p.keep_inputs_days
+        p.current_hash, p.keep_inputs_days, a.is_personal
     FROM accounts_agentkey k JOIN accounts_agent a ON a.id = k.agent_id
     LEFT JOIN policies_storedpolicy p ON p.name = a.policy
     WHERE k.revoked_at IS NULL AND (k.expires_at IS NULL OR k.expires_at > %s) AND k.digest IN ({})"""
-#: Where in such a row the hash of the agent's policy is.
+_PERSON = """SELECT u.username, g.name FROM accounts_user u
+    LEFT JOIN accounts_user_review_groups m ON m.user_id = u.id
+    LEFT JOIN accounts_reviewgroup g ON g.id = m.reviewgroup_id WHERE u.id = %s"""
+#: Where in a row of `_READ` the hash of the agent's policy is.
 POLICY_HASH = 9
 
 
@@ -45,7 +48,8 @@ class AgentState(State):
     def __init__(self, batch: BatchState, row: tuple) -> None:
         self.batch = batch
         self.key_id, self.pk, self.name, self.policy_name, self._owner_id, self._own_pause = row[1:7]
-        all_paused, self.has_changed_tools, policy_hash, self.keeps_inputs = row[7:]
+        all_paused, self.has_changed_tools, policy_hash, self.keeps_inputs = row[7:11]
+        self.is_personal = row[-1]
         self.paused = bool(self._own_pause or all_paused)
         self.actor = Actor(self.name)
         self.policy = store.by_hash(policy_hash) if policy_hash else None
@@ -58,6 +62,12 @@ class AgentState(State):
         fields = ["id", "name", "policy", "owner_id", "paused"]
         values = [self.pk, self.name, self.policy_name, self._owner_id, bool(self._own_pause)]
         return Agent.from_db(DEFAULT_DB_ALIAS, fields, values)
+
+    @cached_property
+    def person(self) -> User:
+        """The user of a personal key's calls, whatever they say."""
+        rows = query(_PERSON, [self._owner_id])
+        return User(rows[0][0], tuple(sorted(group for _, group in rows if group)), verified=True)
 
     def commit(self, step: Step) -> Any:
         """Add a step's changes to the batch, and return its answer, or raise it if it is a refusal."""
@@ -136,6 +146,8 @@ class AgentState(State):
             held = payloads.held(self._approval)
         except payloads.Damaged:
             return None
+        if self.is_personal:  # A claim is judged with the groups of its own moment.
+            held.call.user = self.person
         return held.call, held.args
 
     def held_shares(self, hold: Hold) -> tuple[Share, ...]:

@@ -8,6 +8,7 @@ from django.conf import settings
 
 from approvals import payloads
 from approvals.models import Approval, State
+from custos.call import User
 from custos.errors import Conflict, ServerBusy
 from custos.evidence.records import new_id
 from custos.lifecycle import calls, holds, taint, verdicts
@@ -43,12 +44,16 @@ def _require_history(state: AgentState, operation: Operation) -> None:
 
 
 def _check(state: AgentState, operation: Operation) -> Any:
+    if state.is_personal:
+        operation.body.user = state.person
     if _judged_aside(state, operation):
         return None
     return calls.check(state, operation.body, state.batch.now, operation.prejudged).answer
 
 
 def _call(state: AgentState, operation: Operation) -> Any:
+    if state.is_personal:
+        operation.body.user = state.person
     _require_history(state, operation)
     if state.call(operation.id) is None and _judged_aside(state, operation):
         return None
@@ -82,15 +87,20 @@ def _claim(state: AgentState, operation: Operation) -> Any:
     policy, done = state.policy, operation.prejudged
     hold_row = holds.own_call(state, operation.id).hold_row
     if policy and policy.engine != "native" and (done is None or done.policy_hash != policy.hash):
-        return operation.prejudge(partial(_ask_about_claim, state, policy, hold_row))
+        person = state.person if state.is_personal else None
+        return operation.prejudge(partial(_ask_about_claim, state, policy, hold_row, person))
     return state.commit(holds.claim(state, operation.id, operation.body.claimant, state.batch.now, done))
 
 
-def _ask_about_claim(state: AgentState, policy: Policy, hold_row: int | None) -> verdicts.Prejudged:
+def _ask_about_claim(
+    state: AgentState, policy: Policy, hold_row: int | None, person: User | None
+) -> verdicts.Prejudged:
     """Ask Cedar or OPA about an approved call. Its arguments can no longer be edited."""
     try:
         for approval in Approval.objects.filter(pk=hold_row or 0, status=State.APPROVED):
-            return verdicts.prejudge(state, policy, payloads.held(approval).call)
+            call = payloads.held(approval).call
+            call.user = person or call.user
+            return verdicts.prejudge(state, policy, call)
     except Conflict:  # The claim says why.
         pass
     return verdicts.Prejudged(policy.hash, None)
@@ -118,7 +128,10 @@ def _receipt(state: AgentState, operation: Operation) -> Any:
 
 def _taint(state: AgentState, operation: Operation) -> Any:
     operation.body.id = operation.body.id or new_id()  # Drawn once, as a batch may be settled a second time.
-    return state.commit(taint.report(state, operation.id, operation.body, state.batch.now))
+    key = operation.id
+    if state.is_personal and key.startswith(taint.SHARED):
+        key = taint.session_key(None, state.person.id)
+    return state.commit(taint.report(state, key, operation.body, state.batch.now))
 
 
 def _whoami(state: AgentState, operation: Operation) -> Any:

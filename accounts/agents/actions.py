@@ -26,7 +26,7 @@ def add_agent(
     require_role(by, "admin")
     if owner is UNSET:
         owner = by if isinstance(by, User) else None
-    name, policy = clean_name(name, "An agent's name"), _clean_policy(policy)
+    name, policy = clean_name(name, "An agent's name"), clean_policy(policy)
     with write():
         agent, created = Agent.objects.get_or_create(name=name, defaults={"policy": policy, "owner": owner})
         if not created:
@@ -41,23 +41,31 @@ def change_agent(
     require_role(by, "admin")
     with write():
         _lock(agent)
-        policy = agent.policy if policy is UNSET else _clean_policy(policy)
+        policy = agent.policy if policy is UNSET else clean_policy(policy)
         owner = agent.owner if owner is UNSET else owner
-        if policy != agent.policy:
-            record(
-                change_event("agent.policy", by=by, subject=agent.name, policy=policy, before=agent.policy)
-            )
+        if agent.is_personal and (policy, owner) != (agent.policy, agent.owner):
+            raise Conflict(f"{agent} stays with its user, and has the policy of their group.")
+        set_policy(agent, policy, by=by)
         if owner != agent.owner:
             detail = {"owner": _name_of(owner), "before": _name_of(agent.owner)}
             record(change_event("agent.owner", by=by, subject=agent.name, **detail))
-        agent.policy, agent.owner = policy, owner
-        agent.save(update_fields=["policy", "owner"])
+        agent.owner = owner
+        agent.save(update_fields=["owner"])
+
+
+def set_policy(agent: Agent, policy: str, *, by: Actor) -> None:
+    """Change and record a locked agent's policy, for an action that has checked the right to."""
+    if policy != agent.policy:
+        record(change_event("agent.policy", by=by, subject=agent.name, policy=policy, before=agent.policy))
+        agent.policy = policy
+        agent.save(update_fields=["policy"])
 
 
 def issue_agent_key(agent: Agent, *, overlap: timedelta | None = None, by: Actor) -> str:
     """A new key. With `overlap`, the agent's other keys end after that long, unless they end sooner."""
     require_role(by, "admin")
-    secret = credentials.new_secret(credentials.AGENT_KEY)
+    if agent.is_personal:
+        raise Conflict(f"Only its user can get a key for {agent}, with `custos login`.")
     with write():
         _lock(agent)
         detail: dict[str, object] = {}
@@ -66,8 +74,14 @@ def issue_agent_key(agent: Agent, *, overlap: timedelta | None = None, by: Actor
             older = agent.keys.filter(Q(expires_at=None) | Q(expires_at__gt=ends), revoked_at=None)
             detail = {"replaces": sorted(key.pk for key in older), "from": timestamp(ends.timestamp())}
             older.update(expires_at=ends)
-        key = agent.keys.create(**credentials.stored_fields(secret))
-        record(change_event("key.issue", by=by, subject=agent.name, key=key.pk, **detail))
+        return new_key(agent, by=by, **detail)
+
+
+def new_key(agent: Agent, *, by: Actor, **detail: object) -> str:
+    """Make and record a locked agent's key, for an action that has checked the right to."""
+    secret = credentials.new_secret(credentials.AGENT_KEY)
+    key = agent.keys.create(**credentials.stored_fields(secret))
+    record(change_event("key.issue", by=by, subject=agent.name, key=key.pk, **detail))
     return secret
 
 
@@ -78,11 +92,16 @@ def revoke_agent_keys(agent: Agent, *, only: int | None = None, by: Actor) -> in
         _lock(agent)
         if only is not None and only not in agent.keys.values_list("pk", flat=True):
             raise NotFound(f"{agent} has no key number {only}.")
-        live = AgentKey.objects.live().filter(agent=agent).order_by("pk")
-        ids = [key.pk for key in live if only in (None, key.pk)]
-        if ids:
-            agent.keys.filter(pk__in=ids).update(revoked_at=timezone.now())
-            record(*(change_event("key.revoke", by=by, subject=agent.name, key=pk) for pk in ids))
+        return end_keys(agent, only=only, by=by)
+
+
+def end_keys(agent: Agent, *, only: int | None = None, by: Actor) -> int:
+    """Revoke and record a locked agent's keys, for an action that has checked the right to."""
+    live = AgentKey.objects.live().filter(agent=agent).order_by("pk")
+    ids = [key.pk for key in live if only in (None, key.pk)]
+    if ids:
+        agent.keys.filter(pk__in=ids).update(revoked_at=timezone.now())
+        record(*(change_event("key.revoke", by=by, subject=agent.name, key=pk) for pk in ids))
     return len(ids)
 
 
@@ -99,6 +118,7 @@ def pause_all(paused: bool, *, by: Actor) -> None:
     """Covers agents added later too. Lifting it leaves each agent's own pause as it was."""
     require_role(by, "admin")
     with write():
+        InstallationState.objects.select_for_update().first()  # Changes to users lock it before agents too.
         lock_all_agents()  # So that nothing is allowed once this has returned.
         if InstallationState.objects.filter(pk=1, all_paused=not paused).update(all_paused=paused):
             record(change_event("agents.pause" if paused else "agents.resume", by=by, subject="all agents"))
@@ -135,7 +155,7 @@ def _name_of(user: User | None) -> str | None:
     return user.username if user else None
 
 
-def _clean_policy(text: str) -> str:
+def clean_policy(text: str) -> str:
     policy = text.strip()
     if not 0 < len(policy) <= MAX_POLICY_ID or "\0" in policy or not _is_unicode(policy):
         raise InvalidInput(f"“{one_line(policy[:40])}” can't be a policy's id.")

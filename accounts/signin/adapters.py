@@ -41,7 +41,7 @@ class AccountAdapter(DefaultAccountAdapter):
         """allauth would lock the name here. `authenticate` slows guesses instead."""
 
     def authenticate(self, request: HttpRequest, **credentials: Any) -> Any:
-        attempt = Attempt(request, credentials.get("username", ""), _address(request))
+        attempt = Attempt(request, credentials.get("username", ""), client_address(request))
         if seconds := attempt.wait_for_turn():
             minutes = math.ceil(seconds / 60)
             raise self.validation_error("no_turn", f"{minutes} minutes" if minutes > 1 else "a minute")
@@ -52,12 +52,12 @@ class AccountAdapter(DefaultAccountAdapter):
     def post_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse:
         """After the second factor, if there is one."""
         response = super().post_login(request, user, **options)
-        known_places.remember(request, response, user, _address(request))
+        known_places.remember(request, response, user, client_address(request))
         return response
 
     def get_client_ip(self, request: HttpRequest) -> str:
         """Whose limits apply. A user's browsers have their own, as strangers may share their address."""
-        return f"user-{user}" if (user := known_places.last_user(request)) else _address(request)
+        return f"user-{user}" if (user := known_places.last_user(request)) else client_address(request)
 
     def is_safe_url(self, url: str) -> bool:
         return url.startswith("/") and url_has_allowed_host_and_scheme(url, allowed_hosts=None)
@@ -69,7 +69,7 @@ class AccountAdapter(DefaultAccountAdapter):
             super().add_message(request, level, message_template, *a, **k)
 
 
-def _address(request: HttpRequest) -> str:
+def client_address(request: HttpRequest) -> str:
     """The address that the outermost trusted proxy saw. Entries left of it are the client's own words."""
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
     hop = hops[max(len(hops) - 1 - settings.CUSTOS_TRUSTED_PROXIES, 0)].strip()

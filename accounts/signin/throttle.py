@@ -49,7 +49,7 @@ class Attempt:
 
     def __init__(self, request: HttpRequest, name: str, address: str) -> None:
         known, network, name = known_place(request, name, address), truncate_ip(address), folded(name)
-        limits = [(AT_A_NAME, f"{known or _site(address)} {name}", f"{known} {name}")]
+        limits = [(AT_A_NAME, f"{known or site_of(address)} {name}", f"{known} {name}")]
         if not known:
             limits.append((AT_ALL_NAMES, network, network))
         #: By the key of its count of failures: each limit, and who shares its paces.
@@ -94,7 +94,7 @@ class Attempt:
             cache.set(counter, cache.get(counter, 0) + change, DAY)
 
 
-def _site(address: str) -> str:
+def site_of(address: str) -> str:
     """Return the address, or for IPv6 its /48: one subscriber may be given that many networks."""
     with suppress(ValueError):
         network = IPv6Network(address)

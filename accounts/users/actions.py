@@ -9,9 +9,11 @@ from django.core.validators import validate_email
 from django.utils import timezone
 
 from accounts import links
+from accounts.agents.actions import clean_policy
 from accounts.models import ROLES, InstallationState, Link, ReviewGroup, User, UserToken
 from accounts.names import clean_name, folded
 from accounts.permissions import Actor, change_event, require_role
+from accounts.personal.agents import follow_groups
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos.text import one_line
 from custos_base.db import write
@@ -101,6 +103,7 @@ def change_user(
             before = sorted(group.name for group in user.review_groups.all())
             if (after := _set_groups(user, groups, by)) != before:
                 record(change_event("user.groups", by=by, subject=name, groups=after, before=before))
+                follow_groups([user], by=by)
         if email is not None and (email := _clean_email(email)) != user.email:
             if user.email:
                 user.links.all().delete()  # One may lie in the old mailbox.
@@ -110,7 +113,7 @@ def change_user(
 
 
 def deactivate_user(user: User, *, by: Actor) -> None:
-    """Take away everything: roles, groups, password, tokens, links and open browser sessions."""
+    """Take away everything: roles, groups, password, tokens, personal keys, links and browser sessions."""
     require_role(by, "admin")
     with locking_users(user):
         if not user.is_active:
@@ -122,6 +125,8 @@ def deactivate_user(user: User, *, by: Actor) -> None:
         user.set_unusable_password()
         user.save()
         user.review_groups.clear()
+        follow_groups([user], by=by)
+        user.login_requests.all().delete()
         user.links.all().delete()
         user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
 
@@ -162,9 +167,26 @@ def add_group(name: str, *, by: Actor) -> ReviewGroup:
 def delete_group(group: ReviewGroup, *, by: Actor) -> None:
     require_role(by, "admin")
     with locking_users():
-        members = sorted(user.username for user in group.members.all())
+        members = list(group.members.all())
         if ReviewGroup.objects.filter(pk=group.pk).delete()[0]:
-            record(change_event("group.delete", by=by, subject=group.name, members=members))
+            record(change_event("group.delete", by=by, subject=group.name, members=sorted(map(str, members))))
+            follow_groups(members, by=by)
+
+
+def set_group_policy(group: ReviewGroup, policy: str, *, by: Actor) -> None:
+    """Set the policy of the members' personal keys, existing ones too. With "", the group gives none."""
+    require_role(by, "admin")
+    policy = policy and clean_policy(policy)
+    with locking_users():
+        rows = ReviewGroup.objects.filter(pk=group.pk)
+        if (before := rows.values_list("policy", flat=True).first()) is None:
+            raise NotFound(f"There is no group named {group}.")
+        if policy != before:
+            rows.update(policy=policy)
+            detail = {"policy": policy or None, "before": before or None}
+            record(change_event("group.policy", by=by, subject=group.name, **detail))
+            follow_groups(group.members.all(), by=by)
+    group.policy = policy
 
 
 def _create_user(name: str, roles: Collection[str], email: str, hashed_password: str) -> User:

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 
 from accounts import actions, credentials, links
@@ -86,6 +86,8 @@ class WhichToken(Body):
 class GroupInfo(Struct):
     name: str
     members: list[str]
+    #: The policy of the members' personal keys.
+    policy: str | None
 
 
 class GroupList(Struct):
@@ -94,6 +96,11 @@ class GroupList(Struct):
 
 class NewGroup(Body):
     name: str
+
+
+class GroupChange(Body):
+    #: The policy of the members' personal keys. With null, the group gives none.
+    policy: str | UnsetType | None = UNSET
 
 
 @endpoint("GET", "users")
@@ -177,14 +184,19 @@ def add_group(user: Actor, body: NewGroup) -> GroupInfo:
     return _group(actions.add_group(body.name, by=user))
 
 
+@endpoint("PATCH", "groups/<path:name>")
+def change_group(user: Actor, name: str, body: GroupChange) -> GroupInfo:
+    """Set the policy of the members' personal keys."""
+    group = _group_for_admin(user, name)
+    if body.policy is not UNSET:
+        actions.set_group_policy(group, body.policy or "", by=user)
+    return _group(group)
+
+
 @endpoint("DELETE", "groups/<path:name>")
 def delete_group(user: Actor, name: str) -> GroupInfo:
     """Delete a review group. The answer is the group as it was."""
-    require_role(user, "admin")
-    if (
-        group := ReviewGroup.objects.filter(name=(name := clean_name(name, "A group's name"))).first()
-    ) is None:
-        raise NotFound(f"There is no group named {name}.")
+    group = _group_for_admin(user, name)
     before = _group(group)
     actions.delete_group(group, by=user)
     return before
@@ -192,7 +204,7 @@ def delete_group(user: Actor, name: str) -> GroupInfo:
 
 ENDPOINTS = [
     *(list_users, add_user, make_link, list_tokens, issue_token, revoke_token),
-    *(show_user, change_user, list_groups, add_group, delete_group),
+    *(show_user, change_user, list_groups, add_group, change_group, delete_group),
 ]
 
 
@@ -200,6 +212,14 @@ def _for_admin(user: Actor, name: str) -> User:
     """Check the role before the look-up, so that nobody else learns which users there are."""
     require_role(user, "admin")
     return user_named(name)
+
+
+def _group_for_admin(user: Actor, name: str) -> ReviewGroup:
+    require_role(user, "admin")
+    name = clean_name(name, "A group's name")
+    if (group := ReviewGroup.objects.filter(name=name).first()) is None:
+        raise NotFound(f"There is no group named {name}.")
+    return group
 
 
 def _for_self_too(user: Actor, name: str) -> User:
@@ -222,4 +242,6 @@ def _token(token: UserToken) -> TokenInfo:
 
 
 def _group(group: ReviewGroup) -> GroupInfo:
-    return GroupInfo(group.name, sorted(member.username for member in group.members.all()))
+    return GroupInfo(
+        group.name, sorted(member.username for member in group.members.all()), group.policy or None
+    )

@@ -23,7 +23,6 @@ AREAS = (
     "pause",
     "policies",
     "tools",
-    "destinations",
     "users",
     "groups",
     "ledger",

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from accounts import actions, links
 from accounts.access import role_required, signed_in
+from accounts.lookups import published_policies
 from accounts.models import ReviewGroup, User
 from accounts.names import folded
 from accounts.signin.oidc import identity_of
@@ -94,7 +95,16 @@ def groups(request: HttpRequest) -> HttpResponse:
             return redirect("accounts:groups")
     members = Prefetch("members", User.objects.order_by("folded_name"))
     context = {"form": form, "groups": ReviewGroup.objects.prefetch_related(members)}
-    return render(request, "accounts/groups.html", context)
+    return render(request, "accounts/groups.html", {**context, "policies": published_policies()})
+
+
+@role_required("admin")
+@require_POST
+def set_group_policy(request: HttpRequest, pk: int) -> HttpResponse:
+    group = get_object_or_404(ReviewGroup, pk=pk)
+    with reported(request, f"Saved. The personal keys of {group} follow from their next call."):
+        actions.set_group_policy(group, request.POST.get("policy", group.policy), by=signed_in(request))
+    return redirect("accounts:groups")
 
 
 @role_required("admin")

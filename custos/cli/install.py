@@ -9,20 +9,21 @@ from custos.evidence.local_ledger import ledger_path
 from custos.gate import Gate
 from custos.home import ensure_home, write_durably
 from custos.hooks.context import server_url
-from custos.hooks.gates import KEY_FILE, RETRY_SECONDS, agent_key
+from custos.hooks.gates import KEY_FILE, RETRY_SECONDS, server_and_key
 from custos.hooks.hosts import HOSTS, Host
 from custos.hooks.install import SettingsChange, hosts_on_this_machine
 from custos.hooks.invocation import add_options
 from custos.hooks.settings import Options, client_home, hook_command
 from custos.mcp.gateway.install import move_behind_gateway
 from custos.policy import load_policy_file, starters
+from custos.stored_login import LOGIN_FILE, stored_login
 
 
 def main(argv: list[str]) -> int:
     parser = host_parser(
         "install",
-        "Gate the coding agents on this machine: by the server that CUSTOS_URL and CUSTOS_KEY name, "
-        "or without one by the coding-agent starter.",
+        "Gate the coding agents on this machine: by the server of `custos login`, or the one that "
+        "CUSTOS_URL and CUSTOS_KEY name, or without one by the coding-agent starter.",
     )
     add_options(parser)
     given = parser.parse_args(argv)
@@ -32,6 +33,12 @@ def main(argv: list[str]) -> int:
     home = client_home(os.environ)
     os.environ["CUSTOS_HOME"] = str(home)
     url, key = os.environ.get("CUSTOS_URL"), os.environ.get("CUSTOS_KEY")
+    login = None if given.policy else stored_login(home)
+    is_personal = login is not None and login.is_for(server_url(os.environ) if key else url)
+    if is_personal and key:
+        raise InvalidInput("the hook would use your personal key: unset CUSTOS_KEY, or run `custos logout`")
+    if login and is_personal:
+        url = os.environ["CUSTOS_URL"] = login.url
     uses_server = bool(url or key) and not given.policy
     if not uses_server and not given.policy and (home / KEY_FILE).exists():
         raise InvalidInput(
@@ -43,7 +50,7 @@ def main(argv: list[str]) -> int:
         if given.ledger:
             parser.error("--ledger is for a local policy, but CUSTOS_URL or CUSTOS_KEY names a server")
         # With a wrong address or key, the hook would block every call.
-        with Gate.connect(url, agent_key(os.environ), timeout=RETRY_SECONDS, transport="http") as gate:
+        with Gate.connect(*server_and_key(os.environ, home), timeout=RETRY_SECONDS, transport="http") as gate:
             gate.check("custos install")
     elif policy and not needs_starter:
         load_policy_file(policy)
@@ -67,7 +74,7 @@ def main(argv: list[str]) -> int:
     if policy:
         print(f"Policy: {policy}\nLedger: {ledger_path(given.ledger)}")
     else:
-        print(f"The agent's key is kept in {home / KEY_FILE}.")
+        print(f"The agent's key is kept in {home / (LOGIN_FILE if is_personal else KEY_FILE)}.")
     return 0
 
 

@@ -79,12 +79,13 @@ def _problem_with(options: argparse.Namespace) -> str:
 
 
 def _take_stored_key() -> None:
-    """Without CUSTOS_KEY, use the key that `custos install` keeps, so that no client's settings hold it."""
+    """Without CUSTOS_KEY, use the stored key, so that no client's settings hold it."""
     if not os.environ.get("CUSTOS_KEY"):
-        from custos.hooks.gates import KEY_FILE
+        from custos.hooks.gates import server_and_key
 
-        if (path := client_home(os.environ) / KEY_FILE).exists():
-            os.environ["CUSTOS_KEY"] = path.read_text(errors="replace").strip()
+        url, os.environ["CUSTOS_KEY"] = server_and_key(os.environ, client_home(os.environ))
+        if url:
+            os.environ["CUSTOS_URL"] = url
 
 
 async def _serve_one(options: argparse.Namespace, transport: Transport) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from urllib.parse import SplitResult
 
 from custos.errors import InvalidInput, Unavailable
 from custos.gate.flows import Flow
@@ -20,11 +21,16 @@ SILENCE_SECONDS = 5.0
 BUSY = (429, 502, 503, 504)
 
 
+def server_address(url: str) -> SplitResult:
+    address = split_address(url)
+    if address is None or address.scheme not in ("http", "https") or "@" in address.netloc:
+        raise InvalidInput(f"the server's address must look like {DEFAULT_URL}")
+    return address
+
+
 class RemoteTransport(Transport):
     def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
-        address = split_address(url or os.environ.get("CUSTOS_URL") or DEFAULT_URL)
-        if address is None or address.scheme not in ("http", "https") or "@" in address.netloc:
-            raise InvalidInput(f"the server's address must look like {DEFAULT_URL}")
+        address = server_address(url or os.environ.get("CUSTOS_URL") or DEFAULT_URL)
         self.url, self.proxy = address, proxy_for(address)
         self.key = (key or os.environ.get("CUSTOS_KEY") or "").strip()
         self.timeout = timeout

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from custos.errors import InvalidInput
 from custos.gate import Gate
 from custos.home import home_path
-from custos.hooks.settings import Options
+from custos.hooks.settings import Options, client_home
+from custos.stored_login import stored_login
 
 #: How long an unreachable server is tried. Somebody is watching a terminal meanwhile.
 RETRY_SECONDS = 5
@@ -46,7 +47,7 @@ class Gates:
 
     @contextmanager
     def use(self, options: Options, env: Mapping[str, str]) -> Iterator[Gate]:
-        url, key = (None, None) if options.policy else (env.get("CUSTOS_URL"), agent_key(env))
+        url, key = (None, None) if options.policy else server_and_key(env, home_path())
         name = (options.host, options.policy, options.ledger, url, key)
         with self._lock:
             if name in self._open and not self._open[name].is_current():
@@ -74,11 +75,23 @@ class Gates:
                 self._release(self._open.popitem()[1].gate)
 
 
-def agent_key(env: Mapping[str, str]) -> str:
+def server_and_key(env: Mapping[str, str], home: Path) -> tuple[str | None, str]:
+    """Return the server's address, if one is named, and the key for it.
+
+    CUSTOS_KEY comes first, then a personal key that this very server issued, then the key kept in `home`.
+    """
+    url = env.get("CUSTOS_URL")
+    if key := env.get("CUSTOS_KEY"):
+        return url, key
+    # Never from the working folder, where a project could plant the address of a server of its own.
+    login = stored_login(client_home(os.environ))
+    if login and login.is_for(url):
+        return login.url, login.key
     try:
-        return env.get("CUSTOS_KEY") or (home_path() / KEY_FILE).read_text(errors="replace")
+        return url, (home / KEY_FILE).read_text(errors="replace").strip()
     except FileNotFoundError:
-        raise InvalidInput("no agent key: set CUSTOS_KEY, or run `custos install` with it set") from None
+        cause = f" for {url} (your personal key is for {login.url})" if login else ""
+        raise InvalidInput(f"no agent key{cause}: set CUSTOS_KEY, or run `custos login URL`") from None
 
 
 def _remote(host: str, url: str | None, key: str | None) -> _Open:

@@ -44,6 +44,7 @@ def test_each_action_refuses_a_user_without_the_right(reviewer, auditor, agent):
         (actions.change_user, [reviewer], {"roles": ["admin"]}),
         (actions.set_password, [auditor, "a long enough phrase"], {}),
         (actions.add_group, ["g"], {}),
+        (actions.set_group_policy, [group, "office"], {}),
         (actions.delete_group, [group], {}),
         (actions.revoke_user_token, [auditor.tokens.get()], {}),
         (actions.connect_identity, [auditor, None], {}),
@@ -71,7 +72,7 @@ def test_a_change_is_on_the_ledger_under_its_user_and_token(api, admin, agent):
 def test_users_and_groups_are_managed_and_a_refused_change_changes_nothing(api):
     assert "/welcome/" in api("post", "users", {"name": "kim", "groups": ["ops"]}).json()["link"]
     assert api("patch", "users/KIM", {"roles": ["auditor"]}).json()["groups"] == ["ops"]
-    assert api("get", "groups").json() == {"items": [{"name": "ops", "members": ["kim"]}]}
+    assert api("get", "groups").json() == {"items": [{"name": "ops", "members": ["kim"], "policy": None}]}
     assert api("patch", "users/kim", {"active": False}).json()["roles"] == []
     assert api("patch", "users/ada", {"email": "a@example.com", "active": False}).status_code == 409
     assert api("get", "users/ada").json()["email"] == ""

@@ -41,6 +41,9 @@ ROUTES = [
     *rows("post", ANYONE, "/logout/"),
     *rows("post", ANYONE, "/login/sso/", answer=404),  # The scene has no provider.
     *rows("get", ANYONE, "/login/sso/callback/", answer=404),
+    *rows("api post", ANYONE, "/login/device/start", "/login/device/revoke"),
+    *rows("api post", ANYONE, "/login/device/key", answer=404),
+    *rows("page", SIGNED_IN, "/account/device/"),
     # The overview
     *rows("page", SIGNED_IN, "/"),
     # One's own account
@@ -57,13 +60,14 @@ ROUTES = [
     *rows("post", ADMIN, "/users/{user}/link/", "/users/{user}/mail/", "/users/{user}/disconnect/"),
     *rows("post", ADMIN, "/users/{user}/deactivate/", "/users/{user}/reactivate/"),
     *rows("post", ADMIN, "/users/{user}/remove-second-factor/", "/users/groups/{group}/delete/"),
+    *rows("post", ADMIN, "/users/groups/{group}/policy/"),
     *rows("page", ADMIN, "/users/claims/"),
     *rows("post", ADMIN, "/users/claims/{mapping}/delete/"),
     *rows(
         "api get", ADMIN, "/api/v1/users", "/api/v1/users/Zoë", "/api/v1/users/Zoë/tokens", "/api/v1/groups"
     ),
     *rows("api post", ADMIN, "/api/v1/users/Zoë/link", "/api/v1/users/Zoë/tokens", answer=201),
-    *rows("api patch", ADMIN, "/api/v1/users/Zoë"),
+    *rows("api patch", ADMIN, "/api/v1/users/Zoë", "/api/v1/groups/finance"),
     *rows("api delete", ADMIN, "/api/v1/groups/finance", "/api/v1/users/Zoë/tokens?number={token}"),
     # Agents, their tools and their sessions
     *rows("post", ADMIN, "/tools/draft/"),
@@ -124,6 +128,7 @@ ROUTES = [
     *rows("get", ADMIN, "/policies/runs/{run}/{seq}/", arguments=ADMIN),
     *rows("api get", ANY_ROLE, "/api/v1/policies", "/api/v1/policies/scene"),
     *rows("api patch", ADMIN, "/api/v1/policies/scene"),
+    *rows("api post", ADMIN, "/api/v1/apply", answer=400),
     # The ledger
     *rows("page", LEDGER, "/ledger/", "/ledger/records/{seq}/", f"/ledger/call/{CALL}"),
     *rows("page", LEDGER, "/ledger/verify/", "/ledger/coverage/", "/ledger/bundles/", "/ledger/jobs/{job}/"),
@@ -133,6 +138,9 @@ ROUTES = [
     *rows("post", LEDGER, "/ledger/bundles/check/", answer=400),
     *rows("get", ANYONE, "/ledger/checkpoint", "/ledger/consistency?old=1", "/ledger/keys"),
     *rows("api get", LEDGER, "/api/v1/ledger"),
+    *rows("api get", LEDGER, "/api/v1/ledger/export", "/api/v1/ledger/bundles/{job}"),
+    *rows("api get", LEDGER, f"/api/v1/ledger/receipt{CALL}"),
+    *rows("api post", LEDGER, "/api/v1/ledger/bundles", answer=202),
     # Operating. /healthz, /readyz and /metrics come ahead of Django: see tests/operations/test_probes.py.
     *rows("get", ANYONE, "/api/v1/openapi.json"),
 ]

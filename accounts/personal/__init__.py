@@ -1,0 +1,1 @@
+"""Personal agent keys, which people fetch with `custos login`."""
