@@ -32,10 +32,12 @@ class Actor(Struct, frozen=True):
 
 
 class User(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """The person that a call is made for, in the client's word."""
+    """The person that a call is made for."""
 
     id: Name
     groups: Annotated[tuple[Name, ...], Meta(max_length=256)] = ()
+    #: A personal key says who this is. Only the server sets it: a request that does is refused.
+    verified: bool = False
 
 
 class Restrict(Struct, frozen=True, forbid_unknown_fields=True):

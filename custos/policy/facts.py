@@ -97,8 +97,8 @@ PATH = Shape(STRING.then(_path).read, {"type": "string", "pattern": _PATTERN})
 
 def getter(path: Path) -> Callable[[Facts], Any]:
     """Reads `path`, giving None where it is missing."""
-    if path == ("user", "verified"):  # No key vouches for a user yet, so each is the client's word.
-        return lambda facts: False
+    if path == ("user", "verified"):
+        return lambda facts: bool(facts.call.user and facts.call.user.verified)
     if (text := ".".join(path)) in _VALUES:
         read = attrgetter(_VALUES[text])
         return (lambda facts: facts.call.user and read(facts)) if path[0] == "user" else read
@@ -138,5 +138,6 @@ def as_input(facts: Facts) -> dict[str, Any]:
         "risk": facts.risk,
         "confidence": call.confidence,
         "trace_id": call.trace_id,
-        "user": call.user and {"id": call.user.id, "groups": list(call.user.groups), "verified": False},
+        "user": call.user
+        and {"id": call.user.id, "groups": list(call.user.groups), "verified": call.user.verified},
     }

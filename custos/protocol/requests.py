@@ -112,6 +112,8 @@ def parse(data: bytes, shape: type[Body]) -> Body:
 def parse_call(data: bytes) -> tuple[Call, bytes]:
     """A call, and the canonical bytes of its arguments."""
     call = as_call(_load(data))
+    if call.user and call.user.verified:
+        raise InvalidInput("a call can't set `user.verified`: only a personal key does (`custos login`)")
     args = canonical(call.args)
     if len(args) > MAX_ARGS_BYTES:
         raise request_too_large()
