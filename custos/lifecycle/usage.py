@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from custos.lifecycle import limits
 from custos.lifecycle.state import Share, State
-from custos.policy.describing import decimal, duration
-from custos.policy.describing import describe_limit
+from custos.policy.describing import decimal, describe_limit, duration
 from custos.policy.model import AGENT, Amount, Limit
 from custos.policy.patterns import is_glob
 from custos.policy.policy import Policy
