@@ -8,6 +8,7 @@ from typing import Any
 
 from custos.cli.admin import Api, duration, remark, remote_answer
 from custos.cli.apply_folder import read_folder
+from custos.errors import InvalidInput
 from custos.text import one_line
 
 HELP = "Make the server match a folder of policies, agents and groups: all of it, or nothing."
@@ -39,6 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _apply(api: Api, folder: Path, markdown: bool, since: int, **options: Any) -> None:
+    if not since:
+        raise InvalidInput("--since needs a period above zero, such as 24h")
     asked = {name: options[name] for name in ("dry_run", "prune", "show_keys", "note")}
     done = api("POST", "apply", **read_folder(folder), **asked, preview_seconds=since)
     report = "\n".join(map(one_line, _report(done, options["dry_run"])))

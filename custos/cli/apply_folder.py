@@ -25,7 +25,7 @@ def _or_null(shape: Shape, meaning: Any = None) -> Shape:
 #: The files at the top of the folder that are not policies, by their names without the extension.
 LISTS = {
     "agents": mapping_of(NAME, record({"policy": NAME, "owner": _or_null(NAME)}, "policy")),
-    "groups": mapping_of(NAME, _or_null(record({"members": list_of(NAME)}), {})),
+    "groups": mapping_of(NAME, _or_null(record({"members": list_of(NAME), "policy": _or_null(NAME)}), {})),
 }
 
 

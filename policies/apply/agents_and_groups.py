@@ -27,9 +27,7 @@ def match_agents(listed: Mapping[str, WantedAgent], *, prune: bool, by: Actor) -
         if agent and agent.policy == wanted.policy and owner in (UNSET, agent.owner):
             continue
         require_scope(by, f"agents/{name}")
-        if not (wanted.policy.isprintable() and store.current_hash(wanted.policy)):
-            missing = one_line(wanted.policy)
-            raise NotFound(f"agent {name}: neither the folder nor the server has a policy {missing}")
+        _require_published(wanted.policy, f"agent {name}")
         if agent:
             before = _describe(agent)
             actions.change_agent(agent, policy=wanted.policy, owner=owner, by=by)
@@ -39,16 +37,18 @@ def match_agents(listed: Mapping[str, WantedAgent], *, prune: bool, by: Actor) -
             yield Change("add", "agent", name, _describe(agent), key)
     with_keys = set(AgentKey.objects.live().values_list("agent", flat=True)) if prune else ()
     for name, agent in sorted(agents.items()):
-        if agent.pk in with_keys:
+        if agent.pk in with_keys and not agent.is_personal:
             require_scope(by, f"agents/{name}")
             actions.revoke_agent_keys(agent, by=by)
             yield Change("revoke", "agent", name, "it is not listed, so all its keys end")
 
 
 def match_groups(listed: Mapping[str, WantedGroup], *, prune: bool, by: Actor) -> Iterator[Change]:
-    """Add groups and set their members, and yield each change."""
+    """Add groups, set their members and their policy for personal keys, and yield each change."""
     groups = {group.name: group for group in ReviewGroup.objects.prefetch_related("members")}
     moves: dict[User, set[str]] = {}
+    now_given: list[tuple[ReviewGroup, str]] = []
+    no_longer_given: list[ReviewGroup] = []
     for name, wanted in _by_clean_name(listed, "A group's name").items():
         group = groups.pop(name, None)
         before = after = set(group.members.all() if group else ())
@@ -56,18 +56,33 @@ def match_groups(listed: Mapping[str, WantedGroup], *, prune: bool, by: Actor) -
             after = {_user(member, f"group {name}") for member in wanted.members}
             # Whom single sign-on has put into the group, it also takes out.
             after |= {user for user in before if name in user.from_claims.get("groups", ())}
-        if group and after == before:
+        had = group.policy if group else ""
+        policy = had if wanted.policy is UNSET else wanted.policy or ""
+        if group and (after, policy) == (before, had):
             continue
         require_scope(by, "groups")
-        actions.add_group(name, by=by)
-        for user in (moved := sorted(after ^ before, key=str)):
+        said = []
+        stored = actions.add_group(name, by=by)
+        if policy != had:
+            if policy:
+                _require_published(policy, f"group {name}")
+                now_given.append((stored, policy))
+            else:
+                no_longer_given.append(stored)
+            said.append(f"policy for personal keys {policy or 'none'} (was: {had or 'none'})")
+        for user in sorted(after ^ before, key=str):
             moves.setdefault(user, set()).add(name)
-        summary = ", ".join(f"{user} {'joins' if user in after else 'leaves'}" for user in moved)
-        yield Change("change" if group else "add", "group", name, summary or "no members")
-    # One change for each user, so that someone who moves between groups is never in neither.
+            said.append(f"{user} {'joins' if user in after else 'leaves'}")
+        yield Change("change" if group else "add", "group", name, ", ".join(said) or "no members")
+    # A user's personal keys end once no group gives them a policy. So policies are given first and
+    # taken last, and each user moves between groups in one step.
+    for stored, policy in now_given:
+        actions.set_group_policy(stored, policy, by=by)
     for user, joined_or_left in moves.items():
         present = set(user.review_groups.values_list("name", flat=True))
         actions.change_user(user, groups=present ^ joined_or_left, by=by)
+    for stored in no_longer_given:
+        actions.set_group_policy(stored, "", by=by)
     for name, group in groups.items() if prune else ():
         require_scope(by, "groups")
         actions.delete_group(group, by=by)
@@ -88,6 +103,11 @@ def _user(name: str, where: str) -> User:
         return user_named(name)
     except NotFound as error:
         raise NotFound(f"{where}: {error}") from None
+
+
+def _require_published(policy: str, where: str) -> None:
+    if not (policy.isprintable() and store.current_hash(policy)):
+        raise NotFound(f"{where}: neither the folder nor the server has a policy {one_line(policy)}")
 
 
 def _describe(agent: Agent) -> str:

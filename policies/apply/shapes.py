@@ -18,6 +18,8 @@ class WantedAgent(Body):
 class WantedGroup(Body):
     #: Unless they are given, the group keeps its members.
     members: list[str] | UnsetType = UNSET
+    #: The policy of its members' personal keys. Unless it is given, that stays as it is.
+    policy: str | UnsetType | None = UNSET
 
 
 class Folder(Body):

@@ -116,7 +116,9 @@ def test_the_answers_about_agents_and_users_are_the_described_ones(server, descr
     ask("DELETE", "agents/{name}/sessions", session="s")
     ask("DELETE", "agents/{name}/keys")
     ask("DELETE", "users/{name}/tokens", number=made["number"])
+    ask("PATCH", "groups/{name}", {})
     ask("DELETE", "groups/{name}")
+    assert get_resolver().url_patterns  # Loading the routes declares the endpoints.
     assert seen == {
         each.function.__name__
         for each in ENDPOINTS
