@@ -82,7 +82,9 @@ class Order:
 
 
 @pytest.mark.parametrize(
-    "value", [float("nan"), Order(float("inf")), "\ud800", "\0", object(), {1: "a", "1": "b"}], ids=ascii
+    "value",
+    [float("nan"), Order(float("inf")), "\ud800", "\0", object(), {1: "a", "1": "b"}],
+    ids=["nan", "infinity", "surrogate", "nul", "object", "keys"],
 )
 def test_a_value_that_a_policy_could_not_see_truly_is_refused(gate, value):
     with pytest.raises(InvalidInput):
