@@ -21,7 +21,7 @@ from tests.site.test_routes import Site, undone
 #: Sign-in and Merkle proofs repeat a query a few times, but less often than any list here has rows.
 CROWD, MOST_ALIKE = 12, 9
 #: They read the ledger a segment at a time.
-DOWNLOADS = ("report.json", "bundle.tar.gz")
+DOWNLOADS = ("report.json", "bundle.tar.gz", "ledger/export", "ledger/bundles/{job}")
 
 
 @pytest.fixture(scope="module")
