@@ -7,6 +7,7 @@ from approvals import bounds, cards, edits, grants, history, judging, payloads, 
 from approvals.models import Approval, ArgsViewed, State, Vote, encrypt_text
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
+from custos.lifecycle.holds import decided_by
 from custos.protocol.answers import APPROVED_EDITED
 from custos.protocol.canonical import canonical
 from custos_base.db import write
@@ -92,7 +93,7 @@ def _require_viewed(approval: Approval, by: User) -> None:
 
 
 def _deny(approval: Approval, by: User, comment: str) -> None:
-    transitions.decide(approval, State.REJECTED, "deny", f"denied by {_decider(approval)}", comment)
+    transitions.decide(approval, State.REJECTED, "deny", _ending(approval, False), comment)
     approval.denial_stands = bool(approval.call_fingerprint)
     if approval.denial_stands:
         approval.encrypted_summary = encrypt_text(approval.pk, _summary(approval))
@@ -120,15 +121,15 @@ def _approve(approval: Approval, by: User, comment: str) -> None:
     # An edit may have moved the call beyond its editor, and an earlier voter may have left the group.
     standing.exclude(pk__in=[each.pk for each in counted]).update(void=True)
     if len(counted) >= approval.quorum:
-        ending = APPROVED_EDITED if approval.edited else f"approved by {_decider(approval)}"
+        ending = APPROVED_EDITED if approval.edited else _ending(approval, True)
         comments = "\n".join(filter(None, (each.comment for each in counted)))
         transitions.decide(approval, State.APPROVED, "approve", ending, comments)
     if vote in counted:
         _record_vote(approval, vote)
 
 
-def _decider(approval: Approval) -> str:
-    return "the user" if approval.assignee else "a reviewer"
+def _ending(approval: Approval, approved: bool) -> str:
+    return decided_by("user" if approval.assignee else "reviewer", approved)
 
 
 def _vote(approval: Approval, choice: Choice, by: User, comment: str) -> Vote:

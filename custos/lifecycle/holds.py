@@ -100,6 +100,11 @@ def claim_deadline(card_deadline: float, now: float) -> float:
     return max(card_deadline, now + CLAIM_SECONDS)
 
 
+def decided_by(by: str, approved: bool) -> str:
+    """Return what an agent is told of a decision that came with no comment. `by` is a `Hold.by`."""
+    return f"{'approved' if approved else 'denied'} by {'a reviewer' if by == 'reviewer' else 'the user'}"
+
+
 def too_late(hold: Hold) -> Conflict:
     """Return what an agent is told when its call is not in the status that it asked for."""
     ending = f": {hold.ending}" if hold.status in ENDED else ""
@@ -266,10 +271,9 @@ def _held(state: State, call_id: str) -> tuple[KeptCall, Hold]:
 
 
 def _voted(hold: Hold, approved: bool, reviewer: str, now: float, **fields: Any) -> Step:
+    hold = replace(hold, status="approved" if approved else "rejected", ending=decided_by(hold.by, approved))
     if approved:
-        hold = replace(hold, status="approved", ending="", expires_at=claim_deadline(hold.expires_at, now))
-    else:
-        hold = replace(hold, status="rejected", ending="")
+        hold.expires_at = claim_deadline(hold.expires_at, now)
     choice = "approve" if approved else "deny"
     event = approval_event(hold, "vote", now, reviewer=reviewer, vote=choice, quorum=1, **fields)
     return Step(None, (event,), hold=hold)

@@ -13,6 +13,7 @@ from custos.errors import InvalidInput
 from custos.hooks.gates import server_and_key
 from tests.accounts.providers import SECRET, Provider
 from tests.accounts.test_running import call, check_hook, check_proxy
+from tests.hook.conftest import no_helper_is_left  # noqa: F401
 from tests.support.instance import CUSTOS, Instance
 
 KIM = "kim@example.com"

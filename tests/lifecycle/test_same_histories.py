@@ -112,7 +112,13 @@ def step(gate, op, call, *rest):
 
 
 # Shrinking replays thousands of histories on a database, which takes minutes.
-@settings(max_examples=60, phases=[Phase.generate], deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=60,
+    derandomize=True,
+    phases=[Phase.generate],
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(st.lists(steps, min_size=8, max_size=40))
 def test_both_gates_answer_and_record_a_history_alike(db, history):
     with transaction.atomic(), tempfile.TemporaryDirectory() as folder:

@@ -71,8 +71,9 @@ def test_a_home_opens_with_its_held_calls_and_its_grant(old):
         assert (card["call_id"], card["args"]) == ("pending", {"to": "Zoë", "n": 0})
         assert instance.vote("approve", token=agent.facts["token"]).status_code == 200
         assert [agent.post(f"calls/{id}/claim")["args"]["n"] for id in ("pending", "approved")] == [0, 1]
-        assert agent.pay(2)["decision"] == "allow"
         agent.check_all_that_outlives_a_restore()
+        # Last, because only the database has the grant's later deadline, so a replay would refuse this use.
+        assert agent.pay(2)["decision"] == "allow"
 
 
 @pytest.mark.parametrize("profile", ["embedded", "cluster"])

@@ -36,6 +36,7 @@ rules:
     when:
       tool: send_money
       args.amount: {gt: 0}
+      args.recipient: {exists: true}
       session: {exists: true}
       after: {tool: send_money, same: {args.recipient: args.recipient, args.amount: args.amount}, within: 1d}
     decision: needs_approval
