@@ -49,6 +49,9 @@ class User(AbstractBaseUser):
     #: Set while the worker owes this user a mail with a link for setting the password.
     mail_due_at = models.DateTimeField(null=True, editable=False)
     mail_attempts = models.SmallIntegerField(default=0, editable=False)
+    erased_at = models.DateTimeField(null=True, editable=False)
+    #: Digests of an erased person's identities at the provider, so that those get no new account.
+    barred_identities = models.TextField(default="", db_default="", editable=False)
 
     #: The personal token that the present request was made with.
     token: "UserToken | None" = None
@@ -90,6 +93,8 @@ class Agent(models.Model):
     paused = models.BooleanField(default=False)
     #: Made by `custos login`. Its owner is the user of all its calls, and their groups set its policy.
     is_personal = models.BooleanField(default=False, db_default=False)
+    #: Empty until one of its calls is pruned. No drawn id up to this one may start a call.
+    pruned_until = models.CharField(max_length=32, default="", db_default="", editable=False)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -204,6 +209,17 @@ class AgentSession(models.Model):
             models.Index(fields=["level", "id"], condition=~Q(level="low"), name="raised_sessions"),
             models.Index(fields=["agent", "level", "id"], condition=~Q(level="low"), name="raised_by_agent"),
         ]
+
+
+class PrunedSession(models.Model):
+    """The taint of a session that was idle for long. An `AgentSession` of the same key takes precedence."""
+
+    # An auto field is SQLite's row id, which needs no second tree. The value is always given.
+    digest = models.BigAutoField(primary_key=True)
+    changed_at = models.BigIntegerField()
+    suspicious = models.IntegerField()
+    reads = models.IntegerField()
+    level = models.CharField(max_length=8)
 
 
 class FormSubmission(models.Model):

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from accounts.models import User
 from approvals import bounds, cards, edits, grants, history, judging, payloads, transitions, voters
-from approvals.models import Approval, ArgsViewed, State, Vote, encrypt_text
+from approvals.models import Approval, ArgsViewed, PrunedDenial, State, Vote, encrypt_text
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
 from custos.lifecycle.holds import decided_by
@@ -156,5 +156,6 @@ def lift_denial(approval_id: int, *, by: User) -> None:
         twins = Approval.objects.filter(call_fingerprint=approval.call_fingerprint, denial_stands=True)
         if not twins.update(denial_stands=False, encrypted_summary=None):
             raise Conflict("This denial has already been lifted.")
+        PrunedDenial.objects.filter(pk=PrunedDenial.digest_of(approval.call_fingerprint)).delete()
         about = {"agent": approval.agent.name, "call_id": approval.call_id, "tool": approval.tool}
         record(admin_event("denial.lift", by=by.username, subject=approval.agent.name, **about))

@@ -8,7 +8,7 @@ from django.utils import timezone
 from accounts import sessions
 from accounts.models import Agent
 from approvals import grants, payloads
-from approvals.models import ASKED_IN_CLIENT, Approval, decrypt_text
+from approvals.models import ASKED_IN_CLIENT, Approval, PrunedDenial, decrypt_text
 from approvals.signals import needs_attention
 from approvals.transitions import TOPIC
 from custos.lifecycle.state import NewHold
@@ -20,7 +20,8 @@ from custos_base.wakeups import wake
 _PENDING = """SELECT COUNT(*), COALESCE(SUM(size), 0) FROM approvals_approval
     WHERE agent_id = %s AND status = 'pending' AND expires_at > %s"""
 _REJECTION = """SELECT id, encrypted_comment FROM approvals_approval
-    WHERE call_fingerprint = %s AND denial_stands LIMIT 1"""
+    WHERE call_fingerprint = %s AND denial_stands
+    UNION ALL SELECT 0, NULL FROM approvals_pruneddenial WHERE digest = %s LIMIT 1"""
 
 
 def pending(agent_pk: int) -> tuple[int, int]:
@@ -31,7 +32,8 @@ def pending(agent_pk: int) -> tuple[int, int]:
 
 def rejection(fingerprint: str) -> str | None:
     """Return the comment of a remembered rejection, or None if none stands."""
-    return next((decrypt_text(pk, comment) for pk, comment in query(_REJECTION, [fingerprint])), None)
+    found = query(_REJECTION, [fingerprint, PrunedDenial.digest_of(fingerprint)])
+    return next((decrypt_text(pk, comment) for pk, comment in found), None)
 
 
 def make_card(agent: Agent, new: NewHold, *, policy: Policy, key_id: int | None) -> Approval:

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from custos.protocol.canonical import salted
 from custos_base import encryption
+from custos_base.digests import short_digest
 
 if TYPE_CHECKING:
     from custos.policy import ApprovalTerms
@@ -58,6 +59,7 @@ class Approval(models.Model):
     server = models.TextField(default="")
     tool = models.TextField()
     args_hash = models.TextField()  # salted, of the arguments now on the card
+    salt_version = models.PositiveIntegerField(default=0, db_default=0)  # of the secret that its salt is from
     size = models.PositiveIntegerField(default=0)
     edited = models.BooleanField(default=False)
 
@@ -243,6 +245,17 @@ class Grant(models.Model):
     @property
     def _summary_lines(self) -> list[str]:
         return decrypt_text(self.approval_id, self.encrypted_summary).split("\n")
+
+
+class PrunedDenial(models.Model):
+    """The digest of the `call_fingerprint` of a pruned call whose denial still stands."""
+
+    # An auto field is SQLite's row id, which needs no second tree. The value is always given.
+    digest = models.BigAutoField(primary_key=True)
+
+    @staticmethod
+    def digest_of(fingerprint: str) -> int:
+        return short_digest(0, fingerprint)  # A fingerprint already covers its agent.
 
 
 def encrypt_text(approval_id: int, text: str) -> bytes | None:

@@ -15,14 +15,14 @@ from accounts.models import Agent, AgentKey
 from approvals import bounds, grants, holding, payloads, rollback_check, transitions, voters
 from approvals.models import Approval
 from custos.call import Actor, Call, Taint, User
-from custos.errors import RequestFailed
+from custos.errors import Conflict, RequestFailed
 from custos.evidence.signing import Signer
 from custos.lifecycle.state import Hold, KeptCall, Session, Share, State, Step
 from custos.policy import ApprovalTerms, Policy, Verdict
 from custos.policy.model import Amount
 from custos_base import encryption
 from custos_base.db import marks, query
-from decisions import definitions
+from decisions import definitions, pruned_ids
 from decisions.batch_state import BatchState
 from policies import store
 
@@ -31,7 +31,7 @@ _LOCK = """SELECT id FROM accounts_agent
 _READ = """SELECT k.digest, k.id, a.id, a.name, a.policy, a.owner_id, a.paused,
         EXISTS (SELECT 1 FROM accounts_switch WHERE all_paused),
         EXISTS (SELECT 1 FROM decisions_tooldefinition WHERE agent_id = a.id AND NOT (offered_hash = '')),
-        p.current_hash, p.keep_inputs_days, a.is_personal
+        p.current_hash, p.keep_inputs_days, a.pruned_until, a.is_personal
     FROM accounts_agentkey k JOIN accounts_agent a ON a.id = k.agent_id
     LEFT JOIN policies_storedpolicy p ON p.name = a.policy
     WHERE k.revoked_at IS NULL AND (k.expires_at IS NULL OR k.expires_at > %s) AND k.digest IN ({})"""
@@ -49,7 +49,7 @@ class AgentState(State):
         self.batch = batch
         self.key_id, self.pk, self.name, self.policy_name, self._owner_id, self._own_pause = row[1:7]
         all_paused, self.has_changed_tools, policy_hash, self.keeps_inputs = row[7:11]
-        self.is_personal = row[-1]
+        self.pruned_until, self.is_personal = row[-2:]
         self.paused = bool(self._own_pause or all_paused)
         self.actor = Actor(self.name)
         self.policy = store.by_hash(policy_hash) if policy_hash else None
@@ -126,6 +126,14 @@ class AgentState(State):
 
     def call(self, call_id: str) -> KeptCall | None:
         return self.batch.calls.get((self.pk, call_id))
+
+    def earlier(self, call: Call) -> KeptCall | None:
+        call_id = call.id or ""
+        if (kept := self.call(call_id)) is None and self.pruned_until:
+            drawn = pruned_ids.is_drawn(call_id)
+            if call_id <= self.pruned_until if drawn else self.batch.was_pruned(self.pk, call_id):
+                raise Conflict(pruned_ids.REFUSAL, code="id_reused")
+        return kept
 
     def session(self, key: str) -> Session:
         if (session := self.batch.sessions.get((self.pk, key))) is None:

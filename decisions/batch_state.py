@@ -11,6 +11,7 @@ from accounts import sessions
 from custos.evidence.signing import Signer
 from custos.lifecycle.state import CLEAN, FirstAnswer, KeptCall, Session
 from custos_base.db import insert, marks, query
+from decisions import pruned_ids
 from ledger import token_key
 from ledger.recording import record
 from policies import counters, inputs
@@ -25,6 +26,8 @@ class BatchState:
     def __init__(self, now: float) -> None:
         self.now = now
         self.calls: dict[tuple[int, str], KeptCall] = {}
+        self._named: dict[int, set[str]] = {}
+        self._pruned: dict[tuple[int, str], bool] = {}
         self.sessions: dict[tuple[int, str], Session] = {}
         self.counters = counters.now(now)
         self.events: list[Any] = []
@@ -36,6 +39,7 @@ class BatchState:
         self.revised: list[KeptCall] = []
 
     def load(self, call_ids: dict[int, set[str]], session_keys: Collection[tuple[int, str]]) -> None:
+        self._named = call_ids
         for agent, ids in call_ids.items():
             for pk, call_id, content, first, approval_id, outcome in query(
                 "SELECT id, call_id, content, answer, approval_id, outcome FROM decisions_call "
@@ -46,6 +50,13 @@ class BatchState:
                     call_id, content, _decode(first), outcome, pk, approval_id
                 )
         self.sessions = dict.fromkeys(session_keys, CLEAN) | sessions.read(session_keys)
+
+    def was_pruned(self, agent: int, chosen_id: str) -> bool:
+        """The first question about an agent reads the answer for all of its ids in the batch."""
+        if (agent, chosen_id) not in self._pruned:
+            pairs = [(agent, each) for each in {chosen_id, *self._named.get(agent, ())}]
+            self._pruned |= dict.fromkeys(pairs, False) | dict.fromkeys(pruned_ids.among(pairs), True)
+        return self._pruned[agent, chosen_id]
 
     @cached_property
     def token_signer(self) -> Signer:

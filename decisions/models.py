@@ -16,6 +16,13 @@ class DecidedCall(models.Model):
         constraints = [models.UniqueConstraint(fields=["agent", "call_id"], name="one_answer_per_call")]
 
 
+class PrunedId(models.Model):
+    """The digest of an id that a caller chose for a call that has been pruned."""
+
+    # An auto field is SQLite's row id, which needs no second tree. The value is always given.
+    digest = models.BigAutoField(primary_key=True)
+
+
 class Count(models.Model):
     """What released calls added to a limit's counter. See `custos.lifecycle.counters`."""
 

@@ -1,9 +1,10 @@
-"""The worker's share of the agent API: deleting counts that no limit's window holds any more."""
+"""The worker's share of the agent API: deleting counts that no limit's window holds any more, and pruning."""
 
 import time
 
 from custos_base.db import write
 from custos_base.sweeps import sweep
+from decisions import pruning
 from decisions.models import Count
 from policies import counters
 
@@ -17,3 +18,8 @@ def remove_expired_counts() -> None:
         with write():
             if counters.now().remove_expired(BATCH) < BATCH:
                 return
+
+
+@sweep(every=300)
+def prune() -> None:
+    pruning.prune()

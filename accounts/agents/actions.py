@@ -6,7 +6,7 @@ from django.db.models import Q
 from django.utils import timezone
 from msgspec import UNSET, UnsetType
 
-from accounts import credentials
+from accounts import credentials, sessions
 from accounts.models import Agent, AgentKey, InstallationState, User
 from accounts.names import clean_name
 from accounts.permissions import Actor, change_event, require_role
@@ -129,14 +129,14 @@ def reset_session(agent: Agent, key: str, *, seen: str | None = None, by: Actor)
     require_role(by, "admin", or_user=agent.owner_id)
     with write():
         _lock(agent)
-        session = agent.sessions.select_for_update().filter(key=key).first()
+        session = sessions.find(agent, key)
         if session is None:
             return
         if seen not in (None, session.level):
             raise Conflict(
                 f"The session's taint is now {session.level}. Look at it again before resetting it."
             )
-        session.delete()
+        sessions.delete(agent, key)
         event = change_event("session.reset", by=by, subject=agent.name, before=session.level)
         record({**event, "actor": {"id": agent.name}, "session": key})
 

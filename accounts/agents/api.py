@@ -7,7 +7,7 @@ from django.db.models import Prefetch, QuerySet
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 
-from accounts import lookups
+from accounts import lookups, sessions
 from accounts.agents import actions
 from accounts.api import MAX_SECONDS, Body, Number, endpoint
 from accounts.lookups import agent_named
@@ -133,7 +133,7 @@ def list_sessions(user: Actor, name: str, query: SessionPage) -> SessionList:
 def reset_session(user: Actor, name: str, query: WhichSession) -> SessionInfo:
     """Make a tainted session clean. The answer is the session as it was."""
     agent = _for_owner_too(user, name, "admin")
-    if (row := agent.sessions.filter(key=query.session).first()) is None:
+    if (row := sessions.find(agent, query.session)) is None:
         raise NotFound(f"{agent} has no tainted session with this id.")
     actions.reset_session(agent, row.key, seen=query.level, by=user)
     return SessionInfo(row.key, row.level, row.suspicious, row.updated_at)

@@ -58,7 +58,7 @@ def detail(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     agent, key = _named(request)
     records = queries.find(agent=agent.name, session=key, before=_before(request), limit=PAGE_SIZE + 1)
-    session, owns = agent.sessions.filter(key=key).first(), agent.owner_id == user.pk
+    session, owns = sessions.find(agent, key), agent.owner_id == user.pk
     if not (session or records or _before(request)):
         return _unknown(request, agent, key)
     context = {
@@ -89,7 +89,7 @@ def _unknown(request: HttpRequest, agent: Agent, key: str) -> HttpResponse:
     """Say that nothing is known, which is not the same as clean, and offer the id without stray spaces."""
     bare = key.strip()
     known = bare not in ("", key) and (
-        agent.sessions.filter(key=bare).exists() or queries.find(agent=agent.name, session=bare, limit=1)
+        sessions.find(agent, bare) or queries.find(agent=agent.name, session=bare, limit=1)
     )
     context = {"agent": agent, "key": key, "similar": known and _address(agent.name, bare)}
     return render(request, "accounts/session_unknown.html", context, status=404)

@@ -1,6 +1,7 @@
 """Events: ledger records before sealing adds `seq`, `prev_hash`, `record_hash` and `sig`."""
 
 import os
+import re
 import time
 from functools import lru_cache
 from typing import Any, Final
@@ -15,6 +16,12 @@ Event = dict[str, Any]
 _drawn: list[str] = []
 os.register_at_fork(after_in_child=_drawn.clear)
 
+# It stands where a UUID has its version, and no UUID has this one.
+_MARK = "c057"
+_has_mark = re.compile(f"[0-9a-f]{{12}}{_MARK}[0-9a-f]{{16}}").fullmatch
+#: The start of 2026. An id that has the mark and an earlier time has the mark by chance.
+_FIRST_MARKED = 1_767_225_600
+
 
 def timestamp(at: float | None = None) -> str:
     """UTC with milliseconds, as records carry it."""
@@ -28,8 +35,14 @@ def _whole_seconds(seconds: int) -> str:
 
 
 def new_id() -> str:
-    """32 hex digits: the time, which keeps index writes together, then 80 random bits."""
-    return f"{time.time_ns() // 1_000_000:012x}{_random_digits()}"
+    """32 hex digits: the time, which keeps index writes together, a fixed mark, and 64 random bits."""
+    return f"{time.time_ns() // 1_000_000:012x}{_MARK}{_random_digits()}"
+
+
+def drawn_at(id: str) -> float | None:
+    """Return when `new_id` drew an id, or None if somebody chose it."""
+    seconds = int(id[:12], 16) / 1000 if _has_mark(id) else 0
+    return seconds if seconds >= _FIRST_MARKED else None
 
 
 def _random_digits() -> str:
@@ -37,11 +50,11 @@ def _random_digits() -> str:
         try:
             return _drawn.pop()
         except IndexError:
-            _drawn.extend(os.urandom(10 * 64).hex(" ", 10).split())
+            _drawn.extend(os.urandom(8 * 64).hex(" ", 8).split())
 
 
 def span_id() -> str:
-    return _random_digits()[:16]
+    return _random_digits()
 
 
 def as_event(kind: type[Record], **fields: Any) -> Event:

@@ -39,7 +39,9 @@ def steps() -> list[ChecklistItem]:
             "Make the first call",
             "The agent’s page shows how to connect the SDK, the MCP proxy or the hook.",
             reverse("accounts:agent", args=[agent.pk]) if agent else reverse("accounts:agents"),
-            DecisionCount.objects.exists() or DecidedCall.objects.exists(),
+            DecisionCount.objects.exists()
+            or DecidedCall.objects.exists()
+            or Agent.objects.exclude(pruned_until="").exists(),
         ),
         ChecklistItem(
             "Add a reviewer",

@@ -1,0 +1,8 @@
+"""What stands for a pruned row: a number that is small enough to keep for ever."""
+
+from hashlib import blake2b
+
+
+def short_digest(agent_pk: int, name: str) -> int:
+    """Return 62 bits for something of an agent's. They depend on no key, so they outlast every rotation."""
+    return int.from_bytes(blake2b(f"{agent_pk} {name}".encode(), digest_size=8).digest()) >> 2
