@@ -23,7 +23,8 @@ from django.utils import timezone
 from accounts.access import user_for_cookie
 from accounts.models import FormSubmission
 from accounts.views.errors import asks_for_sign_in, error_page, is_from_script
-from custos_base import encryption
+from custos.errors import ServerBusy
+from custos_base import encryption, secret
 from custos_base.db import write
 
 ANSWER_KEPT = timedelta(minutes=5)
@@ -55,12 +56,14 @@ class RepeatedForms:
             return self.get_response(request)
         if len(token := request.POST.get("csrfmiddlewaretoken", "")) != CSRF_TOKEN_LENGTH:
             return self.get_response(request)
-        key = _key_of(request)
-        page, form = encryption.blind(token.encode()), encryption.blind(key)
         try:
+            key = _key_of(request)
+            page, form = encryption.blind(token.encode()), encryption.blind(key)
             earlier = _claim_or_wait(page, form)
         except (OperationalError, InterfaceError):
             return error_page(request, 503, "The database is not answering. Reload to send the form again.")
+        except ServerBusy as error:
+            return error_page(request, 503, str(error))
         if earlier:
             return _repeat(request, earlier, key)
         response = self.get_response(request)
@@ -83,7 +86,7 @@ def forget_old_forms() -> None:
 def _key_of(request: HttpRequest) -> bytes:
     files = [(name, [(file.name, file.size) for file in each]) for name, each in request.FILES.lists()]
     form = msgspec.msgpack.encode([request.get_full_path(), list(request.POST.lists()), files])
-    return hashlib.blake2b(form, key=encryption.subkey("forms"), digest_size=32).digest()
+    return hashlib.blake2b(form, key=secret.current().subkey("forms"), digest_size=32).digest()
 
 
 def _claim_or_wait(page: str, form: str) -> FormSubmission | None:

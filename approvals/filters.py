@@ -44,7 +44,7 @@ class Filters(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         agent, tool, user, risk = (request.GET.get(name, "") for name in ("agent", "tool", "user", "risk"))
         try:
             token = urlsafe_b64decode(request.GET.get("search", ""))
-            words = encryption.decrypt(token, context=_SEARCH).decode() if token else ""
+            words = encryption.decrypt_current(token, context=_SEARCH).decode() if token else ""
         except (ValueError, encryption.Damaged):
             raise InvalidInput("The search in this address can't be read. Search again.") from None
         return cls(words, agent, tool, user, risk)

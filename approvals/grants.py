@@ -21,7 +21,7 @@ from custos.lifecycle.taint import session_key
 from custos.policy import Policy
 from custos.protocol.canonical import canonical
 from custos.text import one_line
-from custos_base import encryption
+from custos_base import encryption, stored_hashes
 from custos_base.db import write
 from ledger.recording import record
 from policies import store
@@ -72,12 +72,13 @@ def give(approval: Approval, wanted: GrantRequest, *, by: User) -> Grant:
     lines = [as_json(values, indent=0)]
     lines += [f"{one_line(path)}: {as_json(value, indent=0)}" for path, value in bound.items()]
     summary = "\n".join(line[:MAX_SUMMARY] + "…" * (len(line) > MAX_SUMMARY) for line in lines)
+    fingerprint = fingerprints.of_grant(
+        encryption.blind, approval.agent_id, policy, held.call, verdict, wanted.scope, values
+    )
     grant = Grant(
         approval=approval,
         scope=wanted.scope,
-        call_fingerprint=fingerprints.of_grant(
-            encryption.blind, approval.agent_id, policy, held.call, verdict, wanted.scope, values
-        ),
+        call_fingerprint=stored_hashes.conceal(fingerprint),
         encrypted_summary=encrypt_text(approval.pk, summary),
         given_by=by.username,
         expires_at=timezone.now() + timedelta(seconds=seconds),
@@ -105,7 +106,8 @@ def live() -> QuerySet[Grant]:
 
 def covering(candidates: list[str], *, policy: Policy | None, taint: Taint) -> int | None:
     """Return a grant that covers a call with one of these fingerprints, locked until it is spent."""
-    rows = live().filter(call_fingerprint__in=candidates).order_by("pk")
+    stored = [form for each in candidates for form in stored_hashes.forms(each)]
+    rows = live().filter(call_fingerprint__in=stored).order_by("pk")
     found = list(rows.select_for_update(of=["self"]))
     if not found or policy is None or rollback_check.suspected():
         return None

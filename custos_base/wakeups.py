@@ -11,7 +11,7 @@ from channels.layers import get_channel_layer
 from django.conf import settings
 from django.db import transaction
 
-from custos_base.encryption import subkey
+from custos_base import secret
 
 logger = logging.getLogger("custos.live")
 
@@ -23,7 +23,7 @@ _outbox: tuple[asyncio.AbstractEventLoop, asyncio.Queue[tuple[str, list[int]]]] 
 
 def namespace() -> str:
     """A name for this installation in Redis, which others may share."""
-    return f"custos.{subkey('namespace')[:6].hex()}"
+    return f"custos.{secret.remembered().subkey('namespace', 0)[:6].hex()}"
 
 
 class Listener:

@@ -6,11 +6,14 @@ import threading
 
 import django
 
+from custos_base import secret
 
-def start_child() -> None:
+
+def start_child(secrets: secret.Secrets) -> None:
     os.setsid()  # Ctrl-C is for the web process, which first finishes its requests.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     django.setup()
+    secret.remember(secrets)
 
 
 def _end_with_parent() -> None:

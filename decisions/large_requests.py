@@ -14,6 +14,7 @@ import msgspec
 
 from custos.call import Call
 from custos.errors import ServerBusy
+from custos_base import secret
 from decisions.back_pressure import BackPressure
 from decisions.batch import as_answer, commit, disconnect
 from decisions.child import start_child
@@ -57,7 +58,9 @@ class LargeRequests:
         return meter.committed([operation] if isinstance(operation.body, Call) else [], seconds)
 
     def _start(self) -> ProcessPoolExecutor:
-        self._pool = self._pool or ProcessPoolExecutor(1, get_context("spawn"), start_child)
+        self._pool = self._pool or ProcessPoolExecutor(
+            1, get_context("spawn"), start_child, (secret.remembered(),)
+        )
         return self._pool
 
     def _stop(self) -> None:

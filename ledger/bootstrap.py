@@ -2,20 +2,16 @@
 
 from custos.evidence import sealing
 from custos.evidence.signing import BadEvidence
-from custos_base import encryption
+from custos_base import secret
 from custos_base.db import write
-from ledger import chain, index, keys, token_key
+from ledger import chain, index, keys, secret_key, token_key
 from ledger.models import Fingerprint, Head, LedgerKey
 
 
 def create_or_check() -> None:
     """Begins the ledger, or checks its keys. `backup` and `doctor` call it before any migration."""
     current = head()
-    if not Fingerprint.objects.filter(name=keys.SECRET, value=_secret_fingerprint()).exists():
-        raise keys.WrongKey(
-            f"{keys.path(keys.SECRET)} is not the key that this database was set up with: "
-            "copy it from the first server, or from a backup"
-        )
+    secret_key.check()
     token_key.check()
     for first in LedgerKey.objects.filter(seq=0):
         keys.publish("ledger.pub", first.public)
@@ -46,13 +42,12 @@ def _create() -> Head:
     if LedgerKey.objects.exists() and not Head.objects.exists():
         raise BadEvidence("the ledger's head was removed from the database: restore a backup")
     signer = keys.load(keys.LEDGER, create=True)
-    prints = {keys.SECRET: _secret_fingerprint(), keys.TOKEN: keys.load(keys.TOKEN, create=True).fingerprint}
+    prints = {
+        keys.SECRET: secret.in_file().fingerprint,
+        keys.TOKEN: keys.load(keys.TOKEN, create=True).fingerprint,
+    }
     with write():
         if not Head.objects.exists():
             Fingerprint.objects.bulk_create(Fingerprint(name, value) for name, value in prints.items())
             chain.begin(sealing.seal([sealing.genesis(signer)], sealing.Head(), signer), signer)
     return Head.objects.get()
-
-
-def _secret_fingerprint() -> str:
-    return encryption.subkey("fingerprint").hex()

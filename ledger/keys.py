@@ -1,4 +1,4 @@
-"""The signing keys in CUSTOS_HOME/keys. None is ever overwritten."""
+"""The keys in CUSTOS_HOME/keys. None is ever overwritten."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,12 +7,13 @@ from django.conf import settings
 
 from custos.errors import CustosError
 from custos.evidence.signing import Signer, fingerprint, unb64
-from custos.home import read_secret, write_durably
+from custos.home import write_durably
+from custos_base import key_files, secret
 from ledger.files import locked
 
-LEDGER, TOKEN, SECRET = "ledger.key", "token.key", "secret.key"
+LEDGER, TOKEN, SECRET = "ledger.key", "token.key", secret.FILE
 #: Where the key waits that a rotation brings in.
-NEXT = {LEDGER: "ledger.next.key", TOKEN: "token.next.key"}
+NEXT = {LEDGER: "ledger.next.key", TOKEN: "token.next.key", SECRET: "secret.next.key"}
 
 
 class WrongKey(CustosError):
@@ -23,12 +24,18 @@ def path(name: str) -> Path:
     return settings.CUSTOS_HOME / "keys" / name
 
 
-def retired_path(name: str, signer: Signer) -> Path:
-    return path(name).with_suffix(f".retired-{signer.fingerprint.removeprefix('sha256:')[:16]}.key")
+def retired_path(name: str, key: Signer | secret.Secrets) -> Path:
+    return path(name).with_suffix(f".retired-{key.fingerprint.removeprefix('sha256:')[:16]}.key")
+
+
+def read(name: str, *, create: bool = False) -> bytes:
+    if create:
+        key_files.draw(path(name))
+    return key_files.read(path(name))
 
 
 def load(name: str, *, create: bool = False) -> Signer:
-    return Signer(read_secret(path(name), create=create))
+    return Signer(read(name, create=create))
 
 
 def publish(name: str, public_b64: str) -> None:
@@ -48,15 +55,19 @@ def ledger_signer(public_b64: str) -> Signer:
 
 
 def find(name: str, wanted: str) -> Signer:
+    return Signer(find_value(name, wanted))
+
+
+def find_value(name: str, wanted: str) -> bytes:
     """The key with the fingerprint `wanted`. If it is still waiting as the next one, it takes over."""
     # The next key comes first: another process may rename it to the current one while we look.
     for place in (NEXT[name], name):
         with suppress(FileNotFoundError):
-            if (signer := load(place)).fingerprint == wanted:
+            if _as_key(name, value := read(place)).fingerprint == wanted:
                 if place != name:
                     with suppress(OSError):  # Keys may be mounted read-only, and it works where it is.
-                        _promote(name, signer)
-                return signer
+                        _promote(name, value)
+                return value
     state = "is not the key that this database names" if path(name).exists() else "is missing"
     raise WrongKey(
         f"{path(name)} {state}: put the key with the fingerprint {wanted} there, "
@@ -64,11 +75,16 @@ def find(name: str, wanted: str) -> Signer:
     )
 
 
-def _promote(name: str, signer: Signer) -> None:
+def _as_key(name: str, value: bytes) -> Signer | secret.Secrets:
+    return secret.Secrets(value) if name == SECRET else Signer(value)
+
+
+def _promote(name: str, value: bytes) -> None:
     """Finish a rotation. The old key stays under another name, as an older backup may need it."""
     with locked("keys.lock"):
-        if load(NEXT[name]).public != signer.public:
+        if read(NEXT[name]) != value:
             return
         if path(name).exists():
-            write_durably(retired_path(name, load(name)), path(name).read_bytes(), replace=False)
+            retired = retired_path(name, _as_key(name, read(name)))
+            write_durably(retired, path(name).read_bytes(), replace=False)
         path(NEXT[name]).replace(path(name))

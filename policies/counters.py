@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from zlib import crc32
 
 from django.db import connection
+from msgspec.structs import replace
 
 from accounts import sessions
 from accounts.models import Agent
 from custos.call import Actor
 from custos.lifecycle import usage
 from custos.lifecycle.counters import Counters, CounterTables
-from custos.lifecycle.state import Session, State
+from custos.lifecycle.state import Session, Share, State
 from custos.policy import Policy
 from custos.policy.model import Amount
-from custos_base import encryption
+from custos_base import encryption, secret, stored_hashes
 from custos_base.db import query
 from policies import store
 
@@ -29,9 +30,37 @@ _TABLES = CounterTables(
 _LOCK_CLASS = 0x4C494D
 
 
+class _RotatedCounters(Counters):
+    """A counter has rows under each secret that was current while it was added to. Its total is their sum."""
+
+    def total(self, key: str, since: float) -> Amount:
+        total = super().total
+        return sum(total(form, since) for form in stored_hashes.forms(key))
+
+    def load(self, windows: Iterable[tuple[str, float]]) -> None:
+        forms, reveal = stored_hashes.forms, stored_hashes.reveal
+        super().load((form, since) for key, since in windows for form in forms(reveal(key)))
+
+    def add(self, shares: Iterable[Share]) -> None:
+        super().add(_concealed(shares))
+
+    def hold(self, hold: str, shares: Iterable[Share]) -> None:
+        super().hold(hold, _concealed(shares))
+
+    def held_by(self, hold: str) -> tuple[Share, ...]:
+        return tuple(replace(share, key=stored_hashes.reveal(share.key)) for share in super().held_by(hold))
+
+    def recent_keys(self) -> list[str]:
+        return list(dict.fromkeys(map(stored_hashes.reveal, super().recent_keys())))
+
+
+def _concealed(shares: Iterable[Share]) -> list[Share]:
+    return [replace(share, key=stored_hashes.conceal(share.key)) for share in shares]
+
+
 def now(at: float | None = None) -> Counters:
     """Return the counters for one transaction."""
-    return Counters(_TABLES, at or time.time())
+    return (_RotatedCounters if secret.current().version else Counters)(_TABLES, at or time.time())
 
 
 def lock_shared(policies: Iterable[Policy]) -> None:

@@ -43,7 +43,8 @@ def run(name: str, step: Callable[[int, int], None] = lambda done, total: None) 
                 step(done := done + 1, len(seqs))
                 if (call := decided.input(kept)) is None:
                     continue
-                salt, args = encryption.salt_for(decided.actor.id, decided.call_id), canonical(call.args)
+                salt = encryption.salt_for(decided.actor.id, decided.call_id, decided.salt_version)
+                args = canonical(call.args)
                 if (call.tool, salted(salt, args)) != (decided.tool, decided.args_hash):
                     message = f"record {decided.seq}: its kept input is not the call that it records"
                     mismatches.append(Problem("input_mismatch", message, decided.seq))

@@ -43,7 +43,9 @@ class Answer(NamedTuple):
 def final_args_hash(call: RecordedCall, verdict: Verdict) -> str:
     if not verdict.rewritten:
         return call.args_hash
-    return salted(encryption.salt_for(call.actor.id, call.call_id), canonical(verdict.args))
+    return salted(
+        encryption.salt_for(call.actor.id, call.call_id, call.salt_version), canonical(verdict.args)
+    )
 
 
 def answer_of(verdict: Verdict, args: str) -> Answer:

@@ -26,7 +26,7 @@ LETTERS = "BCDFGHJKLMNPQRSTVWXZ"
 
 def start(network: str) -> tuple[str, str]:
     """Open a request. Returns the secret that the terminal keeps, and the code that it shows."""
-    network = encryption.blind(network.encode())
+    network = encryption.blind_until_rotation(network.encode())
     _require_room(network)  # A flood is turned away without the write lock.
     secret = credentials.new_secret()
     with locking_users():

@@ -23,7 +23,7 @@ def keep_csrf_secret(request: HttpRequest, user: User, **_: Any) -> None:
 
     It replaces the random one that Django has just drawn, and changes with the password.
     """
-    request.META["CSRF_COOKIE"] = encryption.blind(f"csrf {user.pk} {user.password}".encode())
+    request.META["CSRF_COOKIE"] = encryption.blind_until_rotation(f"csrf {user.pk} {user.password}".encode())
 
 
 @receiver(post_save, sender=Authenticator)

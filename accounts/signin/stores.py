@@ -43,7 +43,9 @@ class SessionStore(SessionBase):
         key = row_key(self.session_key or "")
         if row := Session.objects.filter(pk=key, expire_date__gt=timezone.now()).first():
             with suppress(encryption.Damaged, ValueError):
-                data = encryption.decrypt(base64.b64decode(row.session_data), context=f"browser {key}")
+                data = encryption.decrypt_current(
+                    base64.b64decode(row.session_data), context=f"browser {key}"
+                )
                 return self.serializer().loads(data)
         self._session_key = None  # An id that we did not draw is never taken up.
         return {}

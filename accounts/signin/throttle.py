@@ -103,4 +103,4 @@ def site_of(address: str) -> str:
 
 
 def _key(text: str) -> str:
-    return encryption.blind(text.encode(errors="surrogatepass"))
+    return encryption.blind_until_rotation(text.encode(errors="surrogatepass"))

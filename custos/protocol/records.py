@@ -117,6 +117,8 @@ class DecisionRecord(Record, kw_only=True, omit_defaults=True):
     limit: str | None = None
     #: The values that the rule's `record` names, by path.
     recorded: dict[str, Any] | None = None
+    #: How often the server's secret had been rotated, which says what the call's salt derives from.
+    salt_version: int = 0
 
     @property
     def advisory(self) -> bool:

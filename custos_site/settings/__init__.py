@@ -1,9 +1,11 @@
 """Django settings. Everything that differs between installations comes from the environment."""
 
-import hashlib
 from pathlib import Path
 
-from custos.home import ensure_home, home_path, read_secret
+from django.utils.functional import lazy
+
+from custos.home import ensure_home, home_path
+from custos_base import key_files, secret
 from custos_site.operations import home_lock
 from custos_site.settings.logs import *  # noqa: F403
 from custos_site.settings.network import *  # noqa: F403
@@ -14,8 +16,8 @@ from custos_site.settings.stores import *  # noqa: F403
 home_lock.require_owner(home_path())
 CUSTOS_HOME = ensure_home()
 home_lock.lock_shared(CUSTOS_HOME)
-CUSTOS_SECRET = read_secret(CUSTOS_HOME / "keys" / "secret.key", create=True)
-SECRET_KEY = hashlib.blake2b(b"django", key=CUSTOS_SECRET).hexdigest()
+key_files.draw(CUSTOS_HOME / "keys" / secret.FILE)
+SECRET_KEY = lazy(secret.django_key, str)()
 DEBUG = False
 
 INSTALLED_APPS = [

@@ -6,7 +6,6 @@ from custos.errors import Conflict
 from custos.evidence.exports import open_export
 from custos.evidence.verify import verify
 from custos.home import read_secret
-from custos_base import encryption
 from custos_base.commands import prepare
 from ledger import bootstrap, chain, checkpoint_file, health, keys, recording, sealing, token_key
 from ledger.models import Waiting
@@ -43,18 +42,11 @@ def test_the_public_keys_are_written_beside_the_private_ones():
     assert keys.path("ledger.pub").read_text() == keys.load(keys.LEDGER).public_b64
 
 
-@pytest.mark.parametrize("name", [keys.LEDGER, keys.TOKEN])
+@pytest.mark.parametrize("name", [keys.LEDGER, keys.TOKEN, keys.SECRET])
 def test_a_process_with_another_key_refuses_to_start(name):
     keys.path(name).unlink()
     read_secret(keys.path(name), create=True)
     with pytest.raises(keys.WrongKey, match=f"{name} is not"):
-        prepare()
-
-
-def test_a_process_with_another_secret_refuses_to_start(settings, monkeypatch):
-    settings.CUSTOS_SECRET = bytes(32)
-    monkeypatch.setattr(encryption, "subkey", encryption.subkey.__wrapped__)
-    with pytest.raises(keys.WrongKey, match="secret.key is not"):
         prepare()
 
 

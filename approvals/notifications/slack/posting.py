@@ -83,4 +83,4 @@ def _still_addressed(message: SlackMessage) -> Destination | None:
 
 
 def _digest(fields: dict[str, Any]) -> str:
-    return encryption.blind(msgspec.json.encode(fields))
+    return encryption.blind_until_rotation(msgspec.json.encode(fields))
