@@ -9,7 +9,8 @@ from django.conf import settings
 
 from custos.errors import RequestFailed
 from custos.evidence import merkle
-from custos.evidence.archives import Archived, ArchiveFile, file_hash, read_archives
+from custos.evidence.archive_record import Archived
+from custos.evidence.archives import ArchiveFile, file_hash, read_archives
 from custos_base.db import query
 from ledger import store
 from ledger.models import Archive

@@ -12,7 +12,8 @@ from django.utils import timezone
 from msgspec import json, to_builtins
 
 from custos.evidence import merkle
-from custos.evidence.archives import Archived, ArchiveFile, file_hash, file_name, read_archives
+from custos.evidence.archive_record import Archived
+from custos.evidence.archives import ArchiveFile, file_hash, file_name, read_archives
 from custos.evidence.bundles import verify_bundle
 from custos.evidence.keyring import detail_of
 from custos.evidence.lines import parse

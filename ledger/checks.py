@@ -11,7 +11,7 @@ import msgspec
 from django.utils import timezone
 
 from custos.evidence import merkle
-from custos.evidence.archives import Archived
+from custos.evidence.archive_record import Archived
 from custos.evidence.bundles import verify_bundle
 from custos.evidence.coverage import coverage
 from custos.evidence.gate_runs import GateRuns

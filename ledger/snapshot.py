@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
-from custos.evidence.archives import Archived
+from custos.evidence.archive_record import Archived
 from custos.evidence.checkpoints import Checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.signing import unb64

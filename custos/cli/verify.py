@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from custos.errors import InvalidInput
-from custos.evidence.archives import with_archives
+from custos.evidence.archives import with_archives, without_missing_files
 from custos.evidence.checkpoints import parse_checkpoint, read_kept_checkpoint
 from custos.evidence.exports import Export, open_export
 from custos.evidence.report import describe
@@ -30,6 +30,11 @@ def add_ledger_argument(parser: argparse.ArgumentParser) -> None:
         help="a ledger file or an export's folder (default: the one in CUSTOS_HOME)",
     )
     add_archive_argument(parser, "also read the archived records, from this folder")
+    parser.add_argument(
+        "--skip-missing",
+        action="store_true",
+        help="check what is left of a local ledger without its old files",
+    )
 
 
 def add_archive_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -39,8 +44,12 @@ def add_archive_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 
 def as_asked(export: Export, options: argparse.Namespace) -> Export:
-    """Returns the export, after the archives that `--archive` names."""
+    """Returns the export, with the earlier records that `--archive` and `--skip-missing` ask for."""
     folders = getattr(options, "archive", None)
+    if getattr(options, "skip_missing", False):
+        if folders:
+            raise InvalidInput("pass either --archive or --skip-missing")
+        return without_missing_files(export)
     return with_archives(export, folders) if folders else export
 
 

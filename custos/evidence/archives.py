@@ -8,45 +8,17 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
-
-from msgspec import Meta, Struct, convert
+from typing import NamedTuple
 
 from custos.errors import InvalidInput
+from custos.evidence import rolled_files
+from custos.evidence.archive_record import Archived
 from custos.evidence.checkpoints import parse_checkpoint
 from custos.evidence.exports import Export
-from custos.evidence.keyring import detail_of
-from custos.evidence.lines import BadRecord, TornLine, parse, read_batches
-from custos.evidence.sealing import ARCHIVE
+from custos.evidence.lines import BadRecord, TornLine, read_batches
 from custos.evidence.signing import BadEvidence
 
 _NAME = re.compile(r"custos-([0-9a-f]{8})-([0-9]{12,})-([0-9]{12,})\.tar\.gz")
-
-
-class Archived(Struct, frozen=True):
-    """The `detail` of a `ledger.archive` record: the records from `start` up to `stop` went into `file`.
-
-    The other fields are of all records below `stop`, and are what a verifier needs to go on without them.
-    """
-
-    start: int
-    stop: Annotated[int, Meta(ge=1, le=2**62)]
-    file: str
-    file_hash: str
-    latest: str
-    last_hash: str
-    frontier: str
-    rotations: list[str]
-    gaps: list[str]
-    #: The line of the last attestation, which says whether a gate was watching where the rest begins.
-    attestation: str = ""
-
-    @classmethod
-    def read(cls, line: bytes) -> "Archived":
-        try:
-            return convert(detail_of(parse(line), ARCHIVE), cls)
-        except (ValueError, BadRecord):
-            raise BadRecord("bad_archive", "the record of what was archived can't be read") from None
 
 
 class ArchiveFile(NamedTuple):
@@ -94,6 +66,8 @@ def _batches(path: Path) -> Iterator[list[bytes]]:
 def with_archives(export: Export, folders: Sequence[Path | str]) -> Export:
     """Returns the whole history: the archives in these folders, then the export's own lines."""
     paths = {path.name: path for folder in folders for path in _listed(Path(folder).expanduser())}
+    if (file := export.file) and export.archived is None:
+        export = replace(export, batches=lambda: rolled_files.batches(file, paths))
     if (archived := export.archived) is None:
         return replace(export, archive_files=paths)
 
@@ -103,6 +77,14 @@ def with_archives(export: Export, folders: Sequence[Path | str]) -> Export:
         yield from export.batches()
 
     return replace(export, batches=batches, archived=None, archive_files=paths)
+
+
+def without_missing_files(export: Export) -> Export:
+    """Returns a local ledger from after the newest of its earlier files that is missing, if one is."""
+    if (file := export.file) is None or not (line := rolled_files.after_missing(file)):
+        return export
+    start = Archived.read(line).stop
+    return replace(export, batches=lambda: rolled_files.batches(file, start=start), archived=line)
 
 
 def _listed(folder: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from msgspec import Struct
 
 from custos.errors import InvalidInput
-from custos.evidence.archives import Archived
+from custos.evidence.archive_record import Archived
 from custos.evidence.call_history import call_of, read_records
 from custos.evidence.exports import Export
 from custos.evidence.gate_runs import GateRuns, Period, State, as_seconds, as_text

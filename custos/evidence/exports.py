@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from custos.errors import InvalidInput, TooLarge
+from custos.evidence import rolled_files
 from custos.evidence.checkpoints import read_note
-from custos.evidence.lines import MAX_LINE_BYTES, read_batches
+from custos.evidence.lines import MAX_LINE_BYTES
 from custos.evidence.signing import b64, read_public_key, unb64
 from custos.home import home_path, write_durably
 
@@ -30,6 +31,8 @@ class Export:
     archived: bytes | None = None
     #: The archives that the first records are read from, by name.
     archive_files: Mapping[str, Path] = field(default_factory=dict)
+    #: The file that the last lines are read from, if they are on disk.
+    file: Path | None = None
 
 
 class PolicyFiles(Mapping[str, bytes]):
@@ -63,8 +66,7 @@ def open_export(ledger: Path | str | None = None) -> Export:
             raise InvalidInput(f"{path} is compressed; for a bundle, use `custos verify-bundle`")
 
     def batches() -> Iterator[list[bytes]]:
-        with open(path, "rb", buffering=0) as file:
-            yield from read_batches(file)
+        return rolled_files.batches(path)
 
     # The checkpoint is read first, so a gate that is writing can only be ahead of it.
     checkpoint, key = read_note(path.with_suffix(".checkpoint")), path.with_suffix(".pub")
@@ -78,7 +80,7 @@ def open_export(ledger: Path | str | None = None) -> Export:
     if path.with_suffix(".archived").is_file():
         with open(path.with_suffix(".archived"), "rb") as file:
             archived = file.read(MAX_LINE_BYTES).removesuffix(b"\n")
-    return Export(batches, checkpoint, public, policies, str(path), page_hashes, archived)
+    return Export(batches, checkpoint, public, policies, str(path), page_hashes, archived, file=path)
 
 
 class _Folder(PolicyFiles):

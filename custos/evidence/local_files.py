@@ -3,6 +3,8 @@
 A commit takes the lock and appends lines. When asked it flushes them, and only then signs a checkpoint, so a
 checkpoint never covers a line that a power cut could take back. The head file is only a shortcut: it is not
 flushed, and is believed only if its MAC and the ledger's own bytes agree with it.
+
+A file that has grown large rolls over just after a checkpoint, and each process follows at its next commit.
 """
 
 import fcntl
@@ -17,13 +19,14 @@ from pathlib import Path
 from msgspec import Struct, msgpack
 
 from custos.errors import Unavailable
-from custos.evidence import merkle
+from custos.evidence import merkle, rolling
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint, read_note
 from custos.evidence.keyring import detail_of
 from custos.evidence.lines import BadRecord, TornLine, check_signature, follow, parse, read_batches
 from custos.evidence.records import Event
+from custos.evidence.rolled_files import first_line, rolled_from
 from custos.evidence.sealing import CREATE, Head, chain, genesis
-from custos.evidence.signing import BadEvidence, Signer
+from custos.evidence.signing import BadEvidence, Signer, unb64
 from custos.home import read_secret, write_durably
 
 #: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
@@ -54,6 +57,7 @@ class LedgerFile:
         self._checkpoint_path = path.with_suffix(".checkpoint")
         self._key_path = path.with_suffix(".key")
         self._fds: list[int] = []
+        self._limit = self._roll_at = rolling.limit_in_bytes()
         used = path.exists() and path.stat().st_size > 0
         if (used or self._checkpoint_path.exists()) and not self._key_path.exists():
             raise Unavailable(f"{path} can't be continued without its key, {self._key_path}")
@@ -82,8 +86,8 @@ class LedgerFile:
             try:
                 found = os.stat(self._name)
                 if found.st_ino != self._inode:
-                    raise Unavailable(f"{self.path} was replaced while in use")
-                if found.st_size != self._at.offset:
+                    self._follow()
+                elif found.st_size != self._at.offset:
                     self._shared = True
                     self._catch_up(found.st_size)
                 self._append(events, flush, settle)
@@ -122,15 +126,49 @@ class LedgerFile:
             raise
         self._at = at
         if flush and (settle or time.monotonic() >= self._checkpoint_due):
-            self._note(at)
-            # In place, as a rename costs more than the flush. It is under one sector and never gets shorter.
-            os.pwrite(self._checkpoint_fd, at.head.checkpoint(self._signer).encode(), 0)
-            self._checkpointed, self._checkpoint_due = (
-                at.head.size,
-                time.monotonic() + CHECKPOINT_SPACING_SECONDS,
-            )
+            self._checkpoint()
+            if at.offset >= self._roll_at:
+                self._roll_over()
         elif events and self._shared:
             self._note(at)  # spares the other processes a check of these records' signatures
+
+    def _checkpoint(self) -> None:
+        self._note(at := self._at)
+        # In place, as a rename costs more than the flush. It is under one sector and never gets shorter.
+        os.pwrite(self._checkpoint_fd, at.head.checkpoint(self._signer).encode(), 0)
+        self._checkpointed = at.head.size
+        self._checkpoint_due = time.monotonic() + CHECKPOINT_SPACING_SECONDS
+
+    def _roll_over(self) -> None:
+        try:
+            _flush_to_disk(self._checkpoint_fd)  # So that it never ends in an earlier file.
+            rolling.roll_over(self.path, self._at.head, self._signer)
+        except OSError:
+            # The commit stands, and the file grows on: the disk is full, or it has no hard links.
+            self._roll_at = self._at.offset + self._limit / 16
+        else:
+            self._follow()
+            self._checkpoint()
+
+    def _follow(self) -> None:
+        """Change to the file that the ledger has rolled over into."""
+        earlier, self._ledger_fd = self._ledger_fd, self._open_file(self.path, os.O_RDWR | os.O_APPEND)
+        self._fds.remove(earlier)
+        os.close(earlier)
+        if self._start().head.size < self._at.head.size:
+            raise Unavailable(f"{self.path} was replaced while in use")
+        found = os.fstat(self._ledger_fd)
+        self._inode, self._roll_at = found.st_ino, self._limit
+        self._catch_up(found.st_size, opening=True)
+
+    def _start(self) -> Position:
+        """Where this file begins: at record 0, or at what its signed first line says of the earlier ones."""
+        with open(self._ledger_fd, "rb", closefd=False) as file:
+            line = first_line(file)
+        if (said := rolled_from(line)) is None:
+            return Position()
+        check_signature(*follow(line, said.stop, said.last_hash), self._signer.public)
+        return Position(Head(said.stop, said.last_hash, unb64(said.frontier), origin_of(self._signer.public)))
 
     def _note(self, at: Position) -> None:
         data = _encode_position(at)
@@ -144,7 +182,7 @@ class LedgerFile:
             at = msgpack.decode(data, type=Position)
             if os.pread(self._ledger_fd, len(at.ending), at.offset - len(at.ending)) == at.ending:
                 return at
-        return Position()
+        return self._start()
 
     def _mac(self, data: bytes) -> bytes:
         return blake2b(data, key=self._mac_key, digest_size=_MAC_BYTES).digest()
@@ -196,7 +234,7 @@ class LedgerFile:
         """Carry on a ledger that custos-mcp began, which has no checkpoint, once all of it has verified."""
         with open(self.path, "rb") as file, suppress(TornLine):
             for lines in read_batches(file):
-                if any(detail_of(parse(line), CREATE) is not None for line in lines):
+                if any(rolled_from(line) or detail_of(parse(line), CREATE) is not None for line in lines):
                     raise BadEvidence(f"its checkpoint, {self._checkpoint_path.name}, is missing")
         self._at = self._read_on(Position(), None)
         _flush_to_disk(self._ledger_fd)

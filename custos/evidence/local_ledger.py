@@ -13,6 +13,7 @@ from custos.evidence.heartbeat import Heartbeats
 from custos.evidence.lines import MAX_LINE_BYTES, parse
 from custos.evidence.local_files import LedgerFile
 from custos.evidence.records import Event
+from custos.evidence.rolled_files import last_occurrence
 from custos.evidence.signing import Signer
 from custos.home import ensure_home, home_path, write_durably
 from custos.protocol.canonical import sorted_json
@@ -23,7 +24,6 @@ _MAX_WAITING = 1000
 #: In case the thread that should wake the next is interrupted first.
 _LOOK_AGAIN_SECONDS = 1
 _SEAL_BYTES = 512
-_SEARCH_BYTES = 2**16
 
 _ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
 
@@ -173,7 +173,7 @@ class FileLedger:
     def last_step(self, call_id: str) -> Event:
         """A call's newest record, from `call_id` on in key order. Empty if it has none."""
         self._submit([], flush=True, settle=False)  # What this process has queued is written first.
-        rest = _last_occurrence(self.path, b'"call_id":' + sorted_json(call_id))
+        rest = last_occurrence(self.path, b'"call_id":' + sorted_json(call_id))
         return parse(b"{" + rest) if rest else {}
 
     def keep_policy(self, snapshot: Mapping[str, bytes]) -> None:
@@ -226,17 +226,6 @@ def _refuse_unsealable(event: Event) -> None:
         raise InvalidInput("a record holds something that is not JSON text") from None
     if size > MAX_LINE_BYTES - _SEAL_BYTES:
         raise TooLarge(f"a record is longer than {MAX_LINE_BYTES // 2**20} MiB")
-
-
-def _last_occurrence(path: Path, text: bytes) -> bytes:
-    """The last `text` in a file, with the rest of its line."""
-    with open(path, "rb") as file:
-        for end in range(file.seek(0, os.SEEK_END), 0, -_SEARCH_BYTES):
-            start = file.seek(max(0, end - _SEARCH_BYTES))
-            if (found := file.read(end - start + len(text)).rfind(text)) >= 0:
-                file.seek(start + found)
-                return file.readline().rstrip()
-    return b""
 
 
 def _make_folder(folder: Path) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain
 
 from custos.evidence import merkle
-from custos.evidence.archives import Archived
+from custos.evidence.archive_record import Archived
 from custos.evidence.checkpoints import parse_checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.keyring import Keyring

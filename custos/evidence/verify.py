@@ -12,8 +12,9 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct, json
 
 from custos.errors import InvalidInput
-from custos.evidence import merkle
-from custos.evidence.archives import Archived, file_hash
+from custos.evidence import merkle, rolled_files
+from custos.evidence.archive_record import Archived
+from custos.evidence.archives import file_hash
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.keyring import Keyring, detail_of
@@ -139,7 +140,8 @@ class _Pass:
             torn = self._read(progress)
             self._conclude(torn)
         except BadRecord as error:
-            self.report.problem = error.problem_in_a_part if self.start else error.problem
+            in_parts = self.start or (self.export.file and rolled_files.has_rolled(self.export.file))
+            self.report.problem = error.problem_in_a_part if in_parts else error.problem
         except BadEvidence as error:
             self.report.problem = Problem("bad_checkpoint", str(error))
         self.report.records = max(self.size - self.start, 0)
@@ -152,7 +154,7 @@ class _Pass:
         self.start = self.size = part.stop
         self.frontier, self.last_hash = unb64(part.frontier), part.last_hash
         self.roots[self.size] = merkle.root_of(self.frontier)
-        self.created = {"writer": "server"}
+        self.created = {"writer": "file" if part.is_local else "server"}
         self.keys = Keyring(self.export.public or self.key)
         for line in map(str.encode, [*part.rotations, *part.gaps]):
             self._notice(parse(line), line)
@@ -243,7 +245,8 @@ class _Pass:
         elif detail_of(record, ARCHIVE) is not None:
             self.archiving_recorded |= line == self.export.archived
             said = Archived.read(line)
-            if (path := self.export.archive_files.get(said.file)) and file_hash(path) != said.file_hash:
+            path = None if said.is_local else self.export.archive_files.get(said.file)
+            if path and file_hash(path) != said.file_hash:
                 self.changed_archive = self.changed_archive or path
 
     def _check_checkpoint(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from custos.errors import InvalidInput
+from custos.evidence.archives import without_missing_files
 from custos.evidence.exports import open_export
 from custos.evidence.lines import TornLine
 from custos.evidence.local_ledger import FileLedger, ledger_path
@@ -85,7 +86,7 @@ class AuditTrail:
             return
         # A torn last line is a write that is still under way.
         with suppress(TornLine):
-            for batch in open_export(self.path).batches():
+            for batch in without_missing_files(open_export(self.path)).batches():
                 try:
                     yield from [
                         _entry(record) for record in map(msgspec.json.decode, batch) if "type" not in record
