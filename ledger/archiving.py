@@ -19,6 +19,7 @@ from custos.evidence.keyring import detail_of
 from custos.evidence.lines import parse
 from custos.evidence.periods import stamps
 from custos.evidence.records import admin_event, timestamp
+from custos.evidence.rolling import flush_folder
 from custos.evidence.sealing import ARCHIVE, CUSTOS, GAP
 from custos.evidence.signing import BadEvidence, b64, unb64
 from custos_base.db import marks, query, write
@@ -155,12 +156,8 @@ def _write(path: Path, bundle: SignedBundle, span: range, step: Step) -> None:
             draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    for folder in path.parent, path.parent.parent:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    flush_folder(path.parent)
+    flush_folder(path.parent.parent)
 
 
 def _read_back(path: Path, span: range, step: Step) -> None:

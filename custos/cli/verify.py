@@ -33,7 +33,7 @@ def add_ledger_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--skip-missing",
         action="store_true",
-        help="check what is left of a local ledger without its old files",
+        help="check a local ledger whose oldest files are gone",
     )
 
 

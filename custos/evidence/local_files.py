@@ -168,6 +168,7 @@ class LedgerFile:
         if (said := rolled_from(line)) is None:
             return Position()
         check_signature(*follow(line, said.stop, said.last_hash), self._signer.public)
+        rolling.flush_folder(self.path.parent)  # Whoever rolled over may have died just before it could.
         return Position(Head(said.stop, said.last_hash, unb64(said.frontier), origin_of(self._signer.public)))
 
     def _note(self, at: Position) -> None:

@@ -60,10 +60,15 @@ def _link(ledger: Path, stem: str) -> Path:
         path = folder / f"{stem}-{os.urandom(4).hex()}.jsonl"
     if not path.exists():
         os.link(ledger, path)
-    for changed in folder, ledger.parent:
-        descriptor = os.open(changed, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    flush_folder(folder)
+    flush_folder(ledger.parent)
     return path
+
+
+def flush_folder(path: Path) -> None:
+    """Makes the names in a folder outlast a power cut."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
