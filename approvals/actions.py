@@ -10,6 +10,7 @@ from custos.evidence.records import admin_event
 from custos.lifecycle.holds import decided_by
 from custos.protocol.answers import APPROVED_EDITED
 from custos.protocol.canonical import canonical
+from custos_base import stored_hashes
 from custos_base.db import write
 from ledger.recording import record
 from policies import counters
@@ -153,9 +154,10 @@ def lift_denial(approval_id: int, *, by: User) -> None:
     """Let the session ask for this call again."""
     with write():
         approval = voters.access(by, approval_id)
-        twins = Approval.objects.filter(call_fingerprint=approval.call_fingerprint, denial_stands=True)
+        forms = stored_hashes.forms(stored_hashes.reveal(approval.call_fingerprint))
+        twins = Approval.objects.filter(call_fingerprint__in=forms, denial_stands=True)
         if not twins.update(denial_stands=False, encrypted_summary=None):
             raise Conflict("This denial has already been lifted.")
-        PrunedDenial.objects.filter(pk=PrunedDenial.digest_of(approval.call_fingerprint)).delete()
+        PrunedDenial.objects.filter(pk__in=map(PrunedDenial.digest_of, forms)).delete()
         about = {"agent": approval.agent.name, "call_id": approval.call_id, "tool": approval.tool}
         record(admin_event("denial.lift", by=by.username, subject=approval.agent.name, **about))

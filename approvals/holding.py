@@ -14,6 +14,7 @@ from approvals.transitions import TOPIC
 from custos.lifecycle.state import NewHold
 from custos.lifecycle.taint import session_key
 from custos.policy import Policy
+from custos_base import secret, stored_hashes
 from custos_base.db import query
 from custos_base.wakeups import wake
 
@@ -32,8 +33,10 @@ def pending(agent_pk: int) -> tuple[int, int]:
 
 def rejection(fingerprint: str) -> str | None:
     """Return the comment of a remembered rejection, or None if none stands."""
-    found = query(_REJECTION, [fingerprint, PrunedDenial.digest_of(fingerprint)])
-    return next((decrypt_text(pk, comment) for pk, comment in found), None)
+    for form in stored_hashes.forms(fingerprint):
+        for pk, comment in query(_REJECTION, [form, PrunedDenial.digest_of(form)]):
+            return decrypt_text(pk, comment)
+    return None
 
 
 def make_card(agent: Agent, new: NewHold, *, policy: Policy, key_id: int | None) -> Approval:
@@ -62,7 +65,8 @@ def make_card(agent: Agent, new: NewHold, *, policy: Policy, key_id: int | None)
         not_owner=terms.not_owner,
         created_at=now,
         expires_at=datetime.fromtimestamp(hold.expires_at, UTC),
-        call_fingerprint=new.fingerprint,
+        call_fingerprint=stored_hashes.conceal(new.fingerprint),
+        salt_version=secret.current().version,
     )
     approval.escalate_by(terms, now)
     approval.save(force_insert=True)

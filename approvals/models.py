@@ -142,7 +142,7 @@ class Approval(models.Model):
 
     def hash_of(self, data: bytes) -> str:
         """`data` as the ledger holds it for this call."""
-        return salted(encryption.salt_for(self.agent.name, self.call_id), data)
+        return salted(encryption.salt_for(self.agent.name, self.call_id, self.salt_version), data)
 
     def escalate_by(self, terms: "ApprovalTerms", start: datetime) -> None:
         after = terms.escalate_after

@@ -113,7 +113,8 @@ class AgentState(State):
         return store.by_hash(policy_hash)
 
     def salt(self, subject: str) -> bytes:
-        return encryption.salt_for(self.name, subject)
+        version = self.batch.salt_versions.get((self.pk, subject), self.batch.salt_version)
+        return encryption.salt_for(self.name, subject, version)
 
     def blind(self, data: bytes) -> str:
         return encryption.blind(data)

@@ -5,19 +5,16 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-import msgspec
-
 from accounts import sessions
 from custos.evidence.signing import Signer
-from custos.lifecycle.state import CLEAN, FirstAnswer, KeptCall, Session
+from custos.lifecycle.state import CLEAN, KeptCall, Session
+from custos.protocol.records import DecisionRecord
+from custos_base import secret, stored_hashes
 from custos_base.db import insert, marks, query
-from decisions import pruned_ids
+from decisions import kept_answers, pruned_ids
 from ledger import token_key
 from ledger.recording import record
 from policies import counters, inputs
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(FirstAnswer).decode
 
 
 class BatchState:
@@ -26,6 +23,9 @@ class BatchState:
     def __init__(self, now: float) -> None:
         self.now = now
         self.calls: dict[tuple[int, str], KeptCall] = {}
+        #: The version of the secret that new calls' salts derive from, and that of each earlier call.
+        self.salt_version = secret.current().version
+        self.salt_versions: dict[tuple[int, str], int] = {}
         self._named: dict[int, set[str]] = {}
         self._pruned: dict[tuple[int, str], bool] = {}
         self.sessions: dict[tuple[int, str], Session] = {}
@@ -47,8 +47,14 @@ class BatchState:
                 [agent, *ids],
             ):
                 self.calls[agent, call_id] = KeptCall(
-                    call_id, content, _decode(first), outcome, pk, approval_id
+                    call_id,
+                    stored_hashes.reveal(content),
+                    kept_answers.decode(first),
+                    outcome,
+                    pk,
+                    approval_id,
                 )
+                self.salt_versions[agent, call_id] = stored_hashes.version_of(content)
         self.sessions = dict.fromkeys(session_keys, CLEAN) | sessions.read(session_keys)
 
     def was_pruned(self, agent: int, chosen_id: str) -> bool:
@@ -66,16 +72,27 @@ class BatchState:
     def record_events(self) -> None:
         """Call this before code that records by itself, so that the ledger keeps the order of things."""
         if self.events:
+            for event in self.events if self.salt_version else ():
+                if isinstance(event, DecisionRecord):
+                    event.salt_version = self.salt_version
             record(*self.events)
             self.events = []
 
     def save(self) -> None:
         self.record_events()
+        conceal = stored_hashes.conceal if self.salt_version else str
         insert(
             "decisions_call",
             ("agent_id", "call_id", "content", "answer", "approval_id", "outcome"),
             [
-                (agent, call_id, call.content, _encode(call.first), call.hold_row, call.outcome)
+                (
+                    agent,
+                    call_id,
+                    conceal(call.content),
+                    kept_answers.encode(call.first),
+                    call.hold_row,
+                    call.outcome,
+                )
                 for (agent, call_id), call in self.calls.items()
                 if call.row is None
             ],
@@ -86,7 +103,10 @@ class BatchState:
         for outcome, pks in by_outcome.items():
             query(f"UPDATE decisions_call SET outcome = %s WHERE id IN ({marks(len(pks))})", [outcome, *pks])
         for call in self.revised:
-            query("UPDATE decisions_call SET answer = %s WHERE id = %s", [_encode(call.first), call.row])
+            query(
+                "UPDATE decisions_call SET answer = %s WHERE id = %s",
+                [kept_answers.encode(call.first), call.row],
+            )
         self.counters.save()
         if self.inputs:
             inputs.keep(self.inputs)

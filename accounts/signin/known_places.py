@@ -60,4 +60,4 @@ def _places(name: str, browser: str, address: str) -> list[tuple[str, str]]:
 
 
 def _blind(text: str) -> str:
-    return encryption.blind(text.encode(errors="surrogatepass"))
+    return encryption.blind_until_rotation(text.encode(errors="surrogatepass"))
