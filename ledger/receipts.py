@@ -92,7 +92,9 @@ def _sign(call: SealedCall, reading: Completeness, now: str, head: Head, tree: S
         public=unb64(snapshot.first_public()),
         rotations=snapshot.rotations(head.size),
         policies=policy_sources.files(call.decision),
-        salt=encryption.salt_for(call.decision.actor.id, call.decision.call_id or ""),
+        salt=encryption.salt_for(
+            call.decision.actor.id, call.decision.call_id or "", call.decision.salt_version
+        ),
         complete_until=None if reading.doubt else min(now, reading.until or now),
     )
 
