@@ -20,12 +20,15 @@ def main():
     parser.add_argument("--faults", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=FAULTS["cluster"], default=(), metavar="KIND")
+    parser.add_argument("--from", dest="commit", help="begin on this commit, and upgrade as the first fault")
     parser.add_argument("--race", action="store_true", help="have 64 callers race for one limit instead")
     parser.add_argument("--log", help="keep the servers' log in this file")
     parser.add_argument("--no-mount", action="store_true", help="fill the disk by a file-size limit")
     options = parser.parse_args()
     if unfit := set(options.only) - set(FAULTS[options.profile]):
         parser.error(f"only the cluster profile has {', '.join(sorted(unfit))}")
+    if options.race and options.commit:
+        parser.error("--race does not go with --from")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the installation is taken down.
 
     logging.getLogger("custos").setLevel(logging.ERROR)  # The impatient caller warns of each late outcome.
@@ -35,11 +38,12 @@ def main():
             report = race(running.site, plan(options.profile, options.faults, options.seed, kinds))
         print(report, *report.findings, sep="\n    ")
         return 1 if report.findings else 0
-    reports = []
-    with trial(options.profile, log=options.log, mount=not options.no_mount) as running:
-        for number, (kind, seed) in enumerate(
-            plan(options.profile, options.faults, options.seed, options.only), 1
-        ):
+    reports, faults = [], [("upgrade", options.seed)] * bool(options.commit)
+    faults += plan(options.profile, options.faults - len(faults), options.seed, options.only)
+    with trial(
+        options.profile, log=options.log, mount=not options.no_mount, commit=options.commit
+    ) as running:
+        for number, (kind, seed) in enumerate(faults, 1):
             reports.append(report := running.inject(kind, seed))
             line = f"{number:3} {kind} ({report.detail}): {report.calls} calls"
             print(

@@ -5,14 +5,17 @@ import sqlite3
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psycopg
 import redis
 
 from custos.gate.websocket import deliver_outcomes
+from tests.faults.followers import OUTAGES
 from tests.faults.history import Restore
+from tests.faults.installation import CHECKOUT
 from tests.support.instance import eventually
+from tests.support.processes import is_running
 
 FAULTS = {"embedded": {}, "cluster": {}}
 SLOW = 120
@@ -299,6 +302,7 @@ def restore_older_backup(site, dice, history):
         kept = site.home / "sealed.checkpoint"
         eventually(lambda: int(kept.read_text().split("\n")[1]) > backed_up, timeout=SLOW)
 
+    site.tail.kill()  # A restore leaves its cursor past the end, which ends it.
     history.restores.append(restore := Restore(time.monotonic(), float("inf")))
     deliver_outcomes()  # Those of calls that have ended belong in the backup.
     (_restore_postgres if site.cluster else _restore_sqlite)(site, let_time_pass)
@@ -311,4 +315,144 @@ def restore_older_backup(site, dice, history):
     assert "Sealing is halted" in site.log.read_text(errors="replace"), "the log does not say why"
     site.run("restore", "--accept-gap")
     restore.ended = time.monotonic()
+    site.tail.start()
     return f"halted at {halted_at} records"
+
+
+@contextmanager
+def _killing(site, source, step):
+    """Whoever reaches this step of the work in `source` gets SIGKILL. Yields a test of whether one has."""
+    note = site.controls / "killed"
+    note.write_text("")
+    (site.controls / "steps").write_bytes(b"")
+    site.control("kill", f"{source} {step}")
+    try:
+        yield lambda: note.read_text().split(" ", 1) if note.read_text() else None
+    finally:
+        (site.controls / "kill").unlink()
+
+
+def _kill_command(site, dice, source, steps, *words):
+    """A run that ends before its step is no fault, so another follows with an earlier step."""
+    while True:
+        with _killing(site, source, dice.randint(1, steps)) as killed:
+            done = site.run(*words, check=False, timeout=2 * SLOW)
+        if done.returncode == -signal.SIGKILL:
+            return killed()[1]
+        assert done.returncode == 0, done.stdout + done.stderr
+        steps = (site.controls / "steps").stat().st_size
+
+
+def _kill_a_worker(site, source, step):
+    with _killing(site, source, step) as killed:
+        pid, where = eventually(killed, timeout=SLOW)
+    eventually(lambda: not is_running(pid) and not any(w.alive and w.pid == int(pid) for w in site.workers))
+    site.revive()
+    return where
+
+
+def _archived(site):
+    """How many records are in archives, or 0 while rows of theirs wait to be deleted."""
+    archives = site.rows("SELECT stop, deleted FROM ledger_archive")
+    return max((stop for stop, _ in archives), default=0) * all(deleted for _, deleted in archives)
+
+
+@fault()
+def kill_archive_command(site, dice, history):
+    before, command = _archived(site), ["archive", site.archives, "--before", "1s"]
+    where = _kill_command(site, dice, "ledger/archiving.py", 30, *command)
+    site.run(*command)
+    assert _archived(site) > before, "the next run did not finish the work"
+    return where
+
+
+SKIP_ARCHIVE_PAUSE = """
+from datetime import timedelta
+from django.db.models import F
+from ledger.models import Job
+Job.objects.filter(kind="archive", pk__lte=last).update(touched_at=F("touched_at") - timedelta(minutes=5))
+"""
+
+
+@fault()
+def kill_archiving_worker(site, dice, history):
+    """The next try is due six minutes later, so the dead worker's job is made to look older."""
+    sealed, jobs = _sealed(site), "FROM ledger_job WHERE kind = 'archive'"
+
+    def finished():
+        site.python(SKIP_ARCHIVE_PAUSE, last=last)
+        return _archived(site) >= sealed
+
+    site.control("archive-days", "-1")
+    try:
+        where = _kill_a_worker(site, "ledger/archiving.py", dice.randint(1, 40))
+        [(last,)] = site.rows(f"SELECT COALESCE(MAX(id), 0) {jobs}")
+        eventually(finished, timeout=SLOW, interval=0.3)
+    finally:
+        site.control("archive-days", "90")
+    time.sleep(1.2)
+    eventually(lambda: not site.rows(f"SELECT 1 {jobs} AND state IN ('queued', 'running')"), timeout=SLOW)
+    assert not site.rows(f"SELECT result {jobs} AND state = 'failed'"), "archiving failed"
+    return where
+
+
+def _kill_rotation(site, dice, key, steps):
+    """Half of the time the operator does not try again, and the next rotation finds what this one left."""
+    where = _kill_command(site, dice, "commands/rotate_key.py", steps, "rotate-key", key)
+    if dice.random() < 0.5:
+        return where
+    site.run("rotate-key", key)
+    return f"{where}; run again"
+
+
+@fault()
+def kill_ledger_key_rotation(site, dice, history):
+    return _kill_rotation(site, dice, "ledger", 30)
+
+
+@fault()
+def kill_token_key_rotation(site, dice, history):
+    return _kill_rotation(site, dice, "token", 22)
+
+
+def _receiver_outage(site, dice):
+    receiver, failures = site.receiver, site.receiver.failures
+    receiver.outage = how = dice.choice(OUTAGES)
+    site.skip_feed_pause()
+    try:
+        eventually(lambda: receiver.failures > failures, timeout=SLOW)
+        sealed = _sealed(site)
+        eventually(lambda: _sealed(site) > sealed, timeout=SLOW)
+    finally:
+        receiver.outage = None
+    return how
+
+
+@fault()
+def kill_pushing_worker(site, dice, history):
+    """It dies with a backlog, which an outage of the receiver has left."""
+    how = _receiver_outage(site, dice)
+    return f"the receiver {how}; {_kill_a_worker(site, 'ledger/forwarding.py', dice.randint(1, 8))}"
+
+
+@fault()
+def kill_tail(site, dice, history):
+    _outage(dice)
+    site.tail.kill()
+    printed = len(site.tail.lines())
+    site.tail.start()
+    return f"after {printed} records"
+
+
+def upgrade(site, dice, history):
+    """To this checkout, by the steps in docs/operating.md. Only a run's first fault can be this one."""
+    site.install(CHECKOUT)
+    (passphrase := site.folder / "passphrase").write_text("a passphrase for one run")
+    site.run("backup", site.folder / "before-upgrade.backup", "--passphrase-file", passphrase)
+    doctor = site.run("doctor", "--offline", check=False).stdout
+    if "migration" not in doctor:
+        return f"no migrations; {rolling_restart(site, dice, history)}"
+    for process in dice.sample(site.processes, len(site.processes)):
+        assert process.stop() == 0, f"{process} did not stop cleanly"
+    site.revive()
+    return doctor.partition("it lacks ")[2].partition(":")[0]

@@ -32,6 +32,7 @@ class Attempt:
     claimed_twice: bool = False
     #: The level of a new session after two reports of one suspicious item each. A third makes it high.
     taint: str = ""
+    token: str | None = None
 
 
 @dataclass

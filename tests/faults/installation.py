@@ -12,6 +12,7 @@ import httpx
 import psycopg
 
 from tests.faults.disk import Disk
+from tests.faults.followers import Receiver, Tail
 from tests.faults.history import SECRET_FORMS
 from tests.faults.relay import Relay
 from tests.support.cluster import Postgres, Redis
@@ -20,6 +21,17 @@ from tests.support.processes import children, family
 
 FAKETIME = next(iter(glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")), None)
 START_SECONDS = 180
+RIG, CHECKOUT = Path(__file__).with_name("rig"), Path(__file__).parents[2]
+SKIP_FEED_PAUSE = """
+from datetime import timedelta
+from pathlib import Path
+from ledger.models import ForwardCursor
+for cursor in ForwardCursor.objects.all():
+    if not Path(note).exists() or Path(note).read_text() != str(cursor.due_at):
+        earlier = cursor.due_at - timedelta(minutes=1)
+        ForwardCursor.objects.filter(due_at=cursor.due_at).update(due_at=earlier)
+        Path(note).write_text(str(earlier))
+"""
 
 
 class Process:
@@ -69,12 +81,14 @@ class Process:
 class Installation(Instance):
     """Agents reach the web processes through `front`; those reach their stores through `relays`."""
 
-    def __init__(self, folder, profile, *, mount=True):
+    def __init__(self, folder, profile, *, mount=True, code=CHECKOUT):
         super().__init__(folder, postgres="")
         self.cluster = profile == "cluster"
         self.disk = Disk(self.folder / "disk", mount=mount)
         self.home = self.disk.folder / "home"
-        self.controls = self.folder / "controls"
+        self.controls, self.archives = self.folder / "controls", self.disk.folder / "archives"
+        self.client_env, self.tail = dict(self.env), None
+        self.install(code)
         self.webs = [Process(self, free_port()) for _ in range(2 if self.cluster else 1)]
         self.workers = [Process(self) for _ in range(2 if self.cluster else 0)]
         self.processes = [*self.webs, *self.workers]
@@ -88,12 +102,13 @@ class Installation(Instance):
         self.front = self._relay("agents", *(web.port for web in self.webs))
         self.url = self.http.base_url = f"http://127.0.0.1:{self.front.port}"
         self.http.timeout = 10
-        here = Path(__file__).parent
+        self.receiver = self._parts.enter_context(Receiver())
         self.env.update(
             CUSTOS_HOME=str(self.home),
             CUSTOS_PUBLIC_URL=self.url,
+            CUSTOS_ARCHIVE_DIR=str(self.archives),
+            CUSTOS_FORWARD_URL=self.receiver.url,
             FAULT_CONTROLS=str(self.controls),
-            PYTHONPATH=os.pathsep.join([str(here / "rig"), str(here.parents[1])]),
         )
         if FAKETIME:
             self.set_clock_back(0)
@@ -107,6 +122,20 @@ class Installation(Instance):
         if self.cluster:
             self._start_stores()
         self.revive()
+
+    def install(self, code):
+        """Processes that start from now on run the source in this folder."""
+        self.code = code
+        self.env["PYTHONPATH"] = os.pathsep.join([str(RIG), str(code)])
+        self.client_env["PYTHONPATH"] = str(code)
+        if self._console:
+            self._console.communicate()
+            self._console = None
+
+    def follow(self):
+        self.tail = Tail(self)
+        self._parts.callback(self.tail.kill)
+        self.tail.start()
 
     def _relay(self, name, *ports, **options):
         self.relays[name] = self._parts.enter_context(Relay(*ports, **options))
@@ -164,8 +193,15 @@ class Installation(Instance):
         with self.connect() as connection:
             return connection.execute(sql).fetchall()
 
-    def lines(self, start):
-        return [
-            bytes(line)
-            for (line,) in self.rows(f"SELECT line FROM ledger_record WHERE seq >= {start} ORDER BY seq")
-        ]
+    def lines(self):
+        """Those that the database holds."""
+        return [bytes(line) for (line,) in self.rows("SELECT line FROM ledger_record ORDER BY seq")]
+
+    def archive_file(self, name):
+        with suppress(FileNotFoundError):
+            return (self.archives / name).read_bytes()
+        return b""
+
+    def skip_feed_pause(self):
+        """Takes a minute off the pause that follows a sender's failure or death, once for each pause."""
+        self.python(SKIP_FEED_PAUSE, note=str(self.controls / "skipped"))

@@ -1,11 +1,15 @@
 """Agents on the real SDK, two reviewers on the real API, and a witness of checkpoints."""
 
+import json
 import random
+import subprocess
+import sys
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 
@@ -66,17 +70,19 @@ class Load:
 class Round:
     """The load around one fault. `deploy` calls are held before it and approved only after it."""
 
-    def __init__(self, load, seed):
+    def __init__(self, load, seed, old_sdk=False):
         self.load, self.site, self.seed = load, load.site, seed
         self.history = History()
         self._healed, self._over = threading.Event(), threading.Event()
         self._pool = ThreadPoolExecutor(16)
-        self._standing = set()
+        self._standing, self._old_sdk = set(), old_sdk
 
     def __enter__(self):
         start, callers = self._pool.submit, self.load.callers
         self._agents = [start(self._keep_calling, n, *caller) for n, caller in enumerate(callers)]
         self._agents += [start(self.attempt, *callers[n][:3], "deploy", random.Random(n)) for n in (1, 4)]
+        if self._old_sdk:
+            self._agents.append(start(self._call_from_old_sdk, dict(self.site.client_env)))
         self._others = [start(self._review, *reviewer) for reviewer in self.load.reviewers.items()]
         self._others.append(start(self._witness))
         return self
@@ -97,29 +103,43 @@ class Round:
 
     @property
     def under_way(self):
-        return len(self._standing) >= 2
+        return len(self._standing) >= 2 + self._old_sdk
 
     def _keep_calling(self, number, gate, key, patient, tools):
         dice = random.Random(f"{self.seed} {number}")
         while not self._healed.wait(dice.uniform(0, 0.04)):
             self.attempt(gate, key, patient, dice.choice(tools), dice)
 
-    def attempt(self, gate, key, patient, tool, dice):
+    def _begin(self, patient, tool, dice):
         trace = uuid.uuid4().hex
         args = {"note": f"{SECRET} {trace}", "amount": dice.randrange(1000)}
         if tool == "read" and dice.random() < 0.02:  # Another process settles these.
             args["padding"] = "x" * 2**20
         attempt = Attempt(trace, tool, args, patient, ENDS.get(tool), time.monotonic())
         self.history.attempts.append(attempt)
+        return attempt
+
+    def _call_from_old_sdk(self, env):
+        attempt = self._begin(True, "deploy", random.Random(self.seed))
+        call = [self.site.url, self.load.keys[0], attempt.tool, attempt.args, attempt.trace, PATIENCE]
+        command = [sys.executable, "-P", Path(__file__).with_name("old_agent.py")]
+        done = subprocess.run(
+            command, input=json.dumps(call), env=env, capture_output=True, text=True, timeout=5 * PATIENCE
+        )
+        vars(attempt).update({"error": done.stderr} if done.returncode else json.loads(done.stdout))
+        attempt.ended = time.monotonic()
+
+    def attempt(self, gate, key, patient, tool, dice, **options):
+        attempt = self._begin(patient, tool, dice)
         try:
-            self._call(gate, key, attempt, fails=dice.random() < 0.1)
+            self._call(gate, key, attempt, dice.random() < 0.1, **options)
         except CustosError as error:
             attempt.error = f"{type(error).__name__}: {error}"
         attempt.ended = time.monotonic()
         return attempt
 
-    def _call(self, gate, key, attempt, fails):
-        result = gate.authorize(attempt.tool, attempt.args, wait=0, trace_id=attempt.trace)
+    def _call(self, gate, key, attempt, fails, **options):
+        result = gate.authorize(attempt.tool, attempt.args, wait=0, trace_id=attempt.trace, **options)
         attempt.call_id, attempt.salt, attempt.decision = result.id, result.salt, result.decision
         # A clock that is set back delays an expiry by as much, so no caller waits for one for ever.
         give_up = time.monotonic() + {"withdrawn": 0, "ignored": 2}.get(attempt.tool, 2 * PATIENCE)
@@ -127,7 +147,7 @@ class Round:
             result = gate.resume(result, wait=2)
         if result.status == "pending" and not gate.cancel(result):
             result = gate.resume(result, wait=PATIENCE)
-        attempt.status = result.status
+        attempt.status, attempt.token = result.status, result.token
         if not result.allowed:
             return
         attempt.runs.append((result.args, "error" if fails else "ok"))

@@ -6,10 +6,14 @@ Each finding starts with the number of the promise that it breaks.
 import base64
 import hashlib
 import hmac
+import io
 import json
+import tarfile
 from collections import Counter, defaultdict
 
 import rfc8785
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from tests.faults.history import SECRET_FORMS
 
@@ -110,6 +114,37 @@ def check_secrecy(name, data):
     return [f"4: {name} holds a secret in clear"] if any(form in data for form in SECRET_FORMS) else []
 
 
+def whole_ledger(rows, read_file):
+    """Returns the lines of the database and of each archive that they name, in order, and what is amiss."""
+    lines, found, unread = {}, [], [rows]
+    while unread:
+        for line in unread.pop():
+            record = json.loads(line)
+            if record["seq"] in lines:
+                if lines[record["seq"]] != line:
+                    found.append(f"5: two copies of record {record['seq']} differ")
+                continue
+            lines[record["seq"]] = line
+            if record.get("action") == "ledger.archive":
+                data = read_file(name := record["detail"]["file"])
+                if f"sha256:{hashlib.sha256(data).hexdigest()}" != record["detail"]["file_hash"]:
+                    found.append(f"5: the archive {name} is missing or changed")
+                    continue
+                with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+                    unread.append(archive.extractfile("bundle/ledger.jsonl").read().split(b"\n")[:-1])
+    if lost := set(range(max(lines, default=0))) - lines.keys():
+        found.append(f"5: {len(lost)} records from {min(lost)} on are in neither the database nor an archive")
+    return [lines[seq] for seq in sorted(lines)], found
+
+
+def _is_signed(message, signature, public):
+    try:
+        Ed25519PublicKey.from_public_bytes(base64.b64decode(public)).verify(signature, message)
+    except InvalidSignature:
+        return False
+    return True
+
+
 class Chain:
     """Promise 5, as the ledger grows: one chain, of which every checkpoint ever seen is a prefix."""
 
@@ -117,6 +152,7 @@ class Chain:
         self.lines, self.gaps = [], []
         self._roots, self._subtrees = {}, []
         self._last = "sha256:" + "0" * 64
+        self._key, self._token_key = None, None
 
     def extend(self, lines):
         found = []
@@ -126,9 +162,56 @@ class Chain:
                 found.append(f"5: record {len(self.lines)} does not follow the one before")
             if record.get("action") == "ledger.gap":
                 self.gaps.append(record["detail"])
+            found += self._follow_keys(record)
             self._last = record["record_hash"]
             self._grow(line)
         return found
+
+    def _follow_keys(self, record):
+        action, detail = record.get("action"), record.get("detail")
+        if action == "ledger.create":
+            self._key = detail["pubkey"]
+        digest = bytes.fromhex(record["record_hash"].removeprefix("sha256:"))
+        signature = base64.b64decode(record["sig"].removeprefix("ed25519:"))
+        if not (self._key and _is_signed(digest, signature, self._key)):
+            yield f"5: record {record['seq']} is not signed by the key in force"
+        if action == "ledger.rotate":
+            self._key = detail["pubkey"]
+        if action == "token_key.rotate":
+            if self._token_key not in (None, detail["previous"]):
+                yield "5: the token key changed with no record"
+            self._token_key = detail["pubkey"]
+
+    def check_tokens(self, tokens, published, first):
+        """New tokens and `token.pub` are those of the last key on the ledger, or else of the `first` key."""
+        key = self._token_key or first
+        found = ["5: token.pub is not the key that the ledger names"] * (published != key)
+        for token in tokens:
+            parts = (token or ".").removeprefix("custos:v1:").split(".")
+            if not _is_signed(*(base64.urlsafe_b64decode(f"{part}==") for part in parts), key):
+                found.append("5: a token is not signed by the key that the ledger names")
+        return found
+
+    def check_feed(self, name, received, *, at_least=0):
+        """Each record arrives byte for byte, after all before it. It may arrive again."""
+        seqs, due = {line: seq for seq, line in enumerate(self.lines)}, 0
+        for line in received:
+            if line not in seqs:
+                if not self._was_lost(line):
+                    return [f"feed: {name} got a line that is not on the ledger: {line[:200]}"]
+            elif seqs[line] > due:
+                return [f"feed: {name} got record {seqs[line]} before record {due}"]
+            else:
+                due = max(due, seqs[line] + 1)
+        return [f"feed: {name} lacks the records from {due} on"] * (due < at_least)
+
+    def _was_lost(self, line):
+        try:
+            return any(
+                gap["restored_size"] <= json.loads(line)["seq"] < gap["lost_size"] for gap in self.gaps
+            )
+        except ValueError:
+            return False
 
     def _grow(self, line):
         self.lines.append(line)

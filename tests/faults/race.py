@@ -153,7 +153,7 @@ class _Race:
             if fits(pot, max(room + 1, 0)):
                 found.append(f"a released call was not counted: there is room for more than {room}")
         stored = repr(self.site.rows("SELECT key FROM decisions_count")).encode() + b"".join(
-            self.site.lines(0)
+            self.site.lines()
         )
         found += check_secrecy("the database", stored) + check_secrecy("the log", self.site.log.read_bytes())
         approved_over = sum(each.over for each in released)

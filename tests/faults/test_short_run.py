@@ -1,17 +1,20 @@
 """Every kind of fault once, on one installation. The cluster's runs where the suite runs on that profile."""
 
 import os
+import shutil
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tests.conftest import lacks, program
 from tests.faults.faults import FAULTS
-from tests.faults.installation import FAKETIME
+from tests.faults.installation import CHECKOUT, FAKETIME
 from tests.faults.race import race
 from tests.faults.trial import plan, trial
 
 PROFILE = "cluster" if os.environ.get("CUSTOS_TEST_POSTGRES") else "embedded"
+RELEASED = "084185d"
 
 
 class Bench:
@@ -24,11 +27,11 @@ class Bench:
         self._trial = None
 
     @contextmanager
-    def use(self):
+    def use(self, **options):
         running, self._trial = self._trial, None
-        if running is None:
+        if running is None or options:
             self.stack.close()
-            running = self.stack.enter_context(trial(PROFILE))
+            running = self.stack.enter_context(trial(PROFILE, **options))
         yield running
         self._trial = running
 
@@ -40,6 +43,17 @@ def bench():
         program("redis-server")
     with (made := Bench()).stack:
         yield made
+
+
+@pytest.mark.slow
+def test_calls_are_held_across_an_upgrade(bench):
+    """A copy without the project's history has only itself to upgrade from, which needs no migration."""
+    look = shutil.which("git") and subprocess.run(["git", "cat-file", "-e", RELEASED], cwd=CHECKOUT)
+    commit = RELEASED if look and look.returncode == 0 else None
+    with bench.use(commit=commit) as running:
+        report = running.inject("upgrade", 1)
+        assert report.findings == []
+        assert report.detail.startswith("no migrations") == (commit is None)
 
 
 @pytest.mark.parametrize(("kind", "seed"), plan(PROFILE, len(FAULTS[PROFILE]), seed=1))

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
@@ -10,15 +11,17 @@ from pathlib import Path
 
 from custos import Gate
 from tests.faults import promises
-from tests.faults.faults import FAULTS
+from tests.faults.faults import FAULTS, upgrade
+from tests.faults.followers import Receiver
 from tests.faults.history import History
-from tests.faults.installation import Installation
+from tests.faults.installation import CHECKOUT, Installation
 from tests.faults.load import PATIENCE, Load, Round
-from tests.faults.webhook import Webhook
-from tests.support.instance import eventually
+from tests.support.instance import eventually, unique
 
 #: How long the ledger may take to catch up with what clients were told, once they have all been answered.
 SETTLE_SECONDS = 45
+#: After these, the receiver and `custos tail` must catch up at once. After the others, by the audit.
+FEED_FAULTS = ("kill_pushing_worker", "kill_tail", "upgrade")
 ADD_WEBHOOK = """
 from approvals.notifications.actions import add_destination
 add_destination("listener", kind="webhook", address=url, group=None, by=BY)
@@ -43,17 +46,28 @@ def plan(profile, count, seed, only=()):
     return [(kind, dice.getrandbits(32)) for kind in chosen[:count]]
 
 
+def source_at(commit, folder):
+    folder.mkdir()
+    source = subprocess.check_output(["git", "archive", commit], cwd=CHECKOUT)
+    subprocess.run(["tar", "-x"], input=source, cwd=folder, check=True)
+    return folder
+
+
 @contextmanager
-def trial(profile, *, log=None, mount=True):
+def trial(profile, *, log=None, mount=True, commit=None):
+    """With `commit`, the installation begins on that version, and the first fault must be `upgrade`."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="custos-faults-")))
         folder.chmod(0o755)  # PostgreSQL may run as another user.
-        site = Installation(folder, profile, mount=mount)
+        code = source_at(commit, folder / "old") if commit else CHECKOUT
+        site = Installation(folder, profile, mount=mount, code=code)
         site.log = Path(log or site.log)
-        webhook = stack.enter_context(Webhook())
+        webhook = stack.enter_context(Receiver())
         load = Load(stack.enter_context(site))
         site.python(ADD_WEBHOOK, url=webhook.url)
         stack.callback(load.close)
+        if not commit:
+            site.follow()
         yield Trial(profile, site, load, webhook)
 
 
@@ -61,19 +75,28 @@ class Trial:
     def __init__(self, profile, site, load, webhook):
         self.profile, self.site, self.load, self.webhook = profile, site, load, webhook
         self.history, self.chain = History(), promises.Chain()
+        self._first_token_key = self._token_key()
+
+    def _token_key(self):
+        return (self.site.home / "keys" / "token.pub").read_text()
 
     def inject(self, kind, seed):
-        dice = random.Random(seed)
-        with Round(self.load, seed) as running:
+        dice, inject = random.Random(seed), {**FAULTS[self.profile], "upgrade": upgrade}[kind]
+        with Round(self.load, seed, old_sdk=kind == "upgrade") as running:
             eventually(lambda: running.under_way, timeout=PATIENCE)
             time.sleep(dice.uniform(0.1, 0.4))
-            detail = FAULTS[self.profile][kind](self.site, dice, running.history)
+            detail = inject(self.site, dice, running.history)
+            if not self.site.tail:
+                self.site.follow()
             healed = time.monotonic()
         history = running.history
         findings = [*self._unrecovered(running), *self._settle(history)]
         recovery = time.monotonic() - healed
         self.history.extend(history)
         findings += self.chain.check(history) + self._leaks()
+        tokens = [each.token for each in history.attempts[-len(self.site.webs) :]]
+        findings += self.chain.check_tokens(tokens, self._token_key(), self._first_token_key)
+        findings += self._feeds(at_least=len(self.chain.lines) * (kind in FEED_FAULTS))
         return Report(kind, detail, len(history.attempts), recovery, findings)
 
     def _unrecovered(self, running):
@@ -82,12 +105,15 @@ class Trial:
         if ended := [process for process in site.processes if not process.alive]:
             yield from (f"recovery: {process} ended by itself" for process in ended)
             site.revive()
+        if not site.tail.alive:
+            yield "recovery: custos tail ended by itself"
+            site.tail.start()
         for sign in [*site.controls.glob("sent-*"), *site.controls.glob("took-*")]:
             sign.unlink()
         key = self.load.keys[0]
         for web in site.webs:
             with Gate.connect(f"http://127.0.0.1:{web.port}", key, timeout=PATIENCE) as gate:
-                running.attempt(gate, key, True, "read", random.Random(0))
+                running.attempt(gate, key, True, "read", random.Random(0), token=True)
 
         def at_work():
             signs = [f"{sign}-{pid}" for pid in site.worker_pids() for sign in ("sent", "took")]
@@ -98,6 +124,12 @@ class Trial:
         except AssertionError:
             yield "recovery: a worker no longer sends or takes tasks"
 
+    def _read_ledger(self):
+        lines, found = promises.whole_ledger(self.site.lines(), self.site.archive_file)
+        if lines[: len(self.chain.lines)] != self.chain.lines:
+            found.append("5: records changed after they were read")
+        return found + self.chain.extend(lines[len(self.chain.lines) :])
+
     def _settle(self, history):
         start, deadline, broken = len(self.chain.lines), time.monotonic() + SETTLE_SECONDS, []
         while True:
@@ -105,11 +137,33 @@ class Trial:
             sql = f"SELECT 1 FROM ledger_waiting WHERE id <= {last} LIMIT 1"
             while (behind := self.site.rows(sql)) and time.monotonic() < deadline:
                 time.sleep(0.05)
-            broken += self.chain.extend(self.site.lines(len(self.chain.lines)))
+            broken += [each for each in self._read_ledger() if each not in broken]
             found = promises.check_calls(history, self.chain.lines[start:])
             if not (found or behind) or time.monotonic() > deadline:
                 return broken + found + ["recovery: sealing does not catch up"] * len(behind)
             time.sleep(0.2)
+
+    def _feeds(self, at_least):
+        site, found = self.site, []
+        for name, follower in {"the receiver": site.receiver, "custos tail": site.tail}.items():
+            began = nudged = time.monotonic()
+            while True:
+                received = follower.lines()  # Before the ledger, which then holds them all.
+                if self.chain.check_feed(name, received):
+                    found += self._read_ledger()
+                lacking = self.chain.check_feed(name, received, at_least=at_least)
+                if (
+                    not lacking
+                    or self.chain.check_feed(name, received)
+                    or time.monotonic() > began + PATIENCE
+                ):
+                    break
+                if follower is site.receiver and time.monotonic() > nudged + 3:
+                    site.skip_feed_pause()
+                    nudged = time.monotonic()
+                time.sleep(0.3)
+            found += lacking
+        return found
 
     def _leaks(self):
         found = [
@@ -120,13 +174,15 @@ class Trial:
 
     def audit(self):
         """The whole history against a real export, which must verify, and must not once it is damaged."""
-        export = self.site.export()
+        export = self.site.folder / unique("export")
+        self.site.run("export", export, *["--archive", self.site.archives] * self.site.archives.exists())
         lines = (export / "ledger.jsonl").read_bytes().splitlines()
         whole = promises.Chain()
         found = whole.extend(lines) + whole.check(self.history)
         found += promises.check_calls(self.history, lines, whole=True)
         if lines[: len(self.chain.lines)] != self.chain.lines:
             found.append("5: records changed after they were read")
+        found += self._read_ledger() + self._feeds(at_least=len(lines))
         if len(whole.gaps) > len(self.history.restores):
             found.append("5: the ledger has more gaps than there were restores")
         if not self.webhook.bodies:

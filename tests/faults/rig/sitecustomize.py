@@ -1,13 +1,19 @@
 """Loaded into every process of an installation under test, through PYTHONPATH.
 
-It holds what can't be done from outside: failing SQLite's commits, and showing that a worker is at work.
+It holds what can't be done from outside: failing SQLite's commits, dying at an exact step, making records due
+for the worker's archiving, and showing that a worker is at work.
 """
 
 import os
 import random
 import select
+import signal
 import sqlite3
+import sys
+import threading
 import time
+import traceback
+from contextlib import suppress
 from pathlib import Path
 
 # libfaketime 0.9.10 answers EINVAL to the absolute monotonic deadline that `time.sleep` passes.
@@ -15,6 +21,8 @@ from pathlib import Path
 time.sleep = lambda seconds: select.select([], [], [], seconds) and None
 
 from celery import signals  # noqa: E402
+from django.conf import settings  # noqa: E402
+from django.db.backends.base.base import BaseDatabaseWrapper  # noqa: E402
 from django.db.backends.sqlite3.base import DatabaseWrapper  # noqa: E402
 
 CONTROLS = Path(os.environ["FAULT_CONTROLS"])
@@ -39,6 +47,41 @@ def commit_or_fail(database):
 DatabaseWrapper._commit = commit_or_fail
 
 
+def step(name):
+    """The control `kill` names a source file and a number. That step of the file's work is the last."""
+    try:
+        source, last = (CONTROLS / "kill").read_text().split()
+    except FileNotFoundError:
+        return
+    stack = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
+    if not any(code.co_filename.endswith(source) for code in stack):
+        return
+    with open(CONTROLS / "steps", "ab", buffering=0) as tally:
+        tally.write(b".")
+        if tally.tell() != int(last):
+            return
+    where = next(code.co_name for code in stack if Path(code.co_filename).parent.name == "ledger")
+    (CONTROLS / "killed").write_text(f"{os.getpid()} step {last}, {name} in {where}")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def count_steps(owner, name):
+    change = getattr(owner, name)
+
+    def counted(*args, **kwargs):
+        step(f"before {name}")
+        result = change(*args, **kwargs)
+        step(f"after {name}")
+        return result
+
+    setattr(owner, name, counted)
+
+
+count_steps(BaseDatabaseWrapper, "commit")
+for change in ("fsync", "link", "replace"):
+    count_steps(os, change)
+
+
 @signals.after_task_publish.connect
 def show_beat(**_):
     (CONTROLS / f"sent-{os.getpid()}").touch()
@@ -47,3 +90,12 @@ def show_beat(**_):
 @signals.task_prerun.connect
 def show_work(**_):
     (CONTROLS / f"took-{os.getpid()}").touch()
+
+
+@signals.task_prerun.connect
+def hurry_archiving(task, **_):
+    """The worker looks for old records twice a minute, and no setting makes today's records old."""
+    if task.name == "ledger.tasks.verify":
+        with suppress(FileNotFoundError):
+            settings.CUSTOS_ARCHIVE_DAYS = int((CONTROLS / "archive-days").read_text())
+            threading.Thread(target=task.app.tasks["ledger.tasks.archive"].run, daemon=True).start()
