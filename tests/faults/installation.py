@@ -117,6 +117,7 @@ class Installation(Instance):
                 FAKETIME_TIMESTAMP_FILE=str(self.controls / "clock"),
                 FAKETIME_CACHE_DURATION="1",
                 FAKETIME_DONT_FAKE_MONOTONIC="1",
+                FAKETIME_FORCE_MONOTONIC_FIX="0",  # With it, threads that wait for the interpreter spin.
                 NO_FAKE_STAT="1",
             )
         if self.cluster:

@@ -160,7 +160,7 @@ class Round:
                 attempt.claimed_twice = rival.status_code == 200
 
     def _review(self, name, token):
-        while not self._over.wait(0.1):
+        while not self._over.wait(0.2):
             with suppress(httpx.TransportError):
                 listed = self.site.api(token, "GET", "approvals")
                 for card in listed.json()["items"] if listed.status_code == 200 else ():

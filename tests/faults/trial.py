@@ -136,7 +136,7 @@ class Trial:
             [(last,)] = self.site.rows("SELECT COALESCE(MAX(id), 0) FROM ledger_waiting")
             sql = f"SELECT 1 FROM ledger_waiting WHERE id <= {last} LIMIT 1"
             while (behind := self.site.rows(sql)) and time.monotonic() < deadline:
-                time.sleep(0.05)
+                time.sleep(0.1)
             broken += [each for each in self._read_ledger() if each not in broken]
             found = promises.check_calls(history, self.chain.lines[start:])
             if not (found or behind) or time.monotonic() > deadline:
