@@ -5,6 +5,7 @@ from typing import Any, Literal
 from accounts.models import User
 from custos.errors import Forbidden
 from custos.evidence.records import Event, admin_event
+from custos.text import one_line
 
 #: Who asks for a change. The strings stand for the server's own code and commands, which may do anything.
 Actor = User | Literal["(command line)", "(visitor)", "(single sign-on)"]
@@ -20,7 +21,8 @@ def require_role(by: Actor, *roles: str, or_user: int | None = None) -> None:
 def require_scope(by: Actor, scope: str) -> None:
     """Raise Forbidden if `by` acts with a token that does not cover `scope`."""
     if isinstance(by, User) and by.token and not by.token.covers(scope):
-        raise Forbidden(f"this token is limited to {', '.join(by.token.scopes)}", code="scope")
+        needed, held = one_line(scope.rstrip("/")), ", ".join(by.token.scopes)
+        raise Forbidden(f"this token is limited to {held}, which does not cover {needed}", code="scope")
 
 
 def change_event(action: str, *, by: Actor, subject: str, **detail: Any) -> Event:

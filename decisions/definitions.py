@@ -122,7 +122,7 @@ def difference(batch: BatchState, agent_pk: int, call: Call, final_tool: str) ->
         # A call that names no definition may be using the changed one.
         seen = (call.definition if name == call.tool else None) or offered or accepted
         if seen != accepted and not _names(seen, (row := ToolDefinition.objects.get(pk=pk)).accepted):
-            changes = _diff_as_text(row) if _names(seen, row.offered) else ""
+            changes = diff_as_text(row) if _names(seen, row.offered) else ""
             return changes or "The agent holds a definition that is not on offer."
     return ""
 
@@ -135,9 +135,10 @@ def offers(agent_pk: int, call: Call, final_tool: str) -> tuple[str, ...]:
     return tuple(rows.exclude(offered_hash="").values_list("offered_hash", flat=True))
 
 
-def waiting() -> dict[int, list[str]]:
+def waiting(**filters: Any) -> dict[int, list[str]]:
     """Return one row's key for each change that waits for an admin, with the agents that it is offered to."""
-    rows = ToolDefinition.objects.exclude(offered_hash="").order_by("server", "name", "agent__name")
+    rows = ToolDefinition.objects.filter(**filters).exclude(offered_hash="")
+    rows = rows.order_by("server", "name", "agent__name")
     first: dict[tuple[str | int, ...], int] = {}
     agents: dict[int, list[str]] = {}
     for pk, agent, server, *change in rows.values_list(
@@ -155,7 +156,7 @@ def diff(row: ToolDefinition) -> list[diffs.FileDiff]:
     return diffs.between([("", old.encode())], [("", new.encode())])
 
 
-def _diff_as_text(row: ToolDefinition) -> str:
+def diff_as_text(row: ToolDefinition) -> str:
     return "\n".join(SIGNS[line.kind] + line.text for file in diff(row) for line in file.lines)
 
 
@@ -176,7 +177,7 @@ def accept(row: ToolDefinition, fingerprint: str, *, by: Actor) -> None:
             changed_at=timezone.now(),
         )
         for each in shown:
-            note_accepted_tool(each.agent_id, row.server, row.name, diff=_diff_as_text(each), by=str(by))
+            note_accepted_tool(each.agent_id, row.server, row.name, diff=diff_as_text(each), by=str(by))
         record(
             change_event(
                 "tool.accept",

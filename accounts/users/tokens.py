@@ -23,6 +23,7 @@ AREAS = (
     "pause",
     "policies",
     "tools",
+    "destinations",
     "users",
     "groups",
     "ledger",

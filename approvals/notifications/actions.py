@@ -10,7 +10,7 @@ from accounts.names import clean_name
 from accounts.permissions import Actor, change_event, require_role
 from approvals.notifications import outbox
 from approvals.notifications.addresses import clean_address
-from approvals.notifications.models import DECIDED, OPEN, Destination, Kind, Notice
+from approvals.notifications.models import DECIDED, OPEN, Delivery, Destination, Kind, Notice
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos_base.db import write
 from ledger.recording import record
@@ -40,7 +40,7 @@ def change_destination(
 ) -> None:
     """An empty `address` keeps the present one."""
     with write():
-        destination = _locked(pk, by)
+        destination = locked_destination(pk, by)
         present = {
             "name": destination.name,
             "address": destination.readable_address,
@@ -69,7 +69,7 @@ def change_destination(
 
 def switch_destination(pk: int, *, enabled: bool, by: Actor) -> None:
     with write():
-        destination = _locked(pk, by)
+        destination = locked_destination(pk, by)
         if destination.enabled != enabled:
             destination.enabled = enabled
             destination.save()
@@ -79,7 +79,7 @@ def switch_destination(pk: int, *, enabled: bool, by: Actor) -> None:
 
 def replace_secret(pk: int, *, by: Actor) -> Destination:
     with write():
-        destination = _locked(pk, by)
+        destination = locked_destination(pk, by)
         if destination.kind != Kind.WEBHOOK:
             raise InvalidInput("Only a signed webhook has a secret.")
         destination.secret = os.urandom(32)
@@ -95,23 +95,23 @@ def encoded_secret(destination: Destination) -> str:
 
 def delete_destination(pk: int, *, by: Actor) -> None:
     with write():
-        destination = _locked(pk, by)
+        destination = locked_destination(pk, by)
         _record("delete", destination, by)
         destination.delete()
 
 
-def send_test(pk: int, *, by: Actor) -> None:
+def send_test(pk: int, *, by: Actor) -> Delivery:
     with write():
-        destination = _locked(pk, by)
+        destination = locked_destination(pk, by)
         if destination.deliveries.filter(is_test=True, state__in=OPEN).exists():
             raise Conflict(
                 "A test is already on its way. If it stays queued, check that a worker is running."
             )
-        destination.deliveries.create(is_test=True)
         _record("test", destination, by)
+        return destination.deliveries.create(is_test=True)
 
 
-def _locked(pk: int, by: Actor) -> Destination:
+def locked_destination(pk: int, by: Actor) -> Destination:
     require_role(by, "admin")
     for destination in Destination.objects.shared().select_for_update().filter(pk=pk):
         return destination

@@ -1,6 +1,7 @@
 from django.urls import path
 
-from approvals.notifications import views
+from accounts.api import api_urls
+from approvals.notifications import api, views
 from approvals.notifications.slack import views as slack
 
 app_name = "notifications"
@@ -15,4 +16,5 @@ urlpatterns = [
     path("account/slack/", slack.account, name="slack_account"),
     path("account/slack/code/", slack.new_code, name="slack_code"),
     *(path(f"notifications/<int:pk>/{name}/", views.act, {"button": name}, name) for name in views.BUTTONS),
+    *api_urls(*api.ENDPOINTS),
 ]

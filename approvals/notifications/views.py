@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
@@ -16,12 +16,13 @@ from accounts.access import role_required, signed_in
 from accounts.models import ReviewGroup
 from accounts.views.forms import PAGE_SIZE, posted, refusals_on, reported
 from approvals.notifications import actions
+from approvals.notifications.delivery_log import with_latest_state
 from approvals.notifications.forms import DestinationForm
-from approvals.notifications.models import OPEN, Delivery, DeliveryStatus, Destination, Kind, SlackApp
+from approvals.notifications.models import OPEN, Delivery, Destination, Kind, SlackApp
 from custos.errors import NotFound
 
 #: What each button does, and what the next page says.
-BUTTONS: dict[str, tuple[Callable[..., None], str]] = {
+BUTTONS: dict[str, tuple[Callable[..., object], str]] = {
     "test": (actions.send_test, "The test is queued. The log shows how it went."),
     "pause": (partial(actions.switch_destination, enabled=False), "Paused. It is told of no calls."),
     "resume": (partial(actions.switch_destination, enabled=True), "Resumed. It is told of new calls."),
@@ -32,13 +33,7 @@ BUTTONS: dict[str, tuple[Callable[..., None], str]] = {
 @role_required("admin")
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
-    tried = (
-        Delivery.objects.filter(destination=OuterRef("pk"))
-        .exclude(result="")
-        .exclude(state=DeliveryStatus.SKIPPED)
-    )
-    latest = Subquery(tried.order_by("-pk").values("state")[:1])
-    destinations = Destination.objects.shared().annotate(latest=latest)
+    destinations = with_latest_state()
     groups = list(ReviewGroup.objects.values_list("name", flat=True))
     covered = {destination.group for destination in destinations if destination.enabled}
     context = {

@@ -87,11 +87,11 @@ def test_each_operation_s_real_answer_is_the_described_one(server, description):
     assert seen == {kind for kind, each in operations(description).items() if each["tags"] != ["admin"]}
 
 
-def test_the_answers_about_agents_and_users_are_the_described_ones(server, description):
-    token, seen = server.token(server.user("admin")), set()
+def test_the_answers_of_the_admin_api_are_the_described_ones(server, description):
+    token, seen, which = server.token(server.user("admin")), set(), {"name": "one"}
 
     def ask(method, path, body=None, **query):
-        response = server.api(token, method, path.format(name="one"), body, params=query)
+        response = server.api(token, method, path.format(**which), body, params=query)
         seen.add(kind := description["paths"][f"/api/v1/{path}"][method.lower()]["operationId"])
         check_answer(description, kind, response)
         return response.json()
@@ -112,6 +112,19 @@ def test_the_answers_about_agents_and_users_are_the_described_ones(server, descr
     for method, path in ("GET", "policies"), ("GET", "policies/{name}"), ("PATCH", "policies/{name}"):
         ask(method, path)
     assert ask("POST", "apply", {"files": {"p.yaml": "aWQ6IHR3bw=="}, "dry_run": True})["changes"]
+    for text in "Reads.", "Reads, and more.":
+        server.api(key, "POST", "tools", {"server": "one", "tools": [{"name": "read", "description": text}]})
+    assert ask("GET", "tools/accepted", server="one")["items"]
+    [change] = ask("GET", "tools/changes", server="one")["items"]
+    which["number"] = change["number"]
+    ask("POST", "tools/changes/{number}/accept", {"fingerprint": change["fingerprint"]})
+    ask("POST", "destinations", {"name": "one", "kind": "webhook", "address": f"{server.url}/healthz"})
+    for path in "destinations/{name}/test", "destinations/{name}/secret":
+        ask("POST", path)
+    for path in "destinations", "destinations/{name}", "destinations/{name}/deliveries":
+        ask("GET", path)
+    ask("PATCH", "destinations/{name}", {})
+    ask("DELETE", "destinations/{name}")
     ask("PUT", "pause", {"paused": False})
     ask("DELETE", "agents/{name}/sessions", session="s")
     ask("DELETE", "agents/{name}/keys")
@@ -122,7 +135,7 @@ def test_the_answers_about_agents_and_users_are_the_described_ones(server, descr
     assert seen == {
         each.function.__name__
         for each in ENDPOINTS
-        if each.function.__module__.startswith(("accounts", "policies"))
+        if each.function.__module__.startswith(("accounts", "policies", "decisions", "approvals"))
     }
 
 

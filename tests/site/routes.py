@@ -20,6 +20,7 @@ class Row(NamedTuple):
     answer: int | None = None
     #: Who finds a call's arguments in the answer.
     arguments: frozenset = frozenset()
+    body: str = ""
 
     @property
     def method(self):
@@ -84,6 +85,8 @@ ROUTES = [
     *rows(
         "api delete", ADMIN, "/api/v1/agents/scene-bot/keys", "/api/v1/agents/scene-bot/sessions?session=s"
     ),
+    *rows("api get", ADMIN, "/api/v1/tools/accepted", "/api/v1/tools/changes"),
+    *rows("api post", ADMIN, "/api/v1/tools/changes/{tool}/accept", answer=409, body='{"fingerprint": "x"}'),
     # Approvals
     *rows("page", SIGNED_IN, "/approvals/", arguments=REVIEWER),
     *rows("page", REVIEWER, "/approvals/{pending}/", arguments=REVIEWER),
@@ -108,6 +111,12 @@ ROUTES = [
     *rows("post", ADMIN, "/notifications/slack/unlink/{user}/"),  # Someone else's.
     *rows("page", ADMIN, "/notifications/slack/"),
     *rows("post", ADMIN, "/notifications/slack/remove/"),
+    *rows("api get", ADMIN, "/api/v1/destinations", "/api/v1/destinations/Pager"),
+    *rows("api get", ADMIN, "/api/v1/destinations/Pager/deliveries"),
+    *rows("api post", ADMIN, "/api/v1/destinations/Pager/test", answer=202),
+    *rows("api post", ADMIN, "/api/v1/destinations/Pager/secret", answer=201),
+    *rows("api patch", ADMIN, "/api/v1/destinations/Pager"),
+    *rows("api delete", ADMIN, "/api/v1/destinations/Pager"),
     # Policies
     *rows("page", ANY_ROLE, "/policies/", "/policies/versions/{version}/", "/policies/history/scene/"),
     *rows("get", ANY_ROLE, "/policies/changes/{publication}/"),

@@ -56,7 +56,7 @@ class Site:
         if cookie in self.cookies:
             client.cookies["custos_session"] = self.cookies[cookie]
         with undone(), CaptureQueriesContext(connection) as queries:
-            response = client.generic(method, row.address.format(**self.values))
+            response = client.generic(method, row.address.format(**self.values), row.body)
             # The ledger's feed reads the database from an event loop, which can't see this transaction.
             feed = response.streaming and response.is_async and row.kind.startswith("api")
             response.seen = b"" if feed else b"".join(response)
