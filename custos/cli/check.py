@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from custos.call import TAINTS, Actor, Call
+from custos.cli.progress import progress_line
 from custos.errors import InvalidInput
 from custos.lifecycle.sequences import Sequence
 from custos.policy import Explanation, Policy, Verdict, load_policy, load_policy_file
@@ -119,23 +120,20 @@ def _past_verdicts(
     policy: Policy, files: list[Path], options: argparse.Namespace
 ) -> Iterator[tuple[Call, Verdict]]:
     """Judges the transcripts' calls. A rule's `after` sees the earlier calls of the same transcript."""
-    on_terminal, actor, seen = sys.stderr.isatty(), Actor(options.actor), set()
-    for number, path in enumerate(files, 1):
-        if on_terminal:
-            print(f"\rReading transcript {number:,} of {len(files):,}", end="", file=sys.stderr, flush=True)
-        sequence = Sequence(policy, session="check", carries_taint=False) if policy.remembered else None
-        for call in transcript_calls(path):
-            if sequence:
-                verdict = sequence.make(call, actor=actor, taint=options.taint, approved=True).verdict
-            else:
-                verdict = decide(
-                    policy, call, actor=actor, taint=options.taint, asked=policy.ask(call, actor)
-                )
-            if not call.id or call.id not in seen:  # a resumed session repeats its history
-                yield call, verdict
-            seen.add(call.id)
-    if on_terminal:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    actor, seen = Actor(options.actor), set()
+    with progress_line(len(files), "transcripts") as progress:
+        for number, path in enumerate(files, 1):
+            sequence = Sequence(policy, session="check", carries_taint=False) if policy.remembered else None
+            for call in transcript_calls(path):
+                if sequence:
+                    verdict = sequence.make(call, actor=actor, taint=options.taint, approved=True).verdict
+                else:
+                    asked = policy.ask(call, actor)
+                    verdict = decide(policy, call, actor=actor, taint=options.taint, asked=asked)
+                if not call.id or call.id not in seen:  # a resumed session repeats its history
+                    yield call, verdict
+                seen.add(call.id)
+                progress(number)
 
 
 def _read(given: str) -> list[Call]:

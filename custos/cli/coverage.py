@@ -3,12 +3,12 @@
 import argparse
 from datetime import UTC, date, datetime, time
 
+from custos.cli.progress import progress_line
 from custos.cli.verify import (
     add_common_arguments,
     add_ledger_argument,
     as_asked,
     conclude,
-    progress_line,
     trusted_key,
 )
 from custos.errors import InvalidInput

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from msgspec import Struct, convert
 
 from custos.cli.admin import remote_api, remote_request
+from custos.cli.progress import progress_line
 from custos.cli.tail import LIMIT
-from custos.cli.verify import add_archive_argument, as_asked, progress_line
+from custos.cli.verify import add_archive_argument, as_asked
 from custos.errors import CustosError, Unavailable
 from custos.evidence.exports import Export, write_export
 from custos.evidence.report import count

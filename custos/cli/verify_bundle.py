@@ -2,7 +2,8 @@
 
 import argparse
 
-from custos.cli.verify import add_check_arguments, checks, conclude, progress_line
+from custos.cli.progress import progress_line
+from custos.cli.verify import add_check_arguments, checks, conclude
 from custos.evidence.bundles import verify_bundle
 from custos.evidence.report import describe
 

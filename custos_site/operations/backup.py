@@ -5,11 +5,13 @@ import os
 import stat
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from io import RawIOBase
 from pathlib import Path
 from typing import IO, Any, cast
 
+from custos.cli.progress import progress_line
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.report import count
 from custos_site.operations import backup_encryption
@@ -93,10 +95,12 @@ def _write(file: IO[bytes], passphrase: str | None) -> Manifest:
             os.fchmod(file.fileno(), 0o600)
         if os.fstat(file.fileno()).st_mode & 0o077 and not passphrase:
             raise InvalidInput("the file can't be made private there: encrypt it, with --passphrase-file")
-    out = backup_encryption.Encrypter(file, passphrase) if passphrase else _Forward(file)
-    manifest = write_backup(cast(IO[bytes], out))
-    if isinstance(out, backup_encryption.Encrypter):
-        out.finish()
+    with progress_line(what="bytes written") as progress:
+        forward = cast(IO[bytes], _Forward(file, progress))
+        out = backup_encryption.Encrypter(forward, passphrase) if passphrase else forward
+        manifest = write_backup(cast(IO[bytes], out))
+        if isinstance(out, backup_encryption.Encrypter):
+            out.finish()
     file.flush()
     if on_disk:
         os.fsync(file.fileno())
@@ -104,10 +108,12 @@ def _write(file: IO[bytes], passphrase: str | None) -> Manifest:
 
 
 class _Forward(RawIOBase):
-    """Where it can seek, zipfile goes back to mend headers, which spoils a file opened with `>>`."""
+    """Counts what is written, and can't seek: zipfile would mend headers, which spoils a `>>` file."""
 
-    def __init__(self, out: IO[bytes]) -> None:
-        self._out = out
+    def __init__(self, out: IO[bytes], progress: Callable[[int], None]) -> None:
+        self._out, self._progress, self._size = out, progress, 0
 
     def write(self, data: Any) -> int:
-        return self._out.write(data)
+        self._size += (written := self._out.write(data))
+        self._progress(self._size)
+        return written

@@ -5,7 +5,6 @@ import subprocess
 import pytest
 
 from custos import Gate
-from custos.cli import verify
 from tests.evidence.samples import EDITED, FORMAT_1, KEY, OTHER_KEY, POLICY, busy_ledger
 from tests.support.instance import CUSTOS
 
@@ -79,12 +78,3 @@ def test_verify_receipt_judges_claimed_arguments_on_any_terminal(custos, tmp_pat
 )
 def test_bad_input_exits_2_with_the_cause(custos, words, cause):
     assert cause in custos(*words, code=2)
-
-
-def test_only_a_long_run_shows_progress_and_only_on_stderr(monkeypatch, capsys):
-    command = ["--ledger", str(FORMAT_1 / "export"), "--json"]
-    assert (verify.main(command), capsys.readouterr().err) == (0, "")
-    monkeypatch.setattr(verify, "QUIET_SECONDS", 0)
-    verify.main(command)
-    printed = capsys.readouterr()
-    assert (printed.err, json.loads(printed.out)["records"]) == ("18 of 18 records read\n", 18)

@@ -3,7 +3,7 @@ from typing import Any
 
 from custos.cli import bundle
 from custos.cli.output import save
-from custos.cli.verify import progress_line
+from custos.cli.progress import progress_line
 from ledger import filters, store
 from ledger.bundles import SignedBundle
 from ledger.management.base import ReadingCommand

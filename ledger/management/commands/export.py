@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from custos.cli import export
-from custos.cli.verify import progress_line
+from custos.cli.progress import progress_line
 from ledger.management.base import ReadingCommand
 from ledger.snapshot import Snapshot
 

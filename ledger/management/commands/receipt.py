@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from custos.cli import receipt
-from custos.cli.verify import progress_line
+from custos.cli.progress import progress_line
 from custos.errors import NotFound
 from ledger import archived_calls, archives, receipts
 from ledger.management.base import ReadingCommand
