@@ -40,7 +40,7 @@ def manage(argv: list[str]) -> int:
     command, verb, *_ = [*(word for word in argv[1:] if not word.startswith("-")), "", ""]
     if command in OPERATING:
         return import_module("custos_site.operations.commands").run(command, argv[2:])
-    names, changes = {command, f"{command} {verb}"}, False
+    names, may_change = {command, f"{command} {verb}"}, False
     if command == "demo":
         use_throwaway_home()
     elif command in CODE_ONLY or {"-h", "--help"} & set(argv):
@@ -48,11 +48,11 @@ def manage(argv: list[str]) -> int:
             _temporary_home("custos-")
     elif command not in STARTING:
         installation.require(may_create=verb == "add" or bool(names & ADDING))
-        changes = not (verb == "list" or names & READING or "--dry-run" in argv)
+        may_change = not (verb == "list" or names & READING or "--dry-run" in argv)
     os.environ["DJANGO_SETTINGS_MODULE"] = "custos_site.settings"
     from django.core.management import execute_from_command_line
 
     execute_from_command_line(argv)
-    if changes:
-        installation.announce_change()
+    if may_change:
+        installation.announce()
     return 0

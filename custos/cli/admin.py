@@ -29,10 +29,10 @@ class Api(Protocol):
 
 
 def remote_api(method: str, route: str, name: str = "", /, **fields: Any) -> Any:
-    """Return the JSON answer to `remote_request`, and say which server a change was made on."""
+    """Return the JSON answer to `remote_request`, and name the server if the request may change it."""
     answer = _json_of(response := remote_request(method, route, name, **fields))
     if method != "GET":
-        remark(f"Changed the server at {response.url.netloc.decode()}.")
+        remark(f"Used the server at {response.url.netloc.decode()}.")
     return answer
 
 

@@ -67,8 +67,8 @@ def require_connection() -> None:
             psycopg.connect(**connection.get_connection_params()).close()
 
 
-def announce_change() -> None:
-    """Say on standard error which installation a command has changed."""
+def announce() -> None:
+    """Say on standard error which installation a command has used, even if nothing needed a change."""
     url = urlsplit(os.environ.get("DATABASE_URL", "").strip())
     database = f", with the database {url.netloc.rpartition('@')[2]}{url.path}" if is_cluster() else ""
-    print(f"custos: changed the installation in {home_path()}{database}", file=sys.stderr)
+    print(f"custos: used the installation in {home_path()}{database}", file=sys.stderr)

@@ -19,7 +19,7 @@ from custos_site.operations import backup_encryption, home_lock
 from custos_site.operations.backup_file import CHECKPOINT, Backup, open_backup, sync
 from custos_site.operations.installation import (
     SQLITE,
-    announce_change,
+    announce,
     is_cluster,
     require_connection,
     require_database,
@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
     else:
         _adopt_database(external=options.external)
     status = _check_for_gap(accept_gap=options.accept_gap)
-    announce_change()
+    announce()
     return status
 
 

@@ -33,8 +33,10 @@ def test_a_named_home_is_created_only_by_adding_something_and_each_change_names_
     assert [words for words in OTHERS if not is_refused(nowhere, *words)] == []
     assert not nowhere.home.exists()
     for words in ADDING[0], OTHERS[0]:
-        assert f"changed the installation in {nowhere.home}" in nowhere.run(*words).stderr
-    assert "changed" not in nowhere.run("agent", "list").stderr
+        assert f"used the installation in {nowhere.home}" in nowhere.run(*words).stderr
+    assert "installation" not in nowhere.run("agent", "list").stderr
+    for words in ADDING[0], ["apply", "."]:
+        assert "changed" not in nowhere.run(*words).stderr
 
 
 def test_a_home_without_its_database_is_no_installation(instance, vacant):  # noqa: F811
