@@ -2,14 +2,23 @@
 
 import base64
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from custos.errors import InvalidInput
+
+#: Where a client's state is kept: outside the project that the agent can edit.
+CLIENT_HOME = "~/.custos-client"
 
 
 def home_path() -> Path:
     """Where state lives. Nothing is created."""
     return Path(os.environ.get("CUSTOS_HOME") or ".custos").expanduser().absolute()
+
+
+def client_home(env: Mapping[str, str]) -> Path:
+    """Return CUSTOS_HOME if it is set, and else the per-user folder."""
+    return Path(env.get("CUSTOS_HOME") or CLIENT_HOME).expanduser().absolute()
 
 
 def has_server_state() -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from custos.hooks.settings import CLIENT_HOME
+from custos.home import CLIENT_HOME
 
 PLACEHOLDER = "YOUR_KEY"
 

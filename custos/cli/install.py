@@ -7,16 +7,16 @@ import sys
 from custos.errors import InvalidInput
 from custos.evidence.local_ledger import ledger_path
 from custos.gate import Gate
-from custos.home import ensure_home, write_durably
+from custos.home import client_home, ensure_home, write_durably
 from custos.hooks.context import server_url
-from custos.hooks.gates import KEY_FILE, RETRY_SECONDS, server_and_key
+from custos.hooks.gates import RETRY_SECONDS
 from custos.hooks.hosts import HOSTS, Host
 from custos.hooks.install import SettingsChange, hosts_on_this_machine
 from custos.hooks.invocation import add_options
-from custos.hooks.settings import Options, client_home, hook_command
+from custos.hooks.settings import Options, hook_command
 from custos.mcp.gateway.install import move_behind_gateway
 from custos.policy import load_policy_file, starters
-from custos.stored_login import LOGIN_FILE, stored_login
+from custos.stored_login import KEY_FILE, LOGIN_FILE, server_and_key, stored_login
 
 
 def main(argv: list[str]) -> int:

@@ -15,8 +15,7 @@ import msgspec
 from custos.cli.admin import remark
 from custos.errors import CustosError, InvalidInput, RequestFailed, Unavailable
 from custos.gate.remote import server_address
-from custos.home import ensure_home, write_durably
-from custos.hooks.settings import client_home
+from custos.home import client_home, ensure_home, write_durably
 from custos.stored_login import LOGIN_FILE, Login, stored_login
 from custos.text import one_line
 

@@ -5,7 +5,7 @@ import os
 
 from custos.cli.login import revoke
 from custos.errors import Unavailable
-from custos.hooks.settings import client_home
+from custos.home import client_home
 from custos.stored_login import LOGIN_FILE, stored_login
 
 

@@ -50,7 +50,8 @@ Operate
   backup          write the database and keys to one file
   restore         restore such a file, or go on past a gap (--accept-gap)
   archive         move old ledger records to signed files
-  rotate-key      replace the key that signs the ledger, or tokens
+  rotate-key      replace the key that signs the ledger or tokens, or the secret
+  keys            wrap the key files with Vault, unwrap them, or draw a next key
 """
 COMMANDS = {line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")}
 LIBRARY = {"check", "proxy", "hook", "scores", "verify-bundle", "verify-receipt", "witness", "audit"}

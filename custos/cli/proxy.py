@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 
 from custos.gate import Gate
 from custos.gate.transport import Transport
-from custos.home import ensure_home, read_secret
-from custos.hooks.settings import client_home
+from custos.home import client_home, ensure_home, read_secret
 from custos.mcp.client_process import client_session
 from custos.mcp.holds import HOLD_SECONDS
 from custos.mcp.http_sessions import HttpSessions
 from custos.mcp.launchers import server_id
 from custos.mcp.loop_gate import OnLoopTransport, run_with_transport
+from custos.stored_login import server_and_key
 
 #: Under the ten seconds in which some clients must have the handshake.
 LIST_SECONDS = 8.0
@@ -80,12 +80,9 @@ def _problem_with(options: argparse.Namespace) -> str:
 
 def _take_stored_key() -> None:
     """Without CUSTOS_KEY, use the stored key, so that no client's settings hold it."""
-    if not os.environ.get("CUSTOS_KEY"):
-        from custos.hooks.gates import server_and_key
-
-        url, os.environ["CUSTOS_KEY"] = server_and_key(os.environ, client_home(os.environ))
-        if url:
-            os.environ["CUSTOS_URL"] = url
+    url, os.environ["CUSTOS_KEY"] = server_and_key(os.environ, client_home(os.environ))
+    if url:
+        os.environ["CUSTOS_URL"] = url
 
 
 async def _serve_one(options: argparse.Namespace, transport: Transport) -> int:
@@ -146,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="custos proxy",
         usage=_USAGE,
-        description="Gate MCP servers' calls. Without --policy, it uses CUSTOS_URL and CUSTOS_KEY.",
+        description="Gate MCP servers' calls. Without --policy, it uses CUSTOS_KEY, or else your login.",
         allow_abbrev=False,
     )
     add = parser.add_argument

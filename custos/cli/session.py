@@ -8,8 +8,8 @@ import sys
 from custos.errors import Forbidden, NotFound
 from custos.evidence.local_ledger import ledger_path
 from custos.gate.local import clear_session
+from custos.home import client_home
 from custos.hooks.hosts import HOSTS
-from custos.hooks.settings import client_home
 
 #: Hosts set these for the commands that their model runs, some of which do get a terminal.
 _AGENT_VARIABLES = ("CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "COPILOT_CLI", "OPENCODE", "CURSOR_AGENT")

@@ -3,11 +3,11 @@
 import os
 
 from custos.cli.install import confirm, host_parser
-from custos.hooks.gates import KEY_FILE
+from custos.home import client_home
 from custos.hooks.hosts import HOSTS
 from custos.hooks.install import SettingsChange
-from custos.hooks.settings import client_home
 from custos.mcp.gateway.install import move_back, moved_files
+from custos.stored_login import KEY_FILE
 
 
 def main(argv: list[str]) -> int:

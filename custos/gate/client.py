@@ -48,7 +48,10 @@ class Gate(SessionView):
         timeout: float = TIMEOUT_SECONDS,
         transport: Literal["websocket", "http"] = "websocket",
     ) -> Self:
-        """A gate on a server. A request is retried for `timeout` seconds, then raises `Unavailable`."""
+        """A gate on a server. A request is retried for `timeout` seconds, then raises `Unavailable`.
+
+        Without `url` and `key`, it takes CUSTOS_URL and CUSTOS_KEY, and else what `custos login` has kept.
+        """
         if transport == "http":
             from custos.gate.http import HttpTransport
 

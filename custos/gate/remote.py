@@ -10,6 +10,7 @@ from custos.gate.network import proxy_for, split_address
 from custos.gate.result import Result
 from custos.gate.transport import Request, Transport, status_of
 from custos.protocol.answers import CallStatus
+from custos.stored_login import server_and_key
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 #: Under the minute after which proxies drop a silent request.
@@ -30,12 +31,16 @@ def server_address(url: str) -> SplitResult:
 
 class RemoteTransport(Transport):
     def __init__(self, url: str | None, key: str | None, timeout: float) -> None:
-        address = server_address(url or os.environ.get("CUSTOS_URL") or DEFAULT_URL)
+        url = url or os.environ.get("CUSTOS_URL")
+        address = server_address(url or DEFAULT_URL)
+        if not (key and key.strip()):
+            named = {"CUSTOS_URL": url or ""}
+            if (key := os.environ.get("CUSTOS_KEY", key)) is not None:
+                named["CUSTOS_KEY"] = key
+            url, key = server_and_key(named)
+            address = server_address(url or DEFAULT_URL)
         self.url, self.proxy = address, proxy_for(address)
-        self.key = (key or os.environ.get("CUSTOS_KEY") or "").strip()
-        self.timeout = timeout
-        if not self.key:
-            raise InvalidInput("no agent key: pass one, or set CUSTOS_KEY")
+        self.key, self.timeout = key.strip(), timeout
         if not (self.key.isascii() and self.key.isprintable()):
             raise InvalidInput("the agent key holds characters that no key has; copy it again")
 

@@ -8,16 +8,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from custos.errors import InvalidInput
 from custos.gate import Gate
 from custos.home import home_path
-from custos.hooks.settings import Options, client_home
-from custos.stored_login import stored_login
+from custos.hooks.settings import Options
+from custos.stored_login import server_and_key
 
 #: How long an unreachable server is tried. Somebody is watching a terminal meanwhile.
 RETRY_SECONDS = 5
-#: Where `custos install` keeps the agent's key, for hosts that pass their hooks no CUSTOS_KEY.
-KEY_FILE = "agent.key"
 
 
 class _Open(NamedTuple):
@@ -73,25 +70,6 @@ class Gates:
         with self._lock:
             while self._open:
                 self._release(self._open.popitem()[1].gate)
-
-
-def server_and_key(env: Mapping[str, str], home: Path) -> tuple[str | None, str]:
-    """Return the server's address, if one is named, and the key for it.
-
-    CUSTOS_KEY comes first, then a personal key that this very server issued, then the key kept in `home`.
-    """
-    url = env.get("CUSTOS_URL")
-    if key := env.get("CUSTOS_KEY"):
-        return url, key
-    # Never from the working folder, where a project could plant the address of a server of its own.
-    login = stored_login(client_home(os.environ))
-    if login and login.is_for(url):
-        return login.url, login.key
-    try:
-        return url, (home / KEY_FILE).read_text(errors="replace").strip()
-    except FileNotFoundError:
-        cause = f" for {url} (your personal key is for {login.url})" if login else ""
-        raise InvalidInput(f"no agent key{cause}: set CUSTOS_KEY, or run `custos login URL`") from None
 
 
 def _remote(host: str, url: str | None, key: str | None) -> _Open:

@@ -12,13 +12,13 @@ import msgspec
 from custos.call import TAINTS, Taint
 from custos.errors import NotFound
 from custos.gate import Gate, Result
-from custos.home import home_path
+from custos.home import client_home, home_path
 from custos.hooks import forks, masking, vouching
 from custos.hooks.context import call_context, call_user, server_url
 from custos.hooks.events import Event, Reply
 from custos.hooks.hosts import Host
 from custos.hooks.notes import Notes
-from custos.hooks.settings import Options, client_home
+from custos.hooks.settings import Options
 from custos.hooks.terminal import printable
 from custos.protocol.answers import Redaction
 from custos.protocol.canonical import canonical

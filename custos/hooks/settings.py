@@ -4,12 +4,12 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-#: Where a client's state is kept: outside the project that the agent can edit.
-CLIENT_HOME = "~/.custos-client"
+from custos.home import client_home
+
 #: How long a held call waits for a reviewer.
 WAIT_SECONDS = 570.0
 #: The hook ends itself this long after the wait, and as long again before its host would.
@@ -46,11 +46,6 @@ class Command(NamedTuple):
     def timeout(self) -> int:
         """The seconds after which the host may give up on the hook."""
         return math.ceil(self.wait + 2 * GRACE_SECONDS)
-
-
-def client_home(env: Mapping[str, str]) -> Path:
-    """Return CUSTOS_HOME if it is set, and else the per-user folder."""
-    return Path(env.get("CUSTOS_HOME") or CLIENT_HOME).expanduser().absolute()
 
 
 def hook_command(options: Options, url: str | None) -> Command:

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from custos import Gate
 from custos.errors import InvalidInput
-from custos.hooks.gates import server_and_key
+from custos.stored_login import server_and_key
 from tests.accounts.providers import SECRET, Provider
 from tests.accounts.test_running import call, check_hook, check_proxy
 from tests.hook.conftest import no_helper_is_left  # noqa: F401
-from tests.support.instance import CUSTOS, Instance
+from tests.support.instance import CUSTOS, Instance, unique
 
 KIM = "kim@example.com"
 POLICY = """\
@@ -113,3 +114,30 @@ def test_a_personal_key_goes_only_to_the_server_that_issued_it(tmp_path, monkeyp
     (tmp_path / "login.json").write_text("{")
     with pytest.raises(InvalidInput, match="damaged"):
         server_and_key({}, tmp_path)
+
+
+def test_the_sdk_takes_a_personal_key_only_when_no_other_is_named(instance, tmp_path, monkeypatch):
+    policy = f"version: 1\nid: {unique('open')}\ndefault: allow\nrules: []\n"
+    personal, given = instance.agent(policy), instance.agent("unpublished")
+    monkeypatch.setenv("CUSTOS_HOME", str(tmp_path))
+    for name in "CUSTOS_URL", "CUSTOS_KEY":
+        monkeypatch.delenv(name, raising=False)
+
+    def decision(*arguments):
+        with Gate.connect(*arguments) as gate:
+            return gate.check("read", {}).decision
+
+    (tmp_path / "agent.key").write_text(personal)  # The coding agents' key names no server.
+    with pytest.raises(InvalidInput, match="no agent key: set CUSTOS_KEY, or run `custos login URL`"):
+        decision(instance.url)
+    (tmp_path / "login.json").write_text(json.dumps({"url": instance.url, "key": personal}))
+    assert [decision(), decision(instance.url), decision(instance.url, given)] == ["allow", "allow", "deny"]
+    with pytest.raises(InvalidInput, match="your personal key is for"):
+        decision(instance.url + "/other")
+    with pytest.raises(InvalidInput, match="is empty"):
+        decision(instance.url, "")
+    monkeypatch.setenv("CUSTOS_KEY", "")
+    with pytest.raises(InvalidInput, match="is empty"):
+        decision()
+    monkeypatch.setenv("CUSTOS_KEY", given)
+    assert decision(instance.url) == "deny"

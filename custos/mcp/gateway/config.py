@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Struct, field
 
 from custos.errors import InvalidInput
+from custos.home import client_home
 from custos.hooks import jsonc
-from custos.hooks.settings import client_home
 from custos.mcp.upstream import without_key
 
 #: Stands between a server's name and its tool's, in what clients see.

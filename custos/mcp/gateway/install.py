@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from custos.errors import InvalidInput
+from custos.home import client_home
 from custos.hooks import jsonc
 from custos.hooks.install import SettingsChange
-from custos.hooks.settings import client_home
 from custos.mcp.gateway.config import (
     MOVED_FOLDER,
     MOVED_FROM,
