@@ -6,12 +6,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import accumulate, takewhile
 from urllib.parse import urlsplit
 
 import httpx
 from django.conf import settings
 from django.utils import timezone
+from msgspec import json
 
 from custos.errors import CustosError
 from custos.evidence.gate_runs import as_seconds
@@ -19,7 +19,7 @@ from custos.evidence.periods import stamps
 from custos.evidence.signing import BadEvidence
 from custos.protocol.canonical import sha256
 from custos_base.db import write
-from ledger import archives, feed, jobs, sealing, store
+from ledger import archives, feed, jobs, ocsf, sealing, store
 from ledger.models import ForwardCursor, IndexRow
 
 logger = logging.getLogger("custos.ledger")
@@ -69,7 +69,7 @@ def forward_when_due() -> None:
             sealing.give_way()
             try:
                 lines = _next_lines(cursor.sent)
-                _send(client, _body(lines, cursor.sent))
+                _send(client, b"".join(lines))
             except CustosError as error:
                 _note_failure(cursor, str(error))
                 return
@@ -115,18 +115,26 @@ def _note_failure(cursor: ForwardCursor, problem: str) -> None:
 
 
 def _next_lines(start: int) -> list[bytes]:
-    lines = b"".join(feed.lines_after(start - 1, limit=MOST_RECORDS, wait=0)).split(b"\n")[:-1]
-    if not lines:
+    """Returns the next request's body, as a line for each record."""
+    sealed = b"".join(feed.lines_after(start - 1, limit=MOST_RECORDS, wait=0)).split(b"\n")[:-1]
+    if not sealed:
         raise _Undelivered(f"record {start} can't be read")
-    fitting = takewhile(lambda total: total <= MOST_BYTES, accumulate(map(len, lines)))
-    return lines[: max(len(list(fitting)), 1)]
+    lines, size = [], 0
+    for seq, line in enumerate(sealed, start):
+        lines.append(_as_sent(line, seq))
+        if (size := size + len(lines[-1])) > MOST_BYTES:
+            return lines[:-1] or lines
+    return lines
 
 
-def _body(lines: list[bytes], start: int) -> bytes:
+def _as_sent(line: bytes, seq: int) -> bytes:
+    event = ocsf.event(line, seq) if settings.CUSTOS_FORWARD_EVENTS == "ocsf" else None
+    body = json.encode(event) if event else line
     if settings.CUSTOS_FORWARD_FORMAT != "splunk":
-        return b"".join(line + b"\n" for line in lines)
-    event = b'{"time":%.3f,"source":"custos","sourcetype":"custos:ledger","event":%b}\n'
-    return b"".join(event % pair for pair in zip(map(as_seconds, stamps(lines, start)), lines, strict=True))
+        return body + b"\n"
+    seconds = event["time"] / 1000 if event else as_seconds(*stamps([line], seq))
+    kind = b"ocsf" if event else b"ledger"
+    return b'{"time":%.3f,"source":"custos","sourcetype":"custos:%b","event":%b}\n' % (seconds, kind, body)
 
 
 def _send(client: httpx.Client, body: bytes) -> None:

@@ -15,7 +15,7 @@ from custos.policy.linting import references_warning
 from custos_base.db import query
 from custos_site.operations import installation, spans, tables
 from custos_site.operations.findings import Findings, failure, ok, warning
-from ledger import bootstrap, checkpoint_file, health
+from ledger import bootstrap, checkpoint_file, forwarding, health
 from ledger import keys as key_files
 from policies import store
 from policies.checks import installation_warnings
@@ -95,6 +95,8 @@ def ledger() -> Findings:
         yield failure("the last verification failed: `custos verify` names the record")
     if gaps := health.gap_seqs():
         yield warning(f"records were lost in a restore, as record {gaps[-1]} admits")
+    if (lag := forwarding.lag()) and lag.problem:
+        yield warning(f"{lag.host} is {count(lag.records, 'record')} behind, as {lag.problem}")
 
 
 def users() -> Findings:

@@ -19,7 +19,7 @@ from approvals.models import Approval
 from custos import __version__
 from custos.call import DECISIONS
 from decisions.meter import BATCH_SECONDS, meter
-from ledger import health
+from ledger import forwarding, health
 from ledger.models import Job
 
 
@@ -31,7 +31,7 @@ class _Scrape:
         yield InfoMetricFamily("custos_build", "The running version", {"version": __version__})
         yield from PROCESS_COLLECTOR.collect()
         yield from _of_this_process(self._in_hand)
-        for name, meaning, value in _of_the_installation():
+        for name, meaning, value in [*_of_the_installation(), *_of_the_destination()]:
             yield GaugeMetricFamily(f"custos_{name}", meaning, value)
 
 
@@ -84,4 +84,14 @@ def _of_the_installation() -> list[tuple[str, str, float]]:
         ("approvals_pending", "Calls that wait for a reviewer", pending["count"]),
         ("approvals_oldest_pending_seconds", "How long the oldest of them has waited", longest),
         ("agents_paused", "1 while all agents are paused", all_paused()),
+    ]
+
+
+def _of_the_destination() -> list[tuple[str, str, float]]:
+    if (lag := forwarding.lag()) is None:
+        return []
+    return [
+        ("forward_lag_records", "Sealed records that the destination has not taken", lag.records),
+        ("forward_lag_seconds", "Age of the oldest of those", lag.seconds),
+        ("forward_failing", "1 if the last push failed", bool(lag.problem)),
     ]

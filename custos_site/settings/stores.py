@@ -80,4 +80,5 @@ CUSTOS_FORWARD_URL = values.text("CUSTOS_FORWARD_URL")
 if CUSTOS_FORWARD_URL and not CUSTOS_FORWARD_URL.startswith(("http://", "https://")):
     raise InvalidInput("CUSTOS_FORWARD_URL must be an http(s):// address")
 CUSTOS_FORWARD_FORMAT = values.choice("CUSTOS_FORWARD_FORMAT", "jsonl", ("jsonl", "splunk"))
+CUSTOS_FORWARD_EVENTS = values.choice("CUSTOS_FORWARD_EVENTS", "records", ("records", "ocsf"))
 CUSTOS_FORWARD_TOKEN = values.text("CUSTOS_FORWARD_TOKEN")

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest.mock import patch
@@ -9,9 +10,11 @@ from unittest.mock import patch
 import pytest
 from django.utils import timezone
 
+from custos_site.operations import checks, metrics
 from ledger import archiving, forwarding, store
 from ledger.models import ForwardCursor
-from tests.ledger.events import decision, sealed, tamper
+from tests.ledger.events import decision, event, held_call, sealed, tamper
+from tests.ledger.test_ocsf import valid
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -21,6 +24,7 @@ class Receiver(BaseHTTPRequestHandler):
         if status in (200, None):
             self.server.lines += body.splitlines()
             self.server.headers = self.headers
+            self.server.sizes.append(len(body))
         if status:
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
@@ -35,7 +39,7 @@ def receiver(ledger, settings, monkeypatch):
     """`statuses` are its next answers. None takes the records and hangs up."""
     monkeypatch.setattr(forwarding, "MOST_RECORDS", 10)
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.lines, server.statuses = [], []
+        server.lines, server.statuses, server.sizes = [], [], []
         settings.CUSTOS_FORWARD_URL = f"http://127.0.0.1:{server.server_port}/in?key=hunter2"
         settings.CUSTOS_FORWARD_TOKEN = "t0ken"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -106,3 +110,39 @@ def test_a_deleted_record_is_never_passed_over(receiver):
     tamper("DELETE FROM ledger_record WHERE seq = 3")
     forwarding.forward_when_due()
     assert len(receiver.lines) == 3 and "record 3 is not in the database" in forwarding.lag().problem
+
+
+@pytest.mark.parametrize("format", ["jsonl", "splunk"])
+def test_ocsf_events_go_over_either_transport_in_requests_of_a_bounded_size(
+    receiver, settings, monkeypatch, format
+):
+    settings.CUSTOS_FORWARD_EVENTS, settings.CUSTOS_FORWARD_FORMAT = "ocsf", format
+    monkeypatch.setattr(forwarding, "MOST_BYTES", 6000)
+    sealed(*held_call(at=1_700_000_000.25), event("later"), *(decision() for _ in range(9)))
+    for _ in range(3):
+        sweep_later()
+    events = [json.loads(line) for line in receiver.lines]
+    if format == "splunk":
+        assert (events[1]["time"], events[1]["sourcetype"]) == (1_700_000_000.25, "custos:ocsf")
+        events = [each["event"] for each in events]
+    assert [valid(each)["raw_data"].encode() for each in events] == stored()
+    assert [each["metadata"]["sequence"] for each in events] == list(range(15))
+    assert max(receiver.sizes) <= 6000
+
+
+def test_the_metrics_and_the_doctor_show_the_lag(receiver, settings):
+    def gauges():
+        lines = metrics.exposition(0).decode().splitlines()
+        return [float(line.split()[1]) for line in lines if line.startswith("custos_forward_")]
+
+    forwarding.forward_when_due()
+    sealed(decision(at=time.time() - 500), decision())
+    receiver.statuses = [503]
+    sweep_later()
+    records, seconds, failing = gauges()
+    assert (records, failing) == (2, 1) and seconds >= 499
+    assert ("warn", "127.0.0.1 is 2 records behind, as it answered HTTP 503") in list(checks.ledger())
+    sweep_later()
+    assert gauges() == [0, 0, 0] and [finding.level for finding in checks.ledger()] == ["ok"]
+    settings.CUSTOS_FORWARD_URL = ""
+    assert gauges() == []
