@@ -133,10 +133,17 @@ def conclude(result: Any, text: Callable[[Any], list[str]], options: argparse.Na
     return 0 if result.ok else 1
 
 
-def run(export: Export, options: argparse.Namespace, **overrides: Any) -> int:
-    """`overrides` are keywords for `verify`, such as a `replay` that has the kept inputs."""
+def run(
+    export: Export, options: argparse.Namespace, pause: Callable[[], None] = lambda: None, **overrides: Any
+) -> int:
+    """`pause` is called between batches. `overrides` are keywords for `verify`, such as another `replay`."""
     export = as_asked(export, options)
-    with progress_line(stated_size(export)) as progress:
+    with progress_line(stated_size(export)) as show:
+
+        def progress(records: int) -> None:
+            show(records)
+            pause()
+
         report = verify(export, **{**checks(options), "progress": progress, **overrides})
     return conclude(report, describe, options)
 

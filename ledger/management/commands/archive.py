@@ -12,6 +12,7 @@ from custos.evidence.records import COMMAND_LINE
 from custos.evidence.report import count
 from custos_base.commands import ServerCommand
 from ledger import archiving, sealing
+from ledger.pacing import Pace
 
 
 def time_or_age(text: str) -> datetime:
@@ -37,8 +38,9 @@ class Command(ServerCommand):
     def run(self, **options: Any) -> None:
         sealing.seal_waiting()
         records = 0
+        files = archiving.archive(options["folder"], options["before"], by=COMMAND_LINE, step=Pace().step)
         try:
-            for file in archiving.archive(options["folder"], options["before"], by=COMMAND_LINE):
+            for file in files:
                 self.stdout.write(f"Wrote records {file.start} to {file.stop - 1} to {file.file}")
                 records += file.stop - file.start
         except OSError as error:

@@ -5,6 +5,7 @@ from custos.cli import verify
 from custos.evidence.checkpoints import parse_checkpoint
 from ledger.management.base import ReadingCommand, chosen_export
 from ledger.models import LostCheckpoint
+from ledger.pacing import Pace
 
 
 class Command(ReadingCommand):
@@ -17,5 +18,7 @@ class Command(ReadingCommand):
         own = not options["ledger"] and not options["since"]
         lost = LostCheckpoint.objects.filter(gap_seq=None).order_by("size").last() if own else None
         # What is left after a rollback verifies by itself, and must not be called OK.
-        overrides = {"since": parse_checkpoint(lost.note)} if lost else {}
+        overrides: dict[str, Any] = {"since": parse_checkpoint(lost.note)} if lost else {}
+        if not options["ledger"]:
+            overrides["pause"] = Pace().step
         return verify.run(chosen_export(options["ledger"]), Namespace(**options), **overrides)

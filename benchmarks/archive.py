@@ -1,0 +1,149 @@
+"""`custos archive` and `custos verify --archive` on SQLite: size, time, memory, and the gate beside each.
+
+    python -m benchmarks.archive --records 10000000 --folder DIR --seconds 300
+
+keeps the installation in DIR/home, filling it only as far as it is short, and archives for a bounded time.
+"""
+
+import argparse
+import math
+import sqlite3
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from benchmarks import load, workload
+from benchmarks.harness import Row
+from benchmarks.ledger import fill
+from benchmarks.run import line
+from benchmarks.server import Server
+from tests.support.instance import Instance, eventually
+
+#: A command's first seconds go to its start, and to finding out that the gate is busy.
+START_SECONDS = 3
+
+
+class Installation(Server):
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        Instance.__init__(self, folder, postgres="")
+        self.archives = folder / "archives"
+
+    def number(self, sql: str) -> int:
+        with closing(sqlite3.connect(self.home / "custos.sqlite3", timeout=30)) as database:
+            return database.execute(sql).fetchone()[0] or 0
+
+    def size(self) -> int:
+        return self.number("SELECT size FROM ledger_head")
+
+    def archived(self) -> int:
+        return self.number("SELECT MAX(stop) FROM ledger_archive")
+
+    def wait_for_the_worker(self) -> None:
+        """Has it verify now and at full speed, or its own hourly run would be measured too."""
+        self.python("from ledger import jobs; jobs.ask('verify', by='benchmark')")
+        is_open = "SELECT COUNT(*) FROM ledger_job WHERE state IN ('queued', 'running')"
+        eventually(lambda: not self.number(is_open), timeout=7200, interval=0.5)
+
+    def gate_rate(self, until: Callable[[], bool]) -> float:
+        """Pipelined decisions, which is the heaviest load that one client can give."""
+        return self.rate(lambda: load.pipeline(self, self.key, load.bodies(5000), until))
+
+
+class Command:
+    """A running `custos` command. Its peak is read from /proc, as `wait4` would count this process's too."""
+
+    def __init__(self, server: Installation, *words: object) -> None:
+        self.server, self.began, self.megabytes = server, time.monotonic(), 0.0
+        self.process: subprocess.Popen[bytes] = server.spawn(*words)
+
+    def has_ended(self) -> bool:
+        with suppress(OSError, IndexError):
+            status = Path(f"/proc/{self.process.pid}/status").read_text()
+            self.megabytes = int(status.split("VmHWM:")[1].split()[0]) / 1000
+        assert not self.process.poll(), self.server.log_tail()
+        return self.process.returncode is not None
+
+    def run_for(self, seconds: float) -> float:
+        """Ends it after that long, which archiving survives as it would a crash. Returns how long it ran."""
+        while not self.has_ended() and time.monotonic() < self.began + seconds:
+            time.sleep(0.05)
+        ran = time.monotonic() - self.began
+        self.process.terminate()
+        self.process.wait()
+        return ran
+
+
+def beside_the_gate(server: Installation, label: str, words: list[object], seconds: float) -> Iterator[Row]:
+    before = server.gate_rate(load.after(seconds / 4))
+    command, over = Command(server, *words), load.after(START_SECONDS + seconds)
+    server.gate_rate(load.after(START_SECONDS))
+    during = server.gate_rate(lambda: command.has_ended() or over())
+    assert time.monotonic() - command.began > 2 * START_SECONDS, "the ledger is too small to measure this"
+    command.run_for(0)
+    alone = (before + server.gate_rate(load.after(seconds / 4))) / 2
+    yield Row(f"{label}: the gate beside it", during, "decisions/s", alone, "the gate alone", "0.8x")
+
+
+def measure(server: Installation, records: int, load_seconds: float, most_seconds: float) -> Iterator[Row]:
+    fill(server, 1)
+    if (short := records - server.size()) > 0:
+        fill(server, short)
+    server.start()
+    server.key = server.agent(workload.policy_text())
+    server.wait_for_the_worker()
+    size, first = server.size(), server.archived()
+
+    label = f"custos archive, {size - first:,} records in the database"
+    words: list[object] = ["archive", server.archives, "--before", "0s"]
+    yield from beside_the_gate(server, label, words, load_seconds)
+    start, command = server.archived(), Command(server, *words)
+    seconds = command.run_for(most_seconds)
+    moved = server.archived() - start
+    yield Row(f"{label}: rate alone, over {moved:,} records", moved / seconds, "records/s")
+    yield Row(f"{label}: peak memory", command.megabytes, "MB", target="150 MB")
+    # Only the files of the filling, in which a call is two records. The load above reports no outcomes.
+    ends = {
+        file: int(file.name.split("-")[-1].partition(".")[0]) + 1 for file in server.archives.glob("c*.gz")
+    }
+    files = [file for file, end in ends.items() if end <= records]
+    per_call = sum(file.stat().st_size for file in files) / max(map(ends.__getitem__, files)) * 2
+    yield Row("an archived call, with its outcome", per_call, "bytes", target="700", lower_is_better=True)
+
+    server.wait_for_the_worker()
+    label = f"custos verify --archive, {server.size():,} records, {server.archived():,} of them archived"
+    command = Command(server, *(words := ["verify", "--archive", server.archives]))
+    yield Row(f"{label}: time alone", command.run_for(math.inf), "s")
+    yield Row(f"{label}: peak memory", command.megabytes, "MB", target="150 MB")
+    yield from beside_the_gate(server, label, words, load_seconds)
+
+
+def run_in(folder: Path, records: int, load_seconds: float, most_seconds: float = math.inf) -> Iterator[Row]:
+    server = Installation(folder)
+    try:
+        yield from measure(server, records, load_seconds, most_seconds)
+    finally:
+        Instance.__exit__(server)
+
+
+def run(quick: bool) -> Iterable[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from run_in(Path(folder), *((200_000, 20) if quick else (1_000_000, 60)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, required=True, help="its records are archived for good")
+    parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--seconds", type=float, default=math.inf, help="archive alone for at most this long")
+    parser.add_argument("--load-seconds", type=float, default=60, help="load the gate beside each command")
+    options = parser.parse_args()
+    for row in run_in(options.folder.absolute(), options.records, options.load_seconds, options.seconds):
+        print(line(row), flush=True)
+
+
+if __name__ == "__main__":
+    main()

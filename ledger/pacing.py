@@ -1,0 +1,32 @@
+"""Makes a command that reads or moves the whole ledger give way to the gate, while that is busy."""
+
+import time
+
+from ledger import store
+from ledger.jobs import SCHEDULED_REST
+
+#: The gate counts as busy while the ledger grows by this many records a second.
+BUSY_RATE = 50
+#: Longer than the pause between two seals, even on a server that is behind.
+MEASURED_OVER_SECONDS = 2
+WORK_SECONDS = 0.01
+
+
+class Pace:
+    """`step` is called every few milliseconds, outside any transaction."""
+
+    def __init__(self) -> None:
+        self._resumed = self._looked = time.monotonic()
+        self._size, self._busy = store.size(), False
+
+    def step(self, done: int = 0) -> None:
+        now = time.monotonic()
+        if (worked := now - self._resumed) < WORK_SECONDS:
+            return
+        if (elapsed := now - self._looked) >= MEASURED_OVER_SECONDS:
+            size = store.size()
+            self._busy, self._size, self._looked = size - self._size >= BUSY_RATE * elapsed, size, now
+        if self._busy:
+            # By the clock and not the CPU, as a step may hold the write lock while it waits for the disk.
+            time.sleep(min(worked, 1) * SCHEDULED_REST)
+        self._resumed = time.monotonic()
