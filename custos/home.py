@@ -60,8 +60,12 @@ def read_secret(path: Path, *, create: bool = False) -> bytes:
     if create and not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_durably(path, base64.b64encode(os.urandom(32)) + b"\n", replace=False)
+    return parse_secret(path.read_bytes(), path)
+
+
+def parse_secret(content: bytes, path: Path) -> bytes:
     try:
-        secret = base64.b64decode(path.read_bytes().strip(), validate=True)
+        secret = base64.b64decode(content.strip(), validate=True)
     except ValueError:
         secret = b""
     if len(secret) != 32:
