@@ -7,6 +7,7 @@ import sys
 
 from tests.accounts.test_login_command import confirm, shown_by
 from tests.accounts.test_running import MCP_SERVER
+from tests.hook.conftest import no_helper_is_left  # noqa: F401
 from tests.support.instance import CUSTOS, PASSWORD
 
 FOLDER = {
@@ -46,8 +47,8 @@ class Machine:
         assert process.returncode == 0, printed
         return printed
 
-    def custos(self, *words, **options):
-        return self.run(*CUSTOS, *words, **options)
+    def custos(self, *words):
+        return self.run(*CUSTOS, *words)
 
     def files(self):
         found = (path for path in self.folder.rglob("*") if path.is_file())
@@ -57,7 +58,9 @@ class Machine:
 def lets_calls_through(laptop):
     """Ask through the SDK, the hook and the proxy, and return whether each let its call run."""
     sdk = laptop.run(sys.executable, "-c", SDK)
-    hook = laptop.custos("hook", "claude-code", "--no-helper", input=json.dumps(EVENT))
+    settings = json.loads((laptop.folder / ".claude" / "settings.json").read_text())
+    command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    hook = laptop.run("sh", "-c", command, input=json.dumps(EVENT))
     with laptop.start(*CUSTOS, "proxy", "--", sys.executable, "-c", MCP_SERVER) as proxy:
         print(json.dumps(REQUEST), file=proxy.stdin, flush=True)
         result = json.loads(proxy.stdout.readline())["result"]
@@ -92,6 +95,7 @@ def test_apply_log_in_gate_pause_and_export(own_instance, open_page, tmp_path):
         finally:
             login.kill()
     assert laptop.files() == {".custos-client/login.json", ".custos-client/.gitignore"}
+    laptop.custos("install", "claude-code", "--yes")
 
     assert lets_calls_through(laptop) == [True] * 3
     ci.custos("agent", "pause", "--all")
@@ -108,4 +112,7 @@ def test_apply_log_in_gate_pause_and_export(own_instance, open_page, tmp_path):
     assert all("by_token" in r["detail"] for r in changes)
 
     assert ci.files() == {f"gate/{name}" for name in FOLDER} and os.listdir(ci.folder) == ["gate"]
-    assert os.listdir(laptop.folder) == [".custos-client"] and os.listdir(auditor.folder) == []
+    assert (
+        sorted(os.listdir(laptop.folder)) == [".claude", ".custos-client"]
+        and os.listdir(auditor.folder) == []
+    )
