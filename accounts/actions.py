@@ -28,6 +28,7 @@ from accounts.users.actions import (
     set_group_policy,
     set_password,
 )
+from accounts.users.erasing import erase_user
 from accounts.users.tokens import issue_user_token, revoke_user_token
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "deactivate_user",
     "delete_group",
     "disconnect_identity",
+    "erase_user",
     "invite_user",
     "issue_agent_key",
     "issue_user_token",

@@ -1,7 +1,7 @@
 """People, agents, and what they prove themselves with. Only actions change these rows."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
@@ -69,6 +69,10 @@ class User(AbstractBaseUser):
     @property
     def roles(self) -> list[str]:
         return [role for role in ROLES if self.is_active and getattr(self, f"is_{role}")]
+
+    @property
+    def state(self) -> Literal["active", "deactivated", "erased"]:
+        return "active" if self.is_active else "erased" if self.erased_at else "deactivated"
 
     def is_named_by(self, user_id: str) -> bool:
         """Say whether a call's `user.id` means this account, by its name or its address."""

@@ -8,23 +8,22 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-import msgspec
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from accounts.models import Agent, AgentSession, PrunedSession
-from approvals.models import OPEN, Approval, PrunedDenial
+from approvals.models import OPEN, Approval, Grant, PrunedDenial
 from approvals.notifications.models import Notice, SlackMessage
+from custos.evidence import merkle
 from custos.evidence.records import drawn_at
-from custos.lifecycle.state import FirstAnswer
 from custos.lifecycle.taint import SHARED
 from custos_base.db import insert, write
 from custos_base.digests import short_digest
-from decisions import pruned_ids
+from decisions import kept_answers, pruned_ids
 from decisions.models import DecidedCall
-from ledger import index, jobs, queries
-from ledger.models import DecisionCount, IndexRow
+from ledger import archives, index, jobs, queries
+from ledger.models import DecisionCount, IndexRow, Record
 
 #: Rows to a transaction. Agents' calls wait for it.
 BATCH = 128
@@ -33,8 +32,6 @@ REST = 4
 #: The overview shows 30 days of decision counts.
 COUNTS_KEPT = timedelta(days=31)
 
-_first_answer = msgspec.msgpack.Decoder(FirstAnswer).decode
-
 
 def prune() -> None:
     """The worker's sweep. It does nothing unless CUSTOS_ARCHIVE_DIR is set."""
@@ -42,6 +39,7 @@ def prune() -> None:
         before = timezone.now() - timedelta(days=settings.CUSTOS_ARCHIVE_DAYS)
         _prune_calls(before)
         _prune_sessions(before)
+        _prune_grant_records()
         _prune_decision_counts(min(before, timezone.now() - COUNTS_KEPT))
 
 
@@ -63,7 +61,7 @@ def _prune_calls(before: datetime) -> None:
     while not (reached_recent or jobs.stopping.is_set()) and (page := list(rows.filter(pk__gt=last)[:BATCH])):
         last, old = page[-1][0], []
         for pk, agent, call_id, answer, approval in page:
-            decided_at = _first_answer(answer).at
+            decided_at = kept_answers.decode(answer).at
             # A time in the future is a clock's mistake, and must not hold back the old calls after it.
             reached_recent |= cutoff <= decided_at <= time.time()
             # An id from a clock that was ahead waits, or ids that are yet to be drawn would be refused.
@@ -120,6 +118,22 @@ def _keep_taint(rows: list[AgentSession]) -> None:
     PrunedSession.objects.filter(pk__in=left).delete()
     columns = ("digest", "changed_at", "suspicious", "reads", "level")
     insert(PrunedSession._meta.db_table, columns, list(left.values()))
+
+
+def _prune_grant_records() -> None:
+    """Archiving leaves each `grant.create` in the database, so that pages can say who gave a used grant."""
+    archived = archives.size()
+    archived -= archived % (1 << merkle.LOWEST_STORED_LEVEL)  # Proofs need the lines of an unfinished block.
+    uses = IndexRow.objects.filter(grant_id=OuterRef("grant_id"), type="decision")
+    given = IndexRow.objects.filter(~Exists(uses), grant_id__gt="", type="admin", seq__lt=archived)
+    unused = list(given.values_list("seq", "grant_id"))
+    for start in range(0, len(unused), BATCH):
+        page = {seq: int(grant) for seq, grant in unused[start : start + BATCH]}
+        present = set(Grant.objects.filter(pk__in=page.values()).values_list("pk", flat=True))
+        if not jobs.stopping.is_set() and (gone := [seq for seq in page if page[seq] not in present]):
+            with _step():
+                IndexRow.objects.filter(seq__in=gone).delete()
+                Record.objects.filter(seq__in=gone).delete()
 
 
 def _prune_decision_counts(before: datetime) -> None:

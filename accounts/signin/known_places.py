@@ -37,6 +37,11 @@ def remember(request: HttpRequest, response: HttpResponse, user: User, address: 
             cache.set(key, list(dict.fromkeys([mark, *cache.get(key, [])]))[:KEPT], LIFETIME)
 
 
+def forget(user: User) -> None:
+    for key, _ in _places(user.username, "", "127.0.0.1"):  # The keys depend on the name alone.
+        cache.delete(key)
+
+
 def known_place(request: HttpRequest, name: str, address: str) -> str | None:
     """A mark for this browser, or else this address, if the user called `name` has signed in from it."""
     places = _places(name, _cookie(request)[1], address)

@@ -22,6 +22,7 @@ from accounts.names import clean_name, folded
 from accounts.signin import claim_mappings
 from accounts.signin.claims import Claims
 from accounts.users.actions import add_own_account, locking_users
+from accounts.users.erasing import is_barred
 from custos.errors import Conflict, Forbidden, InvalidInput, RequestFailed
 
 logger = logging.getLogger("custos.accounts")
@@ -137,6 +138,8 @@ def _account_for(identity: SocialAccount, claims: Claims) -> User:
             user = same_address[0]
             user.links.all().delete()
             User.objects.filter(pk=user.pk).update(mail_due_at=None)
+        elif is_barred(identity):
+            raise Forbidden("Your account has been erased. An admin can invite you under a new name.")
         elif same_address or User.objects.filter(folded_name=folded(name)).exists():
             raise Conflict(
                 "An account with your name or email address exists. If it is yours, sign in with its "

@@ -134,6 +134,8 @@ def deactivate_user(user: User, *, by: Actor) -> None:
 def reactivate_user(user: User, *, by: Actor) -> None:
     require_role(by, "admin")
     with locking_users(user):
+        if user.erased_at:
+            raise Conflict(f"{user} has been erased, and can't be reactivated. Add a user with another name.")
         if not user.is_active:
             user.is_active = True
             user.save(update_fields=["is_active"])

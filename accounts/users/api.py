@@ -23,7 +23,7 @@ class UserInfo(Struct):
     roles: list[str]
     groups: list[str]
     email: str
-    state: Literal["active", "deactivated"]
+    state: Literal["active", "deactivated", "erased"]
 
 
 class UserList(Struct):
@@ -126,6 +126,13 @@ def make_link(user: Actor, name: str, body: NewLink) -> UserWithLink:
         return _with_link(person, links.password_link(person, by=user))
 
 
+@endpoint("POST", "users/<path:name>/erase")
+def erase_user(user: Actor, name: str) -> UserInfo:
+    """Deactivate a user for good, and erase their profile, address and comments. The name stays."""
+    actions.erase_user(person := _for_admin(user, name), by=user)
+    return _user(person)
+
+
 @endpoint("GET", "users/<path:name>/tokens")
 def list_tokens(user: Actor, name: str) -> TokenList:
     """List a user's working tokens."""
@@ -203,7 +210,7 @@ def delete_group(user: Actor, name: str) -> GroupInfo:
 
 
 ENDPOINTS = [
-    *(list_users, add_user, make_link, list_tokens, issue_token, revoke_token),
+    *(list_users, add_user, make_link, erase_user, list_tokens, issue_token, revoke_token),
     *(show_user, change_user, list_groups, add_group, change_group, delete_group),
 ]
 
@@ -228,9 +235,7 @@ def _for_self_too(user: Actor, name: str) -> User:
 
 def _user(user: User) -> UserInfo:
     groups = [group.name for group in user.review_groups.all()]
-    return UserInfo(
-        user.username, user.roles, groups, user.email, "active" if user.is_active else "deactivated"
-    )
+    return UserInfo(user.username, user.roles, groups, user.email, user.state)
 
 
 def _with_link(user: User, link: str) -> UserWithLink:

@@ -26,6 +26,7 @@ CHANGES = {
     "disconnect": (actions.disconnect_identity, "Single sign-on is disconnected."),
     "deactivate": (actions.deactivate_user, "The user is deactivated and signed out."),
     "reactivate": (actions.reactivate_user, "The user is active again, with no role and no password."),
+    "erase": (actions.erase_user, "The person is erased. Only their name is left."),
 }
 
 

@@ -48,6 +48,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     deactivate.add_argument("name")
     deactivate.set_defaults(act=_deactivate)
 
+    erase = verbs.add_parser("erase", help="erase a person's profile, address and comments, for good")
+    erase.add_argument("name")
+    erase.add_argument("--yes", action="store_true", help="confirm it, since it can't be undone")
+    erase.set_defaults(act=_erase)
+
     listing = verbs.add_parser("list", help="list the users")
     listing.add_argument("--json", action="store_true")
     listing.set_defaults(act=_list)
@@ -69,6 +74,12 @@ def _token(api: Api, name: str, label: str, expires: int | None, scope: list[str
 
 def _deactivate(api: Api, name: str, **_: Any) -> None:
     remark(f"{api('PATCH', USER, name, active=False)['name']} is deactivated.")
+
+
+def _erase(api: Api, name: str, yes: bool, **_: Any) -> None:
+    if not yes:
+        raise InvalidInput("Erasing can't be undone, and ends the account for good. Add --yes to go on.")
+    remark(f"{api('POST', f'{USER}/erase', name)['name']} is erased. The ledger keeps the name.")
 
 
 def _list(api: Api, json: bool, **_: Any) -> None:

@@ -180,3 +180,13 @@ def test_a_browser_gets_there_and_back_under_the_content_security_policy(issuer,
         page.get_by_role("button", name="Authorize").click()
         page.get_by_text("You have no role yet").wait_for()
         assert page.url == f"{instance.url}/account/"
+
+
+def test_an_erased_person_gets_no_new_account_unless_invited(sso):
+    sso("1", KIM)
+    actions.erase_user(User.objects.get(), by="root")
+    moved = {**KIM, "email": "kim@example.org"}
+    assert who(sso("1", KIM)) is who(sso("1", moved)) is who(sso("2", KIM)) is None
+    assert User.objects.count() == 1
+    actions.add_user("Kim Two", roles=[], email="kim@example.org", by="root")
+    assert who(sso("1", moved)) == "Kim Two"

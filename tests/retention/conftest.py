@@ -14,7 +14,8 @@ from tests.retention.traffic import DAYS, POLICY
 
 @pytest.fixture
 def clock():
-    with time_machine.travel(time.time()) as traveller:
+    """It starts on the hour, so that a test's decisions are always counted under the same hours."""
+    with time_machine.travel((time.time() // 3600 + 1) * 3600) as traveller:
         yield traveller
 
 

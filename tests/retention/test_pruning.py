@@ -16,7 +16,7 @@ from custos.errors import Conflict, NotFound
 from custos.evidence.records import drawn_at, new_id
 from decisions import pruning, tasks
 from decisions.models import DecidedCall, PrunedId
-from ledger import archiving, sealing
+from ledger import archiving, queries, sealing
 from ledger.models import IndexRow
 from policies.actions import publish
 from tests.approvals.office import Bot
@@ -171,3 +171,19 @@ def test_a_pruned_session_can_be_seen_and_reset(bot, admin, client, later):
         answer = client.delete(f"/api/v1/agents/bot/sessions?session={session}", headers=token)
         assert answer.json()["level"] == level
         assert call(bot, "wire", session).decision == "allow"
+
+
+def test_an_archived_grant_names_its_giver_for_as_long_as_a_use_is_in_the_database(bot, ana, later):
+    publish(POLICY.replace("for: 1h", "for: 30d"), by="root")
+    approve(hold(bot, "mail"), ana, remember=GrantRequest())
+    for _ in range(16):
+        call(bot, "read")
+    later(days=20)
+    call(bot, "mail")
+    later(days=30)
+    archiving.archive_when_due()
+    later(days=DAYS + 2)
+    assert not Grant.objects.exists() and queries.with_grants().get().given_by == "ana"
+    archiving.archive_when_due()
+    tasks.prune()
+    assert not IndexRow.objects.exclude(grant_id=None).exists()
