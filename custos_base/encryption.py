@@ -62,14 +62,13 @@ def decrypt_current(encrypted: bytes | memoryview, *, context: str) -> bytes:
     return decrypt_with(secret.current().subkey("encryption"), encrypted, context)
 
 
-def reencrypt(encrypted: bytes | memoryview, *, context: str) -> bytes | None:
-    """Return it under the current secret. None if no earlier secret opens it."""
-    secrets = secret.current()
+def reencrypt(secrets: secret.Secrets, encrypted: bytes | memoryview, context: str) -> bytes | None:
+    """Return it under the newest of these secrets. None if no earlier one opens it."""
     try:
         data = _decrypt_with_any(secrets, range(secrets.version - 1, -1, -1), encrypted, context)
     except Damaged:
         return None
-    return encrypt(data, context=context)
+    return encrypt_with(secrets.subkey("encryption"), data, context)
 
 
 def encrypt_with(key: bytes, data: bytes, context: str) -> bytes:

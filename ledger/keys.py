@@ -1,5 +1,6 @@
-"""The keys in CUSTOS_HOME/keys. None is ever overwritten."""
+"""The keys in CUSTOS_HOME/keys. None is ever lost by being overwritten."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from custos.errors import CustosError
 from custos.evidence.signing import Signer, fingerprint, unb64
 from custos.home import write_durably
 from custos_base import key_files, secret
+from custos_base.key_services import KeyServiceError
 from ledger.files import locked
 
 LEDGER, TOKEN, SECRET = "ledger.key", "token.key", secret.FILE
@@ -17,7 +19,7 @@ NEXT = {LEDGER: "ledger.next.key", TOKEN: "token.next.key", SECRET: "secret.next
 
 
 class WrongKey(CustosError):
-    """A key file is missing, or belongs to another installation."""
+    """A key file is missing, can't be unwrapped, or belongs to another installation."""
 
 
 def path(name: str) -> Path:
@@ -29,9 +31,12 @@ def retired_path(name: str, key: Signer | secret.Secrets) -> Path:
 
 
 def read(name: str, *, create: bool = False) -> bytes:
-    if create:
-        key_files.draw(path(name))
-    return key_files.read(path(name))
+    try:
+        if create:
+            key_files.draw(path(name))
+        return key_files.read(path(name))
+    except KeyServiceError as error:
+        raise WrongKey(str(error)) from None
 
 
 def load(name: str, *, create: bool = False) -> Signer:
@@ -60,14 +65,23 @@ def find(name: str, wanted: str) -> Signer:
 
 def find_value(name: str, wanted: str) -> bytes:
     """The key with the fingerprint `wanted`. If it is still waiting as the next one, it takes over."""
-    # The next key comes first: another process may rename it to the current one while we look.
-    for place in (NEXT[name], name):
-        with suppress(FileNotFoundError):
-            if _as_key(name, value := read(place)).fingerprint == wanted:
-                if place != name:
-                    with suppress(OSError):  # Keys may be mounted read-only, and it works where it is.
-                        _promote(name, value)
-                return value
+    failure = None
+    # The current key comes twice: another process may rename the next one to it while we look.
+    for place in (name, NEXT[name], name):
+        try:
+            value = read(place)
+        except FileNotFoundError:
+            continue
+        except CustosError as error:
+            failure = error
+            continue
+        if _as_key(name, value).fingerprint == wanted:
+            if place != name:
+                with suppress(OSError, CustosError):  # Keys may be mounted read-only. It works where it is.
+                    _promote(name, value)
+            return value
+    if failure:
+        raise failure
     state = "is not the key that this database names" if path(name).exists() else "is missing"
     raise WrongKey(
         f"{path(name)} {state}: put the key with the fingerprint {wanted} there, "
@@ -86,5 +100,23 @@ def _promote(name: str, value: bytes) -> None:
             return
         if path(name).exists():
             retired = retired_path(name, _as_key(name, read(name)))
-            write_durably(retired, path(name).read_bytes(), replace=False)
-        path(NEXT[name]).replace(path(name))
+            write_durably(retired, key_files.protected(path(name).read_bytes(), path(name)), replace=False)
+        coming = path(NEXT[name])
+        if (content := key_files.protected(coming.read_bytes(), coming)) != coming.read_bytes():
+            write_durably(coming, content)
+        coming.replace(path(name))
+
+
+def private_files() -> list[Path]:
+    return sorted(file for file in path("").glob("*.key") if not file.name.startswith("."))
+
+
+def rewrite(content_for: Callable[[bytes], bytes]) -> list[str]:
+    """Write each key in another form, and return the files' names. None changes unless all can be read."""
+    with locked("keys.lock"):
+        contents = {file: content_for(read(file.name)) for file in private_files()}
+        for file, content in contents.items():
+            write_durably(file, content)
+        for draft in path("").glob(".*.key.*"):  # A crash may have left one.
+            draft.unlink(missing_ok=True)
+    return [file.name for file in contents]

@@ -6,6 +6,7 @@ allauth's signals come after its commit. The model's come inside the transaction
 from typing import Any
 
 from allauth.mfa.models import Authenticator
+from django.contrib.auth import HASH_SESSION_KEY
 from django.contrib.auth.signals import user_logged_in
 from django.db.models.signals import post_delete, post_save
 from django.dispatch import receiver
@@ -13,7 +14,7 @@ from django.http import HttpRequest
 
 from accounts.models import User
 from custos.evidence.records import admin_event
-from custos_base import encryption
+from custos_base import encryption, secret
 from ledger.recording import record
 
 
@@ -24,6 +25,13 @@ def keep_csrf_secret(request: HttpRequest, user: User, **_: Any) -> None:
     It replaces the random one that Django has just drawn, and changes with the password.
     """
     request.META["CSRF_COOKIE"] = encryption.blind_until_rotation(f"csrf {user.pk} {user.password}".encode())
+
+
+@receiver(user_logged_in)
+def use_current_secret(request: HttpRequest, user: User, **_: Any) -> None:
+    """Django has hashed the password before anything in this process need have noticed a rotation."""
+    secret.current()
+    request.session[HASH_SESSION_KEY] = user.get_session_auth_hash()
 
 
 @receiver(post_save, sender=Authenticator)

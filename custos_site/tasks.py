@@ -1,0 +1,12 @@
+"""The worker's share of operating an installation."""
+
+from custos.evidence.sealing import CUSTOS
+from custos_base.sweeps import sweep
+from custos_site.operations import secret_rotation
+from ledger import secret_key
+
+
+@sweep(every=10)
+def finish_rotating_the_secret() -> None:
+    if secret_key.is_unfinished():
+        secret_rotation.finish(by=CUSTOS)
