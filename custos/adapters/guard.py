@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from custos.adapters.calls import JudgedCall, ModelCall, arguments, cannot_follow, refusing
 from custos.errors import InvalidInput
 from custos.forks import memory_lock
@@ -76,7 +78,7 @@ class Guard:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Mark a `with` block in which a released tool runs."""
-        scope = self.gate.tool_scope() if self.gate else current_scope.get()._replace(in_tool=True)
+        scope = self.gate.tool_scope() if self.gate else replace(current_scope.get(), in_tool=True)
         with holding(_enclosing, self), holding(current_scope, scope):
             yield
 

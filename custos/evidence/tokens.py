@@ -5,6 +5,7 @@ import time
 from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from hashlib import sha256 as _sha256
 from typing import Any
 
@@ -123,6 +124,7 @@ def verify_token(
     return content
 
 
+@lru_cache(maxsize=16)
 def key_id(public: bytes) -> str:
     return _encode(_sha256(public).digest()[:8])
 

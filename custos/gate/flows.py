@@ -9,6 +9,8 @@ from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 T = TypeVar("T")
 Flow = Generator[Any, Any, T]
 
@@ -26,7 +28,7 @@ def step(method: Any, *given: Any, **named: Any) -> Work:
     return Work(partial(method, *given, **named), partial(twin, *given, **named))
 
 
-class Invoke(NamedTuple):
+class Invoke(Struct, frozen=True):
     """Call a function where the flow runs. An async driver awaits what it returns, if that is awaitable."""
 
     take: Callable[[], Any]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,18 @@ class LocalTransport(Transport):
         self._on_approve = on_approve
 
     def ask(self, request: Request) -> Answer:
+        state, policy, op = self._state, self._policy, request.op
         try:
-            return self._take(request.op, request.id or "", request.body)
+            if op == "outcome":
+                outcome = requests.convert(request.body, requests.Outcome)
+                return state.run(partial(calls.finish, state, request.id or "", outcome), lock=False)
+            if op not in ("call", "check"):
+                return self._take(op, request.id or "", request.body)
+            asked = calls.submitted(encode(request.body), state.blind)
+            done = verdicts.prejudge(state, policy, asked.call) if policy.engine != "native" else None
+            if op == "check":
+                return state.run(partial(calls.check, state, asked.call, done=done), lock=False)
+            return state.run(partial(calls.decide, state, asked, done=done), lock=False)
         except OSError as error:
             raise Unavailable(f"the ledger can't be written: {error}") from error
 
@@ -65,18 +76,11 @@ class LocalTransport(Transport):
         self._ledger.close()
 
     def _take(self, op: str, id: str, fields: dict[str, Any]) -> Any:
+        """Take an operation other than a call, a check or an outcome."""
         state, policy = self._state, self._policy
-        if op in ("call", "check"):
-            request = calls.submitted(encode(fields), state.blind)
-            done = verdicts.prejudge(state, policy, request.call) if policy.engine != "native" else None
-            if op == "check":
-                return state.run(lambda now: calls.check(state, request.call, now, done), lock=False)
-            return state.run(lambda now: calls.decide(state, request, now, done), lock=False)
         if op == "receipt":
             raise InvalidInput("receipts come from a server; a local gate's ledger is verified whole")
         body: Any = requests.convert(fields, requests.BODIES["answer" if op == "vote" else op])
-        if op == "outcome":
-            return state.run(lambda now: calls.finish(state, id, body, now), lock=False)
         if op == "describe":  # Nobody is here to accept a change. Each call's record has its fingerprint.
             from custos.tools.screening import always_denied, holds_injection
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from custos.protocol.canonical import sha256
 
 Options = dict[str, Any]
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True):
     """A `with` block, or a running tool, and what it says about the calls that are made inside it."""
 
     session: str | None = None

@@ -192,7 +192,9 @@ class GateSession:
             warn_of_lost_outcome(failure)
             if not isinstance(failure, RequestFailed):
                 self._shared.undelivered[permit.id, leg] = request
-        return (yield from self.screen(permit, output, error)) if screen else None
+        if screen and (permit.scan or permit.trusted):
+            return (yield from self.screen(permit, output, error))
+        return None
 
     def screen(self, permit: Result, output: Any, error: bool) -> Flow[Findings | None]:
         self._shared.tainted |= permit.scan

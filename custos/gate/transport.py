@@ -1,7 +1,7 @@
 """How a gate reaches whoever decides: the requests that its flows yield, and the base of the transports."""
 
 from collections.abc import Awaitable, Coroutine
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -42,7 +42,7 @@ _ERRORS = {
 _encode = msgspec.json.Encoder().encode
 
 
-class Request(NamedTuple):
+class Request(msgspec.Struct, frozen=True):
     """One operation of the agent API. `id` names its call or session."""
 
     op: str

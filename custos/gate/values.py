@@ -20,6 +20,7 @@ from custos.protocol.strictjson import MAX_DEPTH, exact_float, too_deep
 _AS_IS = frozenset({str, int, bool, type(None)})
 _BINARY = (bytes, bytearray, memoryview)
 _IMMUTABLE = _AS_IS | {float, bytes, Decimal}
+_all_as_is, _all_text = _AS_IS.issuperset, frozenset({str}).issuperset
 #: Python turns no longer integer into text.
 _MAX_DIGITS = 4300
 #: Modules of URLs and addresses, whose text is their whole value.
@@ -30,6 +31,8 @@ def plain(value: Any, depth: int = MAX_DEPTH) -> Any:
     """A JSON copy of `value`. Nothing is dropped or blurred: what has no JSON form is refused."""
     if type(value) in _AS_IS:
         return value
+    if type(value) is dict and depth and _all_as_is(map(type, value.values())) and _all_text(map(type, value)):
+        return value.copy()
     if isinstance(value, (dict, list, tuple, Mapping)):
         if depth == 0:
             too_deep()
@@ -129,6 +132,8 @@ def copied(value: Any, depth: int = MAX_DEPTH) -> Any:
         return value
     if depth == 0:
         too_deep()
+    if kind is dict and _IMMUTABLE.issuperset(map(type, value.values())):
+        return value.copy()
     if kind is dict or kind is MappingProxyType or (depth == MAX_DEPTH and isinstance(value, Mapping)):
         return {
             key: item if type(item) in _IMMUTABLE else copied(item, depth - 1) for key, item in value.items()

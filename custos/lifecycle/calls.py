@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 from msgspec.structs import astuple, replace
 
 from custos.call import Call
@@ -30,7 +30,7 @@ _ALWAYS_HASHED = 11
 _RECORDED = Recorded()
 
 
-class Submitted(NamedTuple):
+class Submitted(Struct, frozen=True):
     """A parsed call, with the canonical bytes of its arguments and a keyed hash of the whole request."""
 
     call: Call
@@ -102,7 +102,8 @@ def record(state: State, request: Submitted, judgement: Judgement, now: float) -
         )
     answer = _answer(judgement, policy)
     first = FirstAnswer(answer, event.trace_id, event.span_id, now, session.level, verdict.rewritten)
-    first.claimant = _claimant(state, call)
+    if call.claimant:
+        first.claimant = _claimant(state, call)
     if judgement.if_ok and verdict.decision != "deny":
         first.if_ok = judgement.if_ok
     if verdict.rewritten:
@@ -132,10 +133,9 @@ def finish(state: State, call_id: str, reported: requests.Outcome, now: float) -
             step.answer = Conflict(f"only a released call has an outcome, and this one is {status}")
             return step
     mark = f"{reported.leg} {reported.status}"
-    last_leg = int(call.outcome.split()[0]) if call.outcome else -1
-    if reported.leg == last_leg and mark != call.outcome:
-        raise Conflict("another outcome is already recorded for this call")
-    if reported.leg <= last_leg:
+    if call.outcome and reported.leg <= (last_leg := int(call.outcome.split()[0])):
+        if reported.leg == last_leg and mark != call.outcome:
+            raise Conflict("another outcome is already recorded for this call")
         return Step(_RECORDED)
     event = events.outcome_event(
         reported,
@@ -154,13 +154,9 @@ def finish(state: State, call_id: str, reported: requests.Outcome, now: float) -
 def _answer(judgement: Judgement, policy: Policy | None) -> Checked:
     """Return the part of an answer that holds no arguments and no secret."""
     verdict = judgement.verdict
-    answer = Checked(
-        decision=verdict.decision,
-        rule=verdict.rule,
-        reason=verdict.reason,
-        policy_hash=policy.hash if policy else "",
-        advised=verdict.advised or UNSET,
-    )
+    answer = Checked(verdict.decision, verdict.rule, verdict.reason, policy.hash if policy else "")
+    if verdict.advised:
+        answer.advised = verdict.advised
     if verdict.decision == "allow":
         answer.scan, answer.trusted = verdict.taints, verdict.trusted
     elif verdict.approval:

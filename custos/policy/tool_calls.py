@@ -7,7 +7,7 @@ from custos.errors import InvalidInput
 from custos.protocol import strictjson
 from custos.protocol.requests import as_call
 
-_ARGUMENT_KEYS = ("arguments", "args", "input")
+_ARGUMENT_KEYS = frozenset({"arguments", "args", "input"})
 
 
 def read_calls(data: Any) -> list[Call]:
@@ -32,12 +32,12 @@ def read_call(entry: Any) -> Call:
 
 
 def _in_our_shape(entry: dict[str, Any]) -> dict[str, Any]:
-    function = entry.get("function")
-    fields = {key: value for key, value in entry.items() if key != "function"}
-    fields |= function if isinstance(function, dict) else {}
+    fields = dict(entry)
+    if isinstance(function := fields.pop("function", None), dict):
+        fields |= function
     if "name" not in fields:
         raise InvalidInput("expected `tool`, `name` or `function.name`")
-    given = [fields.pop(key) for key in _ARGUMENT_KEYS if key in fields]
+    given = list(map(fields.pop, _ARGUMENT_KEYS.intersection(fields)))
     if len(given) > 1:
         raise InvalidInput("the arguments are given twice")
     args = given[0] if given and given[0] not in (None, "") else {}

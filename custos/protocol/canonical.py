@@ -18,7 +18,8 @@ _in_order = msgspec.json.Encoder().encode
 # Where sorted_json may differ from RFC 8785: whole or exponent floats, NaN (written as null), and keys
 # past the Basic Multilingual Plane, which sort by UTF-16 units. A false alarm only costs time.
 _MAY_DIFFER = re.compile(rb"(?:\.0|e-?\d+|null)(?:[,\]}]|$)|0\.0000|[\xf0-\xf4]")
-_WORTH_SEARCHING = 4096
+#: Longer text takes longer to search than to read and write again.
+_WORTH_SEARCHING = 160
 _EXACT = frozenset({str, int, bool, type(None)})
 _with_canonical_floats = msgspec.json.Decoder(float_hook=lambda text: _number(float(text))).decode
 
@@ -81,7 +82,7 @@ def sha256(data: bytes) -> str:
 
 def salted(salt: bytes, data: bytes) -> str:
     """The form in which the ledger holds arguments, results, comments and sources."""
-    return "hmac-sha256:" + hmac.new(salt, data, "sha256").hexdigest()
+    return "hmac-sha256:" + hmac.digest(salt, data, "sha256").hex()
 
 
 def derive_salt(secret: bytes, actor_id: str, subject: str) -> bytes:

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from custos.call import Decision, Restrict
 from custos.errors import InvalidInput
@@ -18,8 +19,7 @@ from custos.selection.rulebook import Rulebook
 _ACTION_KEYS = {"block": "action", "redirect": "to_tool", "transform": "fn"}
 
 
-@dataclass
-class Judged:
+class Judged(Struct):
     """A call and where it stands. `report` is its entry in `gate_results`."""
 
     proposal: Proposal
@@ -45,8 +45,7 @@ def check_actions(actions: Mapping[str, Action]) -> None:
             raise InvalidInput(f"the action for {tool!r} is not one of block(), redirect() or transform()")
 
 
-@dataclass
-class Bench:
+class Bench(Struct):
     """What all the calls of one `guard` are judged with."""
 
     book: Rulebook

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from custos.call import Call
@@ -24,8 +25,7 @@ class ToolCall:
     confidence: float = 0.0
 
 
-@dataclass
-class Proposal:
+class Proposal(Struct):
     """`fields` is the call in cascade's shape, with the caller's own objects. `call` is what is judged."""
 
     fields: dict[str, Any]
@@ -38,7 +38,7 @@ def propose(
     given: Any, context: dict[str, Any], *, default_id: Any = None, trace_id: str | None = None
 ) -> Proposal:
     """A call's other fields join `context` but can't override it: a model may have written them."""
-    if not isinstance(given, (Mapping, ToolCall)):
+    if not isinstance(given, (dict, Mapping, ToolCall)):
         raise InvalidInput("a tool call is a dict with `name` and `arguments`, or a ToolCall")
     entry = dict(vars(given) if isinstance(given, ToolCall) else given)
     if entry.get("confidence") is not None:

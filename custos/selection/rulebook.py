@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from custos.policy import Policy, describe, load_policy_file, policy_from_dict
 from custos.policy.compiling import compile_condition
 from custos.policy.conditions import Check, Not
 from custos.policy.deciding import as_sent
-from custos.policy.facts import BLOCKED, getter
+from custos.policy.facts import BLOCKED, Facts, getter
 from custos.selection.proposals import propose
 from custos.selection.rules import Rule, field_matches
 from custos.selection.strategies import number
@@ -43,18 +43,19 @@ class Rulebook:
         #: Nothing is ever committed to it: a pipeline has no sessions and no counters.
         self._state = MemoryState(ACTOR, policy)
         self._windows = tuple(windows)
-        self._judges = [compile_condition(rule.when, False) for rule in policy.rules]
         self._accounts = [_account(rule) for rule in policy.rules] if policy.format == "cascade" else []
-        for account, rule in zip(self._accounts, written, strict=False):
-            account["rule"] = rule
+        for (about, _, _), rule in zip(self._accounts, written, strict=False):
+            about["rule"] = rule
             if "op" in rule:
-                account.update(field=rule["field"], op=rule["op"], expected=rule.get("value"))
+                about.update(field=rule["field"], op=rule["op"], expected=rule.get("value"))
 
     def context(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """`given` as JSON, with the counts that `rate` rules read."""
-        if not isinstance(given or {}, Mapping):
+        if not given:
+            return {}
+        if not isinstance(given, Mapping):
             raise InvalidInput("context must be a mapping")
-        context = plain(given or {})
+        context = plain(given)
         if self._windows and isinstance(times := context.get(_CALL_TIMES), list):
             ages = [time.time() - number(at, f"each of {_CALL_TIMES}") for at in times]
             context |= {_count_field(window): sum(age < window for age in ages) for window in self._windows}
@@ -69,20 +70,23 @@ class Rulebook:
             call = replace(call, context=self.policy.context | (call.context or {}))
         facts, _ = as_sent(self.policy, call, ACTOR)
         details = []
-        for account, test, rule in zip(self._accounts, self._judges, self.policy.rules, strict=False):
+        for about, test, read in self._accounts:
             truth = test(facts)
-            detail = {**account, "passed": truth is False}
+            detail = {**about, "passed": truth is False}
             if isinstance(truth, str):
                 detail["error"] = truth
-            if isinstance(rule.when, Not) and isinstance(rule.when.part, Check):
-                actual = getter(rule.when.part.path)(facts)
+            if read:
+                actual = read(facts)
                 detail["actual"] = None if actual is BLOCKED else actual
             details.append(detail)
         return details
 
 
-def _account(rule: Any) -> dict[str, Any]:
-    return {"id": rule.id, "refuses_when": describe(rule)}
+def _account(rule: Any) -> tuple[dict[str, Any], Callable[[Facts], Any], Callable[[Facts], Any] | None]:
+    """Return what is said of a rule, its test, and the reader of its field if it tests only one."""
+    when = rule.when
+    read = getter(when.part.path) if isinstance(when, Not) and isinstance(when.part, Check) else None
+    return {"id": rule.id, "refuses_when": describe(rule)}, compile_condition(when, False), read
 
 
 def rulebook(rules: Rules) -> Rulebook:
