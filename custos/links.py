@@ -12,14 +12,16 @@ MAX_PATH = 4096
 MAX_NAME = 3 * 255
 
 
-def machine_context(args: Any, *, cwd: str | None = None, paths: Iterable[str] = ()) -> dict[str, Any]:
+def machine_context(
+    args: Any, *, cwd: str | None = None, home: str | None = None, paths: Iterable[str] = ()
+) -> dict[str, Any]:
     """Return `cwd`, `home` and, if there are any, `links`, for a call to a tool on this machine.
 
     Every string in `args` is tried as a path. `paths` names more, such as those inside a shell line.
     """
     # The process's own folder is a real path, so no name on the way to it is a link.
     resolved = "" if cwd else os.getcwd() + "/"
-    cwd, home = cwd or resolved[:-1], os.path.expanduser("~")
+    cwd, home = cwd or resolved[:-1], home or os.path.expanduser("~")
     links: dict[str, str] = {}
     seen: set[str] = set()
 

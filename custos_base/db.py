@@ -29,14 +29,19 @@ def write() -> Iterator[None]:
     fcntl.flock(turn, fcntl.LOCK_EX)
     try:
         with transaction.atomic():
-            yield
+            _thread.writing = database
+            try:
+                yield
+            finally:
+                _thread.writing = None
     finally:
         fcntl.flock(turn, fcntl.LOCK_UN)
 
 
 def query(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     """Run one statement with `%s` placeholders, and return its rows."""
-    database: Any = connections[DEFAULT_DB_ALIAS]
+    # Looking the connection up costs as much as a statement, so an open `write` leaves it at hand.
+    database: Any = getattr(_thread, "writing", None) or connections[DEFAULT_DB_ALIAS]
     if database.vendor == "sqlite" and database.in_atomic_block and not database.force_debug_cursor:
         # Django's cursor costs more than SQLite takes for most of these statements.
         with database.wrap_database_errors:

@@ -46,7 +46,6 @@ class Sealed(Struct):
     """A sealed batch. `lines` have no newline; `nodes` are what `merkle.StoredTree` will ask for."""
 
     lines: list[bytes]
-    records: list[Event]
     head: Head
     nodes: list[merkle.Node]
     checkpoint: str = ""
@@ -61,7 +60,7 @@ def seal(events: Iterable[Event], head: Head, signer: Signer) -> Sealed:
 
 def chain(events: Iterable[Event], head: Head, signer: Signer) -> Sealed:
     """`seal`, less the checkpoint."""
-    lines, records, sign = [], [], signer.sign_as_text
+    lines, sign = [], signer.sign_as_text
     seq, last_hash = head.size, head.last_hash
     for event in events:
         record = {**event, "seq": seq, "prev_hash": last_hash}
@@ -69,13 +68,10 @@ def chain(events: Iterable[Event], head: Head, signer: Signer) -> Sealed:
         record["record_hash"] = last_hash = "sha256:" + digest.hex()
         record["sig"] = sign(digest)
         lines.append(sorted_json(record))
-        records.append(record)
         seq += 1
     nodes: list[merkle.Node] = []
     frontier = merkle.grow(head.frontier, head.size, merkle.leaf_hashes(lines), nodes)
-    return Sealed(
-        lines, records, Head(seq, last_hash, frontier, head.origin or origin_of(signer.public)), nodes
-    )
+    return Sealed(lines, Head(seq, last_hash, frontier, head.origin or origin_of(signer.public)), nodes)
 
 
 def genesis(signer: Signer, *, writer: str = "server") -> Event:

@@ -110,16 +110,15 @@ class FileState(State):
         return call is not None and (call.row is not None or bool(call.first.claimant or call.first.if_ok))
 
     def _record(self, step: Step) -> None:
-        records, step.records = step.records, ()
-        if not records:
+        if not (records := step.records):
             return
+        call, step.records = step.call, ()
         # The tool has run, so nothing waits for an outcome's flush. The next decision's takes it along.
-        finished = step.call is not None and bool(step.call.outcome)
-        self.ledger.append(msgspec.to_builtins(records), flush=not finished)
-        if step.call and step.call.row is None:
+        self.ledger.append(msgspec.to_builtins(records), flush=not (call and call.outcome))
+        if call and call.row is None:
             if len(self._recent) >= RECENT_KEPT:
                 self._older, self._recent = self._recent, {}
-            self._recent[step.call.id] = step.call
+            self._recent[call.id] = call
 
     def _store(self, step: Step) -> None:
         db, actor = self._db, self.actor.id

@@ -31,7 +31,12 @@ def plain(value: Any, depth: int = MAX_DEPTH) -> Any:
     """A JSON copy of `value`. Nothing is dropped or blurred: what has no JSON form is refused."""
     if type(value) in _AS_IS:
         return value
-    if type(value) is dict and depth and _all_as_is(map(type, value.values())) and _all_text(map(type, value)):
+    if (
+        type(value) is dict
+        and depth
+        and _all_as_is(map(type, value.values()))
+        and _all_text(map(type, value))
+    ):
         return value.copy()
     if isinstance(value, (dict, list, tuple, Mapping)):
         if depth == 0:

@@ -83,5 +83,7 @@ def _read_flawed(data: bytes) -> Any:
 def _ambiguous(fields: Mapping[str, Any], names: tuple[str, ...]) -> bool:
     """Whether readers could disagree on `names`: some take the first of two keys, and Go's ignores case."""
     keys: Iterable[str] = getattr(fields, "written", fields)
+    if keys is fields and (text := "".join(keys)) == text.casefold():
+        return False
     found = [key for key in keys if key.casefold() in names]
     return len(found) != len(set(found).intersection(names))

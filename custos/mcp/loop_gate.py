@@ -14,8 +14,9 @@ QUICK_SECONDS = 0.05
 
 
 class OnLoopTransport(LocalTransport):
-    """Decides a lone call on the loop. Calls that come together go to threads, and so share a flush."""
+    """Decides a call on the loop. Those that come right behind it go to threads, and so share a flush."""
 
+    #: Calls in threads, and the one that was decided in this turn of the loop.
     _asking = 0
     _is_quick = False
 
@@ -24,14 +25,16 @@ class OnLoopTransport(LocalTransport):
             return await super().aask(request)
         self._asking += 1
         try:
-            await asyncio.sleep(0)  # Lets the others of a burst be counted.
             start = time.monotonic()
             is_alone = self._asking == 1
             answer = self.ask(request) if is_alone and self._is_quick else await super().aask(request)
             self._is_quick = time.monotonic() - start < QUICK_SECONDS
             return answer
         finally:
-            self._asking -= 1
+            asyncio.get_running_loop().call_soon(self._answered)
+
+    def _answered(self) -> None:
+        self._asking -= 1
 
 
 def run_with_transport(

@@ -6,8 +6,10 @@ import io
 import os
 import stat
 import threading
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from typing import Any
 
 from custos.mcp.messages import MAX_MESSAGE_BYTES
 
@@ -16,33 +18,99 @@ _PIPE_BYTES = 2**20
 _BACKLOG_BYTES = 32 * 2**20
 
 
+class LineReader(asyncio.Protocol):
+    """Gives `take` each line as it arrives, without the line feed. None stands for a line past the limit."""
+
+    _transport: asyncio.ReadTransport
+
+    def __init__(self, take: Callable[[bytes | None], None]) -> None:
+        self._take = take
+        self._pieces: list[bytes] = []
+        self._size = 0
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._resuming: asyncio.Task[None] | None = None
+
+    async def read(self, fd: int) -> None:
+        """Read `fd` until it ends. Raises what `take` raises."""
+        if not _pollable(fd):
+            fd, source, inlet = *os.pipe(), fd
+            threading.Thread(target=_copy, args=(inlet, source), daemon=True).start()
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.connect_read_pipe(lambda: self, io.FileIO(_widened(fd)))
+        try:
+            await self._ended
+        finally:
+            transport.close()
+            if self._resuming:
+                self._resuming.cancel()
+
+    def pause_until(self, ready: asyncio.Event) -> None:
+        """Read no more until `ready` is set. Lines that have been read are still given."""
+
+        async def resume() -> None:
+            await ready.wait()
+            self._resuming = None
+            self._transport.resume_reading()
+
+        if not (ready.is_set() or self._resuming):
+            self._transport.pause_reading()
+            self._resuming = asyncio.create_task(resume())
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            self._end_line(data[start:end])
+            start = end + 1
+        if start < len(data):
+            self._size += len(data) - start
+            if self._size <= MAX_MESSAGE_BYTES:
+                self._pieces.append(data[start:])
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._size:
+            self._end_line(b"")
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    def _end_line(self, last: bytes) -> None:
+        line = b"".join([*self._pieces, last]) if self._size + len(last) <= MAX_MESSAGE_BYTES else None
+        self._pieces, self._size = [], 0
+        if not self._ended.done():
+            try:
+                self._take(line)
+            except Exception as error:
+                self._ended.set_exception(error)
+
+
 async def lines(fd: int) -> AsyncIterator[bytes | None]:
-    """Each line of `fd` until it ends, without the line feed. None stands for a line past the limit."""
-    if not _pollable(fd):
-        fd, source, inlet = *os.pipe(), fd
-        threading.Thread(target=_copy, args=(inlet, source), daemon=True).start()
-    reader = asyncio.StreamReader(_PIPE_BYTES)
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), io.FileIO(_widened(fd))
-    )
-    pieces: list[bytes] = []
-    size = 0
+    """Each line that a `LineReader` finds in `fd`, for a consumer that may have to wait between them."""
+    unread: deque[bytes | None] = deque()
+    arrived, wanted = asyncio.Event(), asyncio.Event()
+
+    def take(line: bytes | None) -> None:
+        unread.append(line)
+        arrived.set()
+        reader.pause_until(wanted)
+
+    reader = LineReader(take)
+    reading = asyncio.create_task(reader.read(fd))
+    reading.add_done_callback(lambda _: arrived.set())
     try:
-        with suppress(ConnectionError):
-            while chunk := await reader.read(_PIPE_BYTES):
-                start = 0
-                while (end := chunk.find(b"\n", start)) >= 0:
-                    pieces.append(chunk[start:end])
-                    line = b"".join(pieces) if size + end - start <= MAX_MESSAGE_BYTES else None
-                    pieces, size, start = [], 0, end + 1
-                    yield line
-                size += len(chunk) - start
-                if size <= MAX_MESSAGE_BYTES:
-                    pieces.append(chunk[start:])
-        if size:
-            yield b"".join(pieces) if size <= MAX_MESSAGE_BYTES else None
+        while not reading.done():
+            wanted.set()
+            await arrived.wait()
+            wanted.clear()
+            while unread:
+                yield unread.popleft()
+            arrived.clear()
+        while unread:
+            yield unread.popleft()
+        reading.result()
     finally:
-        transport.close()
+        reading.cancel()
 
 
 class LineWriter(asyncio.Protocol):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -60,6 +61,7 @@ class ProxySession:
         `server` names it where the gate serves several, and `cwd` is its folder where that is not ours.
         """
         self.gate, self._tools_are_here, self._cwd = gate, tools_are_here, cwd
+        self._home = os.path.expanduser("~")
         self._of_server = {"server": server} if server else {}
         self.catalog = catalog or Catalog(gate)
         self.screening = Screening(gate, self._of_server)
@@ -100,7 +102,7 @@ class ProxySession:
             definition = await self.catalog.fingerprint(call, list_tools) if list_tools else None
             options: dict[str, Any] = {"definition": definition, "trace_id": call.trace_id, "token": token}
             if self._tools_are_here:
-                options["context"] = machine_context(call.args, cwd=self._cwd)
+                options["context"] = machine_context(call.args, cwd=self._cwd, home=self._home)
             if self.catalog.is_unaccepted(call):  # A local gate would not hold it by itself.
                 options["restrict"], ask = _UNACCEPTED, None  # Only an admin can accept it.
             permit = await self._holds.release(call, held, since, ask, **options, **self._of_server)

@@ -23,7 +23,7 @@ from custos.mcp.messages import (
     request,
 )
 from custos.mcp.output import read_output
-from custos.mcp.pipes import LineWriter, lines
+from custos.mcp.pipes import LineReader, LineWriter, lines
 from custos.mcp.relay import OpenRequest, Relay
 from custos.mcp.session import SHUTDOWN_SECONDS, ProxySession
 from custos.mcp.upstream import EXIT_SECONDS, Upstream
@@ -50,7 +50,8 @@ def stop_signal() -> asyncio.Event:
 
 async def read_requests(take: Callable[[bytes], None], client: LineWriter, has_room: asyncio.Event) -> None:
     """Give `take` each line of the client's, until its input ends. `take` may raise `Rejected`."""
-    async for line in lines(os.dup(0)):
+
+    def take_or_reject(line: bytes | None) -> None:
         try:
             if line is None:
                 raise Rejected(error(None, INVALID_REQUEST, TOO_LARGE))
@@ -61,7 +62,10 @@ async def read_requests(take: Callable[[bytes], None], client: LineWriter, has_r
                 client.write(encode(rejection.answer))
             else:
                 log.warning("a call without an id was dropped")
-        await has_room.wait()
+        reader.pause_until(has_room)
+
+    reader = LineReader(take_or_reject)
+    await reader.read(os.dup(0))
 
 
 class _Proxy:

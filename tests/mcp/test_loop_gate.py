@@ -13,9 +13,9 @@ from tests.mcp.support import POLICY
 
 
 @pytest.mark.parametrize(
-    ("quick_seconds", "together", "on_the_loop"), [(1000, 1, True), (1000, 8, False), (0, 1, False)]
+    ("quick_seconds", "together", "on_the_loop"), [(1000, 1, 1), (1000, 8, 1), (0, 1, 0)]
 )
-async def test_only_a_lone_call_on_a_quick_disk_is_flushed_on_the_loop(
+async def test_only_the_first_of_a_burst_on_a_quick_disk_is_flushed_on_the_loop(
     tmp_path, monkeypatch, quick_seconds, together, on_the_loop
 ):
     threads = []
@@ -26,4 +26,4 @@ async def test_only_a_lone_call_on_a_quick_disk_is_flushed_on_the_loop(
         await gate.aauthorize("echo")
         monkeypatch.setattr(local_files, "_flush_to_disk", lambda _: threads.append(threading.get_ident()))
         assert all(await asyncio.gather(*(gate.aauthorize("echo") for _ in range(together))))
-        assert threads and (threading.get_ident() in threads) == on_the_loop
+        assert threads and threads.count(threading.get_ident()) == on_the_loop
