@@ -2,15 +2,17 @@
 
 import fcntl
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 ROWS_PER_STATEMENT = 256
+
+T = TypeVar("T")
 
 _thread = threading.local()
 
@@ -18,6 +20,27 @@ _thread = threading.local()
 @contextmanager
 def write() -> Iterator[None]:
     """A transaction that changes something. Nested, it is a savepoint."""
+    outer = getattr(_thread, "answers", None)
+    _thread.answers = dict(outer or {})
+    try:
+        with _transaction():
+            yield
+            _thread.answers = None  # What runs on commit is outside of it.
+    finally:
+        _thread.answers = outer
+
+
+def once_per_write(ask: Callable[[], T]) -> T:
+    """Return `ask()`. Inside a `write()`, its first answer is used until that ends."""
+    if (answers := getattr(_thread, "answers", None)) is None:
+        return ask()
+    if ask not in answers:
+        answers[ask] = ask()
+    return answers[ask]
+
+
+@contextmanager
+def _transaction() -> Iterator[None]:
     database = connections[DEFAULT_DB_ALIAS]
     if database.vendor != "sqlite" or database.in_atomic_block:
         with transaction.atomic():
