@@ -11,9 +11,8 @@ from accounts.models import User
 from custos.cli.export import ExportParts
 from custos.errors import Conflict, NotFound
 from custos.evidence.signing import unb64
-from ledger import archives, feed, receipts, store, waiting
+from ledger import feed, receipts, store, waiting
 from ledger.actions import ask_for_bundle, require_auditor
-from ledger.management.call_ids import agents_that_used, only
 from ledger.models import Job
 from ledger.snapshot import Snapshot, StoredPolicies
 from ledger.views.base import one_by_one
@@ -89,11 +88,8 @@ def read_export(user: User, query: AfterSealing) -> ExportParts:
 def read_receipt(user: User, query: NamedCall) -> ReceiptFile:
     """Read the receipt of any agent's call. `agent` is needed only if several have used that id."""
     require_auditor(user)
-    caught_up = _wait_for_sealing(query.wait)
-    if not (agents := agents_that_used(query.call, query.agent)):
-        advice = "; for an archived one, run `custos receipt` on the server" if archives.size() else ""
-        raise NotFound(f"the ledger has no {'' if caught_up else 'sealed '}call {query.call!r}{advice}")
-    return ReceiptFile(receipts.as_file(only(agents), query.call), content_type=ReceiptFile.media_type)
+    receipt = receipts.for_auditor(query.agent, query.call, all_sealed=_wait_for_sealing(query.wait))
+    return ReceiptFile(receipt, content_type=ReceiptFile.media_type)
 
 
 @endpoint("POST", "ledger/bundles", status=202)

@@ -95,7 +95,7 @@ def named(agent: str, call_id: str, size: int) -> SealedCall:
     if (seqs[0] if seqs else 0) < archives.size():
         raise NotFound(
             f"The database has no such call. {archives.notice()} If it was decided among those, "
-            "`custos receipt` makes its receipt on the server."
+            "an auditor can still get its receipt, by searching the ledger for its id."
         )
     if not seqs:
         raise NotFound("The ledger has no such call. A new one appears within a second, once it is sealed.")

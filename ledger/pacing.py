@@ -19,7 +19,7 @@ class Pace:
         self._resumed = self._looked = time.monotonic()
         self._size, self._busy = store.size(), False
 
-    def step(self, done: int = 0) -> None:
+    def step(self) -> None:
         now = time.monotonic()
         if (worked := now - self._resumed) < WORK_SECONDS:
             return

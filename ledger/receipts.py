@@ -10,7 +10,7 @@ import msgspec
 from django.conf import settings
 from django.utils import timezone
 
-from custos.errors import Conflict, RequestFailed, ServerBusy
+from custos.errors import Conflict, NotFound, RequestFailed, ServerBusy
 from custos.evidence.call_history import call_of
 from custos.evidence.merkle import StoredTree
 from custos.evidence.receipts import make_receipt
@@ -34,6 +34,7 @@ from ledger import (
 from ledger.calls import SealedCall
 from ledger.completeness import Completeness
 from ledger.entries import Entry
+from ledger.management.call_ids import agents_that_used, only
 from ledger.models import Head, ReceiptRequest
 
 #: A request this old has lost the process that was waiting for it.
@@ -59,11 +60,25 @@ def as_file(agent_name: str, call_id: str, *, to_the_end: bool = False) -> bytes
         return _from_a_worker(agent_name, call_id)
 
 
-def of_archived(decision: Entry, folders: Sequence[Path]) -> bytes:
+def for_auditor(agent_name: str, call_id: str, *, all_sealed: bool = False) -> bytes:
+    """Returns any call's receipt, from the archives if need be. The agent may be left empty."""
+    if agents := agents_that_used(call_id, agent_name):
+        return as_file(only(agents), call_id)
+    if waiting.holds_call(agent_name, call_id):
+        return as_file(agent_name, call_id)
+    if archives.size() and not keys.has_ledger_key():
+        advice = "if it is archived, run `custos receipt` on a worker, which has the ledger's key"
+        raise NotFound(f"the database has no sealed call {call_id!r}; {advice}")
+    if not (found := archived_calls.search(call_id, agent_name)):
+        raise NotFound(f"the ledger has no {'' if all_sealed else 'sealed '}call {call_id!r}")
+    return of_archived(found[only(found)], (), to_the_end=False)
+
+
+def of_archived(decision: Entry, folders: Sequence[Path], *, to_the_end: bool = True) -> bytes:
     """Returns the receipt of a call whose decision is archived. This process must have the ledger's key."""
     agent_name, call_id = call_of(decision.record) or ("", "")
     now, head = _once_sealed(agent_name, call_id)
-    call, reading = archived_calls.load(decision, head, folders)
+    call, reading = archived_calls.load(decision, head, folders, to_the_end=to_the_end)
     return _sign(call, reading, now, head, archives.tree(folders))
 
 

@@ -4,14 +4,13 @@ import argparse
 import json
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from msgspec import to_builtins
 
+from custos.cli.progress import progress_line
 from custos.errors import InvalidInput
 from custos.evidence.archives import with_archives, without_missing_files
 from custos.evidence.checkpoints import parse_checkpoint, read_kept_checkpoint
@@ -19,8 +18,6 @@ from custos.evidence.exports import Export, open_export
 from custos.evidence.report import describe
 from custos.evidence.signing import BadEvidence, read_public_key
 from custos.evidence.verify import verify
-
-QUIET_SECONDS = 0.5
 
 
 def add_ledger_argument(parser: argparse.ArgumentParser) -> None:
@@ -92,29 +89,6 @@ def checks(options: argparse.Namespace) -> dict[str, Any]:
 
         asked["replay"] = Replay()
     return asked
-
-
-@contextmanager
-def progress_line(total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Counts records on stderr once a run has proved long: in place on a terminal, and seldom in a log."""
-    terminal = sys.stderr.isatty()
-    due, shown = time.monotonic() + QUIET_SECONDS * (1 if terminal else 4), False
-    passes, last = 1, 0
-
-    def show(records: int) -> None:
-        nonlocal due, shown, passes, last
-        passes, last = passes + (records < last), records
-        if time.monotonic() >= due:
-            due, shown = time.monotonic() + (0.2 if terminal else 10), True
-            text = f"{records:,}{f' of {total:,}' if total else ''} records read"
-            text += f" (pass {passes})" if passes > 1 else ""
-            print(text, end="\x1b[K\r" if terminal else "\n", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if shown and terminal:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def stated_size(export: Export) -> int | None:

@@ -8,14 +8,14 @@ from django.utils import timezone
 from django.utils.text import slugify
 from django.views.decorators.http import require_GET
 
-from custos.errors import Conflict, NotFound
+from custos.errors import Conflict, InvalidInput, NotFound
 from custos.evidence.receipts import CHECKER
 from ledger import health, receipts, snapshot
 from ledger.bundles import SignedBundle
 from ledger.models import Job
 from ledger.reports import FORMATS
 from ledger.search import Search
-from ledger.views.base import download, for_auditors, named_call
+from ledger.views.base import download, for_auditors
 
 
 @for_auditors
@@ -31,9 +31,11 @@ def report(request: HttpRequest, extension: str) -> HttpResponseBase:
 @for_auditors
 @require_GET
 def receipt(request: HttpRequest) -> HttpResponseBase:
-    agent, call = named_call(request)
+    if not (call := request.GET.get("call")):
+        raise InvalidInput("The address must name a `call`.")
+    signed = receipts.for_auditor(request.GET.get("agent", ""), call)
     name = f"receipt-{slugify(call)[:64] or 'call'}.json"
-    return download(request, name, "application/json", iter([receipts.as_file(agent, call)]))
+    return download(request, name, "application/json", iter([signed]))
 
 
 @for_auditors

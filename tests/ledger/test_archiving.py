@@ -27,6 +27,7 @@ from custos.evidence.signing import BadEvidence, unb64
 from custos.evidence.verify import verify
 from custos_base.db import query, write
 from ledger import (
+    archived_calls,
     archives,
     archiving,
     bootstrap,
@@ -249,6 +250,33 @@ def test_an_archived_call_has_a_receipt(history, folder, tmp_path):
     for later in sorted(moved.iterdir())[1:]:
         later.unlink()
     assert receipt("done") < "2022"
+
+
+def test_an_auditor_gets_an_archived_call_s_receipt_from_the_page(history, folder, auditor):
+    def fetch(query):
+        return auditor.get(f"/ledger/receipt.json?{query}")
+
+    archive(folder)
+    assert "/ledger/receipt.json?call=open&amp;agent=" in auditor.get("/ledger/?call_id=open").text
+    for query_string in "call=open&agent=", "call=done&agent=mailer":
+        report = verify_receipt(fetch(query_string).getvalue())
+        assert (report.ok, report.status, len(report.records)) == (True, "claimed", 4)
+    assert fetch("call=done&agent=other").status_code == fetch("call=never").status_code == 404
+    with archived_calls._searching:
+        assert fetch("call=done").status_code == 503
+    with patch("ledger.keys.has_ledger_key", lambda: False):
+        assert "on a worker" in fetch("call=done").text
+    with patch.object(archived_calls, "SEARCH_SECONDS", -1):
+        assert "to search them all" in fetch("call=done").text
+    (first := min(folder.iterdir())).unlink()
+    answer = fetch("call=done")
+    assert answer.status_code == 410 and first.name in answer.text
+
+
+def test_the_search_begins_at_the_time_that_an_id_was_drawn(history, folder):
+    archive(folder)
+    assert archived_calls._likeliest_first("done") == [2107, 2048, 1024]
+    assert archived_calls._likeliest_first(f"{int(OLD + 86400) * 1000:012x}{'f' * 20}") == [2048, 2107, 1024]
 
 
 def test_the_feed_reads_on_through_the_archives(history, folder):

@@ -105,7 +105,8 @@ def test_an_export_goes_on_from_the_archives(custos, own_instance, monkeypatch, 
     assert b'"call_id":"old"' in (tmp_path / "whole/ledger.jsonl").read_bytes()
     for folder in "rest", "whole":
         assert custos("verify", "--ledger", folder)[0] == 0
-    assert "for an archived one" in custos("receipt", "old")[1]
+    assert custos("receipt", "old", "old.json")[0] == custos("verify-receipt", "old.json")[0] == 0
+    assert "has no call" in custos("receipt", "never")[1]
 
 
 @pytest.mark.parametrize("line", ["export out", "apply folder", "policy publish file", "user add name"])

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from custos.cli.admin import duration
 from custos.cli.coverage import moment
+from custos.cli.progress import progress_line
 from custos.evidence.records import COMMAND_LINE
 from custos.evidence.report import count
 from custos_base.commands import ServerCommand
@@ -37,14 +38,21 @@ class Command(ServerCommand):
 
     def run(self, **options: Any) -> None:
         sealing.seal_waiting()
-        records = 0
-        files = archiving.archive(options["folder"], options["before"], by=COMMAND_LINE, step=Pace().step)
-        try:
-            for file in files:
-                self.stdout.write(f"Wrote records {file.start} to {file.stop - 1} to {file.file}")
-                records += file.stop - file.start
-        except OSError as error:
-            raise CommandError(f"Nothing more was archived: {error}", returncode=2) from None
+        records, done, pace = 0, 0, Pace()
+        with progress_line(what="records archived") as progress:
+
+            def step(more: int) -> None:
+                nonlocal done
+                progress(done := done + more)
+                pace.step()
+
+            files = archiving.archive(options["folder"], options["before"], by=COMMAND_LINE, step=step)
+            try:
+                for file in files:
+                    self.stdout.write(f"Wrote records {file.start} to {file.stop - 1} to {file.file}")
+                    records += file.stop - file.start
+            except OSError as error:
+                raise CommandError(f"Nothing more was archived: {error}", returncode=2) from None
         if not records:
             self.stdout.write("No record in the database is that old.")
             return
