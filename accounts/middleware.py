@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 
 from accounts.views.errors import asks_for_sign_in, is_from_script, refusal, sign_in_changed
 from custos.errors import InvalidInput, RequestFailed
+from custos_base import secret
 
 
 class PageErrors:
@@ -24,4 +25,6 @@ class PageErrors:
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, secret.Lacking):  # A page from a template would need the secret too.
+            return None
         return refusal(request, error) if isinstance(error, RequestFailed) else None

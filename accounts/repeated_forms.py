@@ -23,7 +23,6 @@ from django.utils import timezone
 from accounts.access import user_for_cookie
 from accounts.models import FormSubmission
 from accounts.views.errors import asks_for_sign_in, error_page, is_from_script
-from custos.errors import ServerBusy
 from custos_base import encryption, secret
 from custos_base.db import write
 
@@ -62,7 +61,7 @@ class RepeatedForms:
             earlier = _claim_or_wait(page, form)
         except (OperationalError, InterfaceError):
             return error_page(request, 503, "The database is not answering. Reload to send the form again.")
-        except ServerBusy as error:
+        except secret.Lacking as error:
             return error_page(request, 503, str(error))
         if earlier:
             return _repeat(request, earlier, key)

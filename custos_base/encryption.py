@@ -20,7 +20,7 @@ class Damaged(Exception):
     """What is stored does not decrypt: it was changed, cut short, or copied from another row."""
 
 
-def salt_for(agent_name: str, call_id: str, version: int = 0) -> bytes:
+def salt_for(agent_name: str, call_id: str, version: int) -> bytes:
     """`version` is that of the secret when the call was decided: a call keeps its salt."""
     return derive_salt(secret.having(version).subkey("salts", version), agent_name, call_id)
 

@@ -8,9 +8,14 @@ from collections.abc import Callable
 
 from django.conf import settings
 
-from custos_base import key_files
+from custos.errors import ServerBusy
+from custos_base import db, key_files
 
 FILE = "secret.key"
+
+
+class Lacking(ServerBusy):
+    """This process can't read the secret that the database names."""
 
 
 class Secrets:
@@ -41,7 +46,7 @@ def read_with(reader: Callable[[Secrets | None], Secrets]) -> None:
 
 def current() -> Secrets:
     """Ask the database. A rotation waits for each transaction that has asked, so one need ask only once."""
-    return _ask()
+    return db.once_per_write(_ask)
 
 
 def _ask() -> Secrets:

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.deprecation import MiddlewareMixin
 
 from custos.errors import ServerBusy
+from custos_base import secret
 
 logger = logging.getLogger("custos.serve")
 
@@ -32,15 +33,18 @@ def protective_headers(get_response: Handler) -> Handler:
 
 
 class DatabaseOutage(MiddlewareMixin):
-    """503, and no page from a template: those read the database too."""
+    """503, and no page from a template: those read the database, and need the secret, too."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, (OperationalError, InterfaceError)):
+        if isinstance(error, secret.Lacking):
+            busy: ServerBusy = error
+        elif isinstance(error, (OperationalError, InterfaceError)):
+            logger.error("the database refused a request", exc_info=error)
+            busy = ServerBusy(
+                "the database is not answering; a change may or may not have been saved, so look again"
+            )
+        else:
             return None
-        logger.error("the database refused a request", exc_info=error)
-        busy = ServerBusy(
-            "the database is not answering; a change may or may not have been saved, so look again"
-        )
         options = {"status": busy.status, "headers": {"Retry-After": "1"}}
         if request.path.startswith("/api/"):
             return JsonResponse(busy.body(), **options)  # type: ignore[arg-type]

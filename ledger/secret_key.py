@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 
-from custos.errors import Conflict, CustosError, ServerBusy
+from custos.errors import Conflict, CustosError
 from custos.evidence.records import admin_event
 from custos_base import encryption, secret
 from custos_base.db import query
@@ -19,7 +19,7 @@ def named(known: Secrets | None) -> Secrets:
     try:
         return _read(known)
     except (CustosError, OSError):
-        raise ServerBusy("this server lacks the current secret: run custos doctor on it") from None
+        raise secret.Lacking("this server lacks the current secret: run custos doctor on it") from None
 
 
 def check() -> Secrets:

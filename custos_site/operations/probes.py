@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from accounts.access import user_for_bearer
 from custos.errors import Forbidden, RequestFailed, ServerBusy
+from custos_base import secret
 from custos_site.operations import metrics
 from decisions.batch_queue import batch_queue
 from decisions.http import Scope, Send, respond
@@ -29,6 +30,9 @@ AFTER_FAILURE_SECONDS = 5.0
 def _check() -> dict[str, bool]:
     try:
         sealing = health().problem is None
+        secret.current()
+    except secret.Lacking:
+        return {"database": False, "sealing": sealing}
     except DatabaseError:
         logger.exception("the readiness check could not read the database")
         return {"database": False, "sealing": False}

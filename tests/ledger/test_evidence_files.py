@@ -64,7 +64,7 @@ def test_coverage_exits_1_when_no_gate_has_attested(capsys):
 
 def test_a_receipt_proves_the_arguments_across_a_rotation_and_shows_no_other_call():
     args = {"amount": 5000}
-    call, *steps = held_call(call_id="c1", args_hash=salted(salt_for("mailer", "c1"), canonical(args)))
+    call, *steps = held_call(call_id="c1", args_hash=salted(salt_for("mailer", "c1", 0), canonical(args)))
     sealed(call, *(decision(tool="unrelated") for _ in range(100)))
     sealing.rotate_key(by="olga")
     sealed(*steps, decision(call_id="c1", agent="unrelated"))

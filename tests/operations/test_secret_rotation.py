@@ -386,7 +386,11 @@ def test_a_server_that_lacks_the_new_secret_refuses_calls_until_it_has_it(own_in
     refused = agent.post("calls", {"tool": "read"})
     assert (refused.status_code, "lacks the current secret" in refused.text) == (503, True)
     assert "secret.key is not the key" in own_instance.run("doctor", check=False).stdout
-    assert own_instance.http.get("/login/").status_code in (200, 503)
+    assert own_instance.http.get("/readyz").status_code == 503
+    code = "from accounts.signin.stores import SessionStore\n"
+    cookie = own_instance.python(code + "(session := SessionStore()).create(); result = session.session_key")
+    page = own_instance.http.get("/", headers={"Cookie": f"{settings.SESSION_COOKIE_NAME}={cookie}"})
+    assert (page.status_code, "lacks the current secret" in page.text) == (503, True)
 
     shutil.copy(elsewhere / "keys/secret.key", own_instance.home / "keys/secret.next.key")
     assert agent.call("read", id=first["id"]) == first
