@@ -26,7 +26,7 @@ def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
         return ""
     escalates = terms.escalate_after is not None
     groups = set(map(str, voters.audience(terms.group or "", terms.escalate_group or "", escalates)))
-    reviewers = _reviewers(groups)
+    reviewers = _reviewers(groups, most=terms.quorum + 1)
     needs = f"its quorum of {terms.quorum} can't be reached"
     if len(reviewers) < terms.quorum:
         where = "" if "" in groups else " in " + " or ".join(sorted(groups))
@@ -35,10 +35,10 @@ def _problem(terms: ApprovalTerms, owners: dict[Any, str]) -> str:
     if terms.not_owner and len(reviewers) == terms.quorum and (barred := reviewers & owners.keys()):
         return f"{needs} for agent {owners[min(barred)]}, whose owner may not approve"
     for group in sorted(groups - {""}):
-        if not _reviewers({group}):
+        if not _reviewers({group}, most=1):
             return f"group {group} has no reviewers"
     return ""
 
 
-def _reviewers(groups: set[str]) -> set[int]:
-    return set(lookups.reviewers(groups).values_list("pk", flat=True))
+def _reviewers(groups: set[str], most: int) -> set[int]:
+    return set(lookups.reviewers(groups).values_list("pk", flat=True)[:most])

@@ -121,6 +121,8 @@ def warnings(policy: Policy, **_: Any) -> list[str]:
     named = {name for rule in policy.index.compiled for name in rule.names or ()}
     if not tools or (named and named.isdisjoint(tool.name for tool in tools) and not _has_agents(policy)):
         return []
+    if not mistakes(policy, tools, set()):  # Past calls can only excuse one, and reading them is slow.
+        return []
     called = _recent_decisions().filter(policy=policy.id).values_list("tool", flat=True).distinct()
     found = mistakes(policy, tools, {name for name in called[:MOST_TOOLS] if name})
     return [f"line {problem.line}: {problem.message} ({problem.hint})" for problem in found]

@@ -32,8 +32,11 @@ def known_tools(name: str) -> list[KnownTool]:
     return [tool for _, tools in answers for tool in tools or ()]
 
 
-def installation_warnings(policy: Policy) -> list[str]:
-    """Return what is amiss with the policy on this installation, such as a quorum that nobody can reach."""
+def installation_warnings(policy: Policy, graph: ImportGraph | None = None) -> list[str]:
+    """Return what is amiss with the policy on this installation, such as a quorum that nobody can reach.
+
+    To check many policies, pass one `graph` for all, since making it reads every policy's imports.
+    """
     found = [warning for _, said in publish_warnings.send(None, policy=policy) for warning in said or ()]
     if _bars_the_owner(policy):
         ownerless = Agent.objects.filter(policy=policy.id, owner=None).order_by("name")
@@ -42,7 +45,7 @@ def installation_warnings(policy: Policy) -> list[str]:
             more = f" and {count - MOST_AGENTS_NAMED} more" if count > MOST_AGENTS_NAMED else ""
             found.append(f"`not_owner` does nothing for an agent that has no owner: {names}{more}")
     if store.current_hash(policy.id) == policy.hash:
-        found += [f"it {_outdated(name)}" for name in ImportGraph().outdated.get(policy.id, ())]
+        found += [f"it {_outdated(name)}" for name in (graph or ImportGraph()).outdated.get(policy.id, ())]
     return found
 
 

@@ -1,6 +1,6 @@
 """Makes agents and review groups match a folder's lists, inside the caller's transaction."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from msgspec import UNSET
@@ -41,6 +41,12 @@ def match_agents(listed: Mapping[str, WantedAgent], *, prune: bool, by: Actor) -
             require_scope(by, f"agents/{name}")
             actions.revoke_agent_keys(agent, by=by)
             yield Change("revoke", "agent", name, "it is not listed, so all its keys end")
+
+
+def without_a_key(listed: Iterable[str]) -> list[str]:
+    """Return those of a folder's agents that can't call, such as one that was pruned and is listed again."""
+    working = set(AgentKey.objects.live().values_list("agent__name", flat=True))
+    return sorted({clean_name(name, "An agent's name") for name in listed} - working)
 
 
 def match_groups(listed: Mapping[str, WantedGroup], *, prune: bool, by: Actor) -> Iterator[Change]:
@@ -102,7 +108,7 @@ def _user(name: str, where: str) -> User:
     try:
         return user_named(name)
     except NotFound as error:
-        raise NotFound(f"{where}: {error}") from None
+        raise NotFound(f"{where}: {error} Add them first, with `custos user add`.") from None
 
 
 def _require_published(policy: str, where: str) -> None:

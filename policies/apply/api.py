@@ -1,6 +1,7 @@
 """The endpoint that `custos apply` calls."""
 
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 
 from django.db import transaction
@@ -14,7 +15,7 @@ from custos.errors import InvalidInput
 from custos.policy import lint
 from custos.text import one_line
 from policies import actions, checks, diffs, simulations, store
-from policies.apply.agents_and_groups import match_agents, match_groups
+from policies.apply.agents_and_groups import match_agents, match_groups, without_a_key
 from policies.apply.loading import FolderPolicy, load_policies
 from policies.apply.shapes import AppliedFolder, Change, Folder
 from policies.importers import ImportGraph
@@ -54,13 +55,13 @@ def apply_folder(user: Actor, body: Folder) -> AppliedFolder:
         if body.agents is not None:
             changes += match_agents(body.agents, prune=body.prune, by=user)
         if body.dry_run:
-            warnings += _installation_warnings(policies, user)
+            warnings += _installation_warnings(policies, body.agents or (), user)
             transaction.set_rollback(True)
 
     if body.dry_run:
         _add_previews(changed, changes, timedelta(seconds=body.preview_seconds))
     else:
-        warnings += _installation_warnings(policies, user)
+        warnings += _installation_warnings(policies, body.agents or (), user)
     if body.dry_run or not body.show_keys:
         for change in changes:
             change.key = None
@@ -85,18 +86,22 @@ def _publish(each: FolderPolicy, base: str, note: str, by: Actor) -> Change:
     return Change("change" if base else "add", "policy", each.policy.id, each.policy.hash)
 
 
-def _installation_warnings(policies: list[FolderPolicy], user: Actor) -> list[str]:
-    """Return what is amiss once the folder is applied, for the policies that the user's token covers."""
+def _installation_warnings(policies: list[FolderPolicy], agents: Iterable[str], user: Actor) -> list[str]:
+    """Return what is amiss once the folder is applied, for the policies and agents that the token covers."""
     token = user.token if isinstance(user, User) else None
     graph, found = ImportGraph(), []
     for _, policy, _ in policies:
         if token is None or token.covers(f"policies/{policy.id}"):
-            found += [f"{policy.id}: {warning}" for warning in checks.installation_warnings(policy)]
+            found += [f"{policy.id}: {warning}" for warning in checks.installation_warnings(policy, graph)]
             found += [
                 f"{name} still imports an older version of {policy.id}, until it is published again"
                 for name in graph.left_behind(policy.id)
             ]
-    return found
+    return found + [
+        f"agent {name} has no working key; `custos agent key NAME` makes one"
+        for name in without_a_key(agents)
+        if token is None or token.covers(f"agents/{name}")
+    ]
 
 
 def _add_previews(changed: list[FolderPolicy], changes: list[Change], period: timedelta) -> None:

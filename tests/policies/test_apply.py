@@ -4,6 +4,8 @@ import os
 import subprocess
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from accounts import actions
 from accounts.agents.actions import new_key
@@ -219,3 +221,18 @@ def test_the_command_from_another_machine_and_on_the_host(instance, tmp_path):
     assert "Made 2 changes" in done.stdout and key[:7] not in done.stdout + done.stderr
     assert instance.api(key, "POST", "calls", {"tool": "pay"}).json()["decision"] == "deny"
     assert [path.name for path in tmp_path.iterdir()] == ["gate"]
+
+
+def test_a_listed_agent_without_a_key_is_warned_of(apply):
+    warning = "agent seller has no working key; `custos agent key NAME` makes one"
+    assert warning not in apply()["warnings"] + apply(dry_run=True)["warnings"]
+    actions.revoke_agent_keys(Agent.objects.get(name="seller"), by="test")
+    assert warning in apply()["warnings"]
+
+
+def test_the_imports_of_all_policies_are_read_once_however_many_are_applied(apply):
+    more = {f"policies/{number}.yaml": SALES.replace("a-sales", f"p{number}") for number in range(5)}
+    apply(more)
+    with CaptureQueriesContext(connection) as queries:
+        assert apply()["changes"] == []
+    assert sum("policyversion_imports" in query["sql"] for query in queries) == 1
