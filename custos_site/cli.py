@@ -7,6 +7,7 @@ import tempfile
 from importlib import import_module
 
 from custos.home import has_server_state
+from custos_base import key_services
 from custos_site.operations import installation
 
 #: These set an installation up where there is none.
@@ -31,6 +32,7 @@ def use_throwaway_home() -> None:
 
 def _temporary_home(prefix: str) -> str:
     home = os.environ["CUSTOS_HOME"] = tempfile.mkdtemp(prefix=prefix)
+    os.environ.pop(key_services.VAULT_KEY, None)
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     return home
 

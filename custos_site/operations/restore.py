@@ -15,6 +15,7 @@ from custos.evidence.records import COMMAND_LINE
 from custos.evidence.report import count
 from custos.evidence.signing import BadEvidence
 from custos.home import ensure_home, home_path, write_durably
+from custos_base import key_files
 from custos_site.operations import backup_encryption, home_lock
 from custos_site.operations.backup_file import CHECKPOINT, Backup, open_backup, sync
 from custos_site.operations.installation import (
@@ -84,8 +85,12 @@ def _restore(backup: Backup, outside: list[Checkpoint]) -> None:
     checkpoints = [parse_checkpoint(backup.checkpoint), *outside, *kept]
     _require_no_installation(home, backup, cluster)
     _require_origin(checkpoints, backup.manifest.origin)
+    keys = {
+        name: key_files.protected(key, Path(name)) if name.endswith(".key") else key
+        for name, key in backup.keys.items()
+    }
     with home_lock.scratch(home, ".restore-") as stage:
-        _install_keys(stage, backup.keys)
+        _install_keys(stage, keys)
         if backup.manifest.tables is None:
             with backup.zip.open(SQLITE) as member, open(stage / SQLITE, "wb") as file:
                 shutil.copyfileobj(member, file, 2**20)
@@ -95,7 +100,7 @@ def _restore(backup: Backup, outside: list[Checkpoint]) -> None:
         require_connection()
         with transaction.atomic() if cluster else nullcontext():
             expired = _load(backup, stage, checkpoints)
-            _install_keys(home, backup.keys)
+            _install_keys(home, keys)
             newest = max(checkpoints, key=lambda checkpoint: checkpoint.size)
             write_durably(home / CHECKPOINT, newest.note.encode(), replace=False)
         connection.close()  # Which folds SQLite's log into its file.
@@ -177,8 +182,14 @@ def _require_no_installation(home: Path, backup: Backup, cluster: bool) -> None:
             f"{', '.join(found)} away, or set CUSTOS_HOME to a new folder"
         )
     secret = home / "keys" / "secret.key"
-    if secret.exists() and secret.read_bytes().strip() != backup.keys["secret.key"].strip():
+    # The secret may since have been rotated or wrapped, but ledger.pub stays the first key.
+    if secret.exists() and not any(_holds(home, name, backup) for name in ("secret.key", "ledger.pub")):
         raise Conflict(f"{secret} belongs to another installation: set CUSTOS_HOME to a new folder")
+
+
+def _holds(home: Path, name: str, backup: Backup) -> bool:
+    path = home / "keys" / name
+    return name in backup.keys and path.exists() and path.read_bytes().strip() == backup.keys[name].strip()
 
 
 def _require_origin(checkpoints: list[Checkpoint], origin: str) -> None:
