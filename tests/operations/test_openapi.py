@@ -131,6 +131,7 @@ def test_the_answers_of_the_admin_api_are_the_described_ones(server, description
     ask("DELETE", "users/{name}/tokens", number=made["number"])
     ask("PATCH", "groups/{name}", {})
     ask("DELETE", "groups/{name}")
+    ask("POST", "users/{name}/erase")
     assert get_resolver().url_patterns  # Loading the routes declares the endpoints.
     assert seen == {
         each.function.__name__

@@ -62,6 +62,8 @@ ROUTES = [
     *rows("post", ADMIN, "/users/{user}/deactivate/", "/users/{user}/reactivate/"),
     *rows("post", ADMIN, "/users/{user}/remove-second-factor/", "/users/groups/{group}/delete/"),
     *rows("post", ADMIN, "/users/groups/{group}/policy/"),
+    *rows("post", ADMIN, "/users/{user}/erase/"),
+    *rows("api post", ADMIN, "/api/v1/users/Zoë/erase"),
     *rows("page", ADMIN, "/users/claims/"),
     *rows("post", ADMIN, "/users/claims/{mapping}/delete/"),
     *rows(
