@@ -12,11 +12,12 @@ from accounts.models import Agent, User
 from custos.errors import CustosError
 from custos.evidence.report import count
 from custos.policy.linting import references_warning
+from custos_base import key_files, key_services
 from custos_base.db import query
 from custos_site.operations import installation, spans, tables
 from custos_site.operations.findings import Findings, failure, ok, warning
-from ledger import bootstrap, checkpoint_file, forwarding, health
-from ledger import keys as key_files
+from ledger import bootstrap, checkpoint_file, forwarding, health, secret_key
+from ledger import keys as installed
 from policies import store
 from policies.checks import installation_warnings
 
@@ -82,8 +83,18 @@ def _guarded(triggers: str) -> Findings:
 
 def keys() -> Findings:
     bootstrap.create_or_check()
-    lacking = "" if key_files.has_ledger_key() else "; without ledger.key this host can't seal or back up"
+    lacking = "" if installed.has_ledger_key() else "; without ledger.key this host can't seal or back up"
     yield ok(f"they are this database's{lacking}")
+    if secret_key.is_unfinished():
+        yield warning("re-encryption is not finished: a worker or `custos rotate-key secret` finishes it")
+    if service := key_services.configured():
+        files = installed.private_files()
+        if plain := [file.name for file in files if not key_files.is_wrapped(file.read_bytes())]:
+            yield failure(f"not wrapped: {', '.join(plain)}. Run `custos keys wrap`")
+        else:
+            for file in files:
+                key_files.read(file)
+            yield ok(f"{count(len(files), 'file')} wrapped by {service.name}")
 
 
 def ledger() -> Findings:
