@@ -57,6 +57,7 @@ class LedgerFile:
         self._checkpoint_path = path.with_suffix(".checkpoint")
         self._key_path = path.with_suffix(".key")
         self._fds: list[int] = []
+        self._ledger_fd = -1
         self._limit = self._roll_at = rolling.limit_in_bytes()
         used = path.exists() and path.stat().st_size > 0
         if (used or self._checkpoint_path.exists()) and not self._key_path.exists():

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from custos.errors import InvalidInput, TooLarge, Unavailable
 from custos.evidence.heartbeat import Heartbeats
 from custos.evidence.lines import MAX_LINE_BYTES, parse
@@ -28,18 +30,17 @@ _SEAL_BYTES = 512
 _ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
 
 
-class _Batch:
+class _Batch(Struct):
     """Events that will be committed together."""
 
-    __slots__ = ("events", "unflushed", "flush", "settle", "done", "error", "turn")
-
-    def __init__(self) -> None:
-        self.events: list[Event] = []
-        self.unflushed: list[Event] = []
-        self.flush = self.settle = self.done = False
-        self.error: Unavailable | None = None
-        #: Made by the first thread that waits for this batch, so that a commit wakes only its own.
-        self.turn: threading.Condition | None = None
+    events: list[Event] = []
+    unflushed: list[Event] = []
+    flush: bool = False
+    settle: bool = False
+    done: bool = False
+    error: Unavailable | None = None
+    #: Made by the first thread that waits for this batch, so that a commit wakes only its own.
+    turn: threading.Condition | None = None
 
     def wake(self) -> None:
         """One thread, which wakes the next. All at once, they would only fight over the interpreter."""
@@ -152,8 +153,8 @@ class FileLedger:
             self._committer = None
             self._current.wake()
             self._next.wake()
-            is_behind = self._next.events or not self._file.settled
-            if is_behind and self._flusher is None and not (self._current.settle and self._current.error):
+            needs_timer = self._flusher is None and (self._next.events or not self._file.settled)
+            if needs_timer and not (self._current.settle and self._current.error):
                 self._settle_soon()
 
     def _settle_soon(self) -> None:
