@@ -22,9 +22,6 @@ from benchmarks.run import line
 from benchmarks.server import Server
 from tests.support.instance import Instance, eventually
 
-#: A command's first seconds go to its start, and to finding out that the gate is busy.
-START_SECONDS = 3
-
 
 class Installation(Server):
     def __init__(self, folder: Path) -> None:
@@ -79,11 +76,18 @@ class Command:
 
 def beside_the_gate(server: Installation, label: str, words: list[object], seconds: float) -> Iterator[Row]:
     before = server.gate_rate(load.after(seconds / 4))
-    command, over = Command(server, *words), load.after(START_SECONDS + seconds)
-    server.gate_rate(load.after(START_SECONDS))
-    during = server.gate_rate(lambda: command.has_ended() or over())
-    assert time.monotonic() - command.began > 2 * START_SECONDS, "the ledger is too small to measure this"
-    command.run_for(0)
+    command, over = Command(server, *words), load.after(seconds)
+
+    def is_over() -> bool:
+        nonlocal command
+        if command.has_ended():  # On a small ledger, so that its start counts for more.
+            command = Command(server, *words)
+        return over()
+
+    try:
+        during = server.gate_rate(is_over)
+    finally:
+        command.run_for(0)
     alone = (before + server.gate_rate(load.after(seconds / 4))) / 2
     yield Row(f"{label}: the gate beside it", during, "decisions/s", alone, "the gate alone", "0.8x")
 

@@ -2,8 +2,10 @@
 
 import time
 
+from custos.evidence.records import timestamp
 from ledger import store
 from ledger.jobs import SCHEDULED_REST
+from ledger.models import IndexRow
 
 #: The gate counts as busy while the ledger grows by this many records a second.
 BUSY_RATE = 50
@@ -17,7 +19,10 @@ class Pace:
 
     def __init__(self) -> None:
         self._resumed = self._looked = time.monotonic()
-        self._size, self._busy = store.size(), False
+        self._size = store.size()
+        # Until it has seen the ledger grow, it goes by when the last records were made.
+        seq, since = self._size - BUSY_RATE * MEASURED_OVER_SECONDS, time.time() - MEASURED_OVER_SECONDS
+        self._busy = IndexRow.objects.filter(seq=seq, ts__gte=timestamp(since)).exists()
 
     def step(self) -> None:
         now = time.monotonic()
