@@ -1,6 +1,6 @@
 """A policy's sealed decisions, as previews and replays read them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import chain, islice
 
@@ -55,6 +55,30 @@ def read(line: bytes) -> RecordedCall | None:
 def newest(name: str, since: datetime) -> Iterator[int]:
     """The numbers of the policy's decisions, newest first."""
     return (seq for seq, _ in queries.scan(type="decision", policy=name, since=since))
+
+
+def newest_of_each(
+    names: Collection[str], since: datetime, most: int, step: Callable[[], None]
+) -> Iterator[tuple[str, list[int]]]:
+    """Yield each policy with the first `most` of its `newest`, in one pass over the ledger for all of them.
+
+    A policy is yielded as soon as it has that many. `step` is called before each page, and may raise.
+    """
+    found: dict[str, tuple[str, list[int]]] = {index.key(name): (name, []) for name in names}
+    before = records.size()
+    while found:
+        step()
+        rows = queries.records(before, type="decision", since=since).filter(policy__in=list(found))
+        page = list(rows.order_by("-seq").values_list("seq", "policy")[:PAGE])
+        for seq, key in page:
+            if key in found:
+                found[key][1].append(seq)
+                if len(found[key][1]) == most:
+                    yield found.pop(key)
+        if len(page) < PAGE:
+            break
+        before = page[-1][0]
+    yield from found.values()
 
 
 def earlier(name: str, first: int, seconds: float, *, of_sessions: bool, most: int) -> list[int] | None:

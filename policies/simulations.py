@@ -72,36 +72,42 @@ def _replacing_earlier(simulation: Simulation) -> Simulation:
     return simulation
 
 
-def preview_at_once(draft: Policy, period: timedelta, deadline: float) -> preview.Preview | None:
-    """Preview one policy's newest calls, and store nothing. None if the monotonic `deadline` passes."""
+def previews_at_once(
+    drafts: Iterable[Policy], period: timedelta, deadline: float
+) -> dict[str, preview.Preview]:
+    """Preview each policy's newest calls until the monotonic `deadline`, and store nothing."""
 
-    def step(done: int, total: int) -> None:
+    def step(done: int = 0, total: int = 0) -> None:
         if time.monotonic() > deadline:
             raise _Stop
 
-    try:
-        in_force = store.current(draft.id)
-    except PolicyError:  # A version that no longer loads denies every call, as no version does.
-        in_force = None
+    by_id, since, found = {draft.id: draft for draft in drafts}, timezone.now() - period, {}
     with suppress(_Stop):
-        return _compare([preview.Comparison(in_force, draft)], period, AT_ONCE_CALLS, step)
-    return None
+        for name, seqs in recorded_calls.newest_of_each(by_id, since, AT_ONCE_CALLS + 1, step):
+            try:
+                in_force = store.current(name)
+            except PolicyError:  # A version that no longer loads denies every call, as no version does.
+                in_force = None
+            found[name] = _compare([(preview.Comparison(in_force, by_id[name]), seqs)], AT_ONCE_CALLS, step)
+    return found
 
 
 def _preview(draft: Policy, hours: int, most: int, step: Callable[[int, int], None]) -> preview.Preview:
-    return _compare(preview.comparisons(draft), timedelta(hours=hours), most, step)
+    since = timezone.now() - timedelta(hours=hours)
+    calls = ((each, recorded_calls.newest(each.draft.id, since)) for each in preview.comparisons(draft))
+    return _compare(calls, most, step)
 
 
 def _compare(
-    comparisons: Iterable[preview.Comparison], period: timedelta, most: int, step: Callable[[int, int], None]
+    calls: Iterable[tuple[preview.Comparison, Iterable[int]]], most: int, step: Callable[[int, int], None]
 ) -> preview.Preview:
-    since, total, cut = timezone.now() - period, 0, False
+    total, cut = 0, False
     work = []
-    for comparison in comparisons:
+    for comparison, newest in calls:
         room = min(most - total, MOST_OPA_CALLS) if _asks_opa(*comparison) else most - total
         seqs: list[int] = []
         step(0, total)
-        for seq in islice(recorded_calls.newest(comparison.draft.id, since), room + 1):
+        for seq in islice(newest, room + 1):
             seqs.append(seq)
             step(0, total + len(seqs))
         work.append((comparison, seqs[:room][::-1]))

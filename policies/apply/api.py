@@ -107,7 +107,8 @@ def _installation_warnings(policies: list[FolderPolicy], agents: Iterable[str], 
 def _add_previews(changed: list[FolderPolicy], changes: list[Change], period: timedelta) -> None:
     """Give each policy's change its diff and its preview. `changes` begins with those of `changed`."""
     deadline = time.monotonic() + PREVIEW_SECONDS
+    previews = simulations.previews_at_once((each.policy for each in changed), period, deadline)
     for (_, policy, _), change in zip(changed, changes, strict=False):
         base = store.current_hash(policy.id)
         change.diff = diffs.between(store.version(base).sources if base else (), as_referenced(policy))
-        change.preview = simulations.preview_at_once(policy, period, deadline)
+        change.preview = previews.get(policy.id)

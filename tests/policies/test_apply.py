@@ -13,7 +13,7 @@ from accounts.models import Agent, ReviewGroup, User
 from accounts.personal.agents import agent_for
 from custos.cli.apply_folder import read_folder
 from custos.errors import InvalidInput
-from policies import store
+from policies import recorded_calls, simulations, store
 from policies.actions import publish, set_input_log
 from policies.apply import api as apply_api
 from policies.importers import ImportGraph
@@ -236,3 +236,18 @@ def test_the_imports_of_all_policies_are_read_once_however_many_are_applied(appl
     with CaptureQueriesContext(connection) as queries:
         assert apply()["changes"] == []
     assert sum("policyversion_imports" in query["sql"] for query in queries) == 1
+
+
+def test_a_dry_run_reads_the_ledger_once_for_busy_and_quiet_policies(apply, call, monkeypatch):
+    call.many([{"tool": "read_file"}] * 5)
+    recorded()
+    monkeypatch.setattr(recorded_calls, "PAGE", 2)
+    files = {f"policies/{number}.yaml": f"id: quiet-{number}" for number in range(9)}
+    files["policies/office.yaml"] = OFFICE + "# Changed.\n"
+    for most, expected in (3, (3, True)), (5, (5, False)):
+        monkeypatch.setattr(simulations, "AT_ONCE_CALLS", most)
+        with CaptureQueriesContext(connection) as queries:
+            done = apply(files, dry_run=True)["changes"]
+        seen = {c["name"]: (c["preview"]["calls"], c["preview"]["cut"]) for c in done if c["preview"]}
+        assert seen.pop("office") == expected and list(seen.values()) == [(0, False)] * 10
+        assert sum('"ledger_indexrow"."ts" >=' in query["sql"] for query in queries) == 3
