@@ -61,7 +61,7 @@ def _prune_calls(before: datetime) -> None:
     while not (reached_recent or jobs.stopping.is_set()) and (page := list(rows.filter(pk__gt=last)[:BATCH])):
         last, old = page[-1][0], []
         for pk, agent, call_id, answer, approval in page:
-            decided_at = kept_answers.decode(answer).at
+            decided_at = kept_answers.decode(bytes(answer)).at
             # A time in the future is a clock's mistake, and must not hold back the old calls after it.
             reached_recent |= cutoff <= decided_at <= time.time()
             # An id from a clock that was ahead waits, or ids that are yet to be drawn would be refused.
@@ -128,7 +128,7 @@ def _prune_grant_records() -> None:
     given = IndexRow.objects.filter(~Exists(uses), grant_id__gt="", type="admin", seq__lt=archived)
     unused = list(given.values_list("seq", "grant_id"))
     for start in range(0, len(unused), BATCH):
-        page = {seq: int(grant) for seq, grant in unused[start : start + BATCH]}
+        page = {seq: int(grant or 0) for seq, grant in unused[start : start + BATCH]}
         present = set(Grant.objects.filter(pk__in=page.values()).values_list("pk", flat=True))
         if not jobs.stopping.is_set() and (gone := [seq for seq in page if page[seq] not in present]):
             with _step():
