@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import workload
+from benchmarks import floor, workload
 from benchmarks.harness import Row, custos_mcp, medians, percentile, run_peer
 from benchmarks.server import Server
 from benchmarks.workload import Step, tool
@@ -81,7 +81,7 @@ def through_server(steps: list[Step]) -> Iterable[Row]:
                     f"64 SDK callers ({kind}), embedded server, until sealed",
                     lambda drive=drive: server.rate(lambda: drive(gate, steps, 64)),
                     steps,
-                    "2x",
+                    "3.5x",
                 )
             yield Row("… oldest unsealed event, 99%", percentile(delays, 0.99) * 1000, "ms", target="1,000")
 
@@ -108,5 +108,8 @@ def run(quick: bool) -> Iterable[Row]:
     steps = workload.calls(5000 if quick else 30_000)
     yield from through_server(steps)
     few = steps[:8000]
-    yield beside_peer("local gate, one caller", lambda: locally(few, 1), few, "1x")
+    yield beside_peer("local gate, one caller", lambda: locally(few, 1), few, "1.2x")
+    yield beside_peer(
+        "… its two signatures and one flush alone", lambda: floor.calls_a_second(len(few)), few, ""
+    )
     yield beside_peer("local gate, 16 callers", lambda: locally(few, 16), few, "2x", threads=16)

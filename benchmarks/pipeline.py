@@ -4,11 +4,13 @@ import inspect
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from benchmarks.floor import Floor
 from benchmarks.harness import Row, medians, peer_python, run_peer
 from custos import AuditTrail, DecisionPipeline, Store
 
@@ -60,13 +62,23 @@ def beside_peer(python: Path, entries: int) -> list[float]:
         return median_ms(ours, ROUNDS) + run_peer(python, PEER_RUN, [f"{scratch}/peer", entries])
 
 
+def floor_ms() -> float:
+    floor = Floor()
+    times = timeit.repeat(lambda: floor.decide(signatures=2, records=2), number=1, repeat=9 * ROUNDS)
+    return statistics.median(times) * 1000
+
+
 def run(quick: bool) -> Iterable[Row]:
     python = peer_python("agent-armour", "agent-armour==0.8.0", "pyyaml")
-    for entries, turns, target in ((100, 9, ""), (3000, 1 if quick else 3, "2x")):
+    for entries, turns, target in ((100, 9, "1.2x"), (3000, 1 if quick else 3, "2x")):
         times = [beside_peer(python, entries) for _ in range(turns)]
         wall, cpu, their_wall, their_cpu = map(statistics.median, zip(*times, strict=True))
         yield Row(f"guard at {entries:,} entries", wall, "ms", their_wall, PEER, target, True)
         yield Row("the same, without waiting for the disk (CPU time)", cpu, "ms", their_cpu, PEER, "", True)
+        if entries == 100:
+            yield Row(
+                "… its two signatures and one flush alone", floor_ms(), "ms", their_wall, PEER, "", True
+            )
     largest = 10_000 if quick else 100_000
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -16,6 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from benchmarks import floor
 from benchmarks.harness import Row, custos_mcp
 from tests.support.instance import CUSTOS, Instance
 
@@ -33,6 +34,8 @@ for line in sys.stdin.buffer:
 """
 SIZES = {"1 KB": 1000, "30 KB": 30_000, "10 MB": 10**7}
 PATIENCE_SECONDS = 10
+FLOOR = "pipes, signatures and flush alone"
+TARGETS = {("1 KB", "local"): "1.2x", ("1 KB", "server"): "0.5x"}
 
 
 class Client:
@@ -100,6 +103,7 @@ def run(quick: bool) -> Iterable[Row]:
             "peer": Client([*peer, "proxy", "--policy", "policy.yaml", "--"], folder),
             "local": Client([*CUSTOS, "proxy", "--policy", "policy.yaml", "--"], folder),
             "local, output scanned": Client([*CUSTOS, "proxy", "--policy", "scanning.yaml", "--"], folder),
+            FLOOR: Client([sys.executable, floor.__file__], folder),
             "server": Client(
                 [*CUSTOS, "proxy", "--"], folder, CUSTOS_URL=server.url, CUSTOS_KEY=server.agent(POLICY)
             ),
@@ -114,6 +118,7 @@ def run(quick: bool) -> Iterable[Row]:
             calls = (3 if quick else 9) if size > 10**6 else (100 if quick else 1000)
             added = added_ms(clients, line, calls)
             peer_ms, note = added.get("peer"), "" if "peer" in added else "custos-mcp gives no answer"
-            for name in ("local", "local, output scanned", "server"):
+            for name in ("local", "local, output scanned", "server", FLOOR):
                 work = f"MCP proxy, added latency at {label} ({name})"
-                yield Row(work, added[name], "ms", peer_ms, "custos-mcp", note, lower_is_better=True)
+                target = note or TARGETS.get((label, name), "")
+                yield Row(work, added[name], "ms", peer_ms, "custos-mcp", target, lower_is_better=True)

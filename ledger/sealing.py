@@ -68,20 +68,22 @@ def seal_waiting() -> int:
             return sealed
 
 
-def drain() -> None:
-    """The worker's sweep: seal while full batches wait. What comes after gathers for the next sweep."""
+def drain() -> int:
+    """Seal while full batches wait, and return how many events that was. What comes after is left to gather."""
+    sealed, count = 0, waiting.BATCH
     try:
         with turn:
-            while seal_batch() >= waiting.BATCH:
-                pass
+            while count >= waiting.BATCH:
+                sealed += (count := seal_batch())
     except chain.HeadMoved:
-        return
+        pass
     except (CustosError, OSError) as error:
         if Head.objects.exclude(refusal=str(error)).exists():
             with write():
                 Head.objects.update(refusal=str(error))
             logger.error("%s", str(error))  # It names keys and files, never a call's content.
             raise
+    return sealed
 
 
 def give_way() -> None:

@@ -4,13 +4,19 @@ from django.conf import settings
 from custos_base.sweeps import sweep
 from ledger import archiving, checks, forwarding, jobs, receipts, sealing
 
+#: After sealing this many at once, the worker waits only a moment for more, and not for the next sweep.
+BUSY_EVENTS, BUSY_PAUSE_SECONDS = 2000, 0.1
+
 
 # Each seal holds up a call or two, so it is no more frequent than sealing within a second needs.
 @sweep(every=0.4)
 def seal() -> None:
-    sealing.drain()
-    if settings.CUSTOS_CLUSTER:  # Elsewhere every process has the key.
-        receipts.sign_requested()
+    while True:
+        sealed = sealing.drain()
+        if settings.CUSTOS_CLUSTER:  # Elsewhere every process has the key.
+            receipts.sign_requested()
+        if sealed < BUSY_EVENTS or jobs.stopping.wait(BUSY_PAUSE_SECONDS):
+            return
 
 
 @sweep(every=1)

@@ -19,7 +19,7 @@ from custos.policy.model import Verdict
 from custos.policy.policy import Policy
 from custos.protocol import requests
 from custos.protocol.answers import Checked, Decided, Recorded
-from custos.protocol.canonical import sorted_json
+from custos.protocol.canonical import canonical, sorted_json
 from custos.tracing import parse_traceparent
 
 #: A retry may come from another span. The arguments are hashed as their canonical bytes.
@@ -74,7 +74,7 @@ def decide(state: State, request: Submitted, now: float, done: Prejudged | None 
         state, request.call
     ):
         raise Conflict("the call was already released, to another who asked with this id", code="claimed")
-    return Step(_told(state, request.call, first, state.salt(earlier.id), None))
+    return Step(_told(state, request, first, state.salt(earlier.id), None))
 
 
 def record(state: State, request: Submitted, judgement: Judgement, now: float) -> Step:
@@ -120,7 +120,7 @@ def record(state: State, request: Submitted, judgement: Judgement, now: float) -
             step.new_hold = holds.new_hold(state, call, request.args, judgement, screened, event, first)
     if verdict.decision == "allow":
         verdicts.release(state, step, judgement, event.trace_id, now)
-    step.answer = _told(state, call, first, salt, verdict)
+    step.answer = _told(state, request, first, salt, verdict)
     return step
 
 
@@ -167,22 +167,25 @@ def _answer(judgement: Judgement, policy: Policy | None) -> Checked:
     return answer
 
 
-def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Verdict | None) -> Decided:
+def _told(
+    state: State, request: Submitted, first: FirstAnswer, salt: bytes, verdict: Verdict | None
+) -> Decided:
     """Return the whole answer: the same for the first request, which has its `verdict`, and for a repeat."""
+    call = request.call
     fields: tuple[Any, ...] = (*astuple(first.answer), call.id or "", first.trace_id, salt.hex())
     answer = Decided(*fields)
     if first.comment:
         answer.reason += f": {state.decrypt(first.comment, _comment_context(state, call)).decode()}"
     if answer.decision != "allow" and not answer.ask:
         return answer
-    tool, args, answer.redact = call.tool, call.args, state.redaction
+    answer.redact = state.redaction
     if first.rewritten:
         # Arguments are not stored, but a repeat brings them, and that version rewrites them the same way.
         policy = state.policy_by_hash(answer.policy_hash)
         verdict = verdict or policy_verdict(
             policy, call, actor=state.actor, taint=first.taint, history=history.again(first.history)
         )
-        tool, args = answer.tool, answer.args = verdict.tool, verdict.args
+        answer.tool, answer.args = verdict.tool, verdict.args
     if answer.ask:
         from custos.policy.shell_reasons import explain_call  # It loads the shell's parser.
 
@@ -190,7 +193,8 @@ def _told(state: State, call: Call, first: FirstAnswer, salt: bytes, verdict: Ve
             state.policy_by_hash(answer.policy_hash), call, first.taint, state.actor
         )
     if call.token and not (answer.advised or answer.ask):
-        answer.token = holds.token(state, first, tool, args, first.at)
+        args = canonical(answer.args) if first.rewritten else request.args
+        answer.token = holds.token(state, first, answer.tool or call.tool, args, first.at)
     return answer
 
 

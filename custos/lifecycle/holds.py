@@ -250,14 +250,14 @@ def runs_as(verdict: Verdict, tool: str, args: dict[str, Any]) -> bool:
     return verdict.tool == tool and (verdict.args is args or canonical(verdict.args) == canonical(args))
 
 
-def token(state: State, first: FirstAnswer, tool: str, args: dict[str, Any], at: float) -> str:
-    args_hash = sha256(canonical(args))
+def token(state: State, first: FirstAnswer, tool: str, args: bytes, at: float) -> str:
+    """Return the token of a release. `args` are the canonical bytes of what may run."""
     return issue_token(
         state.token_signer,
         trace_id=first.trace_id,
         span_id=first.span_id,
         tool=tool,
-        args_hash=args_hash,
+        args_hash=sha256(args),
         at=at,
     )
 
@@ -313,7 +313,7 @@ def _release(
 
 
 def _released(state: State, call: KeptCall, hold: Hold, args: dict[str, Any], verdict: Verdict) -> Released:
-    signed = token(state, call.first, hold.tool, args, hold.expires_at - REPEAT_SECONDS)
+    signed = token(state, call.first, hold.tool, canonical(args), hold.expires_at - REPEAT_SECONDS)
     return Released(
         call.id,
         hold.tool,

@@ -101,7 +101,8 @@ class DecisionPipeline:
     ) -> Round:
         if isinstance(tool_calls, (str, bytes, Mapping)) or not isinstance(tool_calls, Iterable):
             raise InvalidInput("tool_calls must be a list of calls")
-        check_actions(actions or {})
+        if actions:
+            check_actions(actions)
         book = rulebook(self.gate.rules if rules is None else rules)
         policy = book.policy
         if top_k is None or isinstance(top_k, EllipsisType):
@@ -114,13 +115,13 @@ class DecisionPipeline:
         return Round(tool_calls, bench, ranking, self._store)
 
     def _result(self, round: Round, answers: list[Result]) -> dict[str, Any]:
-        released = [answer for answer in answers if answer.allowed]
+        released = {answer.id: answer for answer in answers if answer.allowed}
         with memory_lock:
-            self._permits.update((permit.id, permit) for permit in released)
-            while len(self._permits) > max(_PERMITS_KEPT, len(released)):
+            self._permits |= released
+            for _ in range(len(self._permits) - max(_PERMITS_KEPT, len(released))):
                 del self._permits[next(iter(self._permits))]
         with _never_losing_the_answer():
-            self._store.count([permit.tool for permit in released])
+            self._store.count([permit.tool for permit in released.values()])
             for answer in answers:
                 if answer.status in _VOTE_REWARDS:
                     self._store.learn(answer.tool, _VOTE_REWARDS[answer.status], LEARNING_RATE)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from msgspec import Struct
+
 from custos.call import Call
 from custos.errors import InvalidInput
 from custos.policy import Policy, Verdict
@@ -31,8 +33,7 @@ def number(value: Any, name: str) -> float:
     return float(value)
 
 
-@dataclass(frozen=True)
-class Strategy:
+class Strategy(Struct, frozen=True):
     """A way to rank, with its parameters. `top_k` None selects all that the strategy admits."""
 
     name: str = "softmax"
@@ -43,7 +44,7 @@ class Strategy:
 
     @classmethod
     def of(cls, name: str, top_k: int | None, parameters: Mapping[str, Any]) -> Self:
-        if unknown := parameters.keys() - set(_PARAMETERS):
+        if unknown := parameters.keys() - _PARAMETERS:
             raise InvalidInput(f"unknown parameter {min(unknown)!r}: choose from {', '.join(_PARAMETERS)}")
         return cls(name, top_k, **parameters)
 

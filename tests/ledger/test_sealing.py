@@ -20,6 +20,7 @@ from ledger import (
     recording,
     sealing,
     store,
+    tasks,
     waiting,
 )
 from ledger.models import DecisionCount, Waiting
@@ -60,6 +61,24 @@ def test_one_sweep_drains_a_backlog():
     recording.record(*(decision() for _ in range(waiting.BATCH * 3 + 1)))
     sealing.drain()
     assert health.health().waiting == 0
+
+
+@pytest.mark.parametrize(("backlog", "left"), [(9, 1), (10, 0)])
+def test_only_a_busy_sweep_also_seals_what_comes_just_after_it(backlog, left, monkeypatch):
+    drain, late = sealing.drain, [decision()]
+
+    def drain_and_record():
+        count = drain()
+        if late:
+            recording.record(late.pop())
+        return count
+
+    monkeypatch.setattr(tasks, "BUSY_EVENTS", 10)
+    monkeypatch.setattr(tasks.jobs, "stopping", threading.Event())
+    monkeypatch.setattr(sealing, "drain", drain_and_record)
+    recording.record(*(decision() for _ in range(backlog)))
+    tasks.seal()
+    assert health.health().waiting == left
 
 
 def test_signing_happens_outside_the_write_transaction(monkeypatch):
