@@ -69,7 +69,7 @@ def seal_waiting() -> int:
 
 
 def drain() -> int:
-    """Seal while full batches wait, and return how many events that was. What comes after is left to gather."""
+    """Seal while full batches wait, and return the number of events. Later ones are left to gather."""
     sealed, count = 0, waiting.BATCH
     try:
         with turn:

@@ -41,7 +41,7 @@ class LocalTransport(Transport):
         state, policy, op = self._state, self._policy, request.op
         try:
             if op == "outcome":
-                outcome = requests.convert(request.body, requests.Outcome)
+                outcome: requests.Outcome = requests.convert(request.body, requests.Outcome)
                 return state.run(partial(calls.finish, state, request.id or "", outcome), lock=False)
             if op not in ("call", "check"):
                 return self._take(op, request.id or "", request.body)
