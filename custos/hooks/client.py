@@ -21,7 +21,7 @@ STDOUT, STDERR, STATUS, DEADLINE = 1, 2, 3, 4
 #: How long the helper may be silent, before it says how long the event may take.
 SILENCE_SECONDS = 5
 #: Libraries read these from the process, so each set of values gets a helper of its own.
-PROCESS_VARIABLES = (b"CUSTOS_HOME", b"HOME", b"SSL_CERT_FILE", b"SSL_CERT_DIR")
+PROCESS_VARIABLES = (b"CUSTOS_HOME", b"CUSTOS_ROLL_OVER_MB", b"HOME", b"SSL_CERT_FILE", b"SSL_CERT_DIR")
 
 
 def process_variables() -> dict[bytes, bytes]:
