@@ -10,9 +10,10 @@ import math
 import sqlite3
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from benchmarks import load, workload
@@ -20,7 +21,7 @@ from benchmarks.harness import Row
 from benchmarks.ledger import fill
 from benchmarks.run import line
 from benchmarks.server import Server
-from tests.support.instance import Instance, eventually
+from tests.support.instance import Instance
 
 
 class Installation(Server):
@@ -39,11 +40,29 @@ class Installation(Server):
     def archived(self) -> int:
         return self.number("SELECT MAX(stop) FROM ledger_archive")
 
-    def wait_for_the_worker(self) -> None:
-        """Has it verify now and at full speed, or its own hourly run would be measured too."""
-        self.python("from ledger import jobs; jobs.ask('verify', by='benchmark')")
-        is_open = "SELECT COUNT(*) FROM ledger_job WHERE state IN ('queued', 'running')"
-        eventually(lambda: not self.number(is_open), timeout=7200, interval=0.5)
+    @contextmanager
+    def without_the_hourly_verification(self) -> Iterator[None]:
+        """Holds that job as another worker would, or it would be measured along with the commands."""
+        self.python("from ledger import jobs; jobs.ask('verify', by='')")
+        done = threading.Event()
+
+        def claim() -> None:
+            with closing(sqlite3.connect(self.home / "custos.sqlite3", timeout=30)) as database, database:
+                database.execute(
+                    "UPDATE ledger_job SET state = 'running', touched_at = datetime('now') "
+                    "WHERE kind = 'verify' AND state IN ('queued', 'running')"
+                )
+
+        def hold() -> None:
+            while not done.wait(10):
+                claim()
+
+        claim()
+        threading.Thread(target=hold, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def gate_rate(self, until: Callable[[], bool]) -> float:
         """Pipelined decisions, which is the heaviest load that one client can give."""
@@ -93,12 +112,8 @@ def beside_the_gate(server: Installation, label: str, words: list[object], secon
 
 
 def measure(server: Installation, records: int, load_seconds: float, most_seconds: float) -> Iterator[Row]:
-    fill(server, 1)
-    if (short := records - server.size()) > 0:
-        fill(server, short)
     server.start()
     server.key = server.agent(workload.policy_text())
-    server.wait_for_the_worker()
     size, first = server.size(), server.archived()
 
     label = f"custos archive, {size - first:,} records in the database"
@@ -117,7 +132,6 @@ def measure(server: Installation, records: int, load_seconds: float, most_second
     per_call = sum(file.stat().st_size for file in files) / max(map(ends.__getitem__, files)) * 2
     yield Row("an archived call, with its outcome", per_call, "bytes", target="700", lower_is_better=True)
 
-    server.wait_for_the_worker()
     label = f"custos verify --archive, {server.size():,} records, {server.archived():,} of them archived"
     command = Command(server, *(words := ["verify", "--archive", server.archives]))
     yield Row(f"{label}: time alone", command.run_for(math.inf), "s")
@@ -128,7 +142,11 @@ def measure(server: Installation, records: int, load_seconds: float, most_second
 def run_in(folder: Path, records: int, load_seconds: float, most_seconds: float = math.inf) -> Iterator[Row]:
     server = Installation(folder)
     try:
-        yield from measure(server, records, load_seconds, most_seconds)
+        fill(server, 1)
+        if (short := records - server.size()) > 0:
+            fill(server, short)
+        with server.without_the_hourly_verification():
+            yield from measure(server, records, load_seconds, most_seconds)
     finally:
         Instance.__exit__(server)
 
