@@ -66,8 +66,8 @@ def find(name: str, wanted: str) -> Signer:
 def find_value(name: str, wanted: str) -> bytes:
     """The key with the fingerprint `wanted`. If it is still waiting as the next one, it takes over."""
     failure = None
-    # The current key comes twice: another process may rename the next one to it while we look.
-    for place in (name, NEXT[name], name):
+    # The next key comes first: another process may rename it to the current one while we look.
+    for place in (NEXT[name], name):
         try:
             value = read(place)
         except FileNotFoundError:

@@ -8,7 +8,7 @@ from custos_base import encryption, secret
 from custos_base.db import query
 from custos_base.secret import Secrets
 from ledger import keys, recording
-from ledger.models import Fingerprint, Head
+from ledger.models import Fingerprint
 
 #: Rows of `Fingerprint`: the earlier secrets, and a mark that stands until nothing is encrypted under those.
 EARLIER, UNFINISHED = "secret.earlier", "secret.rotating"
@@ -24,6 +24,8 @@ def named(known: Secrets | None) -> Secrets:
 
 def check() -> Secrets:
     """Read from its file, whatever this process remembers."""
+    if not Fingerprint.objects.filter(name=keys.SECRET).exists():
+        raise keys.WrongKey("the database does not name its secret: restore a backup")
     return secret.remember(_read(None))
 
 
@@ -32,9 +34,7 @@ def _read(known: Secrets | None) -> Secrets:
         query("SELECT name, value FROM ledger_fingerprint WHERE name IN (%s, %s)", [keys.SECRET, EARLIER])
     )
     if keys.SECRET not in rows:
-        if Head.objects.exists():
-            raise keys.WrongKey("the database no longer names its secret: restore a backup")
-        return secret.in_file()
+        return secret.in_file()  # The ledger is not founded yet.
     # What was read from the file alone has the right fingerprint, but lacks the earlier secrets.
     if known and known.fingerprint == rows[keys.SECRET] and bool(known.version) == (EARLIER in rows):
         return known

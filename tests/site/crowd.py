@@ -68,3 +68,6 @@ def _history(agent, key, reviewer):
             Vote(approval=each, encrypted_comment=encrypt_text(each.pk, "no"), **by)
             for each in Approval.objects.bulk_create(copies)
         )
+        for each in copies:  # What is encrypted is bound to its row.
+            each.encrypted_summary = encrypt_text(each.pk, denied.summary)
+        Approval.objects.bulk_update(copies, ["encrypted_summary"])
