@@ -5,31 +5,32 @@ From the first rotation on it is therefore stored encrypted, in a way that gives
 """
 
 from base64 import b64decode, b64encode
-from functools import cache
+from functools import lru_cache
 
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from custos_base import secret
+from custos_base.secret import Secrets
 
 _AFTER_VERSION = "~"
-
-_cipher = cache(AESSIV)
 
 
 def conceal(stable: str) -> str:
     """Return the form in which a hash is stored now."""
-    return _form(stable, secret.current().version)
+    secrets = secret.current()
+    return _form(secrets, secrets.version, stable)
 
 
-def forms(stable: str) -> list[str]:
-    """Return every form in which a hash may have been stored, to look it up."""
-    return [_form(stable, version) for version in range(secret.current().version + 1)]
+def forms(stable: str) -> tuple[str, ...]:
+    """Return every form in which a hash may have been stored, oldest first, to look it up."""
+    return _forms(secret.current(), stable)
 
 
 def reveal(stored: str) -> str:
     if not (version := version_of(stored)):
         return stored
-    return _cipher_of(version).decrypt(b64decode(stored.partition(_AFTER_VERSION)[2]), None).decode()
+    encrypted = b64decode(stored.partition(_AFTER_VERSION)[2])
+    return _cipher(secret.having(version), version).decrypt(encrypted, None).decode()
 
 
 def version_of(stored: str) -> int:
@@ -38,13 +39,18 @@ def version_of(stored: str) -> int:
     return int(version) if found else 0
 
 
-def _form(stable: str, version: int) -> str:
+@lru_cache(maxsize=4096)
+def _forms(secrets: Secrets, stable: str) -> tuple[str, ...]:
+    return tuple(_form(secrets, version, stable) for version in range(secrets.version + 1))
+
+
+def _form(secrets: Secrets, version: int, stable: str) -> str:
     if not (version and stable):
         return stable
-    return (
-        f"{version}{_AFTER_VERSION}{b64encode(_cipher_of(version).encrypt(stable.encode(), None)).decode()}"
-    )
+    encrypted = _cipher(secrets, version).encrypt(stable.encode(), None)
+    return f"{version}{_AFTER_VERSION}{b64encode(encrypted).decode()}"
 
 
-def _cipher_of(version: int) -> AESSIV:
-    return _cipher(secret.having(version).subkey("stored hashes", version))
+@lru_cache
+def _cipher(secrets: Secrets, version: int) -> AESSIV:
+    return AESSIV(secrets.subkey("stored hashes", version))

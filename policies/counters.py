@@ -55,7 +55,7 @@ class _RotatedCounters(Counters):
 
 
 def _concealed(shares: Iterable[Share]) -> list[Share]:
-    return [replace(share, key=stored_hashes.conceal(share.key)) for share in shares]
+    return [replace(share, key=stored_hashes.forms(share.key)[-1]) for share in shares]
 
 
 def now(at: float | None = None) -> Counters:
