@@ -67,7 +67,9 @@ def test_it_resumes_after_each_kind_of_failure_and_shows_its_lag(receiver, audit
     forwarding.forward_when_due()
     page = auditor.get("/ledger/").text
     assert "30 records" in page and "it answered HTTP 503" in page
-    forwarding.forward_when_due()
+    just_before = ForwardCursor.objects.get().due_at - timedelta(seconds=0.5)
+    with patch("django.utils.timezone.now", lambda: just_before):
+        forwarding.forward_when_due()
     assert receiver.statuses == [302, None]
     for _ in range(3):
         sweep_later()
