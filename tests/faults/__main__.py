@@ -72,12 +72,14 @@ def summarise(reports, running):
         )
     history = running.history
     attempts = history.attempts
+    [(kept,)] = running.site.rows("SELECT COUNT(*) FROM decisions_call")
     print(
         f"\n{sum(len(each.runs) for each in attempts)} tools ran; "
         f"{sum(each.decision == 'needs_approval' for each in attempts)} calls were held; "
         f"{sum(bool(each.counted) for each in history.ballots)} votes counted; "
         f"{sum(bool(each.error) and not each.patient for each in attempts)} impatient callers gave up; "
         f"{sum(map(history.touched_by_restore, attempts))} calls overlapped a restore; "
+        f"{kept} calls were not yet pruned; "
         f"{len(running.chain.lines)} records; {len(history.checkpoints)} checkpoints witnessed.\n"
     )
     print(running.verdict)

@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import psycopg
 import redis
@@ -383,15 +384,16 @@ def kill_archiving_worker(site, dice, history):
         site.python(SKIP_ARCHIVE_PAUSE, last=last)
         return _archived(site) >= sealed
 
-    site.control("archive-days", "-1")
+    site.control("archive-days-ahead", "1")
     try:
         where = _kill_a_worker(site, "ledger/archiving.py", dice.randint(1, 40))
         [(last,)] = site.rows(f"SELECT COALESCE(MAX(id), 0) {jobs}")
         eventually(finished, timeout=SLOW, interval=0.3)
     finally:
-        site.control("archive-days", "90")
+        site.control("archive-days-ahead", "-90")
     time.sleep(1.2)
     eventually(lambda: not site.rows(f"SELECT 1 {jobs} AND state IN ('queued', 'running')"), timeout=SLOW)
+    (site.controls / "archive-days-ahead").unlink()
     assert not site.rows(f"SELECT result {jobs} AND state = 'failed'"), "archiving failed"
     return where
 
@@ -413,6 +415,21 @@ def kill_ledger_key_rotation(site, dice, history):
 @fault()
 def kill_token_key_rotation(site, dice, history):
     return _kill_rotation(site, dice, "token", 22)
+
+
+@fault()
+def kill_secret_rotation(site, dice, history):
+    """Unless the operator tries again, a worker must finish it."""
+    held = [attempt for attempt in history.attempts if attempt.tool == "deploy"]
+    where = _kill_rotation(site, dice, "secret", 30)
+    unfinished = "SELECT 1 FROM ledger_fingerprint WHERE name = 'secret.rotating'"
+    eventually(lambda: not site.rows(unfinished), timeout=SLOW, interval=0.2)
+    for attempt in held:
+        ask = partial(site.api, attempt.key, "GET", f"calls/{attempt.call_id}/receipt", timeout=SLOW)
+        attempt.receipt_salt = eventually(
+            lambda ask=ask: ask().json().get("salt"), timeout=SLOW, interval=0.5
+        )
+    return where
 
 
 def _receiver_outage(site, dice):

@@ -32,7 +32,10 @@ class Attempt:
     claimed_twice: bool = False
     #: The level of a new session after two reports of one suspicious item each. A third makes it high.
     taint: str = ""
+    key: str = ""
     token: str | None = None
+    #: From a receipt that was made after the secret changed.
+    receipt_salt: str = ""
 
 
 @dataclass

@@ -110,18 +110,18 @@ class Round:
         while not self._healed.wait(dice.uniform(0, 0.04)):
             self.attempt(gate, key, patient, dice.choice(tools), dice)
 
-    def _begin(self, patient, tool, dice):
+    def _begin(self, key, patient, tool, dice):
         trace = uuid.uuid4().hex
         args = {"note": f"{SECRET} {trace}", "amount": dice.randrange(1000)}
         if tool == "read" and dice.random() < 0.02:  # Another process settles these.
             args["padding"] = "x" * 2**20
-        attempt = Attempt(trace, tool, args, patient, ENDS.get(tool), time.monotonic())
+        attempt = Attempt(trace, tool, args, patient, ENDS.get(tool), time.monotonic(), key=key)
         self.history.attempts.append(attempt)
         return attempt
 
     def _call_from_old_sdk(self, env):
-        attempt = self._begin(True, "deploy", random.Random(self.seed))
-        call = [self.site.url, self.load.keys[0], attempt.tool, attempt.args, attempt.trace, PATIENCE]
+        attempt = self._begin(self.load.keys[0], True, "deploy", random.Random(self.seed))
+        call = [self.site.url, attempt.key, attempt.tool, attempt.args, attempt.trace, PATIENCE]
         command = [sys.executable, "-P", Path(__file__).with_name("old_agent.py")]
         done = subprocess.run(
             command, input=json.dumps(call), env=env, capture_output=True, text=True, timeout=5 * PATIENCE
@@ -130,7 +130,7 @@ class Round:
         attempt.ended = time.monotonic()
 
     def attempt(self, gate, key, patient, tool, dice, **options):
-        attempt = self._begin(patient, tool, dice)
+        attempt = self._begin(key, patient, tool, dice)
         try:
             self._call(gate, key, attempt, dice.random() < 0.1, **options)
         except CustosError as error:

@@ -92,6 +92,8 @@ class Story:
             and (attempt.call_id, attempt.decision, self.hash_of(attempt.args)) not in decided
         ):
             yield f"2: the answer {attempt.decision} is not on the ledger"
+        if attempt.receipt_salt not in ("", attempt.salt):
+            yield "2: its receipt has another salt"
         if attempt.runs and attempt.runs[0][1] not in [each["status"] for each in self.steps["outcome"]]:
             yield "2: ran, and its outcome is not on the ledger"
         if attempt.decision == "needs_approval" and attempt.status and self.ending != [attempt.status]:
@@ -152,7 +154,7 @@ class Chain:
         self.lines, self.gaps = [], []
         self._roots, self._subtrees = {}, []
         self._last = "sha256:" + "0" * 64
-        self._key, self._token_key = None, None
+        self._key = self._token_key = self._secret = self._reencrypted = None
 
     def extend(self, lines):
         found = []
@@ -181,6 +183,12 @@ class Chain:
             if self._token_key not in (None, detail["previous"]):
                 yield "5: the token key changed with no record"
             self._token_key = detail["pubkey"]
+        if action == "secret.rotate":
+            if self._secret not in (None, detail["previous"]):
+                yield "5: the secret changed with no record"
+            self._secret = record["subject"]
+        if action == "secret.reencrypt":
+            self._reencrypted = record["subject"]
 
     def check_tokens(self, tokens, published, first):
         """New tokens and `token.pub` are those of the last key on the ledger, or else of the `first` key."""
@@ -232,6 +240,8 @@ class Chain:
             admitted = any(gap["restored_size"] < int(size) <= gap["lost_size"] for gap in self.gaps)
             if not (admitted and any(each.began < seen < each.ended for each in history.restores)):
                 found.append(f"5: a fork: the ledger does not extend the checkpoint of size {size}")
+        if self._secret != self._reencrypted:
+            found.append("4: the secret's rotation was not finished")
         if len(self.gaps) < len(history.restores):
             found.append("5: a restore left no gap on the ledger")
         return found

@@ -18,6 +18,7 @@ from tests.faults.history import SECRET, Attempt, Ballot, History, Restore
 
 KEY, NEXT_KEY, SALT = Signer(bytes(32)), Signer(b"n" * 32), bytes(16)
 CREATE = admin_event("ledger.create", by="ann", subject="", pubkey=KEY.public_b64)
+SECRET_ROTATED = admin_event("secret.rotate", by="ann", subject="new", previous="old")
 ASKED, EDITED = {"amount": 1}, {"amount": 2}
 
 
@@ -88,12 +89,15 @@ DOCTORED = [
     ("2: the votes", lambda c: c.events.update(again=c.events["ann"])),
     ("2: a taint report counted twice", lambda c: setattr(c.read, "taint", "high")),
     ("2: the ledger holds a call that nobody made", lambda c: c.events.update(x=step("x", decision="allow"))),
+    ("2: its receipt has another salt", lambda c: setattr(c.read, "receipt_salt", "ff" * 16)),
     ("3: released twice", lambda c: c.paid.runs.append(c.paid.runs[0])),
     ("3: released twice", lambda c: setattr(c.paid, "claimed_twice", True)),
     ("3: ran with arguments that too few", lambda c: setattr(c.history.ballots[0], "args", ASKED)),
     ("3: ran with no claim", lambda c: c.events["claim"].update(args_hash="other")),
     ("5: a fork", lambda c: (c.witness(), c.events["read"].update(reason="another"))),
     ("5: a fork", lambda c: (c.witness(), c.events.popitem())),
+    ("4: the secret's rotation was not", lambda c: c.events.update(rotate=SECRET_ROTATED)),
+    ("5: the secret changed with no", lambda c: c.events.update(one=SECRET_ROTATED, two=SECRET_ROTATED)),
     ("5: a restore left no gap", lambda c: c.history.restores.append(Restore(3, 4))),
 ]
 

@@ -1,7 +1,7 @@
 """Loaded into every process of an installation under test, through PYTHONPATH.
 
-It holds what can't be done from outside: failing SQLite's commits, dying at an exact step, making records due
-for the worker's archiving, and showing that a worker is at work.
+It holds what can't be done from outside: failing SQLite's commits, dying at an exact step, making calls due
+for archiving and pruning, and showing that a worker is at work.
 """
 
 import os
@@ -14,6 +14,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 # libfaketime 0.9.10 answers EINVAL to the absolute monotonic deadline that `time.sleep` passes.
@@ -26,6 +27,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper  # noqa: E402
 from django.db.backends.sqlite3.base import DatabaseWrapper  # noqa: E402
 
 CONTROLS = Path(os.environ["FAULT_CONTROLS"])
+#: A kill is described by the innermost function in one of these folders.
+NAMED = ("ledger", "operations", "commands")
 _commit = DatabaseWrapper._commit
 
 
@@ -60,7 +63,7 @@ def step(name):
         tally.write(b".")
         if tally.tell() != int(last):
             return
-    where = next(code.co_name for code in stack if Path(code.co_filename).parent.name == "ledger")
+    where = next(code.co_name for code in stack if Path(code.co_filename).parent.name in NAMED)
     (CONTROLS / "killed").write_text(f"{os.getpid()} step {last}, {name} in {where}")
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -93,9 +96,17 @@ def show_work(**_):
 
 
 @signals.task_prerun.connect
-def hurry_archiving(task, **_):
-    """The worker looks for old records twice a minute, and no setting makes today's records old."""
-    if task.name == "ledger.tasks.verify":
-        with suppress(FileNotFoundError):
-            settings.CUSTOS_ARCHIVE_DAYS = int((CONTROLS / "archive-days").read_text())
-            threading.Thread(target=task.app.tasks["ledger.tasks.archive"].run, daemon=True).start()
+def hurry_retention(task, **_):
+    """No setting makes today's calls old. These are pruned after three minutes, and archived on request."""
+    archiving = sys.modules.get("ledger.archiving")  # An old version has none.
+    if not archiving or task.name != "ledger.tasks.verify":  # That one comes each second.
+        return
+    settings.CUSTOS_ARCHIVE_DAYS = 3 / (24 * 60)
+    sweeps = ["decisions.tasks.prune"] * (random.random() < 0.1)
+    with suppress(FileNotFoundError):
+        ahead = timedelta(days=int((CONTROLS / "archive-days-ahead").read_text()))
+        assert archiving._cutoff
+        archiving._cutoff = lambda: datetime.now(UTC) + ahead
+        sweeps.append("ledger.tasks.archive")
+    for name in sweeps:
+        threading.Thread(target=task.app.tasks[name].run, daemon=True).start()
