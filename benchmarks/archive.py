@@ -94,7 +94,7 @@ class Command:
 
 
 def beside_the_gate(server: Installation, label: str, words: list[object], seconds: float) -> Iterator[Row]:
-    before = server.gate_rate(load.after(seconds / 4))
+    before = server.gate_rate(load.after(seconds / 2))
     command, over = Command(server, *words), load.after(seconds)
 
     def is_over() -> bool:
@@ -107,7 +107,7 @@ def beside_the_gate(server: Installation, label: str, words: list[object], secon
         during = server.gate_rate(is_over)
     finally:
         command.run_for(0)
-    alone = (before + server.gate_rate(load.after(seconds / 4))) / 2
+    alone = (before + server.gate_rate(load.after(seconds / 2))) / 2
     yield Row(f"{label}: the gate beside it", during, "decisions/s", alone, "the gate alone", "0.8x")
 
 
