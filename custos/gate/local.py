@@ -45,7 +45,7 @@ class LocalTransport(Transport):
                 return state.run(partial(calls.finish, state, request.id or "", outcome), lock=False)
             if op not in ("call", "check"):
                 return self._take(op, request.id or "", request.body)
-            asked = calls.submitted(encode(request.body), state.blind)
+            asked = calls.submitted(encode(request.body), state.blind, written_here=True)
             done = verdicts.prejudge(state, policy, asked.call) if policy.engine != "native" else None
             if op == "check":
                 return state.run(partial(calls.check, state, asked.call, done=done), lock=False)

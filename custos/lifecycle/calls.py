@@ -38,9 +38,11 @@ class Submitted(Struct, frozen=True):
     content: str = ""
 
 
-def submitted(data: bytes, blind: Callable[[bytes], str], traceparent: str | None = None) -> Submitted:
+def submitted(
+    data: bytes, blind: Callable[[bytes], str], traceparent: str | None = None, *, written_here: bool = False
+) -> Submitted:
     """Parse a request. Its `traceparent`, or else the one given, supplies a missing `trace_id`."""
-    call, args = requests.parse_call(data)
+    call, args = requests.parse_call(data, written_here=written_here)
     # Those who share an id may ask from other runs, and mean the same call all the same.
     shared = call.claimant and replace(call, session=None, trace_id=None, vouched=[], token=False)
     fields = list(_content_fields(shared or call))

@@ -28,6 +28,8 @@ ROUTES = {
 }
 MAX_WAIT_SECONDS = 3600
 
+_decode_call = msgspec.json.Decoder(Call).decode
+
 
 class Nothing(Struct, forbid_unknown_fields=True):
     pass
@@ -109,15 +111,28 @@ def parse(data: bytes, shape: type[Body]) -> Body:
     return convert(_load(data, exact_numbers=False), shape)
 
 
-def parse_call(data: bytes) -> tuple[Call, bytes]:
-    """A call, and the canonical bytes of its arguments."""
-    call = as_call(_load(data))
+def parse_call(data: bytes, *, written_here: bool = False) -> tuple[Call, bytes]:
+    """A call, and the canonical bytes of its arguments.
+
+    Text that this process has encoded has no duplicate key and no inexact number, so it is read only once.
+    """
+    call = (_read_once(data) if written_here else None) or as_call(_load(data))
     if call.user and call.user.verified:
         raise InvalidInput("a call can't set `user.verified`: only a personal key does (`custos login`)")
     args = canonical(call.args)
     if len(args) > MAX_ARGS_BYTES:
         raise request_too_large()
     return call, args
+
+
+def _read_once(data: bytes) -> Call | None:
+    """Return None for anything unusual, which `as_call` then accepts or explains."""
+    try:
+        return (
+            _decode_call(data) if len(data) <= MAX_ARGS_BYTES and strictjson.is_surely_strict(data) else None
+        )
+    except msgspec.DecodeError:
+        return None
 
 
 def as_call(fields: Any) -> Call:

@@ -40,6 +40,11 @@ def loads(data: bytes, *, max_depth: int = MAX_DEPTH, exact_numbers: bool = True
     return value
 
 
+def is_surely_strict(written: bytes) -> bool:
+    """Tell whether `loads` is sure to accept text that this process wrote from plain values."""
+    return b"\\u0000" not in written and written.count(b"{") + written.count(b"[") <= MAX_DEPTH
+
+
 def _parse_slowly(data: bytes, exact_numbers: bool) -> Any:
     try:
         value = json.loads(

@@ -60,4 +60,4 @@ def propose(
         args=plain(fields["arguments"]),
         context=plain(asked.context or {}) | context,
     )
-    return Proposal(fields, *requests.parse_call(encode(call)))
+    return Proposal(fields, *requests.parse_call(encode(call), written_here=True))

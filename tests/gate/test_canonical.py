@@ -1,12 +1,13 @@
 import hmac
 
+import msgspec
 import pytest
 import rfc8785
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from custos import InvalidInput
-from custos.protocol import strictjson
+from custos.protocol import requests, strictjson
 from custos.protocol.canonical import canonical, salted
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
@@ -46,3 +47,33 @@ def test_an_integer_too_long_to_read_again_is_refused(digits):
 def test_a_salted_hash_is_hmac_sha256(salt_bytes, data):
     salt = bytes(range(7, 7 + salt_bytes))
     assert salted(salt, data) == "hmac-sha256:" + hmac.new(salt, data, "sha256").hexdigest()
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else 1
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"args": {"n": 2**70, "x": 0.1, "y": 1e300, "z": -0.0, "list": [None, "\\u0000"]}, "confidence": 1},
+        {"args": None, "session": None, "vouched": None},
+        {"risk": 2, "server": {"id": "s"}, "user": "kim"},
+        {"user": {"id": "kim", "groups": ["a"]}, "restrict": {"decision": "deny"}},
+        {"user": {"id": "kim", "verified": True}},
+        {"args": {"text": "a\0b"}},
+        {"args": nested(64)},
+        {"args": nested(65)},
+        {"definition": "md5:1"},
+        {"unknown": 1},
+        {"tool": ""},
+    ],
+)
+def test_a_call_that_was_written_here_is_read_like_any_other(fields):
+    def read(**options):
+        try:
+            return repr(requests.parse_call(msgspec.json.encode({"tool": "t", **fields}), **options))
+        except InvalidInput as error:
+            return error.code, str(error)
+
+    assert read(written_here=True) == read()
