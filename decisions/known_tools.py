@@ -17,6 +17,7 @@ from custos.tools.mistakes import mistakes
 from decisions.models import ToolDefinition
 from ledger.models import IndexRow
 from policies import store
+from policies.checks import Reader
 
 #: Use is counted in this many of the ledger's newest records, so that its cost does not grow with the ledger.
 RECORDS_COUNTED = 100_000
@@ -111,11 +112,12 @@ def _rulings(policy: Policy | None, tool: KnownTool, agent: str) -> list[tuple[s
 
 def for_policy(name: str, **_: Any) -> list[KnownTool]:
     """Return the tools of a policy's agents, or every agent's if the policy has no agent yet."""
-    filters = {"agent__policy": name} if Agent.objects.filter(policy=name).exists() else {}
+    agents = Agent.objects.filter(policy=name)
+    filters = {"agent__in": agents} if agents.exists() else {}  # With a join, SQLite reads every definition.
     return as_known(accepted(**filters)[:MOST_TOOLS])
 
 
-def warnings(policy: Policy, **_: Any) -> list[str]:
+def warnings(policy: Policy, read: Reader, **_: Any) -> list[str]:
     """Return a policy's mistakes about the tools of its agents. One for no MCP tool at all has none."""
     tools = for_policy(policy.id)
     named = {name for rule in policy.index.compiled for name in rule.names or ()}
@@ -123,10 +125,18 @@ def warnings(policy: Policy, **_: Any) -> list[str]:
         return []
     if not mistakes(policy, tools, set()):  # Past calls can only excuse one, and reading them is slow.
         return []
-    called = _recent_decisions().filter(policy=policy.id).values_list("tool", flat=True).distinct()
-    found = mistakes(policy, tools, {name for name in called[:MOST_TOOLS] if name})
+    found = mistakes(policy, tools, read(_called_tools).get(policy.id, ()))
     return [f"line {problem.line}: {problem.message} ({problem.hint})" for problem in found]
 
 
+def _called_tools() -> dict[str | None, list[str]]:
+    """Return the names of the tools that were called lately, by policy."""
+    called: dict[str | None, list[str]] = {}
+    for policy, tool in _recent_decisions().values_list("policy", "tool").distinct():
+        if tool and len(names := called.setdefault(policy, [])) < MOST_TOOLS:
+            names.append(tool)
+    return called
+
+
 def _has_agents(policy: Policy) -> bool:
-    return ToolDefinition.objects.filter(agent__policy=policy.id).exists()
+    return ToolDefinition.objects.filter(agent__in=Agent.objects.filter(policy=policy.id)).exists()

@@ -1,7 +1,8 @@
 """What is checked before a version becomes current."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from operator import call
 from typing import Any
 from unicodedata import category
 
@@ -20,7 +21,10 @@ from policies.models import MAX_NAME, MAX_NOTE, PolicyVersion
 
 MOST_AGENTS_NAMED = 5
 
-#: Sent with `policy=`. Each receiver returns a list of warnings for the admin.
+#: Calls a function that reads something of the whole installation, or returns what it gave before.
+Reader = Callable[[Callable[[], Any]], Any]
+
+#: Sent with `policy=` and a `Reader` as `read=`. Each receiver returns a list of warnings for the admin.
 publish_warnings = Signal()
 #: Sent with `name=`, a policy's id. Each receiver returns the `KnownTool`s that the policy may be for.
 tools_wanted = Signal()
@@ -32,12 +36,15 @@ def known_tools(name: str) -> list[KnownTool]:
     return [tool for _, tools in answers for tool in tools or ()]
 
 
-def installation_warnings(policy: Policy, graph: ImportGraph | None = None) -> list[str]:
+def installation_warnings(policy: Policy, read: Reader = call) -> list[str]:
     """Return what is amiss with the policy on this installation, such as a quorum that nobody can reach.
 
-    To check many policies, pass one `graph` for all, since making it reads every policy's imports.
+    To check many policies, pass `functools.cache(operator.call)` as `read`. What concerns them all is
+    then read once.
     """
-    found = [warning for _, said in publish_warnings.send(None, policy=policy) for warning in said or ()]
+    found = [
+        warning for _, said in publish_warnings.send(None, policy=policy, read=read) for warning in said or ()
+    ]
     if _bars_the_owner(policy):
         ownerless = Agent.objects.filter(policy=policy.id, owner=None).order_by("name")
         if count := ownerless.count():
@@ -45,7 +52,7 @@ def installation_warnings(policy: Policy, graph: ImportGraph | None = None) -> l
             more = f" and {count - MOST_AGENTS_NAMED} more" if count > MOST_AGENTS_NAMED else ""
             found.append(f"`not_owner` does nothing for an agent that has no owner: {names}{more}")
     if store.current_hash(policy.id) == policy.hash:
-        found += [f"it {_outdated(name)}" for name in (graph or ImportGraph()).outdated.get(policy.id, ())]
+        found += [f"it {_outdated(name)}" for name in read(ImportGraph).outdated.get(policy.id, ())]
     return found
 
 

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import cache
+from operator import call
 
 from django.db import transaction
 
@@ -89,13 +91,14 @@ def _publish(each: FolderPolicy, base: str, note: str, by: Actor) -> Change:
 def _installation_warnings(policies: list[FolderPolicy], agents: Iterable[str], user: Actor) -> list[str]:
     """Return what is amiss once the folder is applied, for the policies and agents that the token covers."""
     token = user.token if isinstance(user, User) else None
-    graph, found = ImportGraph(), []
+    read: checks.Reader = cache(call)
+    found = []
     for _, policy, _ in policies:
         if token is None or token.covers(f"policies/{policy.id}"):
-            found += [f"{policy.id}: {warning}" for warning in checks.installation_warnings(policy, graph)]
+            found += [f"{policy.id}: {warning}" for warning in checks.installation_warnings(policy, read)]
             found += [
                 f"{name} still imports an older version of {policy.id}, until it is published again"
-                for name in graph.left_behind(policy.id)
+                for name in read(ImportGraph).left_behind(policy.id)
             ]
     return found + [
         f"agent {name} has no working key; `custos agent key NAME` makes one"

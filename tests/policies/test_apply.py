@@ -19,6 +19,7 @@ from policies.apply import api as apply_api
 from policies.importers import ImportGraph
 from tests.accounts.steps import recorded
 from tests.accounts.test_api import api_of
+from tests.agent_api.in_process import perform
 from tests.policies.conftest import OFFICE
 from tests.support.instance import CUSTOS, eventually, unique
 
@@ -230,12 +231,14 @@ def test_a_listed_agent_without_a_key_is_warned_of(apply):
     assert warning in apply()["warnings"]
 
 
-def test_the_imports_of_all_policies_are_read_once_however_many_are_applied(apply):
+def test_imports_and_past_calls_are_read_once_however_many_policies_are_applied(apply):
     more = {f"policies/{number}.yaml": SALES.replace("a-sales", f"p{number}") for number in range(5)}
-    apply(more)
+    [key] = (each["key"] for each in apply(more, show_keys=True)["changes"] if each["key"])
+    perform(key, "describe", None, {"tools": [{"name": "mail"}]})  # So each policy names unknown tools.
     with CaptureQueriesContext(connection) as queries:
         assert apply()["changes"] == []
-    assert sum("policyversion_imports" in query["sql"] for query in queries) == 1
+    for table in "policyversion_imports", '"ledger_indexrow"."tool"':
+        assert sum(table in query["sql"] for query in queries) == 1
 
 
 def test_a_dry_run_reads_the_ledger_once_for_busy_and_quiet_policies(apply, call, monkeypatch):
