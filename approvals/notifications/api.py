@@ -94,7 +94,7 @@ def add_destination(user: Actor, body: NewDestination) -> DestinationWithSecret:
     if body.kind == Kind.SLACK_APP and not SlackApp.objects.exists():
         raise Conflict("Connect the Slack app first, on the Notifications page.")
     _require_webhook_if(body.tell_decisions, body.kind)
-    fields = asdict(body) | {"group": _known_group(body.group)}
+    fields: dict[str, Any] = asdict(body) | {"group": _known_group(body.group)}
     return _with_secret(actions.add_destination(**fields, by=user))
 
 
