@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+import time
 from base64 import b64decode, urlsafe_b64encode
 from io import StringIO
 
@@ -17,7 +18,7 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.core import signing
 from django.core.management import call_command
-from django.db import OperationalError
+from django.db import OperationalError, connection
 from django.test import Client as Browser
 
 from accounts import sessions
@@ -32,6 +33,7 @@ from custos.errors import Conflict, RequestFailed
 from custos.protocol.canonical import canonical, derive_salt, salted
 from custos_base import encryption, secret, stored_hashes
 from custos_base.commands import prepare
+from custos_base.db import write
 from custos_site import tasks
 from custos_site.operations import reencryption, secret_rotation
 from decisions import kept_answers
@@ -301,6 +303,24 @@ def test_a_crash_at_any_step_loses_nothing_and_the_rotation_is_finished_once(bot
     finish() if secret_key.is_unfinished() else rotate()
     assert (len(events(action="secret.rotate")), len(events(action="secret.reencrypt"))) == (1, 1)
     assert not any(opened_by(old).values()) and payloads.held(held).args["to"] == "kim"
+
+
+def test_a_rotation_waits_for_a_transaction_that_is_using_the_old_secret(transactional_db, bot):
+    old, begun = secret.in_file(), threading.Event()
+
+    def save_slowly():
+        with write():
+            app = SlackApp(pk=1, api_url="https://slack.example", bot_token="bot", app_token="app")
+            begun.set()
+            time.sleep(1)
+            app.save()
+        connection.close()
+
+    (slow := threading.Thread(target=save_slowly)).start()
+    assert begun.wait(60)
+    rotate()
+    slow.join()
+    assert not any(opened_by(old).values()) and SlackApp.objects.get().bot_token == "bot"
 
 
 def test_a_damaged_value_does_not_keep_a_rotation_from_finishing(bot):
