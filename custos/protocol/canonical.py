@@ -1,6 +1,7 @@
 """RFC 8785 bytes of arguments and results, and their hashes."""
 
 import hashlib
+import hmac
 import math
 import re
 from decimal import Decimal
@@ -19,7 +20,6 @@ _in_order = msgspec.json.Encoder().encode
 _MAY_DIFFER = re.compile(rb"(?:\.0|e-?\d+|null)(?:[,\]}]|$)|0\.0000|[\xf0-\xf4]")
 #: Longer text takes longer to search than to read and write again.
 _WORTH_SEARCHING = 160
-_INNER_PAD, _OUTER_PAD = (bytes(byte ^ pad for byte in range(256)) for pad in (0x36, 0x5C))
 _EXACT = frozenset({str, int, bool, type(None)})
 _with_canonical_floats = msgspec.json.Decoder(float_hook=lambda text: _number(float(text))).decode
 
@@ -82,11 +82,7 @@ def sha256(data: bytes) -> str:
 
 def salted(salt: bytes, data: bytes) -> str:
     """The form in which the ledger holds arguments, results, comments and sources."""
-    # RFC 2104 on two plain hashes, since OpenSSL 3 takes longer to set up an HMAC than to compute it.
-    key = (salt if len(salt) <= 64 else hashlib.sha256(salt).digest()).ljust(64, b"\0")
-    inner = hashlib.sha256(key.translate(_INNER_PAD))
-    inner.update(data)
-    return "hmac-sha256:" + hashlib.sha256(key.translate(_OUTER_PAD) + inner.digest()).hexdigest()
+    return "hmac-sha256:" + hmac.digest(salt, data, "sha256").hex()
 
 
 def derive_salt(secret: bytes, actor_id: str, subject: str) -> bytes:

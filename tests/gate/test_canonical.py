@@ -1,5 +1,3 @@
-import hmac
-
 import msgspec
 import pytest
 import rfc8785
@@ -8,7 +6,7 @@ from hypothesis import strategies as st
 
 from custos import InvalidInput
 from custos.protocol import requests, strictjson
-from custos.protocol.canonical import canonical, salted
+from custos.protocol.canonical import canonical
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
 SCALARS = st.none() | st.booleans() | st.integers(-(2**53) + 1, 2**53 - 1) | TEXT
@@ -40,13 +38,6 @@ def test_nan_is_never_taken_for_null(padding):
 def test_an_integer_too_long_to_read_again_is_refused(digits):
     with pytest.raises(InvalidInput):
         strictjson.loads(b'{"n": %s}' % digits)
-
-
-@pytest.mark.parametrize("salt_bytes", [0, 16, 63, 64, 65, 200])
-@pytest.mark.parametrize("data", [b"", b"{}", bytes(range(256)) * 9], ids=len)
-def test_a_salted_hash_is_hmac_sha256(salt_bytes, data):
-    salt = bytes(range(7, 7 + salt_bytes))
-    assert salted(salt, data) == "hmac-sha256:" + hmac.new(salt, data, "sha256").hexdigest()
 
 
 def nested(depth):
