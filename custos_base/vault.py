@@ -59,6 +59,9 @@ class Transit:
             reason = "this is no answer of a transit engine"
         if response.status_code == 403:
             reason += f"; the token must be live, and have `update` on {path}"
+        if self._mount.endswith("/keys") and response.status_code in (403, 404):
+            meant = f"{self._mount.removesuffix('/keys')}/{self._key}"
+            reason += f". {VAULT_KEY} has no /keys/ in it: did you mean {meant}?"
         raise KeyServiceError(f"{vault} answered {response.status_code} to {path}: {reason}")
 
 

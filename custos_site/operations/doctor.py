@@ -65,6 +65,7 @@ def _check_stores(report: DoctorReport, offline: bool) -> bool:
     report.run("address", reachability.address)
     if not offline:
         report.run("server", reachability.server)
+    report.run("archive", archive)
     report.run("redis", checks.redis)
     report.run("tracing", checks.tracing)
     if not report.run("database", checks.database):
@@ -120,3 +121,24 @@ def _disk(folder: Path) -> Findings:
 def settings() -> Findings:
     start_django()
     yield ok("cluster profile" if is_cluster() else "embedded profile")
+
+
+def archive() -> Findings:
+    """The worker first uses the folder when records are due, which may be months after it was set."""
+    from django.conf import settings
+
+    if not settings.CUSTOS_ARCHIVE_DIR:
+        if os.environ.get("CUSTOS_ARCHIVE_DAYS", "").strip():
+            yield warning("CUSTOS_ARCHIVE_DAYS does nothing without CUSTOS_ARCHIVE_DIR: everything is kept")
+        return
+    folder = Path(settings.CUSTOS_ARCHIVE_DIR)
+    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    if not nearest.is_dir():
+        yield failure(f"nothing can be archived to {folder}, as {nearest} is not a folder")
+    elif not os.access(nearest, os.W_OK | os.X_OK):
+        level = warning if is_cluster() else failure  # A web host only reads the files.
+        yield level(f"this user can't write {nearest}, which the worker needs to archive to {folder}")
+    elif nearest != folder:
+        yield warning(f"{folder} does not exist, and the worker will make it: is that the path you meant?")
+    else:
+        yield ok(f"after {count(settings.CUSTOS_ARCHIVE_DAYS, 'day')}, records move to {folder}")

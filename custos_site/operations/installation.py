@@ -37,6 +37,12 @@ def require(*, may_create: bool = False) -> None:
 def start_django() -> None:
     """Load the settings of an existing home. In an empty one they would draw a new secret."""
     if not has_server_state():
+        if (home_path() / "ledger.jsonl").exists():
+            raise NotFound(
+                f"no installation in {home_path()}, only a local gate's ledger, and this command needs a "
+                "server's: change folder or set CUSTOS_HOME. A local ledger is checked whole, "
+                "with `custos verify` or `custos coverage`"
+            )
         raise NotFound(
             f"no installation in {home_path()} (keys/secret.key is missing): change folder, "
             "set CUSTOS_HOME, or start a new one with `custos serve`"

@@ -167,7 +167,8 @@ def _check_for_gap(*, accept_gap: bool) -> int:
 def _report_what_ended(expired: int) -> None:
     print(f"Expired {count(expired, 'held call')}, and ended every grant, sign-in and one-time link.")
     print(
-        "Changes made since the backup are undone: repeat any revocation, pause, policy change or rotation."
+        "Changes made since the backup are undone: "
+        "repeat any revocation, deactivation, erasure, pause, policy change or rotation."
     )
 
 

@@ -119,7 +119,8 @@ def check_goes_on(restored, past):
 
 def test_a_restored_installation_verifies_goes_on_and_releases_nothing_twice(past, vacant):
     (vacant.home / ".restore-of-a-killed-run").mkdir(parents=True)
-    assert "Expired 2 held calls" in vacant.run("restore", past.backup).stdout
+    told = vacant.run("restore", past.backup).stdout
+    assert "Expired 2 held calls" in told and "deactivation, erasure" in told
     assert stat.S_IMODE(vacant.home.stat().st_mode) == 0o700
     assert {stat.S_IMODE(key.stat().st_mode) for key in vacant.home.glob("keys/*.key")} == {0o600}
     assert not list(vacant.home.glob(".restore-*"))

@@ -62,6 +62,34 @@ def test_doubtful_settings_are_warnings(patient):
         assert re.search(f"^warn .*{re.escape(words)}", report, re.MULTILINE), report
 
 
+def test_retention_that_would_not_work_is_found_before_records_are_due(patient, tmp_path):
+    def finding(**variables):
+        patient.env.update(variables)
+        report = patient.run("doctor", "--offline", check=False).stdout
+        return re.findall(r"^(\w+) +archive +(.*)", report, re.MULTILINE)
+
+    folder = tmp_path / "archives"
+    assert finding(CUSTOS_ARCHIVE_DAYS="30") == [
+        ("warn", "CUSTOS_ARCHIVE_DAYS does nothing without CUSTOS_ARCHIVE_DIR: everything is kept")
+    ]
+    [(level, text)] = finding(CUSTOS_ARCHIVE_DIR=str(folder))
+    assert level == "warn" and "does not exist" in text and not folder.exists()
+    folder.mkdir()
+    assert finding() == [("ok", f"after 30 days, records move to {folder}")]
+    (folder / "file").touch()
+    [(level, text)] = finding(CUSTOS_ARCHIVE_DIR=str(folder / "file" / "below"))
+    assert level == "FAIL" and "file is not a folder" in text
+
+
+def test_a_server_command_in_a_local_gates_home_says_what_works_there(tmp_path):
+    instance = Instance(tmp_path, postgres="")
+    instance.home.mkdir(mode=0o700, exist_ok=True)
+    (instance.home / "ledger.jsonl").touch()
+    done = instance.run("receipt", "some-call", check=False)
+    assert done.returncode == 2 and "only a local gate's ledger" in done.stderr
+    assert not (instance.home / "keys").exists()
+
+
 def test_several_faults_are_all_named(patient):
     patient.home.chmod(0o755)
     (patient.home / "keys/token.key").write_bytes(base64.b64encode(os.urandom(32)))

@@ -110,6 +110,7 @@ def test_a_token_that_could_not_unwrap_wraps_nothing(vault, monkeypatch):
         ("CUSTOS_VAULT_KEY", "", "it is wrapped, and CUSTOS_VAULT_KEY is not set"),
         ("CUSTOS_VAULT_KEY", "custos", "such as transit/custos"),
         ("CUSTOS_VAULT_KEY", "transit/other", "answered 403"),
+        ("CUSTOS_VAULT_KEY", "transit/keys/custos", "did you mean transit/custos"),
         ("VAULT_ADDR", "", "VAULT_ADDR must be"),
         ("VAULT_ADDR", "http://vault.invalid", "VAULT_ADDR must be"),
         ("VAULT_ADDR", "http://127.0.0.1:{unused}", "can't be reached"),
