@@ -30,6 +30,8 @@ rules:
 """
 #: Longer than any outage here, on a busy machine too.
 PATIENCE = 120
+#: The harness itself keeps every process down for an upgrade, which a busy machine can draw out for minutes.
+UPGRADE_PATIENCE = 600
 ENDS = {
     "read": "allowed",
     "browse": "allowed",
@@ -44,23 +46,26 @@ HELD = ["send"] * 4 + ["pay"] * 2 + ["withdrawn", "ignored"]
 class Load:
     """Gates stay connected from one round to the next, as a long-lived agent's would."""
 
-    def __init__(self, installation):
+    def __init__(self, installation, patience):
         self.site = installation
         self.keys = [installation.agent(POLICY) for _ in range(2)]
-        url, (first, second) = installation.url, self.keys
+        self.reviewers = {name: installation.token(name) for name in map(installation.user, ["reviewer"] * 2)}
+        self.connect(patience)
+
+    def connect(self, patience):
+        url, (first, second), self.patience = self.site.url, self.keys, patience
         # Each agent has several connections, so in a cluster it is on both web processes at once.
         self.callers = [
-            (Gate.connect(url, key, timeout=timeout, transport=transport), key, timeout == PATIENCE, tools)
+            (Gate.connect(url, key, timeout=timeout, transport=transport), key, timeout == patience, tools)
             for key, timeout, transport, tools in [
-                (first, PATIENCE, "websocket", QUICK),
-                (first, PATIENCE, "websocket", HELD),
-                (second, PATIENCE, "websocket", QUICK),
-                (second, PATIENCE, "websocket", HELD),
-                (first, PATIENCE, "http", QUICK + HELD),
+                (first, patience, "websocket", QUICK),
+                (first, patience, "websocket", HELD),
+                (second, patience, "websocket", QUICK),
+                (second, patience, "websocket", HELD),
+                (first, patience, "http", QUICK + HELD),
                 (second, 0.5, "websocket", QUICK),
             ]
         ]
-        self.reviewers = {name: installation.token(name) for name in map(installation.user, ["reviewer"] * 2)}
 
     def close(self):
         for gate, *_ in self.callers:
@@ -121,10 +126,15 @@ class Round:
 
     def _call_from_old_sdk(self, env):
         attempt = self._begin(self.load.keys[0], True, "deploy", random.Random(self.seed))
-        call = [self.site.url, attempt.key, attempt.tool, attempt.args, attempt.trace, PATIENCE]
+        call = [self.site.url, attempt.key, attempt.tool, attempt.args, attempt.trace, self.load.patience]
         command = [sys.executable, "-P", Path(__file__).with_name("old_agent.py")]
         done = subprocess.run(
-            command, input=json.dumps(call), env=env, capture_output=True, text=True, timeout=5 * PATIENCE
+            command,
+            input=json.dumps(call),
+            env=env,
+            capture_output=True,
+            text=True,
+            timeout=2 * self.load.patience,
         )
         vars(attempt).update({"error": done.stderr} if done.returncode else json.loads(done.stdout))
         attempt.ended = time.monotonic()
@@ -142,7 +152,7 @@ class Round:
         result = gate.authorize(attempt.tool, attempt.args, wait=0, trace_id=attempt.trace, **options)
         attempt.call_id, attempt.salt, attempt.decision = result.id, result.salt, result.decision
         # A clock that is set back delays an expiry by as much, so no caller waits for one for ever.
-        give_up = time.monotonic() + {"withdrawn": 0, "ignored": 2}.get(attempt.tool, 2 * PATIENCE)
+        give_up = time.monotonic() + {"withdrawn": 0, "ignored": 2}.get(attempt.tool, 2 * self.load.patience)
         while result.status == "pending" and time.monotonic() < give_up and not self._over.is_set():
             result = gate.resume(result, wait=2)
         if result.status == "pending" and not gate.cancel(result):

@@ -15,7 +15,7 @@ from tests.faults.faults import FAULTS, upgrade
 from tests.faults.followers import Receiver
 from tests.faults.history import History
 from tests.faults.installation import CHECKOUT, Installation
-from tests.faults.load import PATIENCE, Load, Round
+from tests.faults.load import PATIENCE, UPGRADE_PATIENCE, Load, Round
 from tests.support.instance import eventually, unique
 
 #: How long the ledger may take to catch up with what clients were told, once they have all been answered.
@@ -63,7 +63,7 @@ def trial(profile, *, log=None, mount=True, commit=None):
         site = Installation(folder, profile, mount=mount, code=code)
         site.log = Path(log or site.log)
         webhook = stack.enter_context(Receiver())
-        load = Load(stack.enter_context(site))
+        load = Load(stack.enter_context(site), UPGRADE_PATIENCE if commit else PATIENCE)
         site.python(ADD_WEBHOOK, url=webhook.url)
         stack.callback(load.close)
         if not commit:
@@ -90,7 +90,14 @@ class Trial:
                 self.site.follow()
             healed = time.monotonic()
         history = running.history
-        findings = [*self._unrecovered(running), *self._settle(history)]
+        findings = []
+        if self.load.patience != PATIENCE:
+            if time.monotonic() > healed + PATIENCE:
+                findings.append("recovery: callers waited too long after the upgrade")
+            self.load.close()
+            self.load.connect(PATIENCE)
+        findings += [*self._unrecovered(running), *self._settle(history)]
+        self.site.control("prune", "")  # Not sooner, or an upgrade could outlast the calls that wait for it.
         recovery = time.monotonic() - healed
         self.history.extend(history)
         findings += self.chain.check(history) + self._leaks()

@@ -102,7 +102,7 @@ def hurry_retention(task, **_):
     if not archiving or task.name != "ledger.tasks.verify":  # That one comes each second.
         return
     settings.CUSTOS_ARCHIVE_DAYS = 3 / (24 * 60)
-    sweeps = ["decisions.tasks.prune"] * (random.random() < 0.1)
+    sweeps = ["decisions.tasks.prune"] * (random.random() < 0.1 and (CONTROLS / "prune").exists())
     with suppress(FileNotFoundError):
         ahead = timedelta(days=int((CONTROLS / "archive-days-ahead").read_text()))
         assert archiving._cutoff
