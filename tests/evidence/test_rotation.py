@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -42,7 +43,7 @@ def test_a_rotation_needs_the_old_keys_signature():
 
 
 def test_the_new_keys_consent_holds_for_one_place_only(rotated):
-    event = sealing.rotate(rotated.head, KEY, NEXT_KEY, by="admin").records[0]
+    event = json.loads(sealing.rotate(rotated.head, KEY, NEXT_KEY, by="admin").lines[0])
     copied = {name: value for name, value in event.items() if name not in ("record_hash", "sig")}
     assert fault(verify(Ledger(copied).export(), trusted_key=NEXT_KEY.public)) == ("bad_rotation", 1)
 
