@@ -417,6 +417,12 @@ def kill_token_key_rotation(site, dice, history):
     return _kill_rotation(site, dice, "token", 22)
 
 
+def _receipt_salt(site, attempt):
+    answer = site.api(attempt.key, "GET", f"calls/{attempt.call_id}/receipt", timeout=SLOW)
+    assert answer.status_code in (200, 409, 503), answer.text
+    return answer.json().get("salt")
+
+
 @fault()
 def kill_secret_rotation(site, dice, history):
     """Unless the operator tries again, a worker must finish it."""
@@ -425,10 +431,7 @@ def kill_secret_rotation(site, dice, history):
     unfinished = "SELECT 1 FROM ledger_fingerprint WHERE name = 'secret.rotating'"
     eventually(lambda: not site.rows(unfinished), timeout=SLOW, interval=0.2)
     for attempt in held:
-        ask = partial(site.api, attempt.key, "GET", f"calls/{attempt.call_id}/receipt", timeout=SLOW)
-        attempt.receipt_salt = eventually(
-            lambda ask=ask: ask().json().get("salt"), timeout=SLOW, interval=0.5
-        )
+        attempt.receipt_salt = eventually(partial(_receipt_salt, site, attempt), timeout=SLOW, interval=0.5)
     return where
 
 

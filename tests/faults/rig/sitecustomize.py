@@ -95,6 +95,14 @@ def show_work(**_):
     (CONTROLS / f"took-{os.getpid()}").touch()
 
 
+def archive_cutoff():
+    """Read each time, since a worker may get no task between one setting and the next."""
+    days = -90
+    with suppress(FileNotFoundError):
+        days = int((CONTROLS / "archive-days-ahead").read_text())
+    return datetime.now(UTC) + timedelta(days=days)
+
+
 @signals.task_prerun.connect
 def hurry_retention(task, **_):
     """No setting makes today's calls old. These are pruned after three minutes, and archived on request."""
@@ -103,10 +111,9 @@ def hurry_retention(task, **_):
         return
     settings.CUSTOS_ARCHIVE_DAYS = 3 / (24 * 60)
     sweeps = ["decisions.tasks.prune"] * (random.random() < 0.1 and (CONTROLS / "prune").exists())
-    with suppress(FileNotFoundError):
-        ahead = timedelta(days=int((CONTROLS / "archive-days-ahead").read_text()))
+    if (CONTROLS / "archive-days-ahead").exists():
         assert archiving._cutoff
-        archiving._cutoff = lambda: datetime.now(UTC) + ahead
+        archiving._cutoff = archive_cutoff
         sweeps.append("ledger.tasks.archive")
     for name in sweeps:
         threading.Thread(target=task.app.tasks[name].run, daemon=True).start()
