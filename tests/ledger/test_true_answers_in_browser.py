@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.ledger.test_in_browser import download
-from tests.support.instance import eventually, unique
+from tests.support.instance import Instance, eventually, unique
 
 POLICY = """
 version: 1
@@ -106,16 +106,22 @@ def test_a_rejected_calls_receipt_fails_once_it_is_cut(instance, calls, open_pag
         assert instance.run("verify-receipt", path, check=False).returncode == 1
 
 
-def test_pages_tell_of_a_crash_and_of_a_deleted_record(own_instance, open_page):
+def test_the_coverage_page_tells_of_a_crash_at_the_restart(tmp_path, open_page):
+    """In a cluster another process may be running, so a crash shows only once its heartbeat is overdue."""
+    with Instance(tmp_path, postgres="") as instance:
+        make_calls(instance)
+        page = open_page(instance, instance.user("auditor"), "/ledger/coverage/")
+        page.get_by_role("button", name="Update").click()
+        expect(page.get_by_text("Covered.", exact=True)).to_be_visible()
+        eventually(lambda: not page.reload() or not page.get_by_role("progressbar").count())
+        instance.kill()
+        instance.start()
+        eventually(lambda: page.reload() and page.get_by_text("Not covered.").count())
+
+
+def test_pages_tell_of_a_deleted_record(own_instance, open_page):
     _, agent, *_ = make_calls(own_instance)
     page = open_page(own_instance, own_instance.user("auditor"), "/ledger/coverage/")
-    page.get_by_role("button", name="Update").click()
-    expect(page.get_by_text("Covered.", exact=True)).to_be_visible()
-    eventually(lambda: not page.reload() or not page.get_by_role("progressbar").count())
-    own_instance.kill()
-    own_instance.start()
-    eventually(lambda: page.reload() and page.get_by_text("Not covered.").count())
-
     [seq] = [record["seq"] for record in own_instance.records(vote="deny")]
     code = "from tests.ledger.events import tamper; tamper('DELETE FROM ledger_record WHERE seq = %s', seq)"
     own_instance.python(code, seq=seq)
