@@ -19,9 +19,9 @@ from custos.evidence.keyring import detail_of
 from custos.evidence.lines import parse
 from custos.evidence.periods import stamps
 from custos.evidence.records import admin_event, timestamp
-from custos.evidence.rolling import flush_folder
 from custos.evidence.sealing import ARCHIVE, CUSTOS, GAP
 from custos.evidence.signing import BadEvidence, b64, unb64
+from custos.home import sync
 from custos_base.db import marks, query, write
 from ledger import archives, checkpoint_file, health, jobs, queries, sealing, snapshot, store
 from ledger.bundles import SignedBundle
@@ -156,8 +156,8 @@ def _write(path: Path, bundle: SignedBundle, span: range, step: Step) -> None:
             draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    flush_folder(path.parent)
-    flush_folder(path.parent.parent)
+    sync(path.parent)
+    sync(path.parent.parent)
 
 
 def _read_back(path: Path, span: range, step: Step) -> None:

@@ -27,7 +27,7 @@ from custos.evidence.records import Event
 from custos.evidence.rolled_files import first_line, rolled_from
 from custos.evidence.sealing import CREATE, Head, chain, genesis
 from custos.evidence.signing import BadEvidence, Signer, unb64
-from custos.home import read_secret, write_durably
+from custos.home import read_secret, sync, write_durably
 
 #: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
 CHECKPOINT_SPACING_SECONDS = 0.05
@@ -169,7 +169,7 @@ class LedgerFile:
         if (said := rolled_from(line)) is None:
             return Position()
         check_signature(*follow(line, said.stop, said.last_hash), self._signer.public)
-        rolling.flush_folder(self.path.parent)  # Whoever rolled over may have died just before it could.
+        sync(self.path.parent)  # Whoever rolled over may have died just before it could.
         return Position(Head(said.stop, said.last_hash, unb64(said.frontier), origin_of(self._signer.public)))
 
     def _note(self, at: Position) -> None:

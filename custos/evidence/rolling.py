@@ -12,7 +12,7 @@ from custos.evidence.records import admin_event
 from custos.evidence.rolled_files import FOLDER, first_line, last_in, rolled_from
 from custos.evidence.sealing import ARCHIVE, CUSTOS, Head, chain
 from custos.evidence.signing import Signer, b64
-from custos.home import write_durably
+from custos.home import sync, write_durably
 
 DEFAULT_MEGABYTES = 64
 #: The other processes wait during the search for the last attestation, and an old ledger may be huge.
@@ -60,15 +60,6 @@ def _link(ledger: Path, stem: str) -> Path:
         path = folder / f"{stem}-{os.urandom(4).hex()}.jsonl"
     if not path.exists():
         os.link(ledger, path)
-    flush_folder(folder)
-    flush_folder(ledger.parent)
+    sync(folder)
+    sync(ledger.parent)
     return path
-
-
-def flush_folder(path: Path) -> None:
-    """Makes the names in a folder outlast a power cut."""
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

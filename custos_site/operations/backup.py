@@ -14,9 +14,10 @@ from typing import IO, Any, cast
 from custos.cli.progress import progress_line
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.report import count
+from custos.home import sync
 from custos_site.operations import backup_encryption
 from custos_site.operations.backup_encryption import VARIABLE
-from custos_site.operations.backup_file import Manifest, sync
+from custos_site.operations.backup_file import Manifest
 from custos_site.operations.installation import start_django
 
 

@@ -1,6 +1,5 @@
 """The backup file: a zip of a manifest, the keys, the newest checkpoint and the database."""
 
-import os
 import shutil
 import tempfile
 import zlib
@@ -34,15 +33,6 @@ class Manifest(msgspec.Struct):
     keys: list[FileName]
     #: Each table's columns, in a backup of PostgreSQL. None in a backup of SQLite.
     tables: dict[str, list[str]] | None
-
-
-def sync(path: Path) -> None:
-    """Put a file, or a folder's list of names, on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def table_member(table: str) -> str:

@@ -14,10 +14,10 @@ from custos.evidence.checkpoints import Checkpoint, parse_checkpoint, read_kept_
 from custos.evidence.records import COMMAND_LINE
 from custos.evidence.report import count
 from custos.evidence.signing import BadEvidence
-from custos.home import ensure_home, home_path, write_durably
+from custos.home import ensure_home, home_path, sync, write_durably
 from custos_base import key_files
 from custos_site.operations import backup_encryption, home_lock
-from custos_site.operations.backup_file import CHECKPOINT, Backup, open_backup, sync
+from custos_site.operations.backup_file import CHECKPOINT, Backup, open_backup
 from custos_site.operations.installation import (
     SQLITE,
     announce,
