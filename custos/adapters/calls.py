@@ -19,6 +19,7 @@ from custos.gate.transport import encode
 from custos.gate.values import plain
 from custos.protocol import strictjson
 from custos.protocol.answers import Redaction
+from custos.trust.content import Yielded
 
 WITHHELD = "The tool ran, but Custos could not check its output, so that is withheld. Do not run it again."
 FAULT = "Custos could not judge this call. The tool did not run."
@@ -157,7 +158,7 @@ class JudgedCall:
 def computed(output: Any, depth: int = 4) -> Any:
     """Return output with lists in place of its generators, which the framework would read after the scan."""
     if is_lazy(output) and isinstance(output, Iterator):
-        return list(output)
+        return Yielded(output)
     if depth and type(output) in (dict, list, tuple):
         old = list(output.values()) if type(output) is dict else output
         new = [item if type(item) is str else computed(item, depth - 1) for item in old]
@@ -167,7 +168,7 @@ def computed(output: Any, depth: int = 4) -> Any:
 
 
 async def _collected(items: AsyncIterator[Any]) -> list[Any]:
-    return [item async for item in items]
+    return Yielded([item async for item in items])
 
 
 def faulted(fault: Exception) -> str:

@@ -1,7 +1,8 @@
-"""Tools that yield their output. Each item is screened before the caller gets it."""
+"""Tools that yield their output. Each item is screened and masked before the caller gets it."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from custos.gate.scope import Scope, current_scope, holding
 
 if TYPE_CHECKING:
     from custos.gate.session import GateSession
+    from custos.trust.unfinished import WaitingItems
 
 #: How much text on each side of a break between two items is also read as one.
 OVERLAP = 256
@@ -33,6 +35,14 @@ class YieldedOutput:
     def __init__(self, session: GateSession, permit: Result, scope: Scope) -> None:
         self._session, self._permit, self._scope = session, permit, scope
         self._tail, self._finished = "", False
+        self._waiting: WaitingItems | None = None
+        if permit.redact:
+            from custos.trust import unfinished
+
+            self._waiting = unfinished.WaitingItems(permit.redact)
+        #: Items that the caller has yet to get, and what the tool raised after them.
+        self._ready: deque[Any] = deque()
+        self._error: Exception | None = None
 
     def wrap(self, output: Any) -> Any:
         """Return a generator of the same kind as `output` that yields the same items."""
@@ -56,14 +66,14 @@ class YieldedOutput:
                 returned.append(end.value)
                 return _ENDED
 
-        resume = partial(advance, source.send, None)
+        read, reply = partial(advance, source.send, None), None
         try:
             yield None
-            while (item := run(self._next(resume))) is not _ENDED:
+            while (item := run(self._next(read, reply))) is not _ENDED:
                 try:
-                    resume = partial(advance, source.send, (yield item))
+                    reply = None if (sent := (yield item)) is None else partial(advance, source.send, sent)
                 except Exception as error:
-                    resume = partial(advance, source.throw, error)
+                    reply = partial(advance, source.throw, error)
             run(self._screen(returned[0]))
             return self._permit.masked(returned[0])
         finally:
@@ -78,23 +88,38 @@ class YieldedOutput:
             except StopAsyncIteration:
                 return _ENDED
 
-        resume = partial(advance, source.asend, None)
+        read, reply = partial(advance, source.asend, None), None
         try:
             yield None
-            while (item := await run(self._next(resume))) is not _ENDED:
+            while (item := await run(self._next(read, reply))) is not _ENDED:
                 try:
-                    resume = partial(advance, source.asend, (yield item))
+                    reply = None if (sent := (yield item)) is None else partial(advance, source.asend, sent)
                 except Exception as error:
-                    resume = partial(advance, source.athrow, error)
+                    reply = partial(advance, source.athrow, error)
         finally:
             await run(self._close(source.aclose))
 
-    def _next(self, resume: Any) -> Flow[Any]:
-        item = yield from self._in_tool(resume)
+    def _next(self, read: Any, reply: Any) -> Flow[Any]:
+        """`reply` resumes the tool with what the caller sent or threw, and `read` with nothing."""
+        if reply and (self._ready or self._waiting):
+            raise RuntimeError("this generator was read ahead to mask secrets, so it takes no send or throw")
+        while not self._ready:
+            self._ready += yield from self._read(reply or read)
+            reply = None
+        if (item := self._ready.popleft()) is _ENDED and self._error:
+            raise self._error
+        return item
+
+    def _read(self, resume: Any) -> Flow[list[Any]]:
+        """Run the tool to its next item, and return those that the caller may now have."""
+        try:
+            item = yield from self._in_tool(resume)
+        except Exception as error:
+            item, self._error = _ENDED, error
         if item is _ENDED:
-            return item
+            return [*(self._waiting.rest() if self._waiting else ()), _ENDED]
         yield from self._screen(item)
-        return self._permit.masked(item)
+        return [item] if self._waiting is None else self._waiting.add(item)
 
     def _close(self, close: Any) -> Flow[None]:
         yield from self._in_tool(close)

@@ -13,6 +13,10 @@ _ONLY_ASCII = bytes(range(128)) + b"?" * 128
 TEXT_PROPERTIES = ("page_content", "text", "content", "body")
 
 
+class Yielded(list[Any]):
+    """All that a generator yielded. Unlike those of other lists, its strings are pieces of one text."""
+
+
 def items(value: Any) -> list[Any]:
     """The separate pieces of content in `value`: each entry of a list, or else the value itself."""
     return list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]

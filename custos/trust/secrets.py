@@ -1,14 +1,21 @@
 """Credentials of well-known shapes: finding them in arguments, and masking them in output."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Mapping
 from copy import copy
 from functools import lru_cache
+from itertools import accumulate
+from operator import is_
 from typing import Any
 
 import re2
 
 from custos.protocol.answers import Redaction
+from custos.trust.content import Yielded
+
+Span = tuple[int, int]
 
 MASK = "[redacted]"
 #: Where a pattern has a group, only that is the secret: the rest says what it is.
@@ -43,20 +50,31 @@ _CREDENTIALS = (
 )
 
 
-def _compiled(pattern: str) -> Any:
+def compiled(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors, options.max_mem = False, 32 * 2**20
     return re2.compile(pattern.encode(), options)
 
 
+def sources(redaction: Redaction) -> list[str]:
+    """Return the text of each pattern, with the credentials' first."""
+    return ["|".join(_CREDENTIALS)] * redaction.credentials + [f"(?:{own})" for own in redaction.patterns]
+
+
 @lru_cache(maxsize=64)
 def _patterns(redaction: Redaction) -> tuple[Any, ...]:
-    own = (f"(?:{pattern})" for pattern in redaction.patterns)
-    return tuple(map(_compiled, (*(["|".join(_CREDENTIALS)] if redaction.credentials else ()), *own)))
+    return tuple(map(compiled, sources(redaction)))
 
 
 def _utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
+
+
+def text_of(item: Any) -> bytes:
+    """Return what an item adds to the text that a tool yields: nothing, unless it is a string or bytes."""
+    if isinstance(item, str):
+        return _utf8(item)
+    return bytes(item) if isinstance(item, bytes | bytearray) else b""
 
 
 def has_credential(value: Any) -> bool:
@@ -70,42 +88,72 @@ def has_credential(value: Any) -> bool:
 
 def masked(value: Any, redaction: Redaction | None) -> Any:
     """Return `value` with its secrets masked. What holds none is returned as the same object."""
-    if redaction is None:
-        return value
-    patterns = _patterns(redaction)
-
-    def in_bytes(data: bytes) -> bytes:
-        for at, pattern in enumerate(patterns):
-            data = _mask(pattern, data, by_group=redaction.credentials and at == 0)
-        return data
-
-    return _walk(value, in_bytes, 0)
+    return value if redaction is None else _walk(value, redaction, 0)
 
 
-def _mask(pattern: Any, data: bytes, *, by_group: bool) -> bytes:
+def masked_together(items: list[Any], redaction: Redaction, depth: int = 0) -> list[Any]:
+    """Mask each item, and each secret in their joined text. Its mask goes in the item where it begins."""
+    texts = [text_of(item) for item in items]
+    starts = [0, *accumulate(map(len, texts))]
+    spans = _spans(b"".join(texts), redaction)
+    if len(items) > 1:  # A neighbour can hide a secret that has to end at a word's end.
+        for text, at in zip(texts, starts, strict=False):
+            spans += [(at + start, at + stop) for start, stop in _spans(text, redaction)]
+    parts: defaultdict[int, list[Span]] = defaultdict(list)
+    for start, stop in _merged(spans):
+        for number in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
+            parts[number].append((start - starts[number], stop - starts[number]))
+    return [
+        _without(item, text, parts[number]) if text else _walk(item, redaction, depth)
+        for number, (item, text) in enumerate(zip(items, texts, strict=True))
+    ]
+
+
+def _spans(text: bytes, redaction: Redaction) -> list[Span]:
+    return [
+        found.span((found.lastindex or 0) if redaction.credentials and at == 0 else 0)
+        for at, pattern in enumerate(_patterns(redaction))
+        for found in pattern.finditer(text)
+    ]
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, stop in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(stop, merged[-1][1])
+        elif start < stop:
+            merged.append((start, stop))
+    return merged
+
+
+def _without(item: Any, text: bytes, spans: list[Span]) -> Any:
+    """A span with a negative start began in an earlier item, which has its mask."""
+    if not spans:
+        return item
     parts, end = [], 0
-    for found in pattern.finditer(data):
-        start, stop = found.span((found.lastindex or 0) if by_group else 0)
-        if stop > start:
-            parts += [data[end:start], MASK.encode()]
-            end = stop
-    return b"".join([*parts, data[end:]]) if parts else data
+    for start, stop in spans:
+        if start >= 0:
+            parts += [text[end:start], MASK.encode()]
+        end = stop
+    rest = b"".join([*parts, text[end:]])
+    return rest.decode(errors="surrogatepass") if isinstance(item, str) else rest
 
 
-def _walk(value: Any, mask: Callable[[bytes], bytes], depth: int) -> Any:
+def _walk(value: Any, redaction: Redaction, depth: int) -> Any:
     if value is None or isinstance(value, bool | int | float):
         return value
-    if isinstance(value, str):
-        after = mask(before := _utf8(value))
-        return value if after is before else after.decode(errors="surrogatepass")
-    if isinstance(value, bytes | bytearray):
-        return value if (after := mask(before := bytes(value))) is before else after
+    if isinstance(value, str | bytes | bytearray):
+        return _without(value, text := text_of(value), _merged(_spans(text, redaction)))
     if depth > 200:  # A cycle, or nesting that no model is given.
-        return MASK if _walk(repr(value), mask, 0) != repr(value) else value
+        return MASK if _walk(repr(value), redaction, 0) != repr(value) else value
 
     def changes(items: Any) -> dict[Any, Any]:
-        return {key: new for key, item in items if (new := _walk(item, mask, depth + 1)) is not item}
+        return {key: new for key, item in items if (new := _walk(item, redaction, depth + 1)) is not item}
 
+    if isinstance(value, Yielded):
+        together = masked_together(value, redaction, depth + 1)
+        return value if all(map(is_, together, value)) else Yielded(together)
     if isinstance(value, Mapping):
         items, keys = changes(value.items()), changes((key, key) for key in value)
         return {keys.get(k, k): items.get(k, v) for k, v in value.items()} if items or keys else value
@@ -123,7 +171,7 @@ def _walk(value: Any, mask: Callable[[bytes], bytes], depth: int) -> Any:
             _set(value, name, item)
         return value
     # A model reads any other object as its text, so that stands in for one that holds a secret.
-    return value if (after := _walk(text := str(value), mask, 0)) is text else after
+    return value if (after := _walk(text := str(value), redaction, 0)) is text else after
 
 
 def _fields(value: Any) -> list[tuple[str, Any]]:
