@@ -12,6 +12,7 @@ from custos_base.key_services import KeyServiceError
 
 #: A service that has failed is not asked again for this long, so that waiting calls don't each wait for it.
 RETRY_SECONDS = 1.0
+CANNOT_UNWRAP = "can't be unwrapped"
 _WRAPPED = re.compile(rb"\s*[a-z]+:[!-~]+\s*")
 
 #: By a file's content. A process that has its keys goes on while the service is away.
@@ -38,7 +39,7 @@ def key_in(content: bytes, path: Path) -> bytes:
         try:
             _unwrapped[content] = parse_secret(plain(_unwrap(content)), path)
         except KeyServiceError as error:
-            failure = f"{path} can't be unwrapped: {error}"
+            failure = f"{path} {CANNOT_UNWRAP}: {error}"
             _failures[content] = time.monotonic() + RETRY_SECONDS, failure
             raise KeyServiceError(failure) from None
     return _unwrapped[content]

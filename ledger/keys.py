@@ -17,9 +17,21 @@ LEDGER, TOKEN, SECRET = "ledger.key", "token.key", secret.FILE
 #: Where the key waits that a rotation brings in.
 NEXT = {LEDGER: "ledger.next.key", TOKEN: "token.next.key", SECRET: "secret.next.key"}
 
+#: The keys that this process has found, by file and fingerprint.
+_held: dict[tuple[Path, str], bytes] = {}
+
 
 class WrongKey(CustosError):
     """A key file is missing, can't be unwrapped, or belongs to another installation."""
+
+
+def advice(problem: object) -> str:
+    """Return what a client is told of a key's problem. It names no path or address, as the problem may."""
+    if key_files.CANNOT_UNWRAP not in str(problem):
+        return "run custos doctor on it"
+    if "Vault is sealed" in str(problem):
+        return "Vault is sealed, so the key can't be unwrapped"
+    return "the key can't be unwrapped, and custos doctor says why"
 
 
 def path(name: str) -> Path:
@@ -65,6 +77,21 @@ def find(name: str, wanted: str) -> Signer:
 
 def find_value(name: str, wanted: str) -> bytes:
     """The key with the fingerprint `wanted`. If it is still waiting as the next one, it takes over."""
+    file = path(name)
+    # A file that was wrapped since it was read needs no key service, which this process may not know of.
+    if (file, wanted) not in _held or not _is_wrapped(file):
+        _held[file, wanted] = _search(name, wanted)
+    return _held[file, wanted]
+
+
+def _is_wrapped(file: Path) -> bool:
+    try:
+        return key_files.is_wrapped(file.read_bytes())
+    except OSError:
+        return False
+
+
+def _search(name: str, wanted: str) -> bytes:
     failure = None
     # The next key comes first: another process may rename it to the current one while we look.
     for place in (NEXT[name], name):

@@ -52,12 +52,14 @@ def as_file(agent_name: str, call_id: str, *, to_the_end: bool = False) -> bytes
     """
     try:
         return _signed(agent_name, call_id, to_the_end)
-    except keys.WrongKey:
+    except keys.WrongKey as error:
         if not settings.CUSTOS_CLUSTER:
-            raise ServerBusy(
-                "this server lacks the key that signs receipts: run custos doctor on it"
-            ) from None
-        return _from_a_worker(agent_name, call_id)
+            raise _lacking(error) from None
+        return _from_a_worker(agent_name, call_id, error)
+
+
+def _lacking(error: keys.WrongKey) -> ServerBusy:
+    return ServerBusy(f"this server lacks the key that signs receipts: {keys.advice(error)}")
 
 
 def for_auditor(agent_name: str, call_id: str, *, all_sealed: bool = False) -> bytes:
@@ -71,7 +73,10 @@ def for_auditor(agent_name: str, call_id: str, *, all_sealed: bool = False) -> b
         raise NotFound(f"the database has no sealed call {call_id!r}; {advice}")
     if not (found := archived_calls.search(call_id, agent_name)):
         raise NotFound(f"the ledger has no {'' if all_sealed else 'sealed '}call {call_id!r}")
-    return of_archived(found[only(found)], (), to_the_end=False)
+    try:
+        return of_archived(found[only(found)], (), to_the_end=False)
+    except keys.WrongKey as error:
+        raise _lacking(error) from None
 
 
 def of_archived(decision: Entry, folders: Sequence[Path], *, to_the_end: bool = True) -> bytes:
@@ -114,14 +119,15 @@ def _sign(call: SealedCall, reading: Completeness, now: str, head: Head, tree: S
     )
 
 
-def _from_a_worker(agent_name: str, call_id: str) -> bytes:
+def _from_a_worker(agent_name: str, call_id: str, own_problem: keys.WrongKey) -> bytes:
     with write():
         pk = ReceiptRequest.objects.create(agent=agent_name, call_id=call_id).pk
     request, deadline = ReceiptRequest.objects.filter(pk=pk), time.monotonic() + sealing.PATIENCE_SECONDS
     try:
         while (answer := request.values_list("answer", flat=True).first()) is None:
             if time.monotonic() > deadline:
-                raise ServerBusy("no worker signed the receipt: check that one is running, and ask again")
+                advice = keys.advice(bootstrap.head().refusal or own_problem)
+                raise ServerBusy(f"no worker signed the receipt. If one is running, {advice}")
             time.sleep(0.05)
     finally:
         with write():

@@ -18,8 +18,8 @@ _SECRET_BYTES = 32
 def named(known: Secrets | None) -> Secrets:
     try:
         return _read(known)
-    except (CustosError, OSError):
-        raise secret.Lacking("this server lacks the current secret: run custos doctor on it") from None
+    except (CustosError, OSError) as error:
+        raise secret.Lacking(f"this server lacks the current secret: {keys.advice(error)}") from None
 
 
 def check() -> Secrets:

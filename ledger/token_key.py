@@ -16,8 +16,8 @@ def signer() -> Signer:
     try:
         # Under `runserver` the ledger may not be founded yet. Founding then takes the key that is drawn here.
         return _remembered(_named() or keys.load(keys.TOKEN, create=True).fingerprint)
-    except (CustosError, OSError):
-        raise ServerBusy("this server lacks the current token key: run custos doctor on it") from None
+    except (CustosError, OSError) as error:
+        raise ServerBusy(f"this server lacks the current token key: {keys.advice(error)}") from None
 
 
 def check() -> Signer:
@@ -50,7 +50,7 @@ def _named() -> str:
 def _load(fingerprint: str) -> Signer:
     found = keys.find(keys.TOKEN, fingerprint)
     # From the file, under the lock: a process that is a rotation behind must not publish the old key.
-    with suppress(OSError), locked("keys.lock"):
+    with suppress(OSError, keys.WrongKey), locked("keys.lock"):
         keys.publish("token.pub", keys.load(keys.TOKEN).public_b64)
     return found
 

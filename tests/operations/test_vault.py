@@ -3,20 +3,23 @@
 import shutil
 import zipfile
 from base64 import b64encode
+from functools import partial
 from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
 
+from custos.errors import ServerBusy
 from custos.evidence.tokens import verify_token
 from custos_base import key_files, secret
 from custos_base.commands import prepare
 from custos_base.key_services import KeyServiceError
-from ledger import keys
+from ledger import keys, receipts, recording, sealing, secret_key, token_key
 from tests.agent_api.conftest import Client
 from tests.approvals.office import events
 from tests.ledger.conftest import home, ledger  # noqa: F401
-from tests.support.instance import Instance, free_port
+from tests.ledger.events import decision, sealed
+from tests.support.instance import Instance, eventually, free_port
 from tests.support.vault import running_vault
 
 
@@ -35,8 +38,15 @@ def configured(vault, ledger, monkeypatch):  # noqa: F811
     monkeypatch.setattr(key_files, "RETRY_SECONDS", 0)
 
 
+def forget_keys():
+    """As in a new process."""
+    key_files._unwrapped.clear()
+    keys._held.clear()
+    token_key._remembered.cache_clear()
+
+
 def run(*words):
-    key_files._unwrapped.clear()  # As in a new process.
+    forget_keys()
     call_command(*words, stdout=(out := StringIO()))
     return out.getvalue()
 
@@ -72,7 +82,7 @@ def test_wrapping_again_moves_to_the_newest_version_of_vaults_key(vault):
     version = vault.ask("transit/keys/custos/rotate")["data"]["latest_version"]
     run("keys", "wrap")
     vault.ask("transit/keys/custos/config", min_decryption_version=version)
-    key_files._unwrapped.clear()
+    forget_keys()
     prepare()
 
 
@@ -192,3 +202,43 @@ def test_no_key_is_drawn_while_vault_is_away(vault, tmp_path):
     assert done.returncode and "can't be reached" in done.stderr and "Traceback" not in done.stderr
     assert not contents(instance.home / "keys")
     instance.run("serve", "--help")
+
+
+def test_a_running_server_that_knows_nothing_of_vault_goes_on_after_a_wrap(vault, own_instance):
+    agent = Client(own_instance)
+
+    def is_sealed(answer):
+        return own_instance.api(agent.key, "GET", f"calls/{answer['id']}/receipt").status_code == 200
+
+    before = agent.call("read")
+    eventually(lambda: is_sealed(before))
+    own_instance.env.update(vault.env())
+    own_instance.run("keys", "wrap")
+    with vault.sealed():
+        after = agent.call("read", token=True)
+        eventually(lambda: is_sealed(after), timeout=15)
+    assert verify_token(
+        after["token"], (own_instance.home / "keys/token.pub").read_text(), tool="read", args={}
+    )
+
+
+@pytest.mark.usefixtures("configured")
+def test_a_503_for_a_key_that_is_not_yet_unwrapped_says_that_vault_is_sealed(vault, settings, monkeypatch):
+    sealed(event := decision())
+    run("keys", "wrap")
+    forget_keys()
+    monkeypatch.setattr(sealing, "PATIENCE_SECONDS", 0)
+    receipt = partial(receipts.as_file, event["actor"]["id"], event["call_id"])
+    with vault.sealed():
+        for ask in receipt, token_key.signer, partial(secret_key.named, None):
+            with pytest.raises(ServerBusy, match="Vault is sealed") as raised:
+                ask()
+            assert "127.0.0.1" not in str(raised.value) and ".key" not in str(raised.value)
+
+        recording.record(decision())
+        with pytest.raises(keys.WrongKey):
+            sealing.drain()
+        keys.path(keys.LEDGER).unlink()  # As on a cluster's web host, which asks a worker.
+        settings.CUSTOS_CLUSTER = True
+        with pytest.raises(ServerBusy, match="no worker signed .* Vault is sealed"):
+            receipt()

@@ -33,6 +33,7 @@ class Command(ServerCommand):
         elif service := key_services.configured():
             self._record("keys.wrap", names := keys.rewrite(key_files.content_for))
             self.stdout.write(f"Wrapped {count(len(names), 'key file')} with {service.name}.")
+            self.stdout.write("Running processes go on. Each needs Vault's variables at its next start.")
             self.stdout.write(
                 "Earlier backups and copies are unchanged. If they hold plain keys, rotate those."
             )
