@@ -59,10 +59,7 @@ def decrypt(encrypted: bytes | memoryview, *, context: str) -> bytes:
 
 def decrypt_current(encrypted: bytes | memoryview, *, context: str) -> bytes:
     """Open what a rotation ends, such as a session or a link. No earlier secret is tried."""
-    try:
-        return decrypt_with(secret.remembered().subkey("encryption"), encrypted, context)
-    except Damaged:
-        return decrypt_with(secret.current().subkey("encryption"), encrypted, context)
+    return decrypt_with(secret.current().subkey("encryption"), encrypted, context)
 
 
 def reencrypt(secrets: secret.Secrets, encrypted: bytes | memoryview, context: str) -> bytes | None:

@@ -274,6 +274,7 @@ def test_a_rotation_ends_sign_ins_and_the_old_secret_forges_no_session_cookie_or
     (later := Browser()).force_login(ana)
 
     session.save(force_insert=True)
+    secret.remember(old)
     assert browser.get("/approvals/").status_code == 302
     assert later.get("/approvals/").status_code == 200
     assert later.get(f"/approvals/?search={search}").status_code == 400
