@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,6 +61,16 @@ class ServerCommand(BaseCommand):
     """Prepares the installation, then calls `run`. Exit 2 is bad input; exit 1 a failed check."""
 
     requires_system_checks: list[str] = []
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        """Report a failure as the other `custos` commands do. With --traceback, Django leaves that to us."""
+        try:
+            super().run_from_argv([*argv[:2], "--traceback", *argv[2:]])
+        except CommandError as error:
+            if "--traceback" in argv:
+                raise
+            print(f"custos: {error}", file=sys.stderr)
+            sys.exit(error.returncode)
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:

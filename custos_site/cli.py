@@ -3,12 +3,13 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from importlib import import_module
 
 from custos.home import has_server_state
 from custos_base import key_services
-from custos_site.operations import installation
+from custos_site.operations import installation, variables
 
 #: These set an installation up where there is none.
 STARTING = {"serve", "worker"}
@@ -40,6 +41,9 @@ def _temporary_home(prefix: str) -> str:
 def manage(argv: list[str]) -> int:
     """Run a Django management command, unless it would act on an installation that is not there."""
     command, verb, *_ = [*(word for word in argv[1:] if not word.startswith("-")), "", ""]
+    if command not in ("doctor", "demo"):  # The doctor reports them itself, and the demo reads none.
+        for warning in variables.unknown():
+            print(f"custos: {warning}", file=sys.stderr)
     if command in OPERATING:
         return import_module("custos_site.operations.commands").run(command, argv[2:])
     names, may_change = {command, f"{command} {verb}"}, False

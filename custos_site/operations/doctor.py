@@ -1,7 +1,6 @@
 """`custos doctor`. It sets nothing up, and a check that raises is a finding like any other."""
 
 import argparse
-import difflib
 import os
 import shutil
 import stat
@@ -12,9 +11,9 @@ from custos.errors import CustosError
 from custos.evidence.report import count
 from custos.home import home_path
 from custos.text import one_line
+from custos_site.operations import variables
 from custos_site.operations.findings import Check, Findings, failure, ok, warning
 from custos_site.operations.installation import is_cluster, start_django
-from custos_site.operations.variables import VARIABLES
 
 LOW_DISK_BYTES, FULL_DISK_BYTES = 2**30, 64 * 2**20
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "fuse.sshfs")
@@ -76,11 +75,7 @@ def _check_stores(report: DoctorReport, offline: bool) -> bool:
 
 
 def environment() -> Findings:
-    for name in sorted(os.environ.keys() - VARIABLES):
-        if name.startswith("CUSTOS_") and "_TEST_" not in name:
-            unprefixed = [name[7:]] if name[7:] in VARIABLES else []
-            meant = unprefixed or difflib.get_close_matches(name, VARIABLES, 1, 0.8)
-            yield warning(f"{name} is set, but is no setting" + (f": is it {meant[0]}?" if meant else ""))
+    yield from map(warning, variables.unknown())
 
 
 def home() -> Findings:

@@ -1,4 +1,9 @@
-"""The environment variables that Custos reads, so that the doctor can tell a misspelt one."""
+"""The environment variables that Custos reads, and those that look like one misspelt."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
 
 VARIABLES = frozenset(
     [
@@ -15,3 +20,15 @@ VARIABLES = frozenset(
         *("CUSTOS_URL", "CUSTOS_KEY", "CUSTOS_TOKEN", "CUSTOS_BACKUP_PASSPHRASE"),
     ]
 )
+#: The tests' own, and those that Kubernetes sets for each service whose name starts with `custos`.
+_NOT_OURS = re.compile(r"_TEST_|_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP)")
+
+
+def unknown() -> Iterator[str]:
+    """Yield a warning for each variable that has our prefix and is no setting."""
+    for name in sorted(os.environ.keys() - VARIABLES):
+        is_service = name.endswith("_PORT") and os.environ[name].startswith(("tcp://", "udp://"))
+        if name.startswith("CUSTOS_") and not (is_service or _NOT_OURS.search(name)):
+            unprefixed = [name[7:]] if name[7:] in VARIABLES else []
+            meant = unprefixed or difflib.get_close_matches(name, VARIABLES, 1, 0.8)
+            yield f"{name} is set, but is no setting" + (f": is it {meant[0]}?" if meant else "")

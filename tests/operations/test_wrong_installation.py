@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.operations.test_backups import unstarted, vacant  # noqa: F401
+from tests.support.instance import Instance
 
 ADDING = [["policy", "publish", "policy.yaml"], ["user", "add", "ana", "--role", "admin"]]
 OTHERS = [["agent", "pause", "--all"], ["agent", "revoke", "bot"], ["agent", "list"], ["export", "out"]]
@@ -43,3 +44,22 @@ def test_a_home_without_its_database_is_no_installation(instance, vacant):  # no
     shutil.copytree(instance.home / "keys", vacant.home / "keys")
     assert is_refused(vacant, *OTHERS[0]) and is_refused(vacant, *ADDING[1])
     assert not (vacant.home / "custos.sqlite3").exists()
+
+
+def test_a_commands_error_starts_with_the_programs_name(instance):
+    done = instance.run("agent", "revoke", "nobody", check=False)
+    assert (done.returncode, done.stderr[:8], "Error" in done.stderr) == (2, "custos: ", False)
+
+
+def test_a_server_names_a_misspelt_variable_and_starts(tmp_path):
+    from_kubernetes = {
+        "CUSTOS_PORT": "tcp://x",
+        "CUSTOS_SERVICE_HOST": "x",
+        "CUSTOS_DB_PORT_5432_TCP_ADDR": "x",
+    }
+    env = {"CUSTOS_ARCHIV_DIR": "/srv", "CUSTOS_SMPT_PORT": "25", **from_kubernetes}
+    with Instance(tmp_path, env=env) as instance:
+        assert {line for line in instance.log_tail().splitlines() if "no setting" in line} == {
+            "custos: CUSTOS_ARCHIV_DIR is set, but is no setting: is it CUSTOS_ARCHIVE_DIR?",
+            "custos: CUSTOS_SMPT_PORT is set, but is no setting: is it CUSTOS_SMTP_PORT?",
+        }
