@@ -4,13 +4,14 @@ import base64
 import os
 from typing import Any
 
+from django.conf import settings
 from django.db import IntegrityError
 
 from accounts.names import clean_name
 from accounts.permissions import Actor, change_event, require_role
 from approvals.notifications import outbox
 from approvals.notifications.addresses import clean_address
-from approvals.notifications.models import DECIDED, OPEN, Delivery, Destination, Kind, Notice
+from approvals.notifications.models import DECIDED, OPEN, Delivery, Destination, Kind, Notice, SlackApp
 from custos.errors import Conflict, InvalidInput, NotFound
 from custos_base.db import write
 from ledger.recording import record
@@ -25,6 +26,7 @@ def add_destination(
         raise InvalidInput(f"The kinds are {', '.join(Kind.values)}.")
     destination = Destination(name=clean_name(name, "A destination's name"), kind=kind, group=group)
     address = clean_address(kind, address)
+    _require_way_to_send(kind)
     with write():
         _save(destination)  # What is encrypted is bound to the row's id.
         destination.address = address
@@ -71,6 +73,8 @@ def switch_destination(pk: int, *, enabled: bool, by: Actor) -> None:
     with write():
         destination = locked_destination(pk, by)
         if destination.enabled != enabled:
+            if enabled:
+                _require_way_to_send(destination.kind)
             destination.enabled = enabled
             destination.save()
             outbox.withdraw(destination, "the destination was paused")
@@ -116,6 +120,13 @@ def locked_destination(pk: int, by: Actor) -> Destination:
     for destination in Destination.objects.shared().select_for_update().filter(pk=pk):
         return destination
     raise NotFound("There is no such destination.")
+
+
+def _require_way_to_send(kind: str) -> None:
+    if kind == Kind.EMAIL and not settings.CUSTOS_MAIL:
+        raise Conflict("Set CUSTOS_SMTP_HOST for the server and its workers first, or no mail is sent.")
+    if kind == Kind.SLACK_APP and not SlackApp.objects.exists():
+        raise Conflict("Connect the Slack app first, on the Notifications page.")
 
 
 def _save(destination: Destination) -> None:

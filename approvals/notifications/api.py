@@ -12,8 +12,8 @@ from accounts.names import clean_name
 from accounts.permissions import Actor, require_role
 from approvals.notifications import actions
 from approvals.notifications.delivery_log import with_latest_state
-from approvals.notifications.models import Delivery, Destination, Kind, SlackApp
-from custos.errors import Conflict, InvalidInput, NotFound
+from approvals.notifications.models import Delivery, Destination, Kind
+from custos.errors import InvalidInput, NotFound
 from custos_base.db import write
 
 DELIVERIES_PER_PAGE = 100
@@ -91,8 +91,6 @@ def list_destinations(user: Actor) -> DestinationList:
 def add_destination(user: Actor, body: NewDestination) -> DestinationWithSecret:
     """Add a destination. A webhook's secret is shown only in this answer."""
     require_role(user, "admin")
-    if body.kind == Kind.SLACK_APP and not SlackApp.objects.exists():
-        raise Conflict("Connect the Slack app first, on the Notifications page.")
     _require_webhook_if(body.tell_decisions, body.kind)
     fields: dict[str, Any] = asdict(body) | {"group": _known_group(body.group)}
     return _with_secret(actions.add_destination(**fields, by=user))

@@ -27,8 +27,9 @@ def slack(monkeypatch):
 
 
 @pytest.fixture
-def add(db, receiver):
+def add(db, receiver, settings):
     def add(kind="webhook", path="/hook", group=None, address=None):
+        settings.CUSTOS_MAIL |= kind == "email"
         address = address or ("team@example.com" if kind == "email" else receiver.url + path)
         return add_destination(unique(kind), kind=kind, address=address, group=group, by="root")
 

@@ -21,7 +21,8 @@ def ada(db):
 
 
 @pytest.fixture
-def api(ada):
+def api(ada, settings):
+    settings.CUSTOS_MAIL = True
     return api_of(ada, scopes=["destinations"])
 
 
@@ -103,3 +104,16 @@ def test_a_user_s_own_mailbox_is_out_of_reach(api):
     Destination.objects.create(name="own", kind="email", assignee="ada")
     assert api("get", "destinations").json()["items"] == []
     assert api("delete", "destinations/own").status_code == 404
+
+
+def test_no_mail_destination_is_added_or_resumed_without_a_mail_server(api, settings):
+    mail = {"name": "mail", "kind": "email", "address": "a@example.com"}
+    api("post", "destinations", mail)
+    settings.CUSTOS_MAIL = False
+    assert api("patch", "destinations/mail", {"paused": True}).status_code == 200
+    for refusal in (
+        api("post", "destinations", mail | {"name": "b"}),
+        api("patch", "destinations/mail", {"paused": False}),
+    ):
+        assert refusal.status_code == 409 and "CUSTOS_SMTP_HOST" in refusal.text
+    assert [(each.name, each.enabled) for each in Destination.objects.all()] == [("mail", False)]

@@ -10,7 +10,8 @@ from tests.notifications.receiver import ANSWER
 
 
 @pytest.fixture
-def as_admin(client, admin):
+def as_admin(client, admin, settings):
+    settings.CUSTOS_MAIL = True
     client.force_login(admin)
     return client
 
@@ -84,9 +85,12 @@ def test_a_bad_address_is_refused(kind, typed):
         clean_address(kind, typed)
 
 
-def test_a_refusal_keeps_what_was_typed(as_admin):
+def test_a_refusal_keeps_what_was_typed(as_admin, settings):
     form = {"name": "Team", "address": "ana@example.com", "group": "group:"}
-    assert "No mail can be sent" in as_admin.post("/notifications/new/email/", form, follow=True).text
+    settings.CUSTOS_MAIL = False
+    assert as_admin.post("/notifications/new/email/", form).status_code == 400
+    settings.CUSTOS_MAIL = True
+    as_admin.post("/notifications/new/email/", form)
     for change, words in ({}, "already a destination"), ({"group": "group:x"}, "valid choice"):
         response = as_admin.post("/notifications/new/email/", form | change)
         assert response.status_code == 400 and words in response.text and "ana@example.com" in response.text
