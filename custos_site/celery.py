@@ -2,6 +2,7 @@
 
 import os
 import socket
+import zlib
 
 import django
 from celery import Celery
@@ -17,6 +18,8 @@ from custos_base.wakeups import namespace  # noqa: E402
 
 # Installations that share a Redis must not take each other's tasks.
 PREFIX = f"{namespace()}:"
+# Nor must versions with other sweeps, whose tasks a worker would log as errors.
+QUEUE = f"sweeps.{zlib.crc32(' '.join(sorted(SCHEDULE)).encode()):08x}"
 # The consumer waits for Redis with no timeout, so only TCP's probes find that its connection was dropped.
 _PROBES = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
 REDIS_OPTIONS = {
@@ -36,6 +39,7 @@ app.conf.update(
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     broker_transport_options=REDIS_OPTIONS if settings.CUSTOS_CLUSTER else {"polling_interval": 0.05},
+    task_default_queue=QUEUE,
     task_ignore_result=True,
     # It applies to no task of ours, but without it Celery warns at each lost connection.
     worker_cancel_long_running_tasks_on_connection_loss=True,

@@ -1,7 +1,9 @@
-"""Two races that end a worker as it starts. Each is rare, so the tests look for what makes it possible."""
+"""A worker's start. The races that end it are rare, so the tests look for what makes each possible."""
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -51,3 +53,11 @@ def test_the_environment_is_set_before_other_threads_can_read_it(notes):
 def test_beat_imports_celery_only_after_the_main_thread_has(notes):
     importers = [thread for kind, _, thread in notes if kind == "import"]
     assert "MainThread" not in importers[importers.index("custos-beat") :]
+
+
+def test_a_version_with_other_sweeps_has_a_queue_of_its_own(instance):
+    def queue(before=""):
+        code = f"{before}from custos_site.celery import app; print(app.conf.task_default_queue)"
+        return subprocess.check_output([sys.executable, "-c", code], env=instance.env)
+
+    assert queue() == queue() != queue("from custos_base.sweeps import sweep; sweep(every=1)(lambda: 0); ")
