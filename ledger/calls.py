@@ -93,10 +93,15 @@ def named(agent: str, call_id: str, size: int) -> SealedCall:
     decisions = queries.records(size, type="decision", agent=agent, call_id=call_id)
     seqs = queries.first(decisions, 1, newest_first=True)
     if (seqs[0] if seqs else 0) < archives.size():
-        raise NotFound(
-            f"The database has no such call. {archives.notice()} If it was decided among those, "
-            "an auditor can still get its receipt, by searching the ledger for its id."
-        )
+        raise maybe_archived()
     if not seqs:
         raise NotFound("The ledger has no such call. A new one appears within a second, once it is sealed.")
     return load(seqs, size)[0]
+
+
+def maybe_archived() -> NotFound:
+    """Return the refusal for a call that the database lacks, once a part of the ledger is archived."""
+    return NotFound(
+        f"The database has no such call. {archives.notice()} If it was decided among those, an admin or "
+        "auditor can get its receipt with `custos receipt CALL_ID`, or by searching the ledger for its id."
+    )

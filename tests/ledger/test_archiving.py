@@ -12,7 +12,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import DatabaseError
 
-from custos.errors import InvalidInput
+from custos.errors import InvalidInput, NotFound
 from custos.evidence import merkle
 from custos.evidence import sealing as formats
 from custos.evidence.archives import with_archives
@@ -232,6 +232,12 @@ def test_a_checkpoint_from_the_archived_part_needs_the_files(old_ledger, client,
     shutil.rmtree(folder)
     assert client.get("/ledger/consistency?old=21").json()["error"]["code"] == "archived"
     assert checkpoint_file.extends(head, kept)
+
+
+def test_an_agent_is_told_that_its_call_is_archived_and_who_can_get_the_receipt(history, folder):
+    archive(folder)
+    with pytest.raises(NotFound, match=r"are archived\. .* `custos receipt CALL_ID`"):
+        receipts.for_call("mailer", "done")
 
 
 def test_an_archived_call_has_a_receipt(history, folder, tmp_path):
