@@ -6,14 +6,12 @@ so it is encrypted under a key made from the form itself, which is stored nowher
 """
 
 import hashlib
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
 import msgspec
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
@@ -120,16 +118,14 @@ def _encrypted(request: HttpRequest, response: HttpResponse, key: bytes) -> byte
         sessions=(before, getattr(response.cookies.get(settings.SESSION_COOKIE_NAME), "value", before)),
         signed_in=hasattr(request, "user") and request.user.is_authenticated,
     )
-    nonce = os.urandom(encryption.NONCE_BYTES)
-    return nonce + AESGCM(key).encrypt(nonce, msgspec.msgpack.encode(answer), None)
+    return encryption.encrypt_with(key, msgspec.msgpack.encode(answer), "")
 
 
 def _repeat(request: HttpRequest, earlier: FormSubmission, key: bytes) -> HttpResponse:
     """Give the first answer again, if it is recent and the same sign-in still stands."""
     cookie = request.COOKIES.get(settings.SESSION_COOKIE_NAME, "")
     if earlier.answer and timezone.now() - earlier.sent_at < ANSWER_KEPT:
-        nonce, encrypted = earlier.answer[: encryption.NONCE_BYTES], earlier.answer[encryption.NONCE_BYTES :]
-        answer = msgspec.msgpack.decode(AESGCM(key).decrypt(nonce, encrypted, None), type=Answer)
+        answer = msgspec.msgpack.decode(encryption.decrypt_with(key, earlier.answer, ""), type=Answer)
         if cookie in answer.sessions and (not answer.signed_in or user_for_cookie(answer.sessions[1])):
             response = HttpResponse(answer.content, status=answer.status, headers=answer.headers)
             for line in answer.cookies:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from accounts.models import User
 from approvals import bounds, cards, edits, grants, history, judging, payloads, transitions, voters
-from approvals.models import Approval, ArgsViewed, PrunedDenial, State, Vote, encrypt_text
+from approvals.models import Approval, ArgsViewed, PrunedDenial, State, Vote, comments_of, encrypt_text
 from custos.errors import Conflict, InvalidInput
 from custos.evidence.records import admin_event
 from custos.lifecycle.holds import decided_by
@@ -123,8 +123,7 @@ def _approve(approval: Approval, by: User, comment: str) -> None:
     standing.exclude(pk__in=[each.pk for each in counted]).update(void=True)
     if len(counted) >= approval.quorum:
         ending = APPROVED_EDITED if approval.edited else _ending(approval, True)
-        comments = "\n".join(filter(None, (each.comment for each in counted)))
-        transitions.decide(approval, State.APPROVED, "approve", ending, comments)
+        transitions.decide(approval, State.APPROVED, "approve", ending, comments_of(counted))
     if vote in counted:
         _record_vote(approval, vote)
 

@@ -4,7 +4,7 @@ from django.db.models import F
 
 from accounts.actions import lock_all_agents
 from accounts.models import User
-from approvals.models import Approval, ArgsViewed, Vote
+from approvals.models import Approval, ArgsViewed, Vote, comments_of
 from approvals.transitions import TOPIC
 from custos_base.db import write
 from custos_base.wakeups import wake
@@ -29,9 +29,8 @@ def erase_comments(user: User) -> None:
 
 
 def _rewrite_comment(approval: Approval) -> None:
-    """What the agent is told is made of the comments of all who decided."""
     if approval.encrypted_comment:
         deciding = (vote for vote in approval.standing_votes if vote.choice == approval.decision)
-        approval.comment = "\n".join(filter(None, (vote.comment for vote in deciding)))
+        approval.comment = comments_of(deciding)
     changes = {"encrypted_comment": approval.encrypted_comment, "revision": F("revision") + 1}
     Approval.objects.filter(pk=approval.pk).update(**changes)

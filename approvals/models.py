@@ -1,5 +1,6 @@
 """Held calls, their votes, and the grants that reviewers give."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -176,6 +177,11 @@ class Vote(models.Model):
     @property
     def comment(self) -> str:
         return decrypt_text(self.approval_id, self.encrypted_comment)
+
+
+def comments_of(votes: Iterable[Vote]) -> str:
+    """Return what the agent is told of the votes that decided its call."""
+    return "\n".join(filter(None, (vote.comment for vote in votes)))
 
 
 class HistoryEntry(models.Model):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -13,7 +13,7 @@ from custos_base import secret
 
 NONCE_BYTES = 12
 
-_cipher = cache(AESGCM)
+_cipher = lru_cache(AESGCM)
 
 
 class Damaged(Exception):

@@ -1,4 +1,4 @@
-"""Headers that every page carries, the answer while the database is away, and finishing forms."""
+"""Headers that every page carries, the answer without the database or the secret, and finishing forms."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ def protective_headers(get_response: Handler) -> Handler:
     return middleware
 
 
-class DatabaseOutage(MiddlewareMixin):
+class Outages(MiddlewareMixin):
     """503, and no page from a template: those read the database, and need the secret, too."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:

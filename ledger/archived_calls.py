@@ -62,12 +62,13 @@ def search(call_id: str, agent: str) -> dict[str, Entry]:
 def _likeliest_first(call_id: str) -> list[int]:
     """Returns the archives' ends, newest first. An id that Custos drew says when, so its files lead."""
     files = list(Archive.objects.order_by("stop").values_list("stop", "latest"))
-    drawn = _drawn_at(call_id)
+    drawn = _likely_time(call_id)
     likely = [stop for stop, latest in files if drawn and latest >= drawn][:3]
     return [*likely, *(stop for stop, _ in reversed(files) if stop not in likely)]
 
 
-def _drawn_at(call_id: str) -> str | None:
+def _likely_time(call_id: str) -> str | None:
+    """Unlike `drawn_at`, this also reads the ids of 0.1.0, which have no mark. It may be wrong."""
     return timestamp(int(call_id[:12], 16) / 1000) if re.fullmatch("0[0-9a-f]{31}", call_id) else None
 
 

@@ -31,10 +31,10 @@ from ledger import (
     snapshot,
     waiting,
 )
+from ledger.call_ids import agents_that_used, only
 from ledger.calls import SealedCall
 from ledger.completeness import Completeness
 from ledger.entries import Entry
-from ledger.management.call_ids import agents_that_used, only
 from ledger.models import Head, ReceiptRequest
 
 #: A request this old has lost the process that was waiting for it.

@@ -11,7 +11,7 @@ from django.conf import settings
 from django.core.cache import cache
 from django.http import HttpRequest, HttpResponse
 
-from accounts.models import User
+from accounts.models import CacheEntry, User
 from accounts.names import folded
 from custos_base import encryption
 from custos_base.db import write
@@ -20,6 +20,7 @@ COOKIE = "custos_browser"
 LIFETIME = int(timedelta(days=365).total_seconds())
 #: Of each kind. This bounds the guesses of someone who once knew the password, and signed in from many.
 KEPT = 10
+_KINDS = ("browsers", "addresses")
 
 
 def remember(request: HttpRequest, response: HttpResponse, user: User, address: str) -> None:
@@ -38,8 +39,13 @@ def remember(request: HttpRequest, response: HttpResponse, user: User, address: 
 
 
 def forget(user: User) -> None:
-    for key, _ in _places(user.username, "", "127.0.0.1"):  # The keys depend on the name alone.
+    for key in _keys(user.username):
         cache.delete(key)
+
+
+def forget_everyone() -> None:
+    for kind in _KINDS:
+        CacheEntry.objects.filter(cache_key__contains=f":{kind}:").delete()
 
 
 def known_place(request: HttpRequest, name: str, address: str) -> str | None:
@@ -60,8 +66,11 @@ def _cookie(request: HttpRequest) -> tuple[str, str]:
 
 def _places(name: str, browser: str, address: str) -> list[tuple[str, str]]:
     """The cache's key for each of the name's lists, and what stands for this request in it."""
-    found = {"browsers": browser, "addresses": truncate_ip(address)}
-    return [(f"{kind}:{_blind(folded(name))}", _blind(place)) for kind, place in found.items()]
+    return list(zip(_keys(name), map(_blind, (browser, truncate_ip(address))), strict=True))
+
+
+def _keys(name: str) -> list[str]:
+    return [f"{kind}:{_blind(folded(name))}" for kind in _KINDS]
 
 
 def _blind(text: str) -> str:

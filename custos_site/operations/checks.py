@@ -17,7 +17,7 @@ from custos_base.db import query
 from custos_site.operations import installation, spans, tables
 from custos_site.operations.findings import Findings, failure, ok, warning
 from ledger import bootstrap, checkpoint_file, forwarding, health, secret_key
-from ledger import keys as installed
+from ledger.keys import has_ledger_key, private_files
 from policies import store
 from policies.checks import installation_warnings
 
@@ -83,12 +83,12 @@ def _guarded(triggers: str) -> Findings:
 
 def keys() -> Findings:
     bootstrap.create_or_check()
-    lacking = "" if installed.has_ledger_key() else "; without ledger.key this host can't seal or back up"
+    lacking = "" if has_ledger_key() else "; without ledger.key this host can't seal or back up"
     yield ok(f"they are this database's{lacking}")
     if secret_key.is_unfinished():
         yield warning("re-encryption is not finished: a worker or `custos rotate-key secret` finishes it")
     if service := key_services.configured():
-        files = installed.private_files()
+        files = private_files()
         if plain := [file.name for file in files if not key_files.is_wrapped(file.read_bytes())]:
             yield failure(f"not wrapped: {', '.join(plain)}. Run `custos keys wrap`")
         else:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from django.contrib.sessions.models import Session
 from django.db import OperationalError, connection
-from django.db.models import Q
 
-from accounts.models import CacheEntry, FormSubmission
+from accounts.models import FormSubmission
+from accounts.signin import known_places
 from custos.errors import Conflict
 from custos_base import secret
 from custos_base.db import query, write
@@ -33,8 +33,7 @@ def rotate(*, by: str) -> tuple[Secrets, Secrets]:
         # A browser's CSRF secret derives from the old secret, and only a sign-in replaces it.
         Session.objects.all().delete()
         FormSubmission.objects.exclude(answer=None).update(answer=b"")
-        known_places = Q(cache_key__contains=":browsers:") | Q(cache_key__contains=":addresses:")
-        CacheEntry.objects.filter(known_places).delete()
+        known_places.forget_everyone()
 
     _between_transactions(change_over)
     return old, secret_key.check()

@@ -42,7 +42,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
     "custos_site.middleware.protective_headers",
-    "custos_site.middleware.DatabaseOutage",
+    "custos_site.middleware.Outages",
     "accounts.repeated_forms.RepeatedForms",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

@@ -5,8 +5,8 @@ from custos.cli import receipt
 from custos.cli.progress import progress_line
 from custos.errors import NotFound
 from ledger import archived_calls, archives, receipts
+from ledger.call_ids import agents_that_used, only
 from ledger.management.base import ReadingCommand
-from ledger.management.call_ids import agents_that_used, only
 
 
 class Command(ReadingCommand):

@@ -18,7 +18,6 @@ class Command(ReadingCommand):
         own = not options["ledger"] and not options["since"]
         lost = LostCheckpoint.objects.filter(gap_seq=None).order_by("size").last() if own else None
         # What is left after a rollback verifies by itself, and must not be called OK.
-        overrides: dict[str, Any] = {"since": parse_checkpoint(lost.note)} if lost else {}
-        if not options["ledger"]:
-            overrides["pause"] = Pace().step
-        return verify.run(chosen_export(options["ledger"]), Namespace(**options), **overrides)
+        overrides = {"since": parse_checkpoint(lost.note)} if lost else {}
+        pause = (lambda: None) if options["ledger"] else Pace().step
+        return verify.run(chosen_export(options["ledger"]), Namespace(**options), pause, **overrides)
