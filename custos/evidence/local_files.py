@@ -1,8 +1,9 @@
 """The files of a local gate's ledger, shared by processes. One thread at a time may use a `LedgerFile`.
 
-A commit takes the lock and appends lines. When asked it flushes them, and only then signs a checkpoint, so a
-checkpoint never covers a line that a power cut could take back. The head file is only a shortcut: it is not
-flushed, and is believed only if its MAC and the ledger's own bytes agree with it.
+A commit takes the lock and appends lines. When asked it flushes them: in the write-ahead file if that has
+all that the ledger may lack, and else in the ledger. A checkpoint follows only the ledger's own flush, so it
+never covers a line that a power cut could take back. The head file is only a shortcut: it is not flushed,
+and is believed only if its MAC and the ledger's own bytes agree with it.
 
 A file that has grown large rolls over just after a checkpoint, and each process follows at its next commit.
 """
@@ -19,7 +20,7 @@ from pathlib import Path
 from msgspec import Struct, msgpack
 
 from custos.errors import Unavailable
-from custos.evidence import merkle, rolling
+from custos.evidence import merkle, rolling, write_ahead
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint, read_note
 from custos.evidence.keyring import detail_of
 from custos.evidence.lines import BadRecord, TornLine, check_signature, follow, parse, read_batches
@@ -32,7 +33,7 @@ from custos.home import read_secret, sync, write_durably
 #: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
 CHECKPOINT_SPACING_SECONDS = 0.05
 
-_flush_to_disk = getattr(os, "fdatasync", os.fsync)
+_APPENDING = os.O_RDWR | os.O_APPEND
 _MAC_BYTES = 16
 
 
@@ -85,12 +86,7 @@ class LedgerFile:
                 self._open()
             fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
             try:
-                found = os.stat(self._name)
-                if found.st_ino != self._inode:
-                    self._follow()
-                elif found.st_size != self._at.offset:
-                    self._shared = True
-                    self._catch_up(found.st_size)
+                self._follow()
                 self._append(events, flush, settle)
             finally:
                 fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
@@ -117,10 +113,13 @@ class LedgerFile:
                 sealed = chain(events, before.head, self._signer)
                 data = b"\n".join(sealed.lines) + b"\n"
                 at = before.after(sealed.head, data)
+                self._ahead.keep(data)
                 while data:
                     data = data[os.write(self._ledger_fd, data) :]
-            if flush := flush and at.head.size > self._checkpointed:
-                _flush_to_disk(self._ledger_fd)
+            flush = flush and at.head.size > self._checkpointed
+            if flush := flush and (settle or at.offset >= self._roll_at or not self._ahead.flushed()):
+                write_ahead.flush_to_disk(self._ledger_fd)
+                self._ahead.restart(write_ahead.Start(at.head.size, at.head.last_hash, at.offset, at.ending))
         except OSError:
             with suppress(OSError):
                 os.ftruncate(self._ledger_fd, before.offset)
@@ -142,7 +141,7 @@ class LedgerFile:
 
     def _roll_over(self) -> None:
         try:
-            _flush_to_disk(self._checkpoint_fd)  # So that it never ends in an earlier file.
+            write_ahead.flush_to_disk(self._checkpoint_fd)  # So that it never ends in an earlier file.
             rolling.roll_over(self.path, self._at.head, self._signer)
         except OSError:
             # The commit stands, and the file grows on: the disk is full, or it has no hard links.
@@ -152,15 +151,23 @@ class LedgerFile:
             self._checkpoint()
 
     def _follow(self) -> None:
-        """Change to the file that the ledger has rolled over into."""
-        earlier, self._ledger_fd = self._ledger_fd, self._open_file(self.path, os.O_RDWR | os.O_APPEND)
+        """Open the file that has the ledger's name now, and take in what other processes did to it.
+
+        It avoids `stat`, after which Linux gives the next writes finer times, and a flush must store those.
+        """
+        earlier, self._ledger_fd = self._ledger_fd, self._open_file(self._name, _APPENDING)
+        ending = self._at.ending
+        if os.pread(self._ledger_fd, len(ending) + 1, self._at.offset - len(ending)) != ending:
+            if os.path.sameopenfile(earlier, self._ledger_fd):
+                self._shared = True
+                self._catch_up()
+            elif self._start().head.size < self._at.head.size:
+                raise Unavailable(f"{self.path} was replaced while in use")
+            else:  # It has rolled over.
+                self._roll_at = self._limit
+                self._catch_up(opening=True)
         self._fds.remove(earlier)
         os.close(earlier)
-        if self._start().head.size < self._at.head.size:
-            raise Unavailable(f"{self.path} was replaced while in use")
-        found = os.fstat(self._ledger_fd)
-        self._inode, self._roll_at = found.st_ino, self._limit
-        self._catch_up(found.st_size, opening=True)
 
     def _start(self) -> Position:
         """Where this file begins: at record 0, or at what its signed first line says of the earlier ones."""
@@ -189,7 +196,7 @@ class LedgerFile:
     def _mac(self, data: bytes) -> bytes:
         return blake2b(data, key=self._mac_key, digest_size=_MAC_BYTES).digest()
 
-    def _open_file(self, path: Path, flags: int) -> int:
+    def _open_file(self, path: Path | str, flags: int) -> int:
         self._fds.append(os.open(path, flags, 0o600))
         return self._fds[-1]
 
@@ -209,14 +216,14 @@ class LedgerFile:
             self._checkpointed = checkpoint.size if checkpoint else 0
             if not self.path.exists() or not self.path.stat().st_size:
                 self._create()
-            self._ledger_fd = self._open_file(self.path, os.O_RDWR | os.O_APPEND)
+            write_ahead.restore(self.path)
+            self._ledger_fd = self._open_file(self.path, _APPENDING)
+            self._ahead = write_ahead.WriteAhead(self._open_file(write_ahead.created(self.path), os.O_RDWR))
             self._head_fd = self._open_file(self.path.with_suffix(".head"), os.O_RDWR | os.O_CREAT)
-            found = os.fstat(self._ledger_fd)
-            self._inode = found.st_ino
             if not self._checkpoint_path.exists():
-                self._adopt(found.st_size)
+                self._adopt()
             self._checkpoint_fd = self._open_file(self._checkpoint_path, os.O_RDWR)
-            self._catch_up(os.fstat(self._ledger_fd).st_size, opening=True)
+            self._catch_up(opening=True)
             if not self.path.with_suffix(".pub").exists():
                 write_durably(self.path.with_suffix(".pub"), self._signer.public_b64.encode())
             self._append([], flush=self._checkpointed == 0, settle=True)
@@ -232,14 +239,14 @@ class LedgerFile:
         write_durably(self._checkpoint_path, Head().checkpoint(self._signer).encode())
         write_durably(self.path, chain([self._genesis()], Head(), self._signer).lines[0] + b"\n")
 
-    def _adopt(self, length: int) -> None:
+    def _adopt(self) -> None:
         """Carry on a ledger that custos-mcp began, which has no checkpoint, once all of it has verified."""
         with open(self.path, "rb") as file, suppress(TornLine):
             for lines in read_batches(file):
                 if any(rolled_from(line) or detail_of(parse(line), CREATE) is not None for line in lines):
                     raise BadEvidence(f"its checkpoint, {self._checkpoint_path.name}, is missing")
         self._at = self._read_on(Position(), None)
-        _flush_to_disk(self._ledger_fd)
+        write_ahead.flush_to_disk(self._ledger_fd)
         write_durably(self._checkpoint_path, self._at.head.checkpoint(self._signer).encode())
         self._append([self._genesis()], flush=False)
 
@@ -253,9 +260,10 @@ class LedgerFile:
             raise BadEvidence(f"its checkpoint is not signed by {self._key_path.name}")
         return checkpoint
 
-    def _catch_up(self, length: int, *, opening: bool = False) -> None:
+    def _catch_up(self, *, opening: bool = False) -> None:
         """Take in what other processes appended, or what a crash left."""
-        known, at = self._at.head.size, self._noted()
+        self._ahead.suspend()
+        known, at, length = self._at.head.size, self._noted(), os.lseek(self._ledger_fd, 0, os.SEEK_END)
         if opening or at.offset != length or at.head.size < max(known, self._stated_size()):
             checkpoint = self._read_checkpoint()
             if checkpoint is None:

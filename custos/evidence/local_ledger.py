@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from custos.errors import InvalidInput, TooLarge, Unavailable
+from custos.evidence import write_ahead
 from custos.evidence.heartbeat import Heartbeats
 from custos.evidence.lines import MAX_LINE_BYTES, parse
 from custos.evidence.local_files import LedgerFile
@@ -19,13 +20,13 @@ from custos.evidence.rolled_files import last_occurrence
 from custos.evidence.signing import Signer
 from custos.home import ensure_home, home_path, write_durably
 from custos.protocol.canonical import sorted_json
+from custos.soon import Soon
 
-#: How long a record may wait to be flushed and covered by a checkpoint.
-FLUSH_WITHIN_SECONDS = 0.2
 _MAX_WAITING = 1000
 #: In case the thread that should wake the next is interrupted first.
 _LOOK_AGAIN_SECONDS = 1
 _SEAL_BYTES = 512
+_OTHER_FILES = (".key", ".pub", ".checkpoint", ".head", ".state", write_ahead.SUFFIX)
 
 _ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
 
@@ -53,7 +54,7 @@ class FileLedger:
 
     def __init__(self, path: Path | str | None = None) -> None:
         self.path = ledger_path(path)
-        if self.path.is_dir() or self.path.suffix in (".key", ".pub", ".checkpoint", ".head", ".state"):
+        if self.path.is_dir() or self.path.suffix in _OTHER_FILES:
             raise InvalidInput(f"{self.path} can't be a ledger: name a file such as ledger.jsonl")
         try:
             _make_folder(self.path.parent)
@@ -72,7 +73,7 @@ class FileLedger:
         self._mutex = threading.RLock()
         self._current, self._next = _Batch(), _Batch()
         self._committer: int | None = None
-        self._flusher: threading.Timer | None = None
+        self._soon = Soon()
         self._watch: Heartbeats | None = None
 
     def append(self, events: Iterable[Event], *, flush: bool = True) -> None:
@@ -153,21 +154,12 @@ class FileLedger:
             self._committer = None
             self._current.wake()
             self._next.wake()
-            needs_timer = self._flusher is None and (self._next.events or not self._file.settled)
-            if needs_timer and not (self._current.settle and self._current.error):
-                self._settle_soon()
-
-    def _settle_soon(self) -> None:
-        timer = threading.Timer(FLUSH_WITHIN_SECONDS, self._settle)
-        timer.daemon = True
-        # No thread can start while the interpreter exits, and then `close` is about to settle.
-        with suppress(RuntimeError):
-            timer.start()
-            self._flusher = timer
+            unsettled = not self._soon.is_due and (self._next.events or not self._file.settled)
+            if unsettled and not (self._current.settle and self._current.error):
+                self._soon.do(self._settle)
 
     def _settle(self) -> None:
-        with self._mutex:
-            self._flusher = None
+        """Flush the ledger itself, and cover all its records with a checkpoint."""
         with suppress(Unavailable):
             self._submit([], flush=True, settle=True)
 
@@ -206,8 +198,7 @@ class FileLedger:
         finally:
             with self._mutex:
                 self._closed = True
-                if self._flusher:
-                    self._flusher.cancel()
+                self._soon.stop()
                 while self._committer is not None or self._next.flush:
                     threading.Condition(self._mutex).wait(0.01)
                 self._file.close()

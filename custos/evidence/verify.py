@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct, json
 
 from custos.errors import InvalidInput
-from custos.evidence import merkle, rolled_files
+from custos.evidence import merkle, rolled_files, write_ahead
 from custos.evidence.archive_record import Archived
 from custos.evidence.archives import file_hash
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint
@@ -89,6 +89,11 @@ def verify(
     if replay is not None and report.problem is None:
         report.replay = replay.run(export, report.records, progress)
         report.problem = next(iter(report.replay.problems), None)
+    if export.file and (lost := write_ahead.lost_lines(export.file)):
+        report.notes.append(
+            f"A power cut has left {len(lost)} of the last records only in {export.file.stem}.wal. "
+            "The next gate that opens the ledger puts them back."
+        )
     report.ok = report.problem is None
     return report
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from custos.errors import InvalidInput, Unavailable
-from custos.evidence import attestations, local_files, local_ledger, sealing
+from custos.evidence import attestations, local_files, local_ledger, sealing, write_ahead
 from custos.evidence.coverage import coverage
 from custos.evidence.exports import open_export
 from custos.evidence.local_ledger import FileLedger
@@ -64,7 +64,7 @@ def test_first_use_makes_private_keys_and_a_ledger_that_verifies(path):
         assert check(path).checkpoint_size == 1
         ledger.keep_policy(POLICY.snapshot())
         ledger.append([decision("one")])
-        assert (check(path).checkpoint_size, check(path).policies) == (2, 1)
+        assert (check(path).records, check(path).policies) == (2, 1)
     assert path.with_suffix(".key").stat().st_mode & 0o077 == 0
     assert (path.parent / ".gitignore").read_text() == "*\n"
     assert path.with_suffix(".token.pub").read_text() == ledger.token_signer.public_b64
@@ -89,7 +89,7 @@ def test_threads_share_flushes_and_each_returns_only_after_its_own(path, monkeyp
         ledger.append([event("aside")], flush=False)
 
     with FileLedger(path) as ledger, ThreadPoolExecutor(16) as pool:
-        monkeypatch.setattr(local_files, "_flush_to_disk", slow_flush)
+        monkeypatch.setattr(write_ahead, "flush_to_disk", slow_flush)
         monkeypatch.setattr(local_ledger, "_LOOK_AGAIN_SECONDS", None)  # A thread that nobody wakes hangs.
         list(pool.map(call, range(320)))
         eventually(lambda: check(path).records == 641)
@@ -238,7 +238,7 @@ def test_a_failed_flush_records_nothing_of_its_caller_and_loses_nothing_of_other
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with FileLedger(written) as ledger, monkeypatch.context() as patch:
-        patch.setattr(local_files, "_flush_to_disk", full_disk)
+        patch.setattr(write_ahead, "flush_to_disk", full_disk)
         with pytest.raises(Unavailable, match="No space"):
             ledger.append([event("note", n="refused")])
     assert go_on(written) == [0, 1, 2, 3, 4, "outcome", "next"]
@@ -250,7 +250,7 @@ def test_an_interrupt_during_a_commit_leaves_the_ledger_usable(written, monkeypa
 
     with FileLedger(written) as ledger:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(local_files, "_flush_to_disk", interrupt)
+            patch.setattr(write_ahead, "flush_to_disk", interrupt)
             ledger.append([event("aside")])
         ledger.append([event("note", n=5)])
     assert go_on(written)[-2:] == [5, "next"]
@@ -263,7 +263,7 @@ def test_a_signal_handler_that_uses_the_ledger_during_a_commit_does_not_hang(wri
             ledger.append([event("note", n="nested")])
 
     with FileLedger(written) as ledger, monkeypatch.context() as patch:
-        patch.setattr(local_files, "_flush_to_disk", handler)
+        patch.setattr(write_ahead, "flush_to_disk", handler)
         ledger.append([event("note", n=5)])
     assert go_on(written)[-3:] == [4, 5, "next"]
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from custos import Gate
-from custos.evidence import local_files
+from custos.evidence import write_ahead
 from custos.mcp import loop_gate
 from custos.policy import load_policy
 from tests.mcp.support import POLICY
@@ -24,6 +24,6 @@ async def test_only_the_first_of_a_burst_on_a_quick_disk_is_flushed_on_the_loop(
         loop_gate.OnLoopTransport(load_policy(POLICY), tmp_path / "ledger.jsonl", None, "a", False)
     ) as gate:
         await gate.aauthorize("echo")
-        monkeypatch.setattr(local_files, "_flush_to_disk", lambda _: threads.append(threading.get_ident()))
+        monkeypatch.setattr(write_ahead, "flush_to_disk", lambda _: threads.append(threading.get_ident()))
         assert all(await asyncio.gather(*(gate.aauthorize("echo") for _ in range(together))))
         assert threads and threads.count(threading.get_ident()) == on_the_loop
