@@ -171,7 +171,7 @@ def _walk(value: Any, redaction: Redaction, depth: int) -> Any:
             _set(value, name, item)
         return value
     # A model reads any other object as its text, so that stands in for one that holds a secret.
-    return value if (after := _walk(text := str(value), redaction, 0)) is text else after
+    return value if (after := _walk(shown := str(value), redaction, 0)) is shown else after
 
 
 def _fields(value: Any) -> list[tuple[str, Any]]:

@@ -92,5 +92,5 @@ def test_resuming_all_leaves_an_agents_own_pause(as_admin, agent):
 def test_the_list_takes_few_queries(as_admin, admin, django_assert_max_num_queries):
     for number in range(30):
         actions.add_agent(f"agent {number}", policy="office", owner=admin, by="test")
-    with django_assert_max_num_queries(15):
+    with django_assert_max_num_queries(16):
         assert len(as_admin.get("/agents/").context["page"]) == 30

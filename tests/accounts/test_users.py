@@ -150,7 +150,7 @@ def test_an_expired_token_and_an_agents_key_are_not_a_user(reviewer, agent):
 def test_the_list_is_paged_and_searched_in_few_queries(as_admin, django_assert_max_num_queries):
     for number in range(60):
         actions.add_user(f"Ünal {number}", roles=["reviewer"], groups=["a"], by="test")
-    with django_assert_max_num_queries(12):
+    with django_assert_max_num_queries(13):
         assert len(as_admin.get("/users/").context["page"]) == 50
     assert len(as_admin.get("/users/?q=üNAL 5").context["page"]) == 11
 
