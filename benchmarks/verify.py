@@ -1,14 +1,15 @@
 """Sealing and verifying, beside custos-mcp's verifier on the very same files."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from msgspec import to_builtins
+from msgspec import json, to_builtins
 
 from benchmarks.harness import Row, best_seconds, custos_mcp, run_peer
 from custos.call import Actor, Call
@@ -16,9 +17,8 @@ from custos.evidence import sealing
 from custos.evidence.bundles import bundle_chunks, sign_manifest
 from custos.evidence.exports import Export, open_export, write_export
 from custos.evidence.local_ledger import FileLedger
-from custos.evidence.merkle import StoredTree
 from custos.evidence.records import Event, new_id
-from custos.evidence.signing import Signer
+from custos.evidence.signing import Signer, is_signed
 from custos.evidence.verify import verify
 from custos.lifecycle.events import decision_event, outcome_event
 from custos.policy import decide, load_policy
@@ -46,6 +46,17 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subpr
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
 CUSTOS = [sys.executable, "-m", "custos"]
+#: What is done to the last lines, and the problem that the first of them must then have.
+DAMAGE: dict[str, tuple[Callable[[list[bytes]], list[bytes]], str]] = {
+    "an edited record": (lambda a: [a[0].replace(b"assistant", b"Assistant"), *a[1:]], "edited"),
+    "a deleted record": (lambda a: a[1:], "out_of_order"),
+    "a respelled record": (lambda a: [b" " + a[0], *a[1:]], "malformed"),
+    "a changed signature": (
+        lambda a: [re.sub(rb"ed25519:.{8}", b"ed25519:AAAAAAAA", a[0]), *a[1:]],
+        "bad_signature",
+    ),
+    "a cut tail": (lambda a: [], "cut_tail"),
+}
 
 
 def events(number: int) -> Iterator[Event]:
@@ -66,18 +77,14 @@ def events(number: int) -> Iterator[Event]:
 
 def make_export(folder: Path, records: int) -> Path:
     export = Export(lambda: batches(), None, SIGNER.public, POLICY.snapshot())
-    nodes: dict[int, bytes] = {}
 
     def batches() -> Iterator[list[bytes]]:
         sealed = sealing.seal([sealing.genesis(SIGNER)], sealing.Head(), SIGNER)
         yield sealed.lines
         for _ in range(records // BATCH):
             sealed = sealing.seal(events(BATCH), sealed.head, SIGNER)
-            nodes.update(sealed.nodes)
             yield sealed.lines
         export.checkpoint = sealed.checkpoint
-        tree = StoredTree(lambda _: nodes, lambda start, stop: sealed.lines[start - sealed.head.size :])
-        export.page_hashes = lambda: tree.page_hashes(sealed.head.size)
 
     write_export(export, folder)
     return folder / "ledger.jsonl"
@@ -108,11 +115,11 @@ def process_row(folder: Path, records: int) -> Row:
 def large_rows(folder: Path, records: int) -> Iterator[Row]:
     ledger = make_export(folder, records)
     theirs = records / run_peer(custos_mcp(), PEER_VERIFIES, str(ledger))
-    for every_signature, how, target in (False, "", "20x"), (True, ", every signature", ""):
-        start = time.perf_counter()
-        assert verify(open_export(ledger), every_signature=every_signature).records == records + 1
-        rate = records / (time.perf_counter() - start)
-        yield Row(f"verify {records:,} records{how}", rate, "records/s", theirs, "custos-mcp", target)
+    start = time.perf_counter()
+    assert verify(open_export(ledger)).records == records + 1
+    rate = records / (time.perf_counter() - start)
+    yield Row(f"verify {records:,} records", rate, "records/s", theirs, "custos-mcp", "20x")
+    yield signatures_row(ledger, records)
     manifest = sign_manifest(SIGNER, records=records + 1, policies=POLICY.snapshot())
     with open(bundle := folder / "bundle.tar.gz", "wb") as file:
         file.writelines(bundle_chunks(open_export(ledger), manifest))
@@ -123,14 +130,34 @@ def large_rows(folder: Path, records: int) -> Iterator[Row]:
         work = f"`custos {' '.join(words)}` of {records:,} records"
         yield Row(work, time.perf_counter() - start, "s")
         yield Row(f"{work}, peak memory", int(peak) / 1e6, "MB", target="under 150 MB")
+    yield from damage_rows(ledger, records)
+
+
+def damage_rows(ledger: Path, records: int) -> Iterator[Row]:
+    """Each kind of damage is done near the end, where it costs most to find."""
     with open(ledger, "r+b") as file:
-        file.seek(-3000, os.SEEK_END)
-        file.seek(file.read().index(b"assistant") - 3000, os.SEEK_END)
-        file.write(b"A")
-    start = time.perf_counter()
-    assert verify(open_export(ledger)).problem.code == "edited"
-    work = f"name an edited record at the end of {records:,}"
-    yield Row(work, time.perf_counter() - start, "s", target="10 s a million")
+        start = file.seek(-10_000, os.SEEK_END) + len(file.readline())
+        lines = file.readlines()
+        for name, (damage, code) in DAMAGE.items():
+            file.truncate(file.seek(start))
+            file.writelines(damage(lines))
+            file.flush()
+            began = time.perf_counter()
+            done = subprocess.run([*CUSTOS, "verify", "--json", "--ledger", ledger], capture_output=True)
+            took, problem = time.perf_counter() - began, json.decode(done.stdout)["problem"]
+            assert (problem["code"], problem["seq"]) == (code, json.decode(lines[0])["seq"]), problem
+            yield Row(f"`custos verify` names {name}, of {records:,}", took, "s", target="10 s a million")
+
+
+def signatures_row(ledger: Path, records: int) -> Row:
+    """This is what naming a bad record costs among records that have no `prev_root`."""
+    cores, digest = os.cpu_count() or 1, os.urandom(32)
+    signature = SIGNER.sign(digest)
+    alone = best_seconds(lambda: [is_signed(SIGNER.public, signature, digest) for _ in range(1000)]) / 1000
+    took = command_seconds(*CUSTOS, "verify", "--every-signature", "--ledger", ledger, repeats=1)
+    work = f"`custos verify --every-signature` of {records:,} records"
+    floor = f"libsodium alone, over {cores} cores"
+    return Row(work, took, "s", records * alone / cores, floor, lower_is_better=True)
 
 
 def opening_rows(folder: Path, records: int) -> Iterator[Row]:

@@ -78,7 +78,6 @@ def read_export(user: User, query: AfterSealing) -> ExportParts:
         checkpoint=taken.checkpoint,
         public=unb64(taken.first_public),
         policies=dict(StoredPolicies(taken.policy_names)),
-        page_hashes=store.page_hashes(taken.size),
         archived=taken.archived,
         caught_up=caught_up,
     )

@@ -63,7 +63,6 @@ class SignedBundle(Struct, frozen=True):
             records=taken.records,
             policies=StoredPolicies(taken.policy_names),
             period=period,
-            page_hashes=b"" if period else store.page_hashes(taken.size),
         )
         return cls(taken, signed.text, signed.sig)
 

@@ -54,14 +54,7 @@ class Snapshot(Struct, frozen=True):
                     progress(read := read + len(lines))
 
         public, policies = unb64(self.first_public), StoredPolicies(self.policy_names)
-        return Export(
-            batches,
-            self.checkpoint,
-            public,
-            policies,
-            page_hashes=lambda: store.page_hashes(self.size),
-            archived=self.archived,
-        )
+        return Export(batches, self.checkpoint, public, policies, archived=self.archived)
 
 
 class StoredPolicies(Mapping[str, bytes]):

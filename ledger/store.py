@@ -88,12 +88,4 @@ def nodes(ids: list[int]) -> dict[int, bytes]:
     )
 
 
-def page_hashes(size: int) -> bytes:
-    """Returns what `Export.page_hashes` does, from the stored tree. It is empty if that is damaged."""
-    try:
-        return tree.page_hashes(size)
-    except (LookupError, TypeError):
-        return b""
-
-
 tree = merkle.StoredTree(nodes, lambda start, stop: [line for _, line in between(start, stop)])

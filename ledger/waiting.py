@@ -18,7 +18,7 @@ COMMITTED_WITHIN_SECONDS = 60
 UNREADABLE = "ledger.unreadable"
 
 _REQUIRED = {"v", "ts", "trace_id", "span_id"}
-_RESERVED = {"seq", "prev_hash", "record_hash", "sig"}
+_RESERVED = {"seq", "prev_hash", "prev_root", "record_hash", "sig"}
 # Records hold no floats, whose spelling differs between languages. One that slipped in is kept as text.
 _decode = msgspec.json.Decoder(float_hook=str).decode
 

@@ -26,9 +26,10 @@ class ExportParts(Struct):
     checkpoint: str
     public: bytes
     policies: dict[str, bytes]
-    page_hashes: bytes
     archived: bytes | None
     caught_up: bool
+    #: Always empty. Earlier versions of `custos export` refuse an answer without it.
+    page_hashes: bytes = b""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -67,14 +68,7 @@ def main(argv: list[str]) -> int:
             yield lines
             progress(seq := seq + len(lines))
 
-    export = Export(
-        batches,
-        parts.checkpoint,
-        parts.public,
-        parts.policies,
-        page_hashes=lambda: parts.page_hashes,
-        archived=parts.archived,
-    )
+    export = Export(batches, parts.checkpoint, parts.public, parts.policies, archived=parts.archived)
     with progress_line(parts.size) as progress:
         summary = write(export, parts.start, parts.size, options)
     print(summary)

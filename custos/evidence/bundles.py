@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from hashlib import sha256 as _sha256
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 from msgspec import convert, json, to_builtins
 
@@ -20,7 +20,7 @@ from custos.errors import InvalidInput, TooLarge
 from custos.evidence.exports import MAX_POLICY_BYTES, Export, PolicyFiles, as_chunks, companions, open_export
 from custos.evidence.periods import PeriodProof, verify_period
 from custos.evidence.report import Problem, Report
-from custos.evidence.signing import Signer, b64, fingerprint, is_signed_as_text, unb64
+from custos.evidence.signing import Signer, fingerprint, is_signed_as_text, unb64
 from custos.evidence.verify import verify
 from custos.protocol.canonical import sha256, sorted_json
 
@@ -30,8 +30,6 @@ MAX_MEMBERS = 50_000
 _ALWAYS_ALLOWED_BYTES = 256 * 2**20
 _CHUNK = 2**18
 _SMALL_FILES = ("manifest.json", "manifest.sig", "ledger.pub", "ledger.checkpoint", "ledger.archived")
-
-Field = TypeVar("Field")
 
 
 class Manifest(NamedTuple):
@@ -45,15 +43,12 @@ def sign_manifest(
     records: int,
     policies: Mapping[str, bytes],
     period: PeriodProof | None = None,
-    page_hashes: bytes = b"",
 ) -> Manifest:
     """`signer` holds the key that signed the export's checkpoint."""
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     manifest = {"v": 1, "created": created, "records": records, "pubkey": signer.public_b64}
     if period:
         manifest |= {"v": 2, "period": to_builtins(period)}
-    elif page_hashes:
-        manifest["pages"] = b64(page_hashes)
     text = sorted_json({**manifest, "policies_hash": policies_hash(policies)})
     return Manifest(text, signer.sign_as_text(_sha256(text).digest()))
 
@@ -107,18 +102,17 @@ def verify_bundle(bundle: Path | str | IO[bytes], **options: Any) -> Report:
         except _Damaged as error:
             return Report(problem=Problem("bad_bundle", str(error)))
         export = replace(open_export(scratch), policies=policies, name="the bundle")
-        export.page_hashes = lambda: _stated(scratch, "pages", bytes) or b""
-        period = _stated(scratch, "period", PeriodProof)
+        period = _stated_period(scratch)
         report = _verify_part(export, period, **options) if period else verify(export, **options)
         if report.ok and (fault := _manifest_fault(scratch, export, report)):
             report.ok, report.problem = False, Problem("bad_manifest", fault)
         return report
 
 
-def _stated(scratch: Path, name: str, kind: type[Field]) -> Field | None:
-    """Returns a field of the manifest, if it has one that can be read. Its signature is checked later."""
+def _stated_period(scratch: Path) -> PeriodProof | None:
+    """Returns the manifest's period, if it has one that can be read. Its signature is checked later."""
     try:
-        return convert(json.decode((scratch / "manifest.json").read_bytes())[name], kind)
+        return convert(json.decode((scratch / "manifest.json").read_bytes())["period"], PeriodProof)
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
 

@@ -10,7 +10,7 @@ from custos.errors import InvalidInput, TooLarge
 from custos.evidence import rolled_files
 from custos.evidence.checkpoints import read_note
 from custos.evidence.lines import MAX_LINE_BYTES
-from custos.evidence.signing import b64, read_public_key, unb64
+from custos.evidence.signing import b64, read_public_key
 from custos.home import home_path, write_durably
 
 MAX_POLICY_BYTES = 8 * 2**20
@@ -25,8 +25,6 @@ class Export:
     public: bytes | None
     policies: Mapping[str, bytes] = field(default_factory=dict)
     name: str = "the ledger"
-    #: Gives the root of each page of records, joined, or nothing. They only speed up the search for a fault.
-    page_hashes: Callable[[], bytes] = bytes
     #: If the first records are left out, the line of the `ledger.archive` record that moved the last of them.
     archived: bytes | None = None
     #: The archives that the first records are read from, by name.
@@ -71,16 +69,11 @@ def open_export(ledger: Path | str | None = None) -> Export:
     # The checkpoint is read first, so a gate that is writing can only be ahead of it.
     checkpoint, key = read_note(path.with_suffix(".checkpoint")), path.with_suffix(".pub")
     public = read_public_key(key) if key.exists() else None
-
-    def page_hashes() -> bytes:
-        pages = path.with_suffix(".pages")
-        return unb64(pages.read_text("ascii", "replace")) if pages.is_file() else b""
-
     policies, archived = _Folder(path.parent / "policies"), None
     if path.with_suffix(".archived").is_file():
         with open(path.with_suffix(".archived"), "rb") as file:
             archived = file.read(MAX_LINE_BYTES).removesuffix(b"\n")
-    return Export(batches, checkpoint, public, policies, str(path), page_hashes, archived, file=path)
+    return Export(batches, checkpoint, public, policies, str(path), archived, file=path)
 
 
 class _Folder(PolicyFiles):
@@ -96,7 +89,7 @@ class _Folder(PolicyFiles):
 
 
 def write_export(export: Export, folder: Path | str) -> None:
-    """Write ledger.jsonl, ledger.pub, ledger.checkpoint, policies/, and for a long ledger, ledger.pages.
+    """Write ledger.jsonl, ledger.pub, ledger.checkpoint and policies/.
 
     An earlier export in the folder is replaced only by one that begins with it, since it may be the only
     copy of records that have been lost since.
@@ -116,8 +109,6 @@ def write_export(export: Export, folder: Path | str) -> None:
         (folder / "ledger.archived").unlink(missing_ok=True)
     for name, data in companions(export):
         write_durably(folder / name, data, mode=0o644)
-    if hashes := export.page_hashes():
-        write_durably(folder / "ledger.pages", b64(hashes).encode(), mode=0o644)
 
 
 def _write_if_extending(export: Export, draft: Path, target: Path) -> None:

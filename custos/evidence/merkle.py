@@ -67,7 +67,7 @@ def root_of(frontier: bytes) -> bytes:
 
 
 def root_of_hashes(hashes: list[bytes]) -> bytes:
-    """Returns the root over these leaves, or over the roots of consecutive pages."""
+    """Returns the root over these leaves."""
     return root_of(grow(b"", 0, hashes))
 
 
@@ -135,12 +135,6 @@ class StoredTree:
 
     def frontier(self, size: int) -> bytes:
         return b"".join(self._hashes(_complete_parts(0, size), size))
-
-    def page_hashes(self, size: int) -> bytes:
-        """Returns the root of each page of the first `size` leaves, joined. A single page needs none."""
-        spans = [(start, min(start + PAGE, size)) for start in range(0, size if size > PAGE else 0, PAGE)]
-        groups = (spans[at : at + PAGE] for at in range(0, len(spans), PAGE))
-        return b"".join(b"".join(self._hashes(group, size)) for group in groups)
 
     def inclusion(self, index: int, size: int) -> list[bytes]:
         if not 0 <= index < size:

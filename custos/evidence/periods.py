@@ -22,6 +22,7 @@ from custos.evidence.lines import (
 from custos.evidence.report import CoveredPeriod, Gap, Problem, Report, Rotation
 from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
 from custos.evidence.snapshots import check_snapshots
+from custos.evidence.stated_roots import split_at_roots, vouches_for_earlier
 from custos.protocol.records import CitedPolicy
 
 
@@ -88,11 +89,16 @@ def verify_period(
         keys = Keyring(export.public or b"", [line.encode() for line in period.rotations])
         checkpoint = parse_checkpoint(export.checkpoint or "")
         keys.check_against(key, checkpoint)
-        root = _read(export, period, keys, report, every_signature, progress)
-        proof = [*map(unb64, period.consistency)]
-        if not merkle.is_consistent(period.stop, root, checkpoint.size, checkpoint.root, proof):
-            _read(export, period, keys, report, True, progress)
-            raise BadRecord("fork", "each record is signed, but the checkpoint covers other records")
+        reader = _Reader(export, period, keys, report, progress)
+        try:
+            root = reader.read(period.start if every_signature else period.stop)
+            proof = [*map(unb64, period.consistency)]
+            if not merkle.is_consistent(period.stop, root, checkpoint.size, checkpoint.root, proof):
+                raise BadRecord("fork", "each record is signed, but the checkpoint covers other records")
+        except BadRecord:
+            if not every_signature:
+                reader.read(reader.intact)  # A changed signature may come before the fault that was seen.
+            raise
         report.gaps = [Gap.of(parse(line.encode())) for line in period.gaps]
     except BadRecord as error:
         report.problem = error.problem_in_a_part
@@ -108,41 +114,67 @@ def verify_period(
     return report
 
 
-def _read(
-    export: Export,
-    period: PeriodProof,
-    keys: Keyring,
-    report: Report,
-    every_signature: bool,
-    progress: Callable[[int], None] | None,
-) -> bytes:
-    """Follows the chain through the range, and returns the root of the tree that ends with it."""
-    seq, last_hash, frontier = period.start, period.prev_hash, unb64(period.frontier)
-    policies: dict[str, int] = {}
-    try:
-        for lines in export.batches():
-            if every_signature or not (linked := last_linked(lines, seq, last_hash)):
-                for at, line in enumerate(lines, seq):
-                    record, digest = follow(line, at, last_hash)
-                    check_signature(record, digest, keys.at(at))
-                    last_hash = linked = record["record_hash"]
-                report.signatures_checked += len(lines)
-            with following_the_format(seq):
-                policies |= policies_named(lines, seq)
-            if period.archive and not all(period.since <= ts <= period.until for ts in stamps(lines, seq)):
-                raise BadRecord("bad_manifest", "a record is stamped outside the archive's times")
-            frontier = merkle.grow(frontier, seq, merkle.leaf_hashes(lines))
-            seq, last_hash = seq + len(lines), linked or last_hash
-            if progress:
-                progress(seq - period.start)
-    except TornLine:
-        raise BadRecord(
-            "torn", "it is cut off or damaged: the file does not end with a newline", seq
-        ) from None
-    if seq != period.stop:
-        raise BadRecord(
-            "cut_tail", f"the bundle should end with record {period.stop - 1}", min(seq, period.stop)
+class _Reader:
+    def __init__(
+        self,
+        export: Export,
+        period: PeriodProof,
+        keys: Keyring,
+        report: Report,
+        progress: Callable[[int], None] | None,
+    ) -> None:
+        self.export, self.period, self.keys, self.report, self.progress = (
+            export,
+            period,
+            keys,
+            report,
+            progress,
         )
-    check_snapshots(export.policies, policies)
-    report.records, report.policies = seq - period.start, len(policies)
-    return merkle.root_of(frontier)
+        #: A `prev_root` has vouched for the lines before this record.
+        self.intact = period.start
+
+    def read(self, check_from: int) -> bytes:
+        """Follows the chain through the range, and returns the root of the tree that ends with it.
+
+        Signatures before record `check_from` are checked only where the chain is broken.
+        """
+        period = self.period
+        seq, last_hash, frontier = period.start, period.prev_hash, unb64(period.frontier)
+        policies: dict[str, int] = {}
+        try:
+            for batch in self.export.batches():
+                for lines in split_at_roots(batch, seq):
+                    if vouches_for_earlier(lines[0], seq, frontier, self.keys.at(seq)):
+                        self.intact = seq
+                    linked = seq < check_from and last_linked(lines, seq, last_hash)
+                    last_hash = linked or self._inspect(lines, seq, last_hash)
+                    with following_the_format(seq):
+                        policies |= policies_named(lines, seq)
+                    if period.archive and not all(
+                        period.since <= ts <= period.until for ts in stamps(lines, seq)
+                    ):
+                        raise BadRecord("bad_manifest", "a record is stamped outside the archive's times")
+                    frontier = merkle.grow(frontier, seq, merkle.leaf_hashes(lines))
+                    seq += len(lines)
+                if self.progress:
+                    self.progress(seq - period.start)
+        except TornLine:
+            raise BadRecord(
+                "torn", "it is cut off or damaged: the file does not end with a newline", seq
+            ) from None
+        if seq != period.stop:
+            raise BadRecord(
+                "cut_tail", f"the bundle should end with record {period.stop - 1}", min(seq, period.stop)
+            )
+        check_snapshots(self.export.policies, policies)
+        self.report.records, self.report.policies = seq - period.start, len(policies)
+        return merkle.root_of(frontier)
+
+    def _inspect(self, lines: list[bytes], start: int, last_hash: str) -> str:
+        """Checks each record with its signature, and returns the last one's hash."""
+        for seq, line in enumerate(lines, start):
+            record, digest = follow(line, seq, last_hash)
+            check_signature(record, digest, self.keys.at(seq))
+            last_hash = record["record_hash"]
+        self.report.signatures_checked += len(lines)
+        return last_hash

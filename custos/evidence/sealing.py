@@ -8,10 +8,14 @@ from msgspec import Struct, json
 from custos.evidence import merkle
 from custos.evidence.checkpoints import origin_of, parse_checkpoint, sign_checkpoint
 from custos.evidence.records import Event, admin_event
-from custos.evidence.signing import Signer
+from custos.evidence.signing import Signer, b64
 from custos.protocol.canonical import sorted_json
 
 NO_RECORD = "sha256:" + "0" * 64
+#: Each record whose `seq` is a multiple of this has `prev_root`, the Merkle root of the lines before it.
+#: Nothing else vouches for every byte before a damaged line: the chain leaves out signatures, and the
+#: checkpoint no longer matches.
+ROOT_EVERY = 4096
 
 #: The `action` of the admin records that are about the ledger itself.
 CREATE, ROTATE, GAP, ARCHIVE = "ledger.create", "ledger.rotate", "ledger.gap", "ledger.archive"
@@ -60,10 +64,13 @@ def seal(events: Iterable[Event], head: Head, signer: Signer) -> Sealed:
 
 def chain(events: Iterable[Event], head: Head, signer: Signer) -> Sealed:
     """`seal`, less the checkpoint."""
-    lines, sign = [], signer.sign_as_text
-    seq, last_hash = head.size, head.last_hash
+    lines: list[bytes] = []
+    seq, last_hash, sign = head.size, head.last_hash, signer.sign_as_text
     for event in events:
         record = {**event, "seq": seq, "prev_hash": last_hash}
+        if not seq % ROOT_EVERY and seq:
+            before = merkle.grow(head.frontier, head.size, merkle.leaf_hashes(lines))
+            record["prev_root"] = b64(merkle.root_of(before))
         digest = sha256(sorted_json(record)).digest()
         record["record_hash"] = last_hash = "sha256:" + digest.hex()
         record["sig"] = sign(digest)

@@ -1,13 +1,13 @@
 """The streaming verifier.
 
 A checkpoint's one signature covers every byte under it, so the first pass only hashes those lines. If
-anything is amiss, the second compares each page of records with the export's hash of it, and inspects those
-that differ. If the export has no such hashes that its checkpoint vouches for, every signature is checked.
+anything is amiss, the second hashes as far as the last `prev_root` that the first found to be right and
+signed, and checks each record from there.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct, json
 
@@ -18,24 +18,16 @@ from custos.evidence.archives import file_hash
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint
 from custos.evidence.exports import Export
 from custos.evidence.keyring import Keyring, detail_of
-from custos.evidence.lines import (
-    BadRecord,
-    TornLine,
-    check_signature,
-    count_signed,
-    follow,
-    parse,
-)
-from custos.evidence.page_hashes import in_pages, is_intact, vouched_page_hashes
+from custos.evidence.lines import BadRecord, TornLine, check_signature, count_signed, follow, parse
 from custos.evidence.report import ArchivedPart, Gap, Problem, Replayed, Report, Rotation, count, describe
 from custos.evidence.sealing import ARCHIVE, CREATE, GAP, NO_RECORD, ROTATE
 from custos.evidence.signing import BadEvidence, b64, fingerprint, unb64
 from custos.evidence.snapshots import check_snapshots
+from custos.evidence.stated_roots import split_at_roots, vouches_for_earlier
 
 __all__ = ["Report", "describe", "verify"]
 
 Progress = Callable[[int], None]
-Method = Literal["checkpoint", "pages", "signatures"]
 _NOTICED = (CREATE, ROTATE, GAP, ARCHIVE)
 
 
@@ -76,14 +68,15 @@ def verify(
     if key is None:
         raise InvalidInput(f"{export.name} has no public key beside it; pass --pub")
 
-    def read(method: Method, pages: Sequence[bytes] = ()) -> _Pass:
-        return _Pass(export, key, since, method, threads, pages).run(progress)
+    def read(check_from: int | None) -> _Pass:
+        return _Pass(export, key, since, check_from, threads).run(progress)
 
-    done = read("signatures" if every_signature else "checkpoint")
+    done = read(0 if every_signature else None)
     if done.in_doubt:
-        hashes = vouched_page_hashes(export, key)
-        if not (hashes and (done := read("pages", hashes)).names_a_record):
-            done = read("signatures")
+        # The second pass only looks for the fault. No ledger passes on the word of a `prev_root`.
+        intact = done.intact if key in done.keys.keys else 0
+        if not (intact and (done := read(intact)).report.problem):
+            done = read(0)
     report = done.report
     report.key, report.key_source = fingerprint(key), "auditor" if trusted_key else "export"
     if replay is not None and report.problem is None:
@@ -99,19 +92,15 @@ def verify(
 
 
 class _Pass:
-    """One pass over the lines. `method` says how those under the checkpoint are checked."""
+    """One pass over the lines. Those before `check_from`, or else under the checkpoint, are only hashed."""
 
     def __init__(
-        self,
-        export: Export,
-        key: bytes,
-        since: Checkpoint | None,
-        method: Method,
-        threads: int,
-        pages: Sequence[bytes],
+        self, export: Export, key: bytes, since: Checkpoint | None, check_from: int | None, threads: int
     ) -> None:
-        self.threads, self.pages = threads, pages
-        self.export, self.key, self.since, self.method = export, key, since, method
+        self.export, self.key, self.since = export, key, since
+        self.check_from, self.threads = check_from, threads
+        #: The number of lines that a `prev_root` has vouched for.
+        self.intact = 0
         self.report = Report()
         self.keys = Keyring(key)
         self.checkpoint: Checkpoint | None = None
@@ -131,10 +120,6 @@ class _Pass:
         if not self.hashed_only or covered is None:
             return self.hashed_only
         return self.key in self.keys.keys and not self.keys.vouches(self.key, covered)
-
-    @property
-    def names_a_record(self) -> bool:
-        return self.report.problem is not None and self.report.problem.seq is not None
 
     def run(self, progress: Progress | None) -> "_Pass":
         try:
@@ -166,18 +151,17 @@ class _Pass:
         self.report.archived = ArchivedPart(part.stop, part.latest)
 
     def _read(self, progress: Progress | None) -> TornLine | None:
-        covered = self.checkpoint.size if self.checkpoint and self.method == "checkpoint" else 0
-        stops = sorted({checkpoint.size for checkpoint in (self.checkpoint, self.since) if checkpoint})
+        covered = self.checkpoint.size if self.checkpoint and self.check_from is None else 0
+        stops = {checkpoint.size for checkpoint in (self.checkpoint, self.since) if checkpoint}
         try:
-            batches = self.export.batches()
-            for lines in in_pages(batches, self.size) if self.pages else batches:
+            for lines in self.export.batches():
                 if lines and not self.size:
                     self._choose_first_key(lines[0])
-                intact = is_intact(self.pages, self.size, lines)
-                while lines:
-                    room = next((stop - self.size for stop in stops if stop > self.size), len(lines))
-                    part, lines, start = lines[:room], lines[room:], self.size
-                    (self._skim if intact or start < covered else self._inspect)(part)
+                for part in split_at_roots(lines, self.size, stops):
+                    start, key = self.size, self.keys.current
+                    if start < covered and vouches_for_earlier(part[0], start, self.frontier, key):
+                        self.intact = start
+                    (self._skim if start < (self.check_from or covered) else self._inspect)(part)
                     self.frontier = merkle.grow(self.frontier, start, merkle.leaf_hashes(part))
                     if self.size in stops:
                         self.roots[self.size] = merkle.root_of(self.frontier)

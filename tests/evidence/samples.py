@@ -118,10 +118,7 @@ class Ledger:
     def export(self, lines=None):
         lines = self.lines if lines is None else lines
         batches = [lines[start : start + 7] for start in range(0, len(lines), 7)]
-        hashes = self.tree.page_hashes(self.head.size)
-        return Export(
-            lambda: batches, self.checkpoint, self.first.public, self.policies, page_hashes=lambda: hashes
-        )
+        return Export(lambda: batches, self.checkpoint, self.first.public, self.policies)
 
     def write(self, folder):
         write_export(self.export(), folder)

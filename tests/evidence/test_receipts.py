@@ -7,6 +7,7 @@ import pytest
 
 from custos.errors import InvalidInput
 from custos.evidence.receipts import CHECKER, SIGNED_RECEIPTS, Receipt, describe, verify_receipt
+from custos.evidence.sealing import ROOT_EVERY
 from tests.evidence.samples import (
     ASKED,
     EDITED,
@@ -191,6 +192,12 @@ def test_the_page_verifies_from_a_file_and_says_whose_key_it_used(page):
     ):
         assert verdicts(page, PAYMENT, key)[0][0] == tone
     assert "approved by bob, carol" in page.inner_text("#details")
+
+
+def test_both_accept_a_record_that_states_a_root(page):
+    receipt = Ledger(*reads(ROOT_EVERY // 2)).receipt(f"read-{ROOT_EVERY // 2 - 1}")
+    assert b"prev_root" in receipt and verify_receipt(receipt).ok
+    assert verdicts(page, receipt, KEY.public_b64)[0][0] == "good"
 
 
 WORDINGS = [

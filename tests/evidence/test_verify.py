@@ -1,4 +1,3 @@
-import io
 import json
 from dataclasses import replace
 
@@ -6,12 +5,14 @@ import pytest
 
 from custos.errors import InvalidInput
 from custos.evidence import merkle, sealing
-from custos.evidence.bundles import bundle_chunks, sign_manifest, verify_bundle
 from custos.evidence.checkpoints import parse_checkpoint
-from custos.evidence.exports import open_export, write_export
+from custos.evidence.exports import write_export
+from custos.evidence.periods import PeriodProof, verify_period
 from custos.evidence.records import admin_event
+from custos.evidence.signing import b64
 from custos.evidence.verify import describe, verify
 from custos.protocol.canonical import sha256, sorted_json
+from tests.evidence import independent_verifier
 from tests.evidence.samples import (
     KEY,
     NEXT_KEY,
@@ -88,41 +89,85 @@ def test_the_first_bad_record_is_named(ledger, name, every_signature):
     assert fault(verify(ledger.export(tamper(ledger.lines)), every_signature=every_signature)) == (code, seq)
 
 
+EVERY = sealing.ROOT_EVERY
+
+
 @pytest.fixture(scope="module")
 def long_ledger():
-    return Ledger(*reads(50)).rotate(NEXT_KEY).add(*reads(1600, "late"))
+    return Ledger(*reads(50)).rotate(NEXT_KEY).add(*reads(EVERY + 100, "late"))
 
 
 def resigned(lines, seq):
     return [*lines[:seq], changed(lines[seq], sig=json.loads(lines[seq - 1])["sig"]), *lines[seq + 1 :]]
 
 
-@pytest.mark.parametrize("name", TAMPERING)
-def test_the_page_hashes_lead_to_the_same_record(name):
-    ledger = busy_ledger().add(*reads(520, "more"))
-    tamper, *_ = TAMPERING[name]
-    export = ledger.export(tamper(ledger.lines))
-    assert fault(verify(export)) == fault(verify(export, every_signature=True))
+def test_a_record_states_the_root_before_it_however_the_batches_fall(long_ledger):
+    one_by_one = Ledger(*reads(EVERY // 2 - 1)).add(decision("a")).add(decision("b"))
+    for lines in long_ledger.lines, one_by_one.lines:
+        stated = {seq: root for seq, line in enumerate(lines) if (root := json.loads(line).get("prev_root"))}
+        assert stated == {
+            seq: b64(merkle.root_of_hashes(merkle.leaf_hashes(lines[:seq])))
+            for seq in range(EVERY, len(lines), EVERY)
+        }
 
 
-def test_a_changed_signature_before_other_damage_is_named_from_one_page(long_ledger, tmp_path):
-    export = long_ledger.export(resigned(long_ledger.lines, 2100)[:-5])
-    write_export(export, tmp_path)
-    manifest = sign_manifest(NEXT_KEY, records=0, policies={}, page_hashes=export.page_hashes())
-    bundle = io.BytesIO(b"".join(bundle_chunks(export, manifest)))
-    for report in verify(open_export(tmp_path)), verify_bundle(bundle):
-        assert (fault(report), report.signatures_checked) == (("bad_signature", 2100), 2100 - 2048)
+@pytest.mark.parametrize("name", sorted(TAMPERING.keys() - {"emptied"}))
+def test_damage_is_named_without_the_signatures_before_the_last_root(long_ledger, name):
+    tamper, code, seq = TAMPERING[name]
+    start, lines = 2 * EVERY + 20, long_ledger.lines
+    report = verify(long_ledger.export(lines[:start] + tamper(lines[start:])))
+    expected = {"cut tail": len(lines) - 1, "appended copy": len(lines)}.get(name, start + seq)
+    assert fault(report) == (code, expected)
+    assert report.signatures_checked <= expected - 2 * EVERY
 
 
-@pytest.mark.parametrize("forger", [None, NEXT_KEY, OTHER_KEY])
-def test_page_hashes_that_were_made_to_match_hide_nothing(long_ledger, forger):
-    lines, nodes = resigned(long_ledger.lines, 1100), []
-    frontier = merkle.grow(b"", 0, merkle.leaf_hashes(lines), nodes)
-    hashes = merkle.StoredTree(lambda _: dict(nodes), lambda a, b: lines[a:b]).page_hashes(len(lines))
-    export = replace(long_ledger.export(lines[:-5]), page_hashes=lambda: hashes if forger else b"")
-    if forger is OTHER_KEY:
-        export.checkpoint = sealing.Head(len(lines), "", frontier, long_ledger.head.origin).checkpoint(forger)
-    assert fault(verify(export)) == ("bad_signature", 1100)
+@pytest.mark.parametrize("seq", [7, EVERY - 1, EVERY, EVERY + 1, 2 * EVERY])
+@pytest.mark.parametrize("trusted", [KEY, NEXT_KEY])
+def test_a_changed_signature_long_before_other_damage_is_named(long_ledger, seq, trusted):
+    report = verify(long_ledger.export(resigned(long_ledger.lines, seq)[:-5]), trusted_key=trusted.public)
+    assert fault(report) == ("bad_signature", seq)
+
+
+@pytest.mark.parametrize("signer", [None, KEY, OTHER_KEY])
+def test_a_root_that_was_made_to_match_hides_nothing(long_ledger, signer):
+    lines = resigned(long_ledger.lines, 200)
+    frontier = merkle.grow(b"", 0, merkle.leaf_hashes(lines[:EVERY]))
+    lines[EVERY] = rehashed(changed(lines[EVERY], prev_root=b64(merkle.root_of(frontier))))
+    if signer:
+        head = sealing.Head(EVERY, json.loads(lines[EVERY])["prev_hash"], frontier)
+        lines[EVERY] = sealing.chain([decision("forged")], head, signer).lines[0]
+    assert fault(verify(long_ledger.export(lines))) == ("bad_signature", 200)
+
+
+def test_a_root_under_a_forgers_first_record_hides_nothing(long_ledger):
+    lines = [Ledger(signer=OTHER_KEY).lines[0], *long_ledger.lines[1:100]]
+    lines += long_ledger.lines[102 : EVERY + 2]
+    head = sealing.Head(EVERY, "", merkle.grow(b"", 0, merkle.leaf_hashes(lines)))
+    lines += sealing.chain([decision("forged")], head, OTHER_KEY).lines
+    assert fault(verify(long_ledger.export(lines))) == ("broken_chain", 1)
+
+
+@pytest.mark.parametrize("cut", [0, 1])
+@pytest.mark.parametrize("seq", [500, EVERY, 2 * EVERY + 9])
+def test_a_changed_signature_in_a_period_is_named_from_the_last_root(long_ledger, seq, cut):
+    lines, start, stop = resigned(long_ledger.lines, seq), 300, long_ledger.head.size
+    before, frontier = json.loads(lines[start])["prev_hash"], b64(long_ledger.tree.frontier(start))
+    period = PeriodProof("", "", start, stop, before, frontier, [], [long_ledger.rotations[0].decode()], [])
+    assert verify_period(long_ledger.export(long_ledger.lines[start:]), period).ok
+    report = verify_period(long_ledger.export(lines[start : stop - cut]), period)
+    assert fault(report) == ("bad_signature", seq) and report.signatures_checked <= EVERY
+
+
+def test_an_independent_verifier_accepts_a_record_that_states_a_root(long_ledger, tmp_path):
+    assert independent_verifier.verify(long_ledger.write(tmp_path)) == long_ledger.head.size
+
+
+def test_records_without_roots_and_the_page_hashes_of_their_exports_still_verify(monkeypatch, tmp_path):
+    monkeypatch.setattr(sealing, "ROOT_EVERY", 2**40)
+    ledger = Ledger(*reads(EVERY // 2 + 5))
+    (ledger.write(tmp_path) / "ledger.pages").write_text(b64(bytes(160)))
+    assert b"prev_root" not in ledger.lines[EVERY] and check(tmp_path).ok
+    assert fault(verify(ledger.export(resigned(ledger.lines, 9)[:-2]))) == ("bad_signature", 9)
 
 
 def test_a_missing_checkpoint_fails_even_with_record_0_doctored(ledger):

@@ -5,6 +5,7 @@ from django.db import connection
 from django.utils import timezone
 
 from custos.evidence.attestations import attestation
+from custos.evidence.sealing import ROOT_EVERY
 from custos.evidence.verify import verify
 from ledger import archives, checks, health, jobs, sealing, store
 from ledger.models import Head, Job, Record
@@ -77,12 +78,12 @@ def test_damage_to_any_sealed_table_fails_verification(sql, cause):
     assert cause in health.failed_verification().result["problem"]
 
 
-def test_the_stored_tree_leads_to_a_changed_signature_without_checking_the_rest():
-    sealed(*(decision() for _ in range(4 * store.PAGE)))
-    rewrite(3 * store.PAGE + 5, b'"sig":"ed25519:', b'"sig":"ed25519:A')
+def test_a_stated_root_leads_to_a_changed_signature_without_checking_the_rest():
+    sealed(*(decision() for _ in range(ROOT_EVERY + 10)))
+    rewrite(ROOT_EVERY + 5, b'"sig":"ed25519:', b'"sig":"ed25519:A')
     report = verify(Snapshot.take().export())
-    assert (report.problem.code, report.problem.seq) == ("bad_signature", 3 * store.PAGE + 5)
-    assert report.signatures_checked < 2 * store.PAGE
+    assert (report.problem.code, report.problem.seq) == ("bad_signature", ROOT_EVERY + 5)
+    assert report.signatures_checked == 5
 
 
 def test_a_rollback_to_an_older_signed_head_fails_verification(transactional_db):
