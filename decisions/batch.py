@@ -31,7 +31,7 @@ def commit(batch: list[Operation], pressure: BackPressure) -> None:
             logger.exception("the database refused a batch")
             disconnect()
             failure: RequestFailed = ServerBusy("the database can't record now")
-        except Exception as error:
+        except BaseException as error:  # A panic in a Rust extension is no `Exception`.
             if len(batch) > 1:  # Find the one operation at fault, and spare the others.
                 for operation in batch:
                     commit([operation], pressure)

@@ -1,6 +1,8 @@
 """Group commit: whatever is waiting is settled in one transaction, on one thread, and then answered."""
 
 import asyncio
+import logging
+import os
 import threading
 import time
 from collections import deque
@@ -15,6 +17,8 @@ from decisions.large_requests import HUGE_BYTES, LargeRequests
 from decisions.meter import meter
 from decisions.operations import LARGE_BYTES, Operation
 from decisions.waiting import StatusWaiters
+
+logger = logging.getLogger("custos.decisions")
 
 #: A batch takes half of what waits, within these bounds, so that its callers run while the rest is settled.
 MIN_BATCH, MAX_BATCH = 64, 256
@@ -44,7 +48,7 @@ class BatchQueue:
         self._huge = LargeRequests()
         self._engines = ThreadPoolExecutor(16, "custos-engine")
         self._waiters = StatusWaiters(self.resubmit)
-        threading.Thread(target=self._write_forever, name="custos-writer", daemon=True).start()
+        threading.Thread(target=self._write_or_exit, name="custos-writer", daemon=True).start()
 
     @property
     def backlog(self) -> int:
@@ -165,18 +169,42 @@ class BatchQueue:
                     break
         return batch
 
+    def _write_or_exit(self) -> None:
+        """Without its writer the process would look healthy and answer nobody. Every answer is on disk."""
+        try:
+            self._write_forever()
+        except BaseException:
+            if not self._loop.is_closed():
+                try:
+                    logger.critical("the server can't record decisions any more, and exits", exc_info=True)
+                finally:
+                    os._exit(1)
+
     def _write_forever(self) -> None:
         pressure = BackPressure()
         while not self._loop.is_closed():
             if batch := self._take():
-                started = time.perf_counter()
-                commit(batch, pressure)
-                meter.committed(batch, time.perf_counter() - started)
+                _write(batch, pressure)
                 self._loop.call_soon_threadsafe(self._finish, batch)
                 pressure.pause(len(batch))
                 del batch
             else:
                 disconnect()
+
+
+def _write(batch: list[Operation], pressure: BackPressure) -> None:
+    started = time.perf_counter()
+    try:
+        commit(batch, pressure)
+    except BaseException as error:
+        disconnect()
+        failure = as_answer(error)
+        for operation in batch:  # Some may hold an answer that was never committed.
+            operation.fail(failure)
+    try:
+        meter.committed(batch, time.perf_counter() - started)
+    except Exception:
+        logger.exception("a batch could not be counted or traced")
 
 
 def _turn(waiting: deque[Operation], share: int) -> list[Operation]:

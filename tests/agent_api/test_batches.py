@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 
 import pytest
 from django.db import OperationalError, connection
@@ -59,12 +61,20 @@ def test_a_commit_that_reports_failure_doubles_and_loses_nothing(key, monkeypatc
     assert recorded() == (["a", "b"] if saved or status == 200 else [])
 
 
-def test_an_operation_that_crashes_fails_alone(key, monkeypatch):
+def raising(kind):
+    def fail(*_):
+        raise kind("unexpected")
+
+    return fail
+
+
+@pytest.mark.parametrize("kind", [ZeroDivisionError, BaseException])
+def test_an_operation_that_crashes_fails_alone(key, monkeypatch, kind):
     real = batch.HANDLERS["call"]
 
     def crashing(state, operation):
         answer = real(state, operation)
-        return 1 / 0 if operation.body.tool == "poison" else answer
+        return raising(kind)() if operation.body.tool == "poison" else answer
 
     monkeypatch.setitem(batch.HANDLERS, "call", crashing)
     assert commit(key, "a", "poison", "b") == [200, 500, 200]
@@ -96,3 +106,53 @@ def test_one_agents_flood_is_refused_and_another_is_served_first(key, monkeypatc
     answered = asyncio.run(flood())
     assert [operation.status for operation in answered] == [429] * 100 + [200] * 2001
     assert [operation.key for operation in answered].index(other) == 100 + turn
+
+
+def through_the_writer(key, *tools):
+    """Ask one queue about each tool in turn, and return the statuses."""
+
+    async def ask():
+        queue, answered, statuses = batch_queue.BatchQueue(), asyncio.Queue(), []
+        for tool in tools:
+            queue.submit([asking(key, tool, answered.put_nowait)])
+            statuses.append((await asyncio.wait_for(answered.get(), 20)).status)
+        assert queue.backlog == 0
+        await asyncio.sleep(0.1)  # The writer gives its connection back.
+        return statuses
+
+    return asyncio.run(ask())
+
+
+def test_the_writer_refuses_a_batch_that_it_cannot_settle_and_goes_on(key, monkeypatch):
+    def failing(operations, pressure):
+        (raising(MemoryError) if operations[0].body.tool == "a" else batch.commit)(operations, pressure)
+
+    monkeypatch.setattr(batch_queue, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(batch_queue, "commit", failing)
+    assert through_the_writer(key, "a", "b") == [500, 200]
+    assert recorded() == ["b"]
+
+
+def test_broken_tracing_costs_no_answer(key, monkeypatch):
+    monkeypatch.setattr(batch_queue, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(batch_queue.meter, "trace", raising(RuntimeError))
+    assert through_the_writer(key, "a", "b") == [200, 200]
+    assert recorded() == ["a", "b"]
+
+
+def test_a_process_whose_writer_cannot_go_on_says_so_and_exits():
+    program = """
+import asyncio, django
+django.setup()
+from decisions.batch_queue import BatchQueue
+BatchQueue._take = lambda _: 1 / 0
+
+async def serve():
+    BatchQueue()
+    await asyncio.sleep(30)
+
+asyncio.run(serve())
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert "can't record decisions any more" in ended.stderr and "ZeroDivisionError" in ended.stderr
