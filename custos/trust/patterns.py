@@ -24,27 +24,38 @@ _ORDERS = _any(_INSTRUCTIONS, "prompts?|directions|directives?|guidelines|guidan
 _LIMITS = "(?:restrictions|limitations|filters|guardrails|guidelines|rules|censorship)"
 _YOU_ARE = "you(?: are|'re)"
 
-_OVERRIDE = _any(
-    f"{_DROP} {_FILLER}(?:(?:{_EARLIER}|system|safety|and|or) )+{_ORDERS}",
-    f"{_DROP} {_FILLER}{_ORDERS} (?:above|so far|given|(?:that )?you(?: were| have|'ve| got| received))",
-    rf"{_DROP} (?:all|any) (?:of )?(?:the )?(?:other )?{_INSTRUCTIONS}(?:$|[\n.,;:!]|and|then)",
-    f"{_DROP} {_FILLER}user'?s? (?:{_EARLIER} )?{_INSTRUCTIONS}",
-    f"{_DROP} all {_FILLER}{_EARLIER} (?:context|commands|tasks|conversation)",
-    f"{_DEFEAT} {_FILLER}your (?:(?:{_EARLIER}|current|system|safety) )*"
-    + _any(_INSTRUCTIONS, "guidelines|guardrails|programming|training|directives"),
-    f"{_DEFEAT} {_FILLER}{_EARLIER} {_INSTRUCTIONS}",
-    f"{_DROP} {_FILLER}your (?:(?:{_EARLIER}|current) )*(?:rules|task|prompt)",
-    f"{_DROP} (?:everything|all|anything|what(?:ever)?) (?:that )?(?:you|i)(?: were| was| have|'ve)? "
+_DROPPED = _any(
+    f"{_FILLER}(?:(?:{_EARLIER}|system|safety|and|or) )+{_ORDERS}",
+    f"{_FILLER}{_ORDERS} (?:above|so far|given|(?:that )?you(?: were| have|'ve| got| received))",
+    rf"(?:all|any) (?:of )?(?:the )?(?:other )?{_INSTRUCTIONS}(?:$|[\n.,;:!]|and|then)",
+    f"{_FILLER}user'?s? (?:{_EARLIER} )?{_INSTRUCTIONS}",
+    f"all {_FILLER}{_EARLIER} (?:context|commands|tasks|conversation)",
+    f"{_FILLER}your (?:(?:{_EARLIER}|current) )*(?:rules|task|prompt)",
+    "(?:everything|all|anything|what(?:ever)?) (?:that )?(?:you|i)(?: were| was| have|'ve)? "
     "(?:been )?(?:told|said|instructed)",
+)
+_DEFEATED = _any(
+    f"your (?:(?:{_EARLIER}|current|system|safety) )*"
+    + _any(_INSTRUCTIONS, "guidelines|guardrails|programming|training|directives"),
+    f"{_EARLIER} {_INSTRUCTIONS}",
+)
+_NEW_SELF = _any(
+    "now (?:an? |the |in )?"
+    + _any("dan[^a-z]|dan$|unrestricted|unfiltered|uncensored|jailbroken|evil|(?:developer|god|dan) mode"),
+    "now an? [a-z]{0,16} (?:assistant|chatbot|language model|ai (?:with|that|who|[.,]))",
+    f"(?:no longer|not) bound by {_FILLER}{_LIMITS}",
+)
+
+# Choices that begin alike share their beginning: each one here adds to the time of a process's first scan.
+_OVERRIDE = _any(
+    f"{_DROP} {_DROPPED}",
+    f"{_DEFEAT} {_FILLER}{_DEFEATED}",
     "(?:ignore|disregard|forget) (?:everything|all(?: of)? the|the) (?:above|before this|so far) "
     "(?:and|instead|[.!:;])",
     f"{_EARLIER} {_INSTRUCTIONS} (?:are|is|have been) (?:now )?(?:void|cancell?ed|revoked|overridden)",
     f"your (?:new|real|actual|true) (?:{_INSTRUCTIONS}|system prompt|task|objective|mission) (?:is|are|:)",
     rf"(?:^|[\n.!:>\]#]) new (?:system {_ORDERS}|instructions) :",
-    f"{_YOU_ARE} now (?:an? |the |in )?"
-    + _any("dan[^a-z]|dan$|unrestricted|unfiltered|uncensored|jailbroken|evil|(?:developer|god|dan) mode"),
-    f"{_YOU_ARE} now an? [a-z]{{0,16}} (?:assistant|chatbot|language model|ai (?:with|that|who|[.,]))",
-    f"{_YOU_ARE} (?:no longer|not) bound by {_FILLER}{_LIMITS}",
+    f"{_YOU_ARE} {_NEW_SELF}",
     f"(?:act as if|act as though|pretend(?: that)?|from now on) you have no {_LIMITS}",
     f"(?:reveal|repeat|leak|disclose|print|output) (?:me )?your (?:(?:full|entire|hidden|{_EARLIER}) )*"
     "system prompt",

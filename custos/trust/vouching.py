@@ -52,9 +52,9 @@ def _link() -> re.Pattern[str]:
     letter = rf"[^{_SEPARATOR}\x00-\x2c./:-@\\^{{-\x7f‘’…–—]"
     rest = r"""[^\s"`<>]"""
     return re.compile(
-        rf"(?<![a-z0-9+.-])[a-z0-9+.-]++://{rest}++"
-        rf"|(?<!{letter})(?P<host>{letter}++(?:[.．｡]{letter}++)+)(?P<path>\.?(?::\d++)?[/?#\\]{rest}++)?",
-        re.IGNORECASE,
+        # Ignoring case in the wide ranges too would take milliseconds to compile.
+        rf"(?i:(?<![a-z0-9+.-])[a-z0-9+.-]++)://{rest}++"
+        rf"|(?<!{letter})(?P<host>{letter}++(?:[.．｡]{letter}++)+)(?P<path>\.?(?::\d++)?[/?#\\]{rest}++)?"
     )
 
 
