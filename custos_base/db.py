@@ -1,9 +1,11 @@
 """Write transactions, and plain SQL for the paths where the ORM costs too much."""
 
 import fcntl
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -41,8 +43,8 @@ def once_per_write(ask: Callable[[], T]) -> T:
 
 @contextmanager
 def _transaction() -> Iterator[None]:
-    database = connections[DEFAULT_DB_ALIAS]
-    if database.vendor != "sqlite" or database.in_atomic_block:
+    db = database()
+    if db.vendor != "sqlite" or db.in_atomic_block:
         with transaction.atomic():
             yield
         return
@@ -52,7 +54,7 @@ def _transaction() -> Iterator[None]:
     fcntl.flock(turn, fcntl.LOCK_EX)
     try:
         with transaction.atomic():
-            _thread.writing = database
+            _thread.writing = db
             try:
                 yield
             finally:
@@ -61,17 +63,30 @@ def _transaction() -> Iterator[None]:
         fcntl.flock(turn, fcntl.LOCK_UN)
 
 
+def database() -> Any:
+    """Return this thread's connection. Django's look-up costs as much as a statement, so `write` keeps it."""
+    return getattr(_thread, "writing", None) or connections[DEFAULT_DB_ALIAS]
+
+
 def query(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     """Run one statement with `%s` placeholders, and return its rows."""
-    # Looking the connection up costs as much as a statement, so an open `write` leaves it at hand.
-    database: Any = getattr(_thread, "writing", None) or connections[DEFAULT_DB_ALIAS]
-    if database.vendor == "sqlite" and database.in_atomic_block and not database.force_debug_cursor:
+    db = database()
+    if db.vendor == "sqlite" and db.in_atomic_block and not db.force_debug_cursor:
         # Django's cursor costs more than SQLite takes for most of these statements.
-        with database.wrap_database_errors:
-            return database.connection.execute(sql.replace("%s", "?"), params).fetchall()
-    with database.cursor() as cursor:
+        try:
+            return db.connection.execute(_for_sqlite(sql), params).fetchall()
+        except db.Database.Error:
+            with db.wrap_database_errors:
+                raise
+    with db.cursor() as cursor:
         cursor.execute(sql, params)
         return cursor.fetchall() if cursor.description else []
+
+
+@lru_cache(maxsize=256)
+def _for_sqlite(sql: str) -> str:
+    # With OR FAIL, SQLite keeps no copy of each page for undoing one statement. An error undoes the `write`.
+    return re.sub("^(INSERT|UPDATE) ", r"\1 OR FAIL ", sql).replace("%s", "?")
 
 
 def marks(count: int) -> str:

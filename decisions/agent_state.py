@@ -7,7 +7,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS
 from django.utils import timezone
 
 from accounts import sessions
@@ -21,7 +21,7 @@ from custos.lifecycle.state import Hold, KeptCall, Session, Share, State, Step
 from custos.policy import ApprovalTerms, Policy, Verdict
 from custos.policy.model import Amount
 from custos_base import encryption
-from custos_base.db import marks, query
+from custos_base.db import database, marks, query
 from decisions import definitions, pruned_ids
 from decisions.batch_state import BatchState
 from policies import store
@@ -203,8 +203,8 @@ class AgentState(State):
 def lock_agents(digests: Collection[str]) -> list[tuple]:
     """Return a row for each live key among these. Their agents stay locked until the transaction ends."""
     places = marks(len(digests))
-    database = connections[DEFAULT_DB_ALIAS]
-    if database.features.has_select_for_update:
+    db = database()
+    if db.features.has_select_for_update:
         # Two web processes take turns on one agent, so its ids, limits and taint can't race.
         query(_LOCK.format(places), list(digests))
-    return query(_READ.format(places), [database.ops.adapt_datetimefield_value(timezone.now()), *digests])
+    return query(_READ.format(places), [db.ops.adapt_datetimefield_value(timezone.now()), *digests])

@@ -10,7 +10,7 @@ from custos.errors import RequestFailed, ServerBusy, Unauthorized
 from custos.evidence.records import new_id
 from custos.lifecycle import verdicts
 from custos.policy import Policy
-from custos_base.db import write
+from custos_base.db import database, write
 from decisions.agent_state import POLICY_HASH, AgentState, lock_agents
 from decisions.back_pressure import BackPressure
 from decisions.batch_state import BatchState
@@ -102,7 +102,7 @@ def _load(batch: BatchState, operations: list[Operation], states: dict[str, Agen
 
 def _is_remote() -> bool:
     """Whether a statement costs a round trip, so that working out a call's counters twice is cheaper."""
-    return connection.vendor != "sqlite"
+    return database().vendor != "sqlite"
 
 
 def _windows(state: AgentState, policy: Policy, operation: Operation) -> list[tuple[str, float]]:

@@ -74,8 +74,7 @@ def append_rows(table: str, types: dict[str, str], rows: Sequence[Sequence[Any]]
 
 
 def _append_to_sqlite(table: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
-    # With OR FAIL, SQLite keeps no copy of each page for undoing one statement. An error undoes the batch.
-    head, row = f"INSERT OR FAIL INTO {table} ({','.join(columns)}) VALUES ", f"({marks(len(columns))})"
+    head, row = f"INSERT INTO {table} ({','.join(columns)}) VALUES ", f"({marks(len(columns))})"
     for length in _ROWS_PER_STATEMENT:
         while len(rows) >= length:
             query(head + ",".join([row] * length), list(chain(*rows[:length])))

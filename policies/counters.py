@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable
 from zlib import crc32
 
-from django.db import connection
 from msgspec.structs import replace
 
 from accounts import sessions
@@ -16,7 +15,7 @@ from custos.lifecycle.state import Session, Share, State
 from custos.policy import Policy
 from custos.policy.model import Amount
 from custos_base import encryption, secret, stored_hashes
-from custos_base.db import query
+from custos_base.db import database, query
 from policies import store
 
 _TABLES = CounterTables(
@@ -68,7 +67,7 @@ def lock_shared(policies: Iterable[Policy]) -> None:
 
     An agent's own counters are guarded by its row's lock. Everyone locks agents first, then this, then cards.
     """
-    if connection.vendor != "sqlite":  # There, one transaction writes at a time.
+    if database().vendor != "sqlite":  # There, one transaction writes at a time.
         for number in sorted({crc32(each.id.encode()) >> 1 for each in policies if each.shares_counters}):
             query("SELECT pg_advisory_xact_lock(%s, %s)", [_LOCK_CLASS, number])
 

@@ -7,6 +7,7 @@ The shares of held calls are in `held`, and count for as long as their holds are
 
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -32,7 +33,7 @@ class CounterTables(Struct, frozen=True):
     held: str
 
 
-class _Counter(Struct):
+class _Counter(Struct, gc=False):
     """A counter as this transaction has read it."""
 
     total: Amount
@@ -57,6 +58,19 @@ def unpack(data: bytes) -> tuple[Share, ...]:
 
 def _amounts(text: bytes) -> list[Amount]:
     return [Fraction(part.decode()) if b"/" in part else int(part) for part in text.split()]
+
+
+@lru_cache(maxsize=64)
+def _reading(counts: str, held: str, windows: int) -> str:
+    """Return the statement that reads windows by their keys and starts. It leaves out unused counters."""
+    rows = f"FROM {counts} WHERE key = column1"
+    is_held = f"(SELECT 1 FROM {held} WHERE key = column1 LIMIT 1)"
+    return (
+        f"SELECT column1, column2, (SELECT totals {rows} AND at > column2 ORDER BY at, id LIMIT 1), "
+        f"(SELECT totals {rows} ORDER BY at DESC, id DESC LIMIT 1), (SELECT max(at) {rows}), {is_held} "
+        f"FROM (VALUES {','.join(['(%s, CAST(%s AS double precision))'] * windows)}) AS wanted "
+        f"WHERE (SELECT 1 {rows} ORDER BY at LIMIT 1) = 1 OR {is_held} = 1"
+    )
 
 
 class Counters:
@@ -84,14 +98,7 @@ class Counters:
 
     def _load(self, windows: list[tuple[str, float]]) -> None:
         tables, now = self._tables, self._now
-        rows = f"FROM {tables.counts} WHERE key = column1"
-        found = tables.query(
-            f"SELECT column1, column2, (SELECT totals {rows} AND at > column2 ORDER BY at, id LIMIT 1), "
-            f"(SELECT totals {rows} ORDER BY at DESC, id DESC LIMIT 1), (SELECT max(at) {rows}), "
-            f"EXISTS (SELECT 1 FROM {tables.held} WHERE key = column1) "
-            f"FROM (VALUES {','.join(['(%s, CAST(%s AS double precision))'] * len(windows))}) AS wanted",
-            list(chain(*windows)),
-        )
+        found = tables.query(_reading(tables.counts, tables.held, len(windows)), list(chain(*windows)))
         for key, since, first, last, last_at, has_held in found:
             if (counter := self._read.get(key)) is None:
                 if last_at and last_at > now + _AHEAD_SECONDS:
@@ -104,6 +111,8 @@ class Counters:
                     total, last_at or 0, {}, self._held(key) if has_held else {}
                 )
             counter.before[since] = counter.total if first is None else self._totals(key, first)[0]
+        for key, since in windows:
+            self._read.setdefault(key, _Counter(0, 0, {}, {})).before.setdefault(since, 0)
 
     def _totals(self, key: str, stored: bytes) -> list[Amount]:
         return _amounts(self._tables.decrypt(stored, key)) if stored else [0, 1]
