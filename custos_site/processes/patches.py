@@ -1,4 +1,4 @@
-"""Everything that reaches into Twisted, daphne or Python past a public interface.
+"""Everything that reaches into Twisted, daphne, its autobahn or Python past a public interface.
 
 pyproject.toml holds Twisted and daphne to the releases that this was tested with.
 """
@@ -9,6 +9,8 @@ from http import HTTPStatus
 from types import SimpleNamespace
 from typing import Any
 
+from autobahn.twisted import websocket
+from autobahn.websocket import protocol
 from daphne import server, ws_protocol
 from twisted.internet import reactor, tcp
 
@@ -38,6 +40,16 @@ def use_monotonic_clock() -> None:
     """Stop Twisted and daphne planning by the wall clock. Set back, it would put off pings and the stop."""
     reactor.seconds = time.monotonic  # type: ignore[method-assign,misc]
     server.time = ws_protocol.time = SimpleNamespace(time=time.monotonic)
+
+
+def skip_debug_colours() -> None:
+    """Stop autobahn colouring the words of a debug line, which nobody logs, for each read and each write."""
+    for module in (websocket, protocol):
+        vars(module).update(hltype=_unchanged, hlval=_unchanged)
+
+
+def _unchanged(value: Any, *_: Any, **__: Any) -> Any:
+    return value
 
 
 def run_exit_handlers() -> None:

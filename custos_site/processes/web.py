@@ -142,4 +142,5 @@ def run(listener: socket.socket, ready: Callable[[], None]) -> None:
     sys.setswitchinterval(0.001)
     relax_garbage_collector()
     patches.use_monotonic_clock()
+    patches.skip_debug_colours()
     WebServer(application, listener, ready).run()
