@@ -21,7 +21,7 @@ from decisions.waiting import StatusWaiters
 logger = logging.getLogger("custos.decisions")
 
 #: A batch takes half of what waits, within these bounds, so that its callers run while the rest is settled.
-MIN_BATCH, MAX_BATCH = 64, 256
+MIN_BATCH, MAX_BATCH = 128, 256
 #: What one key may have of a batch, unless it has been the only one to ask for `SHARED_SECONDS`.
 TURN_OPERATIONS = 32
 SHARED_SECONDS = 0.5

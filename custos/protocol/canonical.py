@@ -82,7 +82,8 @@ def sha256(data: bytes) -> str:
 
 def salted(salt: bytes, data: bytes) -> str:
     """The form in which the ledger holds arguments, results, comments and sources."""
-    return "hmac-sha256:" + hmac.digest(salt, data, "sha256").hex()
+    # `hmac.digest` would give up the interpreter, which is costly among threads.
+    return "hmac-sha256:" + hmac.new(salt, data, "sha256").hexdigest()
 
 
 def derive_salt(secret: bytes, actor_id: str, subject: str) -> bytes:
