@@ -154,7 +154,7 @@ def _on_reference(reference: Reference, subject: Path, permits: bool, nots: int)
     # The same user or workspace comes with many calls.
     remembered = lru_cache(256, typed=True)(compiled)
 
-    def judge(value: Any, facts: Facts) -> Truth:
+    def filled(facts: Facts) -> ValueJudge | str:
         try:
             operand = fill(facts)
         except Missing as missing:
@@ -165,9 +165,18 @@ def _on_reference(reference: Reference, subject: Path, permits: bool, nots: int)
             on_value = compiled(operand)
         else:
             return f"expected at most 64 KiB in {names}"
-        if on_value is None:
-            return f"expected {'a folder' if op == 'under' else 'a value that the operator takes'} in {names}"
-        return on_value(value, facts)
+        return (
+            on_value
+            or f"expected {'a folder' if op == 'under' else 'a value that the operator takes'} in {names}"
+        )
+
+    def judge(value: Any, facts: Facts) -> Truth:
+        """The operand is compiled once for a call, however many items or effects are compared with it."""
+        if facts.referred is None:
+            facts.referred = {}
+        if (on_value := facts.referred.get(filled)) is None:
+            on_value = facts.referred[filled] = filled(facts)
+        return on_value if isinstance(on_value, str) else on_value(value, facts)
 
     return judge
 

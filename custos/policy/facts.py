@@ -42,6 +42,8 @@ class Facts(Struct, gc=False):
     #: What conditions on text have worked out, for the next one.
     machine: Machine | None = None
     readings: dict[str, Readings] | None = None
+    #: What each reference has compiled to with this call's values.
+    referred: dict[object, Any] | None = None
 
 
 def effects(facts: Facts) -> "Sequence[Effect]":

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from custos.call import Actor, Call, RiskName, Taint
 from custos.policy.compiling import compile_condition
 from custos.policy.conditions import AnyOf, Check, Condition, Not, OnEffects, paths_read
@@ -55,9 +57,10 @@ def decide_without_args(
     except _Depends:
         return None
     # Trust is weighed at its mildest and at its strictest. Only if they agree is the verdict known.
-    facts.args = call.args
+    facts = replace(facts, args=call.args, referred=None)
     strictest = conclude(policy, ruling, facts, declared, taint)
-    facts.args, call.vouched = dict.fromkeys(declared.targets, True), list(declared.targets)
+    facts = replace(facts, args=dict.fromkeys(declared.targets, True), referred=None)
+    call.vouched = list(declared.targets)
     mildest = conclude(policy, ruling, facts, declared, taint)
     limited = declared.max_calls_per_min or any(
         _bounds(limit.when, facts, False, False)[1] != _FALSE for limit in policy.limits

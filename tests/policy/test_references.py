@@ -3,7 +3,7 @@
 import pytest
 
 from custos.call import Actor, Call, User
-from custos.policy import PolicyError, decide, describe, lint, load_policy, load_snapshot
+from custos.policy import PolicyError, compiling, decide, describe, lint, load_policy, load_snapshot
 from custos.policy.linting import references_warning
 from custos.policy.policy import possible_hashes
 from custos.protocol.canonical import canonical, sha256
@@ -130,3 +130,17 @@ def test_a_version_stored_earlier_keeps_its_meaning_until_it_is_published_again(
 def test_a_policy_whose_meaning_is_the_same_keeps_its_hash():
     text = b"rules: [{id: r, when: {args.p: {under: $context.workspace}, args.q: $HOME}, decision: allow}]"
     assert load_policy(text).hash == sha256(text)
+
+
+def test_an_operand_is_compiled_once_for_a_call_and_not_kept_for_the_next(monkeypatch):
+    read, operands = compiling._as_literal, []
+    monkeypatch.setattr(compiling, "_as_literal", lambda *given: operands.append(given[1]) or read(*given))
+    policy = load_policy(
+        "default: allow\nrules: [{id: r, when: {args.to: {some: {in: $args.barred}}}, decision: deny}]"
+    )
+    for barred, decision in (["x"], "allow"), (["x", "c"], "deny"):
+        assert (
+            decide(policy, Call("t", {"to": [*"abc"], "barred": barred}), actor=Actor("a")).decision
+            == decision
+        )
+    assert operands == [["x"], ["x", "c"]]
