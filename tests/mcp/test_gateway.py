@@ -158,7 +158,10 @@ def test_all_servers_share_the_session(gateway):
 def test_a_long_list_comes_in_pages(gateway, tmp_path):
     wire = gateway(servers={name: scripted(tmp_path / name, "many") for name in "ab"})
     first = wire.request("tools/list")["result"]
+    asked = len(seen(tmp_path / "a", "tools/list"))
     second = wire.request("tools/list", cursor=first["nextCursor"])["result"]
+    assert len(seen(tmp_path / "a", "tools/list")) == asked > 0
+    assert wire.request("tools/list", cursor=first["nextCursor"])["result"] == second
     assert len({tool["name"] for tool in first["tools"] + second["tools"]}) == 1400
     assert "nextCursor" not in second and "error" in wire.request("tools/list", cursor="other")
 

@@ -11,6 +11,8 @@ from custos.mcp.recent import Recent
 
 #: Many clients read only the first page, so it is a large one.
 PAGE_ITEMS = 1000
+#: How long a list is kept for its later pages, so that the servers are not asked again for each.
+PAGING_SECONDS = 10
 NO_SUCH_RESOURCE = -32002
 #: With a server's prefix, this goes before a URI that an earlier server of the file lists too.
 ALIAS = "custos://"
@@ -33,14 +35,20 @@ class Directory:
         #: For resources and for templates, the server that was first to list each.
         self._owners: dict[Listing, dict[str, Route]] = {RESOURCES: {}, TEMPLATES: {}}
         self._linked: Recent[Route] = Recent(1000, seconds=86400)
+        self._unfinished: dict[Listing, list[Message]] = {}
 
     async def page(self, listing: Listing, cursor: Any) -> dict[str, Any]:
         """Return the result of a list request. A cursor is an offset, so any copy of the gateway takes it."""
         if cursor and not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 10):
             raise BadRequest("this cursor is not from the gateway")
-        items, start = await self._merged(listing), int(cursor or 0)
-        end = start + PAGE_ITEMS
-        return {listing.field: items[start:end], **({"nextCursor": str(end)} if end < len(items) else {})}
+        start, begun = int(cursor or 0), self._unfinished.pop(listing, None)
+        items, end = begun if begun and start else await self._merged(listing), start + PAGE_ITEMS
+        if end >= len(items):
+            return {listing.field: items[start:]}
+        self._unfinished[listing] = items
+        if items is not begun:
+            asyncio.get_running_loop().call_later(PAGING_SECONDS, self._unfinished.pop, listing, None)
+        return {listing.field: items[start:end], "nextCursor": str(end)}
 
     async def _merged(self, listing: Listing) -> list[Message]:
         lists = await asyncio.gather(*(route.lists.get(listing, self._patience) for route in self._routes))
