@@ -1,7 +1,12 @@
 """Changes to agents, their keys and their sessions."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from itertools import product
+from typing import NamedTuple
 
+from django.db import IntegrityError
 from django.db.models import Q
 from django.utils import timezone
 from msgspec import UNSET, UnsetType
@@ -11,28 +16,55 @@ from accounts.models import Agent, AgentKey, InstallationState, User
 from accounts.names import clean_name
 from accounts.permissions import Actor, change_event, require_role
 from custos.errors import Conflict, InvalidInput, NotFound
-from custos.evidence.records import timestamp
+from custos.evidence.records import Event, timestamp
 from custos.text import one_line
-from custos_base.db import write
+from custos_base.db import ROWS_PER_STATEMENT, write
 from ledger.recording import record
 
 MAX_POLICY_ID = 256
+
+
+class AgentSettings(NamedTuple):
+    policy: str
+    #: Unset, a new agent belongs to the person who adds it, and any other keeps its owner.
+    owner: User | UnsetType | None = UNSET
 
 
 def add_agent(
     name: str, *, policy: str, by: Actor, owner: User | UnsetType | None = UNSET
 ) -> tuple[Agent, str]:
     """Add an agent, and return it with its first key. By default it belongs to the person who adds it."""
+    return add_agents({name: AgentSettings(policy, owner)}, by=by)[0]
+
+
+def add_agents(wanted: Mapping[str, AgentSettings], *, by: Actor) -> list[tuple[Agent, str]]:
+    """Add agents, many to a statement, since calls may be waiting for the transaction to end."""
     require_role(by, "admin")
-    if owner is UNSET:
-        owner = by if isinstance(by, User) else None
-    name, policy = clean_name(name, "An agent's name"), clean_policy(policy)
+    adder = by if isinstance(by, User) else None
+    agents = [
+        Agent(
+            name=clean_name(name, "An agent's name"),
+            policy=clean_policy(policy),
+            owner=adder if owner is UNSET else owner,
+        )
+        for name, (policy, owner) in wanted.items()
+    ]
     with write():
-        agent, created = Agent.objects.get_or_create(name=name, defaults={"policy": policy, "owner": owner})
-        if not created:
-            raise Conflict(f"There is already an agent named {name}.")
-        record(change_event("agent.add", by=by, subject=name, policy=policy, owner=_name_of(owner)))
-        return agent, issue_agent_key(agent, by=by)
+        try:
+            with write():
+                Agent.objects.bulk_create(agents)
+        except IntegrityError:
+            for agent in agents:
+                if Agent.objects.filter(name=agent.name).exists():
+                    raise Conflict(f"There is already an agent named {agent}.") from None
+            raise
+        record(
+            *(
+                _event("agent.add", each, by, policy=each.policy, owner=_name_of(each.owner))
+                for each in agents
+            )
+        )
+        return list(zip(agents, _new_keys(agents, by), strict=True))
 
 
 def change_agent(
@@ -41,24 +73,33 @@ def change_agent(
     require_role(by, "admin")
     with write():
         _lock(agent)
-        policy = agent.policy if policy is UNSET else clean_policy(policy)
-        owner = agent.owner if owner is UNSET else owner
+        change_agents({agent: AgentSettings(agent.policy if policy is UNSET else policy, owner)}, by=by)
+
+
+def change_agents(wanted: Mapping[Agent, AgentSettings], *, by: Actor) -> None:
+    """Change and record locked agents' settings, for an action that has checked the right to."""
+    by_policy: defaultdict[str, list[Agent]] = defaultdict(list)
+    by_owner: defaultdict[User | None, list[Agent]] = defaultdict(list)
+    for agent, (typed, owner) in wanted.items():
+        policy, owner = clean_policy(typed), agent.owner if owner is UNSET else owner
         if agent.is_personal and (policy, owner) != (agent.policy, agent.owner):
             raise Conflict(f"{agent} stays with its user, and has the policy of their group.")
-        set_policy(agent, policy, by=by)
+        by_policy[policy].append(agent)
         if owner != agent.owner:
-            detail = {"owner": _name_of(owner), "before": _name_of(agent.owner)}
-            record(change_event("agent.owner", by=by, subject=agent.name, **detail))
-        agent.owner = owner
-        agent.save(update_fields=["owner"])
+            by_owner[owner].append(agent)
+    for policy, agents in by_policy.items():
+        set_policy(agents, policy, by=by)
+    for owner, agents in by_owner.items():
+        name = _name_of(owner)
+        record(*(_event("agent.owner", each, by, owner=name, before=_name_of(each.owner)) for each in agents))
+        _update(Agent, agents, owner=owner)
 
 
-def set_policy(agent: Agent, policy: str, *, by: Actor) -> None:
-    """Change and record a locked agent's policy, for an action that has checked the right to."""
-    if policy != agent.policy:
-        record(change_event("agent.policy", by=by, subject=agent.name, policy=policy, before=agent.policy))
-        agent.policy = policy
-        agent.save(update_fields=["policy"])
+def set_policy(agents: Iterable[Agent], policy: str, *, by: Actor) -> None:
+    """Change and record locked agents' policy, for an action that has checked the right to."""
+    changed = [agent for agent in agents if agent.policy != policy]
+    record(*(_event("agent.policy", each, by, policy=policy, before=each.policy) for each in changed))
+    _update(Agent, changed, policy=policy)
 
 
 def issue_agent_key(agent: Agent, *, overlap: timedelta | None = None, by: Actor) -> str:
@@ -79,10 +120,17 @@ def issue_agent_key(agent: Agent, *, overlap: timedelta | None = None, by: Actor
 
 def new_key(agent: Agent, *, by: Actor, **detail: object) -> str:
     """Make and record a locked agent's key, for an action that has checked the right to."""
-    secret = credentials.new_secret(credentials.AGENT_KEY)
-    key = agent.keys.create(**credentials.stored_fields(secret))
-    record(change_event("key.issue", by=by, subject=agent.name, key=key.pk, **detail))
-    return secret
+    return _new_keys([agent], by, **detail)[0]
+
+
+def _new_keys(agents: list[Agent], by: Actor, **detail: object) -> list[str]:
+    secrets = [credentials.new_secret(credentials.AGENT_KEY) for _ in agents]
+    keys = AgentKey.objects.bulk_create(
+        AgentKey(agent=agent, **credentials.stored_fields(secret))
+        for agent, secret in zip(agents, secrets, strict=True)
+    )
+    record(*(_event("key.issue", key.agent, by, key=key.pk, **detail) for key in keys))
+    return secrets
 
 
 def revoke_agent_keys(agent: Agent, *, only: int | None = None, by: Actor) -> int:
@@ -92,17 +140,16 @@ def revoke_agent_keys(agent: Agent, *, only: int | None = None, by: Actor) -> in
         _lock(agent)
         if only is not None and only not in agent.keys.values_list("pk", flat=True):
             raise NotFound(f"{agent} has no key number {only}.")
-        return end_keys(agent, only=only, by=by)
+        return end_keys([agent], only=only, by=by)
 
 
-def end_keys(agent: Agent, *, only: int | None = None, by: Actor) -> int:
-    """Revoke and record a locked agent's keys, for an action that has checked the right to."""
-    live = AgentKey.objects.live().filter(agent=agent).order_by("pk")
-    ids = [key.pk for key in live if only in (None, key.pk)]
-    if ids:
-        agent.keys.filter(pk__in=ids).update(revoked_at=timezone.now())
-        record(*(change_event("key.revoke", by=by, subject=agent.name, key=pk) for pk in ids))
-    return len(ids)
+def end_keys(agents: Iterable[Agent], *, only: int | None = None, by: Actor) -> int:
+    """Revoke and record locked agents' keys, for an action that has checked the right to."""
+    by_id, live = {agent.pk: agent for agent in agents}, AgentKey.objects.live().order_by("pk").only("agent")
+    keys = [key for ids in _chunks([*by_id]) for key in live.filter(agent__in=ids) if only in (None, key.pk)]
+    _update(AgentKey, keys, revoked_at=timezone.now())
+    record(*(_event("key.revoke", by_id[key.agent_id], by, key=key.pk) for key in keys))
+    return len(keys)
 
 
 def pause_agent(agent: Agent, paused: bool, *, by: Actor) -> None:
@@ -149,6 +196,22 @@ def lock_all_agents() -> None:
 def _lock(agent: Agent) -> None:
     """Take turns with the agent's calls, and read its row afresh."""
     agent.refresh_from_db(from_queryset=Agent.objects.select_for_update(no_key=True))
+
+
+def _update(model: type[Agent | AgentKey], rows: Sequence[Agent | AgentKey], **values: object) -> None:
+    """Give all these rows the same values, in the database and in the objects."""
+    for ids in _chunks([row.pk for row in rows]):
+        model.objects.filter(pk__in=ids).update(**values)
+    for row, (field, value) in product(rows, values.items()):
+        setattr(row, field, value)
+
+
+def _chunks(ids: list[int]) -> Iterator[list[int]]:
+    return (ids[start : start + ROWS_PER_STATEMENT] for start in range(0, len(ids), ROWS_PER_STATEMENT))
+
+
+def _event(action: str, agent: Agent, by: Actor, **detail: object) -> Event:
+    return change_event(action, by=by, subject=agent.name, **detail)
 
 
 def _name_of(user: User | None) -> str | None:

@@ -81,7 +81,7 @@ def revoke(secret: str) -> bool:
     with write():
         agent = Agent.objects.select_for_update(no_key=True).get(pk=key.agent_id)
         assert agent.owner is not None
-        return bool(end_keys(agent, only=key.pk, by=agent.owner))
+        return bool(end_keys([agent], only=key.pk, by=agent.owner))
 
 
 def _live() -> QuerySet[LoginRequest]:

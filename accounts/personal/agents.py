@@ -40,7 +40,7 @@ def agent_for(user: User) -> Agent:
         agent = Agent.objects.create(name=_free_name(user), policy=policy, owner=user, is_personal=True)
         detail = {"policy": policy, "owner": user.username, "personal": True}
         record(change_event("agent.add", by=user, subject=agent.name, **detail))
-    set_policy(agent, policy, by=user)
+    set_policy([agent], policy, by=user)
     return agent
 
 
@@ -49,9 +49,9 @@ def follow_groups(users: Iterable[User], *, by: Actor) -> None:
     for agent in _locked_agents(users):
         assert agent.owner is not None
         try:
-            set_policy(agent, policy_for(agent.owner, agent.policy), by=by)
+            set_policy([agent], policy_for(agent.owner, agent.policy), by=by)
         except Conflict:
-            end_keys(agent, by=by)
+            end_keys([agent], by=by)
 
 
 def _locked_agents(users: Iterable[User]) -> QuerySet[Agent]:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import UNSET
 
 from accounts import actions
+from accounts.agents.actions import AgentSettings, add_agents, change_agents, end_keys
 from accounts.lookups import user_named
 from accounts.models import Agent, AgentKey, ReviewGroup, User
 from accounts.names import clean_name
@@ -18,29 +19,43 @@ from policies.apply.shapes import Change, WantedAgent, WantedGroup
 Wanted = TypeVar("Wanted")
 
 
-def match_agents(listed: Mapping[str, WantedAgent], *, prune: bool, by: Actor) -> Iterator[Change]:
-    """Add and change agents, and yield each change. A pause is left alone, so that CI never lifts one."""
+def match_agents(listed: Mapping[str, WantedAgent], *, prune: bool, by: Actor) -> list[Change]:
+    """Add and change agents, and return the changes. A pause is left alone, so that CI never lifts one.
+
+    Calls wait while the caller has all agents locked, so nothing here takes a statement for each agent.
+    """
     agents = {agent.name: agent for agent in Agent.objects.select_related("owner")}
-    for name, wanted in _by_clean_name(listed, "An agent's name").items():
-        agent = agents.pop(name, None)
-        owner = _user(wanted.owner, f"agent {name}") if isinstance(wanted.owner, str) else wanted.owner
-        if agent and agent.policy == wanted.policy and owner in (UNSET, agent.owner):
+    users = {user.username: user for user in User.objects.all()}
+    wanted = _by_clean_name(listed, "An agent's name")
+    published, added, changed = set(), {}, {}
+    for name, each in wanted.items():
+        agent, owner = agents.get(name), each.owner
+        user = users.get(owner) or _user(owner, f"agent {name}") if isinstance(owner, str) else owner
+        if agent and agent.policy == each.policy and user in (UNSET, agent.owner):
             continue
         require_scope(by, f"agents/{name}")
-        _require_published(wanted.policy, f"agent {name}")
+        if each.policy not in published:
+            _require_published(each.policy, f"agent {name}")
+            published.add(each.policy)
         if agent:
-            before = _describe(agent)
-            actions.change_agent(agent, policy=wanted.policy, owner=owner, by=by)
-            yield Change("change", "agent", name, f"{_describe(agent)} (was: {before})")
+            changed[agent] = AgentSettings(each.policy, user)
         else:
-            agent, key = actions.add_agent(name, policy=wanted.policy, owner=owner, by=by)
-            yield Change("add", "agent", name, _describe(agent), key)
-    with_keys = set(AgentKey.objects.live().values_list("agent", flat=True)) if prune else ()
-    for name, agent in sorted(agents.items()):
-        if agent.pk in with_keys and not agent.is_personal:
-            require_scope(by, f"agents/{name}")
-            actions.revoke_agent_keys(agent, by=by)
-            yield Change("revoke", "agent", name, "it is not listed, so all its keys end")
+            added[name] = AgentSettings(each.policy, user)
+    before = {agent: _describe(agent) for agent in changed}
+    change_agents(changed, by=by)
+    changes = [Change("change", "agent", a.name, f"{_describe(a)} (was: {was})") for a, was in before.items()]
+    changes += [Change("add", "agent", a.name, _describe(a), key) for a, key in add_agents(added, by=by)]
+    unlisted = [agents[name] for name in sorted(agents.keys() - wanted.keys())]
+    return changes + _revoke(unlisted, by) if prune else changes
+
+
+def _revoke(unlisted: list[Agent], by: Actor) -> list[Change]:
+    with_keys = set(AgentKey.objects.live().values_list("agent", flat=True))
+    ended = [agent for agent in unlisted if agent.pk in with_keys and not agent.is_personal]
+    for agent in ended:
+        require_scope(by, f"agents/{agent}")
+    end_keys(ended, by=by)
+    return [Change("revoke", "agent", agent.name, "it is not listed, so all its keys end") for agent in ended]
 
 
 def without_a_key(listed: Iterable[str]) -> list[str]:

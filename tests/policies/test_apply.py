@@ -63,6 +63,22 @@ def changes(answer):
     return [f"{each['action']} {each['kind']} {each['name']}" for each in answer["changes"]]
 
 
+def test_more_agents_take_no_more_statements_while_calls_wait(apply):
+    apply()
+
+    def statements(count, settings, action):
+        listed = "".join(f"a{count}-{n}: {{{settings}}}\n" for n in range(count if settings else 0))
+        with CaptureQueriesContext(connection) as queries:
+            done = apply({"agents.yaml": f"seller: {{policy: a-sales}}\n{listed}"}, prune=True)
+        assert [each["action"] for each in done["changes"]] == [action] * count
+        return len(queries)
+
+    steps = [("policy: office, owner: bo", "add"), ("policy: a-sales, owner: null", "change"), ("", "revoke")]
+    few, many = ([statements(count, *step) for step in steps] for count in (2, 40))
+    assert all(more <= fewer for fewer, more in zip(few, many, strict=True))
+    assert Agent.objects.filter(policy="a-sales", owner=None, keys__revoked_at__isnull=False).count() == 42
+
+
 def test_it_applies_once_under_the_user_and_token(apply, admin):
     seen = len(recorded())
     done = apply()
