@@ -57,8 +57,13 @@ def parents(notes: Notes, event: Event, host: Host) -> list[str]:
         sessions = notes.of_other_sessions("transcript")
         return [id for id, path in sessions if id in copied or copied & host.own_ids(path)]
     transcript = _transcript(event)
-    others = notes.of_other_sessions("ids")
-    return [ids[0] for ids in others if any(f'"{id}"'.encode() in transcript for id in ids)]
+    # To search the transcript for every id of every session would take seconds.
+    quoted = set(transcript.split(b'"')[1:-1])
+
+    def holds(id: str) -> bool:
+        return f'"{id}"'.encode() in transcript if '"' in id else id.encode() in quoted
+
+    return [ids[0] for ids in notes.of_other_sessions("ids") if any(map(holds, ids))]
 
 
 def _transcript(event: Event) -> bytes:

@@ -50,3 +50,18 @@ def test_a_gemini_checkpoint_brings_its_taint_into_a_running_session(tmp_path, o
     for name in ("BeforeAgent", "BeforeTool"):
         send(FORK, name)
     assert (hook.setup.records()[-1]["decision"] == "allow") == (output == "fine")
+
+
+@pytest.mark.parametrize("prompt_id", ["p-1", 'p"1'])
+@outputs
+def test_an_announced_fork_is_traced_by_a_prompt_in_its_transcript(tmp_path, output, prompt_id):
+    hook = Hook(Setup(tmp_path, POLICY), resident=True)
+    for session, id, read in (str(uuid4()), "p-", INJECTION), (PARENT, prompt_id, output):
+        hook.session = session
+        hook.prompt("Go", prompt_id=id)
+        hook.use("WebFetch", read)
+    hook.session, transcript = FORK, tmp_path / "fork.jsonl"
+    transcript.write_text(f'{{"promptId":"{prompt_id}"}}\n{{"sessionId":"{FORK}"}}\n')
+    hook.reply(hook.event("SessionStart", source="fork"))
+    hook.reply(hook.event("PreToolUse", tool_name="WebFetch", tool_input={}, transcript_path=str(transcript)))
+    assert (hook.setup.records()[-1]["decision"] == "allow") == (output == "fine")
