@@ -2,10 +2,12 @@
 
 The usual installation has about 25 users, agents, policies, versions of one policy and grants, 50 keys,
 500 sessions and tool definitions, 1,000 settled approvals, 5 destinations and 11,000 records. The usual
-policy file has 100 rules and tests. A command's time includes starting Python, and Django if it needs that.
+policy file has 100 rules and tests, a held edit 1,000 lines, a transcript 1,000 calls and a folder to apply
+100 agents. A command's time includes starting Python, and Django if it needs that.
 """
 
 import json
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -19,10 +21,10 @@ from benchmarks import editor, ledger, verify
 from benchmarks.harness import Row, best_seconds
 from custos.selection.store import Store
 from tests.site.routes import ROUTES
-from tests.support.instance import Instance, eventually
+from tests.support.instance import CUSTOS, Instance, eventually
 
 USUAL = 25
-RECORDS_EACH, RULES_EACH = 400, 4
+RECORDS_EACH, RULES_EACH, LINES_EACH = 400, 4, 40
 IMPORTED = (
     "import sys; sys.path.insert(0, root); from benchmarks.interfaces import {0} as f; result = f(*args)"
 )
@@ -33,6 +35,8 @@ VARIANTS = [
     "/?period=month",
     "/approvals/history/?q=nothing",
     "/approvals/grants/?ended",
+    "/approvals/{edit}/",
+    "/approvals/{edit}/arguments/",
     "/ledger/report.html",
     "/healthz",
     "/readyz",
@@ -69,6 +73,16 @@ def inside(instance: Instance, function: str, *args: int) -> Any:
     return instance.python(IMPORTED.format(function), root=str(Path(__file__).parent.parent), args=args)
 
 
+def hold_edit(instance: Instance, size: int) -> int:
+    """Hold a long edit that changes every tenth line, and return its approval's id."""
+    old = [f"    total_{n % 97} = add(total, {n})" for n in range(size * LINES_EACH)]
+    new = [line if n % 10 else f"{line}  # checked" for n, line in enumerate(old)]
+    with instance.gate("id: edits\ndefault: needs_approval\n", f"editor-{size}") as gate:
+        args = {"old_string": "\n".join(old), "new_string": "\n".join(new)}
+        gate.authorize("edit_file", args, id="edit", wait=0)
+    return instance.python("from approvals.models import Approval; result = Approval.objects.latest('pk').pk")
+
+
 def pages(instance: Instance, values: dict[str, Any]) -> Times:
     headers = {"Authorization": f"Bearer {instance.token('all')}"}
     with httpx.Client(base_url=instance.url, headers=headers, timeout=120, trust_env=False) as http:
@@ -89,6 +103,15 @@ def write_files(folder: Path, size: int) -> None:
     tests = "".join(f"  - {json.dumps({'call': call, 'expect': 'allow'})}\n" for call in calls)
     (folder / "policy.yaml").write_text(f"{editor.policy('timed', rules)}tests:\n{tests}")
     (folder / "calls.json").write_text(json.dumps(calls))
+    lines = (f"grep -n name{n} src/f{n}.py | head && make t{n}" for n in range(size * LINES_EACH))
+    uses = ({"type": "tool_use", "name": "Bash", "input": {"command": line}} for line in lines)
+    for name in "transcripts", "applied":
+        (folder / name).mkdir(exist_ok=True)
+    entries = (json.dumps({"cwd": "/project", "message": {"content": [use]}}) + "\n" for use in uses)
+    (folder / "transcripts/one.jsonl").write_text("".join(entries))
+    (folder / "applied/agents.yaml").write_text(
+        "".join(f"a{size}-{n}: {{policy: scene}}\n" for n in range(rules))
+    )
     verify.make_export(folder / f"local-{size}", size * RECORDS_EACH)
     scores = Store(folder / "scores")
     for call in calls:
@@ -96,9 +119,10 @@ def write_files(folder: Path, size: int) -> None:
     scores.close()
 
 
-def commands(instance: Instance, size: int) -> Times:
+def commands(instance: Instance, size: int, edit: int) -> Times:
     write_files(instance.folder, size)
     named = {"NAME": f"new-{size}", "URL": instance.url, "FILE": f"local-{size}/ledger.jsonl"}
+    named["MANY"] = str(size * RECORDS_EACH)
     for command in (
         "user add NAME --role reviewer",
         "user token NAME",
@@ -118,6 +142,9 @@ def commands(instance: Instance, size: int) -> Times:
         "policy starter coding-agent",
         "policy schema",
         "check --policy policy.yaml --tool-calls @calls.json",
+        "check --transcripts transcripts",
+        "apply applied",
+        "tail --no-follow --lines MANY",
         "scores --store scores",
         "coverage",
         "receipt granted receipt.json --agent scene-bot",
@@ -133,6 +160,18 @@ def commands(instance: Instance, size: int) -> Times:
         # These two exit 1 on what they find: the fill has calls from before any gate was watching.
         must_pass = words[0] not in ("coverage", "doctor")
         yield f"`custos {command}`", best_seconds(partial(instance.run, *words, check=must_pass), 1)
+    remote = {**instance.env, "CUSTOS_URL": instance.url, "CUSTOS_TOKEN": instance.token("all")}
+    for command in "approvals list", "approvals show ID", "approvals approve ID", "export out":
+        words = command.replace("ID", str(edit)).split()
+        run = partial(
+            subprocess.run,
+            [*CUSTOS, *words],
+            env=remote,
+            cwd=instance.folder,
+            capture_output=True,
+            check=True,
+        )
+        yield f"`custos {command}`, over the API", best_seconds(run, 1)
     instance.stop()
     yield "`custos serve`, until it answers", best_seconds(instance.start, 1)
     yield "`custos demo`, until it answers", demo_seconds(instance)
@@ -156,9 +195,9 @@ def run(quick: bool) -> Iterable[Row]:
         values = inside(instance, "build_scene")
         for size in usual, 10 * usual:
             inside(instance, "grow", filled, size)
-            filled = size
+            filled, values["edit"] = size, hold_edit(instance, size)
             values["job"] = instance.python("from ledger import jobs; result = jobs.ask('bundle', by=BY).pk")
             eventually(lambda: instance.python(IDLE), timeout=120, interval=0.2)
-            measured.append(dict([*pages(instance, values), *commands(instance, size)]))
+            measured.append(dict([*pages(instance, values), *commands(instance, size, values["edit"])]))
     for work, seconds in measured[1].items():
         yield Row(work, seconds * 1000, "ms", measured[0][work] * 1000, "usual size", lower_is_better=True)
