@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from custos.gate.transport import Answer, warn_of_lost_outcome
@@ -24,6 +24,9 @@ class InFlight:
         return self.answer
 
 
+Resumed = Callable[[Iterable[InFlight]], None]
+
+
 def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *args: Any) -> None:
     if asyncio._get_running_loop() is loop:
         function(*args)
@@ -31,23 +34,25 @@ def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *arg
         loop.call_soon_threadsafe(function, *args)
 
 
-def wake(requests: list[InFlight]) -> None:
-    """Wake the callers, with one hop for all that share an event loop."""
-    futures = defaultdict(list)
+def wake(requests: list[InFlight], resumed: Resumed | None = None) -> None:
+    """Wake the callers, with one hop for all that share an event loop. It then calls `resumed` with those."""
+    by_loop: dict[asyncio.AbstractEventLoop, dict[InFlight, asyncio.Future[None]]] = defaultdict(dict)
     for sent in requests:
         signal, sent.signal = sent.signal, None
         if isinstance(signal, asyncio.Future):
-            futures[signal.get_loop()].append(signal)
+            by_loop[signal.get_loop()][sent] = signal
         elif signal is not None:
             signal.release()
         elif isinstance(sent.answer, Exception):
             warn_of_lost_outcome(sent.answer)
-    for loop, waiting in futures.items():
+    for loop, futures in by_loop.items():
         if not loop.is_closed():
-            call_on(loop, _resolve, waiting)
+            call_on(loop, _resolve, futures, resumed)
 
 
-def _resolve(futures: list[asyncio.Future[None]]) -> None:
-    for future in futures:
+def _resolve(futures: dict[InFlight, asyncio.Future[None]], resumed: Resumed | None) -> None:
+    for future in futures.values():
         if not future.done():
             future.set_result(None)
+    if resumed:
+        asyncio.get_running_loop().call_soon(resumed, futures)  # After each of their tasks has had its turn.

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cache
@@ -27,6 +28,8 @@ from custos.gate.transport import Answer, Request, decode, encode
 from custos.protocol.requests import request_too_large
 
 FRAME_BYTES = 256 * 1024
+#: Callers that were answered together send together, unless one of them takes longer than this to resume.
+GATHER_SECONDS = 0.002
 #: At DEBUG, `websockets` logs the key and every frame. No logging configuration reaches this logger.
 _SILENT = logging.Logger("custos.websocket", logging.CRITICAL + 1)
 
@@ -59,6 +62,8 @@ class _Connection:
         #: Outcomes that the server was too busy for, and the later calls that must not overtake them.
         self.refused: set[int] = set()
         self.behind: list[InFlight] = []
+        #: Of the last requests that were answered together, those whose callers have yet to resume.
+        self.waking: set[InFlight] = set()
         self.signalled = False
         self.work = asyncio.Event()
         self.trouble = "it is slow to reply"
@@ -70,7 +75,17 @@ class _Connection:
         self.unsent.append(sent)
         if self.task.done():
             self._fail([sent], Unavailable("the gate is closed"))
-        elif not self.signalled:
+        elif not self.waking:
+            self._signal()
+
+    def resumed(self, answered: Iterable[InFlight]) -> None:
+        """Any thread. These callers have their answers, or are waited for no longer."""
+        self.waking.difference_update(answered)
+        if not self.waking and self.unsent:
+            self._signal()
+
+    def _signal(self) -> None:
+        if not self.signalled:
             self.signalled = True
             call_on(self.loop, self.work.set)
 
@@ -183,7 +198,12 @@ class _Connection:
             self.refused = {ref for ref in self.refused if ref in self.requests}
             self._resend(*self.behind)
             self.behind.clear()
-        wake(answered)
+        if len(awaited := [sent for sent in answered if sent.signal]) > 1:
+            self.waking = set(awaited)
+            self.loop.call_later(GATHER_SECONDS, self.resumed, awaited)
+            wake(answered, self.resumed)
+        else:
+            wake(answered)
 
     def _resend(self, *again: InFlight) -> None:
         self.unsent.extend(again)
@@ -242,6 +262,7 @@ class WebSocketTransport(RemoteTransport):
         answered.acquire()
         sent = self._submit(request, answered)
         answered.acquire()
+        self._connection.resumed([sent])
         return sent.value()
 
     async def aask(self, request: Request) -> Answer:
