@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import floor, workload
+from benchmarks import floor, server_floor, workload
 from benchmarks.harness import Row, custos_mcp, medians, percentile, run_peer
 from benchmarks.server import Server
 from benchmarks.workload import Step, tool
@@ -84,6 +84,12 @@ def through_server(steps: list[Step]) -> Iterable[Row]:
                     "3.5x",
                 )
             yield Row("… oldest unsealed event, 99%", percentile(delays, 0.99) * 1000, "ms", target="1,000")
+        yield beside_peer(
+            "… their socket, hashes, signatures and flushes alone",
+            lambda: server_floor.calls_a_second(len(steps), 64),
+            steps,
+            "",
+        )
 
         times = []
         for name, args in steps[:10_000]:
