@@ -28,6 +28,7 @@ from custos.evidence.records import Event
 from custos.evidence.rolled_files import first_line, rolled_from
 from custos.evidence.sealing import CREATE, Head, chain, genesis
 from custos.evidence.signing import BadEvidence, Signer, unb64
+from custos.evidence.write_ahead import Meanwhile
 from custos.home import read_secret, sync, write_durably
 
 #: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
@@ -79,7 +80,9 @@ class LedgerFile:
         """Whether a checkpoint covers every record that this process knows of."""
         return self._at.head.size <= self._checkpointed
 
-    def commit(self, events: list[Event], *, flush: bool, settle: bool = False) -> None:
+    def commit(
+        self, events: list[Event], *, flush: bool, settle: bool = False, meanwhile: Meanwhile = None
+    ) -> None:
         """Append `events`, all or none. With `settle`, a flush is always followed by a checkpoint."""
         try:
             if not self._fds:
@@ -87,7 +90,7 @@ class LedgerFile:
             fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
             try:
                 self._follow()
-                self._append(events, flush, settle)
+                self._append(events, flush, settle, meanwhile)
             finally:
                 fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
         except BaseException as error:
@@ -106,7 +109,9 @@ class LedgerFile:
 
     __del__ = close
 
-    def _append(self, events: list[Event], flush: bool, settle: bool = False) -> None:
+    def _append(
+        self, events: list[Event], flush: bool, settle: bool = False, meanwhile: Meanwhile = None
+    ) -> None:
         before = at = self._at
         try:
             if events:
@@ -117,7 +122,9 @@ class LedgerFile:
                 while data:
                     data = data[os.write(self._ledger_fd, data) :]
             flush = flush and at.head.size > self._checkpointed
-            if flush := flush and (settle or at.offset >= self._roll_at or not self._ahead.flushed()):
+            if flush := flush and (
+                settle or at.offset >= self._roll_at or not self._ahead.flushed(meanwhile)
+            ):
                 write_ahead.flush_to_disk(self._ledger_fd)
                 self._ahead.restart(write_ahead.Start(at.head.size, at.head.last_hash, at.offset, at.ending))
         except OSError:

@@ -4,9 +4,10 @@ import atexit
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -18,9 +19,12 @@ from custos.evidence.local_files import LedgerFile
 from custos.evidence.records import Event
 from custos.evidence.rolled_files import last_occurrence
 from custos.evidence.signing import Signer
+from custos.evidence.write_ahead import Meanwhile
 from custos.home import ensure_home, home_path, write_durably
 from custos.protocol.canonical import sorted_json
 from custos.soon import Soon
+
+T = TypeVar("T")
 
 _MAX_WAITING = 1000
 #: In case the thread that should wake the next is interrupted first.
@@ -81,12 +85,23 @@ class FileLedger:
 
         Without, they are written now or right after the commit under way, and flushed a moment later.
         """
-        events = list(events)
-        for event in events:
-            _refuse_unsealable(event)
-        self._submit(events, flush, settle=False)
+        self._submit(_sealable(events), flush, settle=False)
 
-    def _submit(self, events: list[Event], flush: bool, settle: bool) -> None:
+    def append_while(self, events: Iterable[Event], work: Callable[[], T]) -> T:
+        """Append with a flush, and return what `work` gives.
+
+        That runs while the disk is busy if it can, so it must be short and release nothing by itself.
+        """
+        done: list[T] = []
+
+        def meanwhile() -> None:
+            with suppress(Exception):  # It must not fail the others in its batch. It is tried again below.
+                done.append(work())
+
+        self._submit(_sealable(events), True, False, meanwhile)
+        return done[0] if done else work()
+
+    def _submit(self, events: list[Event], flush: bool, settle: bool, meanwhile: Meanwhile = None) -> None:
         if self._committer == threading.get_ident():
             # A signal handler, run in the middle of this thread's commit: to wait for that would be for ever.
             if flush:
@@ -97,7 +112,7 @@ class FileLedger:
         try:
             batch, leading = self._join(events, flush, settle)
             if leading:
-                self._lead(batch)
+                self._lead(batch, meanwhile)
         finally:
             if self._committer == threading.get_ident():
                 self._step_down()
@@ -130,11 +145,11 @@ class FileLedger:
         self._current, self._next, self._committer = self._next, _Batch(), threading.get_ident()
         return self._current
 
-    def _lead(self, batch: _Batch) -> None:
+    def _lead(self, batch: _Batch, meanwhile: Meanwhile) -> None:
         """Commit `batch`, and then whatever arrived meanwhile with no thread waiting to commit it."""
         while True:
             try:
-                self._file.commit(batch.events, flush=batch.flush, settle=batch.settle)
+                self._file.commit(batch.events, flush=batch.flush, settle=batch.settle, meanwhile=meanwhile)
             except Unavailable as error:
                 batch.error = error
             with self._mutex:
@@ -145,7 +160,7 @@ class FileLedger:
                 if batch.error or self._next.flush or not self._next.events:
                     return self._step_down()
                 batch.wake()
-                batch = self._take_next()
+                batch, meanwhile = self._take_next(), None
 
     def _step_down(self) -> None:
         with self._mutex:
@@ -210,14 +225,16 @@ class FileLedger:
         self.close()
 
 
-def _refuse_unsealable(event: Event) -> None:
+def _sealable(given: Iterable[Event]) -> list[Event]:
     """One caller's bad event must not fail the others in its batch."""
+    events = list(given)
     try:
-        size = len(sorted_json(event))
+        size = max(map(len, map(sorted_json, events)), default=0)
     except (TypeError, ValueError, RecursionError):
         raise InvalidInput("a record holds something that is not JSON text") from None
     if size > MAX_LINE_BYTES - _SEAL_BYTES:
         raise TooLarge(f"a record is longer than {MAX_LINE_BYTES // 2**20} MiB")
+    return events
 
 
 def _make_folder(folder: Path) -> None:

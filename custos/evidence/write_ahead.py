@@ -5,6 +5,8 @@ It begins with a `Start`, or with a NUL if the ledger lacks nothing. The lines e
 """
 
 import os
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +20,8 @@ SUFFIX = ".wal"
 _SIZE = 2**18
 
 flush_to_disk = getattr(os, "fdatasync", os.fsync)
+#: Work to do while the disk is busy.
+Meanwhile = Callable[[], None] | None
 
 
 class Start(Struct, frozen=True, array_like=True):
@@ -53,7 +57,7 @@ class WriteAhead:
         else:
             self.suspend()
 
-    def flushed(self) -> bool:
+    def flushed(self, meanwhile: Meanwhile = None) -> bool:
         """Put the lines on disk. False if that can't be done here, so that the ledger must be flushed."""
         start, end, lines = self._start, self._end, self._kept
         if not start or (end and os.pread(self._descriptor, len(start), 0) != start):
@@ -61,6 +65,11 @@ class WriteAhead:
         try:
             if os.pwrite(self._descriptor, lines, end) < len(lines):
                 return False
+            if meanwhile and sys.platform == "linux":
+                os.posix_fadvise(
+                    self._descriptor, end, len(lines), os.POSIX_FADV_DONTNEED
+                )  # Starts the write.
+                meanwhile()
             flush_to_disk(self._descriptor)
         except OSError:
             with suppress(OSError):  # Or the next opening would record what was refused.

@@ -75,6 +75,8 @@ def _pack_verdict(verdict: Verdict) -> bytes:
 class FileState(State):
     """Threads may share it: whatever reads holds or counters runs with the file locked."""
 
+    signs_while_recording = True
+
     def __init__(self, ledger: FileLedger, actor: Actor, policy: Policy | None) -> None:
         self.actor, self.policy, self.ledger = actor, policy, ledger
         self._db = SharedDb(ledger.path.with_suffix(".state"), SCHEMA)
@@ -113,8 +115,11 @@ class FileState(State):
         if not (records := step.records):
             return
         call, step.records = step.call, ()
-        # The tool has run, so nothing waits for an outcome's flush. The next decision's takes it along.
-        self.ledger.append(msgspec.to_builtins(records), flush=not (call and call.outcome))
+        if step.sign_token:
+            step.answer.token = self.ledger.append_while(msgspec.to_builtins(records), step.sign_token)
+        else:
+            # The tool has run, so nothing waits for an outcome's flush. The next decision's takes it along.
+            self.ledger.append(msgspec.to_builtins(records), flush=not (call and call.outcome))
         if call and call.row is None:
             if len(self._recent) >= RECENT_KEPT:
                 self._older, self._recent = self._recent, {}

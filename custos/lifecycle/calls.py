@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -20,6 +21,7 @@ from custos.policy.policy import Policy
 from custos.protocol import requests
 from custos.protocol.answers import Checked, Decided, Recorded
 from custos.protocol.canonical import canonical, sorted_json
+from custos.protocol.records import DecisionRecord
 from custos.tracing import parse_traceparent
 
 #: A retry may come from another span. The arguments are hashed as their canonical bytes.
@@ -68,7 +70,7 @@ def check(state: State, call: Call, now: float, done: Prejudged | None = None) -
 def decide(state: State, request: Submitted, now: float, done: Prejudged | None = None) -> Step:
     """Decide a call that has its id. A repeat gets the first answer again, and no second record."""
     if (earlier := state.earlier(request.call)) is None:
-        return record(state, request, verdicts.judge(state, request.call, now, done), now)
+        return _record(state, request, verdicts.judge(state, request.call, now, done), now)
     if earlier.content != request.content:
         raise Conflict("this id was already used for a different call", code="id_reused")
     first = earlier.first
@@ -76,10 +78,10 @@ def decide(state: State, request: Submitted, now: float, done: Prejudged | None 
         state, request.call
     ):
         raise Conflict("the call was already released, to another who asked with this id", code="claimed")
-    return Step(_told(state, request, first, state.salt(earlier.id), None))
+    return _answered(Step(None), state, request, first, state.salt(earlier.id), None)
 
 
-def record(state: State, request: Submitted, judgement: Judgement, now: float) -> Step:
+def _record(state: State, request: Submitted, judgement: Judgement, now: float) -> Step:
     """Turn a judgement into the decision: its record, its answer, and the hold or release that follows."""
     call, policy, step = request.call, state.policy, Step(None)
     assert call.id is not None
@@ -87,21 +89,7 @@ def record(state: State, request: Submitted, judgement: Judgement, now: float) -
     if policy and judgement.verdict.decision == "needs_approval":
         screened = screening.screen(state, policy, call, request.args, judgement, now)
     verdict, session, salt = judgement.verdict, judgement.session, state.salt(call.id)
-    event = events.decision_event(
-        call,
-        request.args,
-        verdict,
-        policy=policy,
-        actor=state.actor,
-        taint=session.level,
-        salt=salt,
-        point=state.point,
-        now=now,
-    )
-    if policy and policy.records_values:
-        event.recorded = events.recorded(
-            policy, verdict, verdicts.facts_of(state, policy, call, verdict, session.level)
-        )
+    event = decision_record(state, call, request.args, judgement, salt, now)
     answer = _answer(judgement, policy)
     first = FirstAnswer(answer, event.trace_id, event.span_id, now, session.level, verdict.rewritten)
     if call.claimant:
@@ -110,7 +98,6 @@ def record(state: State, request: Submitted, judgement: Judgement, now: float) -
         first.if_ok = judgement.if_ok
     if verdict.rewritten:
         first.history = judgement.history
-    event.overruled = judgement.overruled and judgement.overruled.value
     step.records, step.call = (event,), KeptCall(call.id, request.content, first)
     if not call.session:
         taint.note_use(step, judgement.session_key, session, now)
@@ -122,8 +109,31 @@ def record(state: State, request: Submitted, judgement: Judgement, now: float) -
             step.new_hold = holds.new_hold(state, call, request.args, judgement, screened, event, first)
     if verdict.decision == "allow":
         verdicts.release(state, step, judgement, event.trace_id, now)
-    step.answer = _told(state, request, first, salt, verdict)
-    return step
+    return _answered(step, state, request, first, salt, verdict)
+
+
+def decision_record(
+    state: State, call: Call, args: bytes, judgement: Judgement, salt: bytes, now: float
+) -> DecisionRecord:
+    """Return what the ledger says of a judgement. `args` are the canonical bytes of what was asked for."""
+    policy, verdict, level = state.policy, judgement.verdict, judgement.session.level
+    event = events.decision_event(
+        call,
+        args,
+        verdict,
+        policy=policy,
+        actor=state.actor,
+        taint=level,
+        salt=salt,
+        point=state.point,
+        now=now,
+    )
+    if policy and policy.records_values:
+        event.recorded = events.recorded(
+            policy, verdict, verdicts.facts_of(state, policy, call, verdict, level)
+        )
+    event.overruled = judgement.overruled and judgement.overruled.value
+    return event
 
 
 def finish(state: State, call_id: str, reported: requests.Outcome, now: float) -> Step:
@@ -169,17 +179,17 @@ def _answer(judgement: Judgement, policy: Policy | None) -> Checked:
     return answer
 
 
-def _told(
-    state: State, request: Submitted, first: FirstAnswer, salt: bytes, verdict: Verdict | None
-) -> Decided:
-    """Return the whole answer: the same for the first request, which has its `verdict`, and for a repeat."""
+def _answered(
+    step: Step, state: State, request: Submitted, first: FirstAnswer, salt: bytes, verdict: Verdict | None
+) -> Step:
+    """Add the whole answer: the same for the first request, which has its `verdict`, and for a repeat."""
     call = request.call
     fields: tuple[Any, ...] = (*astuple(first.answer), call.id or "", first.trace_id, salt.hex())
-    answer = Decided(*fields)
+    step.answer = answer = Decided(*fields)
     if first.comment:
         answer.reason += f": {state.decrypt(first.comment, _comment_context(state, call)).decode()}"
     if answer.decision != "allow" and not answer.ask:
-        return answer
+        return step
     answer.redact = state.redaction
     if first.rewritten:
         # Arguments are not stored, but a repeat brings them, and that version rewrites them the same way.
@@ -196,8 +206,12 @@ def _told(
         )
     if call.token and not (answer.advised or answer.ask):
         args = canonical(answer.args) if first.rewritten else request.args
-        answer.token = holds.token(state, first, answer.tool or call.tool, args, first.at)
-    return answer
+        sign = partial(holds.token, state, first, answer.tool or call.tool, args, first.at)
+        if state.signs_while_recording and step.records:
+            step.sign_token = sign
+        else:
+            answer.token = sign()
+    return step
 
 
 def _claimant(state: State, call: Call) -> str:

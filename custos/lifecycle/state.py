@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -152,6 +153,8 @@ class Step(Struct):
     #: The verdict that a claim was released under, which a repeat of the claim is told again.
     claimed: Verdict | None = None
     grant: int | None = None
+    #: Gives the answer's token, for a store that `signs_while_recording`.
+    sign_token: Callable[[], str] | None = None
 
 
 class State:
@@ -165,6 +168,7 @@ class State:
     point = "sdk"
     paused = False
     max_pending = 200
+    signs_while_recording = False
 
     @property
     def agent_key(self) -> int | str:

@@ -53,7 +53,8 @@ class Round:
             rejected.append({**entry, "reason": reason})
             if not outranked:
                 judged.report.update(passed=False, reason=reason)
-        reports = [judged.report for judged in self._judged]
+        details = self.bench.book.details
+        reports = [judged.report | {"details": details(judged.proposal.call)} for judged in self._judged]
         return {
             "passed": not reports or any(report["passed"] for report in reports),
             "selected": selected,

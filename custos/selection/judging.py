@@ -79,9 +79,7 @@ class Bench(Struct):
             judged.restrict("deny", f"the arguments hold: {', '.join(finding['name'] for finding in found)}")
             judged.report["injection"] = found
         verdict = judged.verdict
-        judged.report.update(
-            passed=verdict.decision != "deny", reason=verdict.reason, details=self.book.details(call)
-        )
+        judged.report.update(passed=verdict.decision != "deny", reason=verdict.reason)
         return judged
 
 

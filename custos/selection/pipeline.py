@@ -64,9 +64,19 @@ class DecisionPipeline:
         """
         round = self._round(tool_calls, rules, strategy, top_k, context, actions, parameters)
         calls = (round.refused, round.ranked, round.strategy.top_k)
-        if (gate := self._gate) is None:
-            return self._result(round, recording.record_locally(self.audit, round.bench.book.policy, *calls))
-        return self._result(round, drive(recording.ask_gate(*calls), lambda call: gate.authorize(**call)))
+        if (gate := self._gate) is not None:
+            return self._result(round, drive(recording.ask_gate(*calls), lambda call: gate.authorize(**call)))
+
+        def answered() -> tuple[list[Result], dict[str, Any]]:
+            answers = list(map(recording.local_answer, round.ranked))
+            return answers, round.result(answers)
+
+        ledger = self.audit.ledger(policy := round.bench.book.policy)
+        answers, result = ledger.append_while(
+            recording.local_records(policy, ledger.secret, *calls), answered
+        )
+        self._note(answers)
+        return result
 
     async def aguard(
         self,
@@ -115,17 +125,21 @@ class DecisionPipeline:
         return Round(tool_calls, bench, ranking, self._store)
 
     def _result(self, round: Round, answers: list[Result]) -> dict[str, Any]:
+        self._note(answers)
+        return round.result(answers)
+
+    def _note(self, answers: list[Result]) -> None:
+        """Keep the permits, count the selections, and learn from reviewers' votes."""
         released = {answer.id: answer for answer in answers if answer.allowed}
         with memory_lock:
             self._permits |= released
             for _ in range(len(self._permits) - max(_PERMITS_KEPT, len(released))):
                 del self._permits[next(iter(self._permits))]
-        with _never_losing_the_answer():
-            self._store.count([permit.tool for permit in released.values()])
-            for answer in answers:
-                if answer.status in _VOTE_REWARDS:
+        self._store.count([permit.tool for permit in released.values()])
+        for answer in answers:
+            if answer.status in _VOTE_REWARDS:
+                with _never_losing_the_answer():
                     self._store.learn(answer.tool, _VOTE_REWARDS[answer.status], LEARNING_RATE)
-        return round.result(answers)
 
     # Feedback.
 

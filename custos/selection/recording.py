@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from custos.evidence.records import Event
 from custos.gate import Result
 from custos.gate.values import released_args, result_hash
-from custos.lifecycle import calls
-from custos.lifecycle.calls import Submitted
+from custos.lifecycle.calls import decision_record
 from custos.lifecycle.events import outcome_event
 from custos.lifecycle.memory import MemoryState
 from custos.policy import Policy
@@ -26,10 +26,10 @@ _FORWARDED = ("server", "risk", "confidence", "context", "trace_id", "definition
 Asking = Generator[dict[str, Any], Result, list[Result]]
 
 
-def record_locally(
-    trail: AuditTrail, policy: Policy, refused: list[Judged], ranked: list[Judged], top_k: int | None
-) -> list[Result]:
-    """One write and one flush for all the calls. Returns an answer for each ranked one."""
+def local_records(
+    policy: Policy, secret: bytes, refused: list[Judged], ranked: list[Judged], top_k: int | None
+) -> list[Event]:
+    """Refuse what can't be released without a gate, and return the record of each call."""
     released = 0
     for judged in ranked:
         if judged.verdict.decision == "needs_approval":
@@ -38,14 +38,11 @@ def record_locally(
         elif released == top_k:
             judged.restrict("deny", BELOW_TOP_K)
         released += judged.verdict.decision == "allow"
-    ledger = trail.ledger(policy)
-    state, now = MemoryState(ACTOR, policy, ledger.secret), time.time()
-    steps = [
-        calls.record(state, Submitted(each.proposal.call, each.proposal.args), each.judgement, now)
-        for each in (*refused, *ranked)
-    ]
-    ledger.append(to_builtins([step.records[0] for step in steps]))
-    return [_answer(judged) for judged in ranked]
+    state, now, records = MemoryState(ACTOR, policy, secret), time.time(), []
+    for judged in (*refused, *ranked):
+        call, args = judged.proposal.call, judged.proposal.args
+        records.append(decision_record(state, call, args, judged.judgement, state.salt(call.id or ""), now))
+    return to_builtins(records)
 
 
 def _arguments(judged: Judged) -> dict[str, Any]:
@@ -53,7 +50,7 @@ def _arguments(judged: Judged) -> dict[str, Any]:
     return released_args(given, judged.verdict.args) if judged.verdict.rewritten else dict(given)
 
 
-def _answer(judged: Judged) -> Result:
+def local_answer(judged: Judged) -> Result:
     call, verdict = judged.proposal.call, judged.verdict
     return Result(
         id=call.id or "",

@@ -8,6 +8,7 @@ import msgspec
 
 from custos.evidence.records import timestamp
 from custos.home import ensure_home, home_path
+from custos.selection import counts
 from custos.shared_db import SharedDb
 
 #: A learned score stays within this distance of zero, so a tool with a long record can still change rank.
@@ -38,6 +39,7 @@ class Store:
         self._db = SharedDb(scores_path(self.store_dir), _SCHEMA)
 
     def close(self) -> None:
+        counts.write_all()
         self._db.close()
 
     def scores(self) -> dict[str, float]:
@@ -60,13 +62,14 @@ class Store:
         return self._reset("scores", tool)
 
     def counts(self) -> dict[str, int]:
+        counts.write_all()
         return dict(self._db.all("SELECT tool, value FROM counts"))
 
     def count(self, tools: list[str]) -> None:
-        for tool in tools:
-            self._db.all("INSERT INTO counts VALUES (?, 1) ON CONFLICT DO UPDATE SET value = value + 1", tool)
+        counts.add(self._db, tools)
 
     def reset_counts(self, tool: str | None = None) -> int:
+        counts.write_all()
         return self._reset("counts", tool)
 
     def _reset(self, table: str, tool: str | None) -> int:
