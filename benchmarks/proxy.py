@@ -5,6 +5,7 @@ The upstream answers each call with the text it was sent, so both directions car
 
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -80,10 +81,10 @@ def request(size: int) -> bytes:
 
 
 def added_ms(clients: dict[str, Client], line: bytes, calls: int) -> dict[str, float]:
-    """Each client's median, less the direct one's. They take turns, so noise falls on all alike."""
+    """Each client's median, less the direct one's. They take turns in a changing order, so noise falls on all."""
     times: dict[str, list[float]] = {name: [] for name in clients}
-    for _ in range(calls):
-        for name, client in clients.items():
+    for turn in range(calls):
+        for name, client in random.Random(turn).sample(list(clients.items()), len(clients)):
             times[name].append(client.call(line))
             assert times[name][-1] > 0, f"{name} gave no echo"
             time.sleep(times[name][-1])  # What a proxy does after answering must not slow the next one.

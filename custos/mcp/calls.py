@@ -42,7 +42,7 @@ class McpCall:
         # A lenient server may run `Tools/Call` as well, so that is judged, and forwarded, as the real one.
         self.method = usual if (usual := method.strip().casefold()) in SUBJECT else method
         self.id, self.params = id, {} if params is None else params
-        if not isinstance(self.params, Mapping) or not isinstance(self.params.get("_meta") or {}, dict):
+        if not isinstance(self.params, (dict, Mapping)) or not isinstance(self.params.get("_meta") or {}, dict):
             raise InvalidInput("`params` and `_meta` must be objects")
         self.meta: dict[str, Any] = self.params.get("_meta") or {}
         self.modern = VERSION_KEY in self.meta
@@ -71,7 +71,7 @@ class McpCall:
 
     @property
     def trace_id(self) -> str | None:
-        found = parse_traceparent(str(self.meta.get("traceparent")))
+        found = self.meta and parse_traceparent(str(self.meta.get("traceparent")))
         return found[0] if found else None
 
     def released(self, tool: str, args: dict[str, Any], token: str | None) -> dict[str, Any]:

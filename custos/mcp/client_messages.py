@@ -34,12 +34,15 @@ def read_client(data: bytes) -> McpCall | list[Message]:
     messages = members(value)
     if not messages or (isinstance(value, list) and len(messages) != len(value)):
         raise Rejected(error(None, INVALID_REQUEST, "expected a JSON-RPC message"))
+    has_call = False
     for message in messages:
-        if _ambiguous(message, ("method", "params", "id")) or not isinstance(message.get("method", ""), str):
+        method = message.get("method", "")
+        if _ambiguous(message, ("method", "params", "id")) or not isinstance(method, str):
             raise Rejected(
                 error(id_of(message), INVALID_REQUEST, "give `method` (text), `params` and `id` once")
             )
-    if not any(is_call(message.get("method", ""), has_id="id" in message) for message in messages):
+        has_call |= is_call(method, has_id="id" in message)
+    if not has_call:
         return messages
     if isinstance(value, list):
         text = "Custos takes no batch that holds a call: send each message by itself"

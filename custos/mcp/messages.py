@@ -69,4 +69,6 @@ def part(message: Any, key: str) -> dict[str, Any]:
 
 def members(value: Any) -> list[Message]:
     """The messages in a batch, or the one message."""
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+    if isinstance(value, list):
+        return [item for item in value if isinstance(item, dict)]
+    return [value] if isinstance(value, dict) else []

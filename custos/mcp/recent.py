@@ -21,7 +21,8 @@ class Recent(Generic[V]):
         self._prune()
 
     def get(self, key: Hashable) -> V | None:
-        self._prune()
+        if self._items:
+            self._prune()
         return self._items[key][1] if key in self._items else None
 
     def pop(self, key: Hashable) -> V | None:

@@ -183,8 +183,10 @@ class Relay:
 
     def is_screened_output(self, value: Any) -> bool:
         """Tell whether `value` answers a call or a task whose output may have to be reported first."""
-        entries = [self._find(message)[1] for message in members(value) if is_reply(message)]
-        return any(e and (e.task_id or (e.run and e.run.bears_on_trust)) for e in entries)
+        for message in filter(is_reply, members(value)):
+            if (entry := self._find(message)[1]) and (entry.task_id or (entry.run and entry.run.bears_on_trust)):
+                return True
+        return False
 
     def _find(self, reply: Message) -> tuple[Id, OpenRequest | None]:
         id = id_of(reply)

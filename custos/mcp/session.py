@@ -145,9 +145,11 @@ class ProxySession:
             return False
         if wait and recording:
             await asyncio.shield(recording)
+        if not run.permit.trusted:
+            return True
         # Since 2026-07-28 a server asks for sampling in its result. That taints even if the tool is trusted.
         asked = members(list(part(output, "inputRequests").values()))
-        sampling = [each for each in asked if each.get("method") == SAMPLING and run.permit.trusted]
+        sampling = [each for each in asked if each.get("method") == SAMPLING]
         return not sampling or await self.screening.check_message(SAMPLING, sampling)
 
     def with_notice(self, run: ReleasedCall, reply: Message) -> Message:
