@@ -45,16 +45,21 @@ def submitted(
 ) -> Submitted:
     """Parse a request. Its `traceparent`, or else the one given, supplies a missing `trace_id`."""
     call, args = requests.parse_call(data, written_here=written_here)
+    # No other call can have an id that this process has just drawn.
+    content = "" if written_here and not call.claimant else blind(_content(call) + args)
+    call.traceparent = given = call.traceparent or traceparent
+    if given and not call.trace_id and (parent := parse_traceparent(given)):
+        call.trace_id = parent[0]
+    return Submitted(call, args, content)
+
+
+def _content(call: Call) -> bytes:
     # Those who share an id may ask from other runs, and mean the same call all the same.
     shared = call.claimant and replace(call, session=None, trace_id=None, vouched=[], token=False)
     fields = list(_content_fields(shared or call))
     while len(fields) > _ALWAYS_HASHED and not fields[-1]:
         fields.pop()
-    content = blind(sorted_json(fields) + args)
-    call.traceparent = given = call.traceparent or traceparent
-    if given and not call.trace_id and (parent := parse_traceparent(given)):
-        call.trace_id = parent[0]
-    return Submitted(call, args, content)
+    return sorted_json(fields)
 
 
 def check(state: State, call: Call, now: float, done: Prejudged | None = None) -> Step:

@@ -42,7 +42,9 @@ class McpCall:
         # A lenient server may run `Tools/Call` as well, so that is judged, and forwarded, as the real one.
         self.method = usual if (usual := method.strip().casefold()) in SUBJECT else method
         self.id, self.params = id, {} if params is None else params
-        if not isinstance(self.params, (dict, Mapping)) or not isinstance(self.params.get("_meta") or {}, dict):
+        if not isinstance(self.params, (dict, Mapping)) or not isinstance(
+            self.params.get("_meta") or {}, dict
+        ):
             raise InvalidInput("`params` and `_meta` must be objects")
         self.meta: dict[str, Any] = self.params.get("_meta") or {}
         self.modern = VERSION_KEY in self.meta

@@ -184,7 +184,9 @@ class Relay:
     def is_screened_output(self, value: Any) -> bool:
         """Tell whether `value` answers a call or a task whose output may have to be reported first."""
         for message in filter(is_reply, members(value)):
-            if (entry := self._find(message)[1]) and (entry.task_id or (entry.run and entry.run.bears_on_trust)):
+            if (entry := self._find(message)[1]) and (
+                entry.task_id or (entry.run and entry.run.bears_on_trust)
+            ):
                 return True
         return False
 

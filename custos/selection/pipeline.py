@@ -109,7 +109,9 @@ class DecisionPipeline:
         actions: Mapping[str, Action] | None,
         parameters: dict[str, Any],
     ) -> Round:
-        if isinstance(tool_calls, (str, bytes, Mapping)) or not isinstance(tool_calls, Iterable):
+        if type(tool_calls) is not list and (
+            isinstance(tool_calls, (str, bytes, Mapping)) or not isinstance(tool_calls, Iterable)
+        ):
             raise InvalidInput("tool_calls must be a list of calls")
         if actions:
             check_actions(actions)

@@ -93,11 +93,12 @@ def rulebook(rules: Rules) -> Rulebook:
     """Compiled once for each distinct set of rules, and again when a file or one of its imports changes."""
     if isinstance(rules, Policy):
         return _of_policy(rules)
-    if isinstance(rules, (str, os.PathLike)):
-        return _of_file(os.path.abspath(rules))
-    listed = [rules] if isinstance(rules, Mapping) else list(rules)
+    if not isinstance(rules, list):
+        if isinstance(rules, (str, os.PathLike)):
+            return _of_file(os.path.abspath(rules))
+        rules = [rules] if isinstance(rules, Mapping) else list(rules)
     try:
-        return _of_json(msgspec.json.encode(listed, enc_hook=_type_name))
+        return _of_json(msgspec.json.encode(rules, enc_hook=_type_name))
     except TypeError:
         raise InvalidInput("a rule holds a value that is not JSON") from None
 

@@ -46,18 +46,17 @@ class Strategy(Struct, frozen=True):
     def of(cls, name: str, top_k: int | None, parameters: Mapping[str, Any]) -> Self:
         if unknown := parameters.keys() - _PARAMETERS:
             raise InvalidInput(f"unknown parameter {min(unknown)!r}: choose from {', '.join(_PARAMETERS)}")
-        return cls(name, top_k, **parameters)
+        return cls(name, top_k, **{key: number(value, key) for key, value in parameters.items()})
 
     def __post_init__(self) -> None:
         if self.name not in STRATEGIES:
             raise InvalidInput(f"unknown strategy {self.name!r}: choose from {', '.join(STRATEGIES)}")
         if self.top_k is not None and (type(self.top_k) is not int or self.top_k < 0):
             raise InvalidInput("top_k must be a whole number, 0 or more")
-        if number(self.temperature, "temperature") <= 0:
+        if self.temperature <= 0:
             raise InvalidInput("temperature must be above 0")
-        if number(self.exploration_weight, "exploration_weight") < 0:
+        if self.exploration_weight < 0:
             raise InvalidInput("exploration_weight must be 0 or more")
-        number(self.min_score, "min_score")
 
     def rank(
         self, candidates: list[Candidate], counts: Callable[[], Mapping[str, int]] = dict
@@ -68,7 +67,7 @@ class Strategy(Struct, frozen=True):
         pressures = STRATEGIES[self.name](self, candidates, counts)
         for candidate, pressure in zip(candidates, pressures, strict=True):
             candidate.pressure = round(pressure, 6)
-        if self.name == "uniform":
+        if self.name == "uniform" or len(candidates) == 1:
             return list(candidates)
         return sorted(candidates, key=lambda candidate: (-candidate.pressure, -candidate.score))
 
@@ -121,7 +120,7 @@ STRATEGIES: dict[str, Callable[[Strategy, list[Candidate], Any], list[float]]] =
 
 def mark_selected(policy: Policy, calls: Sequence[Call], verdicts: Sequence[Verdict]) -> list[bool]:
     """Which calls the policy's `strategy` and `top_k` select by confidence alone. Nothing learned is used."""
-    strategy = Strategy(policy.strategy or "softmax", policy.top_k or 1, **policy.strategy_params)
+    strategy = Strategy.of(policy.strategy or "softmax", policy.top_k or 1, policy.strategy_params)
     passed = [
         Candidate(position, verdict.tool, call.confidence or 0.0)
         for position, (call, verdict) in enumerate(zip(calls, verdicts, strict=True))
