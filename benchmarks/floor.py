@@ -18,12 +18,15 @@ class Floor:
     def __init__(self) -> None:
         self._sign = Signer(bytes(32)).sign
         self._file = tempfile.NamedTemporaryFile("ab", buffering=0)  # noqa: SIM115
+        self._ahead = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._ahead.write(bytes(2**18))
 
     def decide(self, signatures: int = 1, records: int = 1) -> None:
         for _ in range(signatures):
             self._sign(bytes(32))
         self._file.write(DECISION * records)
-        os.fdatasync(self._file.fileno())
+        os.pwrite(self._ahead.fileno(), OUTCOME + DECISION * records, 0)
+        os.fdatasync(self._ahead.fileno())
 
     def finish(self) -> None:
         self._sign(bytes(32))

@@ -81,7 +81,7 @@ def request(size: int) -> bytes:
 
 
 def added_ms(clients: dict[str, Client], line: bytes, calls: int) -> dict[str, float]:
-    """Each client's median, less the direct one's. They take turns in a changing order, so noise falls on all."""
+    """Each client's median, less the direct one's. They take turns in random order, to share the noise."""
     times: dict[str, list[float]] = {name: [] for name in clients}
     for turn in range(calls):
         for name, client in random.Random(turn).sample(list(clients.items()), len(clients)):

@@ -12,7 +12,7 @@ import fcntl
 import hmac
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -26,13 +26,15 @@ from custos.evidence.keyring import detail_of
 from custos.evidence.lines import BadRecord, TornLine, check_signature, follow, parse, read_batches
 from custos.evidence.records import Event
 from custos.evidence.rolled_files import first_line, rolled_from
-from custos.evidence.sealing import CREATE, Head, chain, genesis
+from custos.evidence.sealing import CREATE, Head, chain, genesis, link
 from custos.evidence.signing import BadEvidence, Signer, unb64
-from custos.evidence.write_ahead import Meanwhile
 from custos.home import read_secret, sync, write_durably
 
 #: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
 CHECKPOINT_SPACING_SECONDS = 0.05
+
+#: Work to do while the disk is busy.
+Meanwhile = Callable[[], None] | None
 
 _APPENDING = os.O_RDWR | os.O_APPEND
 _MAC_BYTES = 16
@@ -113,26 +115,32 @@ class LedgerFile:
         self, events: list[Event], flush: bool, settle: bool = False, meanwhile: Meanwhile = None
     ) -> None:
         before = at = self._at
+        lines, last_hash = link(events, before.head, self._signer)
+        self._ahead.keep(data := b"\n".join([*lines, b""]))
+        flush = flush and before.head.size + len(lines) > self._checkpointed
         try:
-            if events:
-                sealed = chain(events, before.head, self._signer)
-                data = b"\n".join(sealed.lines) + b"\n"
-                at = before.after(sealed.head, data)
-                self._ahead.keep(data)
-                while data:
-                    data = data[os.write(self._ledger_fd, data) :]
-            flush = flush and at.head.size > self._checkpointed
-            if flush := flush and (
-                settle or at.offset >= self._roll_at or not self._ahead.flushed(meanwhile)
-            ):
+            is_ahead = (
+                flush and not settle and before.offset + len(data) < self._roll_at and self._ahead.write()
+            )
+            if lines:
+                at = before.after(before.head.after(lines, last_hash, self._signer), data)
+            while data:
+                data = data[os.write(self._ledger_fd, data) :]
+            if is_ahead:
+                if meanwhile:
+                    meanwhile()
+                self._ahead.flush()
+            elif flush:
                 write_ahead.flush_to_disk(self._ledger_fd)
                 self._ahead.restart(write_ahead.Start(at.head.size, at.head.last_hash, at.offset, at.ending))
         except OSError:
             with suppress(OSError):
+                self._ahead.take_back()
+            with suppress(OSError):
                 os.ftruncate(self._ledger_fd, before.offset)
             raise
         self._at = at
-        if flush and (settle or time.monotonic() >= self._checkpoint_due):
+        if flush and not is_ahead and (settle or time.monotonic() >= self._checkpoint_due):
             self._checkpoint()
             if at.offset >= self._roll_at:
                 self._roll_over()

@@ -15,11 +15,10 @@ from custos.errors import InvalidInput, TooLarge, Unavailable
 from custos.evidence import write_ahead
 from custos.evidence.heartbeat import Heartbeats
 from custos.evidence.lines import MAX_LINE_BYTES, parse
-from custos.evidence.local_files import LedgerFile
+from custos.evidence.local_files import LedgerFile, Meanwhile
 from custos.evidence.records import Event
 from custos.evidence.rolled_files import last_occurrence
 from custos.evidence.signing import Signer
-from custos.evidence.write_ahead import Meanwhile
 from custos.home import ensure_home, home_path, write_durably
 from custos.protocol.canonical import sorted_json
 from custos.soon import Soon

@@ -5,7 +5,6 @@ from hashlib import sha256
 
 #: Subtrees of fewer than 2**4 leaves are hashed from their lines when a proof needs them.
 LOWEST_STORED_LEVEL = 4
-_UNSTORED = 2**LOWEST_STORED_LEVEL - 1
 #: Records are read in bulk this many at a time. It is a power of two, so each page is a subtree.
 PAGE = 1024
 EMPTY_ROOT = sha256().digest()
@@ -39,7 +38,7 @@ def grow(frontier: bytes, size: int, leaves: list[bytes], nodes: list[Node] | No
 
     A frontier is the hashes of the tree's complete subtrees, largest first: one for each bit of its size.
     """
-    if len(leaves) == 1 and ~size & _UNSTORED:  # A local gate's usual case: one leaf, and no node to store.
+    if len(leaves) == 1 and nodes is None:  # A local gate's usual case.
         last = leaves[0]
         while size & 1:
             frontier, last, size = frontier[:-32], parent(frontier[-32:], last), size >> 1

@@ -35,6 +35,12 @@ class Head(Struct, frozen=True):
     def root(self) -> bytes:
         return merkle.root_of(self.frontier)
 
+    def after(
+        self, lines: list[bytes], last_hash: str, signer: Signer, nodes: list[merkle.Node] | None = None
+    ) -> "Head":
+        frontier = merkle.grow(self.frontier, self.size, merkle.leaf_hashes(lines), nodes)
+        return Head(self.size + len(lines), last_hash, frontier, self.origin or origin_of(signer.public))
+
     def checkpoint(self, signer: Signer) -> str:
         return sign_checkpoint(self.origin or origin_of(signer.public), self.size, self.root, signer)
 
@@ -64,21 +70,25 @@ def seal(events: Iterable[Event], head: Head, signer: Signer) -> Sealed:
 
 def chain(events: Iterable[Event], head: Head, signer: Signer) -> Sealed:
     """`seal`, less the checkpoint."""
+    lines, last_hash = link(events, head, signer)
+    nodes: list[merkle.Node] = []
+    return Sealed(lines, head.after(lines, last_hash, signer, nodes), nodes)
+
+
+def link(events: Iterable[Event], head: Head, signer: Signer) -> tuple[list[bytes], str]:
+    """Return the signed lines that follow `head`, and the last one's hash."""
     lines: list[bytes] = []
     seq, last_hash, sign = head.size, head.last_hash, signer.sign_as_text
     for event in events:
         record = {**event, "seq": seq, "prev_hash": last_hash}
         if not seq % ROOT_EVERY and seq:
-            before = merkle.grow(head.frontier, head.size, merkle.leaf_hashes(lines))
-            record["prev_root"] = b64(merkle.root_of(before))
+            record["prev_root"] = b64(head.after(lines, last_hash, signer).root)
         digest = sha256(sorted_json(record)).digest()
         record["record_hash"] = last_hash = "sha256:" + digest.hex()
         record["sig"] = sign(digest)
         lines.append(sorted_json(record))
         seq += 1
-    nodes: list[merkle.Node] = []
-    frontier = merkle.grow(head.frontier, head.size, merkle.leaf_hashes(lines), nodes)
-    return Sealed(lines, Head(seq, last_hash, frontier, head.origin or origin_of(signer.public)), nodes)
+    return lines, last_hash
 
 
 def genesis(signer: Signer, *, writer: str = "server") -> Event:

@@ -82,9 +82,9 @@ def verify(
     if replay is not None and report.problem is None:
         report.replay = replay.run(export, report.records, progress)
         report.problem = next(iter(report.replay.problems), None)
-    if export.file and (lost := write_ahead.lost_lines(export.file)):
+    if export.file and (lost := write_ahead.count_lost(export.file)):
         report.notes.append(
-            f"A power cut has left {len(lost)} of the last records only in {export.file.stem}.wal. "
+            f"A crash has left {lost} of the last records only in {export.file.stem}.wal. "
             "The next gate that opens the ledger puts them back."
         )
     report.ok = report.problem is None

@@ -4,9 +4,9 @@ Its size is fixed, so flushing it changes no metadata and takes about half as lo
 It begins with a `Start`, or with a NUL if the ledger lacks nothing. The lines end where their chain does.
 """
 
+import fcntl
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -20,8 +20,6 @@ SUFFIX = ".wal"
 _SIZE = 2**18
 
 flush_to_disk = getattr(os, "fdatasync", os.fsync)
-#: Work to do while the disk is busy.
-Meanwhile = Callable[[], None] | None
 
 
 class Start(Struct, frozen=True, array_like=True):
@@ -42,13 +40,13 @@ class WriteAhead:
 
     def suspend(self) -> None:
         """Take no lines until the next restart, since the ledger may have some that are missing here."""
-        self._start, self._end, self._kept = b"", 0, b""
+        self._start, self._end, self._kept, self._unflushed = b"", 0, b"", 0
 
     def restart(self, start: Start) -> None:
         """Begin again, once the ledger has been flushed."""
         os.pwrite(self._descriptor, b"\0", 0)
         self._start = self._kept = json.encode(start) + b"\n"
-        self._end = 0
+        self._end = self._unflushed = 0
 
     def keep(self, lines: bytes) -> None:
         """Keep lines for the next flush, if they fit."""
@@ -57,26 +55,23 @@ class WriteAhead:
         else:
             self.suspend()
 
-    def flushed(self, meanwhile: Meanwhile = None) -> bool:
-        """Put the lines on disk. False if that can't be done here, so that the ledger must be flushed."""
+    def write(self) -> bool:
+        """Start the kept lines on their way to the disk. False if the ledger must be flushed instead."""
         start, end, lines = self._start, self._end, self._kept
         if not start or (end and os.pread(self._descriptor, len(start), 0) != start):
             return False  # Another process may have restarted the file.
-        try:
-            if os.pwrite(self._descriptor, lines, end) < len(lines):
-                return False
-            if meanwhile and sys.platform == "linux":
-                os.posix_fadvise(
-                    self._descriptor, end, len(lines), os.POSIX_FADV_DONTNEED
-                )  # Starts the write.
-                meanwhile()
-            flush_to_disk(self._descriptor)
-        except OSError:
-            with suppress(OSError):  # Or the next opening would record what was refused.
-                os.pwrite(self._descriptor, bytes(len(lines)), end)
-            raise
-        self._end, self._kept = end + len(lines), b""
-        return True
+        self._unflushed = os.pwrite(self._descriptor, lines, end)
+        if sys.platform == "linux":  # This begins the write, so that the caller can work while it lasts.
+            os.posix_fadvise(self._descriptor, end, len(lines), os.POSIX_FADV_DONTNEED)
+        return self._unflushed == len(lines)
+
+    def flush(self) -> None:
+        flush_to_disk(self._descriptor)
+        self._end, self._kept, self._unflushed = self._end + self._unflushed, b"", 0
+
+    def take_back(self) -> None:
+        """Blank what was written and not flushed, or the next opening would record what was refused."""
+        os.pwrite(self._descriptor, bytes(self._unflushed), self._end)
 
 
 def created(ledger: Path) -> Path:
@@ -87,7 +82,7 @@ def created(ledger: Path) -> Path:
 
 
 def lost_lines(ledger: Path) -> dict[int, bytes]:
-    """Return the lines that a power cut has left cut off or blank in the ledger, by their offsets."""
+    """Return the lines that a crash has left cut off or blank in the ledger, by their offsets."""
     lost: dict[int, bytes] = {}
     try:
         with open(ledger.with_suffix(SUFFIX), "rb") as file:
@@ -104,10 +99,19 @@ def lost_lines(ledger: Path) -> dict[int, bytes]:
             last_hash = follow(line, seq, last_hash)[0]["record_hash"]
             if (found := file.read(len(line := line + b"\n"))) != line:
                 if any(has not in (0, wanted) for has, wanted in zip(found, line, strict=False)):
-                    return {}  # No power cut does that, so it is left for the ledger's checks to judge.
+                    break  # An edit, or another gate's line in place of one that was never flushed.
                 lost[offset] = line
             offset += len(line)
     return lost
+
+
+def count_lost(ledger: Path) -> int:
+    """Count the lost lines for a reader, to whom a line that is being committed must not seem lost."""
+    if lost := lost_lines(ledger):
+        with suppress(OSError), open(ledger.with_suffix(".key"), "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            lost = lost_lines(ledger)
+    return len(lost)
 
 
 def restore(ledger: Path) -> None:

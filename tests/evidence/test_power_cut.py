@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -76,7 +77,7 @@ def test_flushed_records_come_back_and_the_verifier_says_that_they_will(disk, le
 
 def test_a_ledger_in_use_lacks_nothing(disk, ledger):
     assert b'"n":5' in disk.flushed["ledger.wal"]
-    assert check(disk.path).records == 7 and "power cut" not in str(check(disk.path).notes)
+    assert check(disk.path).records == 7 and "ledger.wal" not in str(check(disk.path).notes)
 
 
 def test_a_gate_that_only_opens_and_closes_the_ledger_costs_another_nothing(disk, ledger):
@@ -139,3 +140,54 @@ def test_records_go_to_the_file_that_has_the_name_now(disk, ledger):
     shutil.copy(disk.path, copy := disk.path.with_name("copy")).replace(disk.path)
     ledger.append([event("note", n=6)])
     assert not copy.exists() and numbers(disk.path) == list(range(7))
+
+
+def killed_before_the_ledger_is_written(ledger, monkeypatch):
+    def kill(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "write", kill)
+        ledger.append([event("note", n="unanswered")])
+
+
+def test_another_gates_line_in_place_of_an_unanswered_one_costs_no_flushed_record(disk, monkeypatch):
+    with FileLedger(disk.path) as other, FileLedger(disk.path) as ledger:
+        for n in range(3):
+            ledger.append([event("note", n=n)])
+        killed_before_the_ledger_is_written(ledger, monkeypatch)
+        disk.flushed["ledger.wal"] = disk.path.with_suffix(".wal").read_bytes()
+        other.append([event("note", n="other")], flush=False)
+        assert go_on(disk.cut(lambda tail: bytes(100) + tail[100:])) == [0, 1, 2, "other", "next"]
+
+
+def test_a_record_that_the_ledger_had_no_room_for_does_not_come_back(disk, ledger, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(os, "write", full)
+        ledger.append([event("note", n="refused")])
+    assert go_on(disk.path) == [0, 1, 2, 3, 4, 5, "next"]
+
+
+def test_the_verifier_waits_for_a_commit_that_is_under_way(disk, ledger, monkeypatch):
+    write = os.write
+
+    def slow(descriptor, data):
+        reports.append(pool.submit(check, disk.path))
+        wait(reports, timeout=0.3)
+        return write(descriptor, data)
+
+    reports = []
+    with ThreadPoolExecutor() as pool, monkeypatch.context() as patch:
+        patch.setattr(os, "write", slow)
+        ledger.append([event("note", n=6)])
+    assert reports[0].result().ok and "ledger.wal" not in str(reports[0].result().notes)
+
+
+def test_work_that_fails_while_the_disk_is_busy_fails_only_its_caller(disk, ledger):
+    with pytest.raises(ZeroDivisionError):
+        ledger.append_while([event("note", n=6)], lambda: 1 / 0)
+    assert ledger.append_while([event("note", n=7)], lambda: "done") == "done"
+    assert go_on(disk.cut()) == [*range(8), "next"]
