@@ -19,16 +19,25 @@ from pathlib import Path
 
 from msgspec import Struct, msgpack
 
-from custos.errors import Unavailable
+from custos.errors import InvalidInput, TooLarge, Unavailable
 from custos.evidence import merkle, rolling, write_ahead
 from custos.evidence.checkpoints import Checkpoint, origin_of, parse_checkpoint, read_note
 from custos.evidence.keyring import detail_of
-from custos.evidence.lines import BadRecord, TornLine, check_signature, follow, parse, read_batches
+from custos.evidence.lines import (
+    MAX_LINE_BYTES,
+    BadRecord,
+    TornLine,
+    check_signature,
+    follow,
+    parse,
+    read_batches,
+)
 from custos.evidence.records import Event
 from custos.evidence.rolled_files import first_line, rolled_from
 from custos.evidence.sealing import CREATE, Head, chain, genesis, link
 from custos.evidence.signing import BadEvidence, Signer, unb64
 from custos.home import read_secret, sync, write_durably
+from custos.protocol.canonical import sorted_json
 
 #: Flushes that follow a checkpoint this closely leave theirs to a later one: it costs as much as a record.
 CHECKPOINT_SPACING_SECONDS = 0.05
@@ -38,6 +47,8 @@ Meanwhile = Callable[[], None] | None
 
 _APPENDING = os.O_RDWR | os.O_APPEND
 _MAC_BYTES = 16
+#: This leaves room for what sealing adds.
+_MAX_EVENT_BYTES = MAX_LINE_BYTES - 512
 
 
 class Position(Struct, frozen=True, array_like=True):
@@ -53,6 +64,15 @@ class Position(Struct, frozen=True, array_like=True):
 
 
 _encode_position = msgpack.Encoder().encode
+
+
+def refuse_unsealable(events: list[Event]) -> None:
+    try:
+        size = max(map(len, map(sorted_json, events)), default=0)
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidInput("a record holds something that is not JSON text") from None
+    if size > _MAX_EVENT_BYTES:
+        raise TooLarge(f"a record is longer than {MAX_LINE_BYTES // 2**20} MiB")
 
 
 class LedgerFile:
@@ -115,8 +135,14 @@ class LedgerFile:
         self, events: list[Event], flush: bool, settle: bool = False, meanwhile: Meanwhile = None
     ) -> None:
         before = at = self._at
-        lines, last_hash = link(events, before.head, self._signer)
-        self._ahead.keep(data := b"\n".join([*lines, b""]))
+        try:
+            lines, last_hash = link(events, before.head, self._signer)
+        except Exception:
+            refuse_unsealable(events)
+            raise
+        if len(data := b"\n".join([*lines, b""])) > _MAX_EVENT_BYTES:
+            refuse_unsealable(events)
+        self._ahead.keep(data)
         flush = flush and before.head.size + len(lines) > self._checkpointed
         try:
             is_ahead = (

@@ -11,11 +11,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from custos.errors import InvalidInput, TooLarge, Unavailable
+from custos.errors import InvalidInput, Unavailable
 from custos.evidence import write_ahead
 from custos.evidence.heartbeat import Heartbeats
-from custos.evidence.lines import MAX_LINE_BYTES, parse
-from custos.evidence.local_files import LedgerFile, Meanwhile
+from custos.evidence.lines import parse
+from custos.evidence.local_files import LedgerFile, Meanwhile, refuse_unsealable
 from custos.evidence.records import Event
 from custos.evidence.rolled_files import last_occurrence
 from custos.evidence.signing import Signer
@@ -28,7 +28,6 @@ T = TypeVar("T")
 _MAX_WAITING = 1000
 #: In case the thread that should wake the next is interrupted first.
 _LOOK_AGAIN_SECONDS = 1
-_SEAL_BYTES = 512
 _OTHER_FILES = (".key", ".pub", ".checkpoint", ".head", ".state", write_ahead.SUFFIX)
 
 _ledgers: "weakref.WeakSet[FileLedger]" = weakref.WeakSet()
@@ -84,7 +83,7 @@ class FileLedger:
 
         Without, they are written now or right after the commit under way, and flushed a moment later.
         """
-        self._submit(_sealable(events), flush, settle=False)
+        self._submit(list(events), flush, settle=False)
 
     def append_while(self, events: Iterable[Event], work: Callable[[], T]) -> T:
         """Append with a flush, and return what `work` gives.
@@ -97,7 +96,7 @@ class FileLedger:
             with suppress(Exception):  # It must not fail the others in its batch. It is tried again below.
                 done.append(work())
 
-        self._submit(_sealable(events), True, False, meanwhile)
+        self._submit(list(events), True, False, meanwhile)
         return done[0] if done else work()
 
     def _submit(self, events: list[Event], flush: bool, settle: bool, meanwhile: Meanwhile = None) -> None:
@@ -105,6 +104,7 @@ class FileLedger:
             # A signal handler, run in the middle of this thread's commit: to wait for that would be for ever.
             if flush:
                 raise Unavailable("the ledger can't be flushed from inside one of its own commits")
+            refuse_unsealable(events)
             self._next.events += events
             self._next.unflushed += events
             return
@@ -124,6 +124,8 @@ class FileLedger:
             if self._closed:
                 raise Unavailable(f"{self.path} is closed")
             batch = self._next
+            if self._committer is not None or batch.events or batch.flush:
+                refuse_unsealable(events)  # One caller's bad event must not fail the others in its batch.
             batch.events += events
             batch.settle |= settle
             if flush or len(batch.events) > _MAX_WAITING:
@@ -222,18 +224,6 @@ class FileLedger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _sealable(given: Iterable[Event]) -> list[Event]:
-    """One caller's bad event must not fail the others in its batch."""
-    events = list(given)
-    try:
-        size = max(map(len, map(sorted_json, events)), default=0)
-    except (TypeError, ValueError, RecursionError):
-        raise InvalidInput("a record holds something that is not JSON text") from None
-    if size > MAX_LINE_BYTES - _SEAL_BYTES:
-        raise TooLarge(f"a record is longer than {MAX_LINE_BYTES // 2**20} MiB")
-    return events
 
 
 def _make_folder(folder: Path) -> None:

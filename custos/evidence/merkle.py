@@ -38,11 +38,12 @@ def grow(frontier: bytes, size: int, leaves: list[bytes], nodes: list[Node] | No
 
     A frontier is the hashes of the tree's complete subtrees, largest first: one for each bit of its size.
     """
-    if len(leaves) == 1 and nodes is None:  # A local gate's usual case.
-        last = leaves[0]
-        while size & 1:
-            frontier, last, size = frontier[:-32], parent(frontier[-32:], last), size >> 1
-        return frontier + last
+    if nodes is None and len(leaves) < 4:  # A local gate's usual case.
+        for at, last in enumerate(leaves, size):
+            while at & 1:
+                frontier, last, at = frontier[:-32], parent(frontier[-32:], last), at >> 1
+            frontier += last
+        return frontier
     row, level, smaller = leaves, 0, b""
     while row:
         first = size >> level

@@ -22,9 +22,9 @@ _writing = threading.RLock()
 def add(db: SharedDb, tools: list[str]) -> None:
     with memory_lock:
         _unwritten.setdefault(db, []).extend(tools)
-        if not (is_forked() or _soon.is_due):
+        if not (_soon.is_due or is_forked()):
             _soon.do(write_all)
-    if not _soon.is_due:
+    if not _soon.is_due:  # A forked child may end with no exit handler.
         write_all()
 
 

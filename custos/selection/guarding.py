@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from custos.gate import Result
-from custos.selection.judging import Bench
+from custos.selection.judging import Bench, Judged
 from custos.selection.recording import BELOW_TOP_K
 from custos.selection.store import Store
 from custos.selection.strategies import Candidate, Strategy
@@ -13,25 +13,25 @@ from custos.selection.strategies import Candidate, Strategy
 class Round:
     def __init__(self, tool_calls: Iterable[Any], bench: Bench, strategy: Strategy, store: Store) -> None:
         self.bench, self.strategy = bench, strategy
-        self._judged = [bench.judge(given, f"tc_{position}") for position, given in enumerate(tool_calls)]
-        # Learned scores enter only here, after the rules have spoken.
-        passed = [
-            Candidate(
-                position,
-                one.verdict.tool,
-                (one.proposal.call.confidence or 0.0) + store.score(one.verdict.tool),
-            )
-            for position, one in enumerate(self._judged)
-            if one.report["passed"]
-        ]
+        self._judged: list[Judged] = []
+        #: The calls that the rules passed, best first; and all the others, which are only recorded.
+        self.ranked: list[Judged] = []
+        self.refused: list[Judged] = []
+        passed = []
+        for position, given in enumerate(tool_calls):
+            self._judged.append(one := bench.judge(given, f"tc_{position}"))
+            if one.original:
+                self.refused.append(one.original)
+            if one.report["passed"]:  # Learned scores enter only here, after the rules have spoken.
+                tool, confidence = one.verdict.tool, one.proposal.call.confidence or 0.0
+                passed.append(Candidate(position, tool, confidence + store.score(tool)))
+            else:
+                self.refused.append(one)
         self._ranking = strategy.rank(passed, store.counts)
         for candidate in self._ranking:
+            self.ranked.append(one := self._judged[candidate.id])
             if not strategy.admits(candidate):
-                self._judged[candidate.id].restrict("deny", "scored below min_score")
-        #: The calls that the rules passed, best first; and all the others, which are only recorded.
-        self.ranked = [self._judged[candidate.id] for candidate in self._ranking]
-        self.refused = [one.original for one in self._judged if one.original]
-        self.refused += [one for one in self._judged if not one.report["passed"]]
+                one.restrict("deny", "scored below min_score")
 
     def result(self, answers: list[Result]) -> dict[str, Any]:
         selected, rejected = [], []

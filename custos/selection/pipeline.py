@@ -1,14 +1,14 @@
 """`DecisionPipeline`: judge a model's calls, select the best of those that pass, and learn from outcomes."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import EllipsisType
 from typing import Any, Self
 
 from custos.errors import InvalidInput, Unavailable
 from custos.evidence.records import new_id
-from custos.forks import memory_lock
 from custos.gate import Gate, Result
 from custos.gate.flows import adrive, drive
 from custos.selection import learning, recording
@@ -46,7 +46,7 @@ class DecisionPipeline:
         self.trigger = TriggerEngine()
         self.selector, self.feedback = SelectionPressure(self._store), FeedbackLoop(self._store)
         self.linkage = Linkage(self.selector, self.feedback, self._store)
-        self._permits: dict[str, Result] = {}
+        self._permits: OrderedDict[str, Result] = OrderedDict()
 
     def guard(
         self,
@@ -132,16 +132,18 @@ class DecisionPipeline:
 
     def _note(self, answers: list[Result]) -> None:
         """Keep the permits, count the selections, and learn from reviewers' votes."""
-        released = {answer.id: answer for answer in answers if answer.allowed}
-        with memory_lock:
-            self._permits |= released
-            for _ in range(len(self._permits) - max(_PERMITS_KEPT, len(released))):
-                del self._permits[next(iter(self._permits))]
-        self._store.count([permit.tool for permit in released.values()])
+        selected = []
         for answer in answers:
+            if answer.allowed:
+                self._permits[answer.id] = answer
+                selected.append(answer.tool)
             if answer.status in _VOTE_REWARDS:
                 with _never_losing_the_answer():
                     self._store.learn(answer.tool, _VOTE_REWARDS[answer.status], LEARNING_RATE)
+        self._store.count(selected)
+        while len(self._permits) > _PERMITS_KEPT and len(self._permits) > len(selected):
+            with suppress(KeyError):  # Another thread was first.
+                self._permits.popitem(last=False)
 
     # Feedback.
 
@@ -150,9 +152,7 @@ class DecisionPipeline:
 
         With a gate, `output` is scanned as its policy asks. If this raises, hide the output from the model.
         """
-        with memory_lock:
-            permit = self._permits.pop(selected.get("call_id", ""), None)
-        if permit is None:
+        if (permit := self._permits.pop(selected.get("call_id", ""), None)) is None:
             raise InvalidInput("this is not a call that the pipeline selected, or it already has its outcome")
         self._record_outcome(permit, output, error)
         with _never_losing_the_answer():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Self
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from custos.policy import Policy, Verdict
 #: ucb1's bonus for a tool that was never selected: above any earned one, and still a JSON number.
 _UNTRIED = 1e6
 _PARAMETERS = ("temperature", "min_score", "exploration_weight")
+_score = attrgetter("score")
 
 
 @dataclass
@@ -82,7 +84,7 @@ def _shares(weights: list[float]) -> list[float]:
 
 
 def _softmax(strategy: Strategy, candidates: list[Candidate], _: object) -> list[float]:
-    best = max(candidate.score for candidate in candidates)
+    best = max(map(_score, candidates))
     return _shares([math.exp((candidate.score - best) / strategy.temperature) for candidate in candidates])
 
 
