@@ -96,7 +96,7 @@ def rulebook(rules: Rules) -> Rulebook:
     if not isinstance(rules, list):
         if isinstance(rules, (str, os.PathLike)):
             return _of_file(os.path.abspath(rules))
-        rules = [rules] if isinstance(rules, Mapping) else list(rules)
+        rules = [dict(rules)] if isinstance(rules, Mapping) else list(rules)
     try:
         return _of_json(msgspec.json.encode(rules, enc_hook=_type_name))
     except TypeError:

@@ -127,6 +127,22 @@ def test_processes_that_learn_together_lose_no_reward(pipe):
     assert pipe.audit.verify()["valid"] and len(pipe.audit.query(limit=None)) == 150
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "if not os.fork(): p.guard([{'name': 'a'}]); os._exit(0)\nos.wait()",
+        "p.guard([{'name': 'a'}])\nwhile not sqlite3.connect(db)"
+        ".execute('SELECT * FROM counts WHERE value = 2').fetchall(): time.sleep(0.05)\nos._exit(0)",
+    ],
+    ids=["in a forked child", "with no exit handler"],
+)
+def test_each_selection_is_counted_once(pipe, ending):
+    code = "import custos, os, sqlite3, time\ndb = custos.Store().store_dir / 'scores.sqlite'\n"
+    code += "p = custos.DecisionPipeline()\np.guard([{'name': 'a'}])\n"
+    subprocess.run([sys.executable, "-c", code + ending], check=True, timeout=60)
+    assert pipe.selection_counts() == {"a": 2}
+
+
 def test_scores_are_reported_and_reset_from_the_command_line(pipe):
     pipe.record_outcome("good", 1)
     pipe.record_outcome("bad\x1b[2J", -1)
