@@ -70,9 +70,11 @@ def test_four_servers_with_an_approval(tmp_path, instance, everything, open_page
     setup, files = Setup(tmp_path, instance=instance), tmp_path / "files"
     subprocess.run([program("git"), "init", "-q", files], check=True)
     memory = npm_install("mcp-memory", "@modelcontextprotocol/server-memory@2026.8.31")
+    # The newest GitPython refuses Debian's git.
+    git = peer_python("mcp-git", "mcp-server-git==2026.10.19", "gitpython==3.1.62")
     servers = {
         "files": entry(node("server-filesystem", files)),
-        "git": entry([peer_python("mcp-git", "mcp-server-git==2026.10.19"), "-m", "mcp_server_git"]),
+        "git": entry([git, "-m", "mcp_server_git"]),
         "memory": entry(
             [memory / ".bin" / "mcp-server-memory"], env={"MEMORY_FILE_PATH": str(tmp_path / "memory.jsonl")}
         ),
@@ -117,7 +119,8 @@ def test_four_servers_with_an_approval(tmp_path, instance, everything, open_page
     assert {name.split("__")[0] for name in got["tools"]} == set(servers)
     assert "files__move_file" not in got["tools"]
     texts = [result["content"][0]["text"] for result in got["results"]]
-    assert all(word in text for word, text in zip(["wrote", "Untracked", "Oslo", "is 3"], texts, strict=True))
+    for word, text in zip(["wrote", "Untracked", "Oslo", "is 3"], texts, strict=True):
+        assert word in text
 
 
 @pytest.mark.parametrize("upstream", ["everything", "python_server"])
