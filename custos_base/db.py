@@ -1,10 +1,13 @@
 """Write transactions, and plain SQL for the paths where the ORM costs too much."""
 
 import fcntl
+import os
 import re
+import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
@@ -66,6 +69,27 @@ def _transaction() -> Iterator[None]:
 def database() -> Any:
     """Return this thread's connection. Django's look-up costs as much as a statement, so `write` keeps it."""
     return getattr(_thread, "writing", None) or connections[DEFAULT_DB_ALIAS]
+
+
+def release() -> None:
+    """Give this thread's connection back to the pool. SQLite's stays open: opening it costs several calls."""
+    if settings.CUSTOS_CLUSTER:
+        database().close()
+
+
+def empty_log(idle_seconds: float = 0) -> None:
+    """Move SQLite's log into the database, unless it was written that recently or somebody is reading.
+
+    The log holds earlier copies of pages, and so what has been erased.
+    """
+    if settings.CUSTOS_CLUSTER:
+        return
+    name = database().settings_dict["NAME"]
+    with suppress(FileNotFoundError, sqlite3.OperationalError):
+        log = os.stat(f"{name}-wal")
+        if log.st_size and abs(time.time() - log.st_mtime) >= idle_seconds:
+            with closing(sqlite3.connect(name, timeout=0)) as impatient:
+                impatient.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def query(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:

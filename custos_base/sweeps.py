@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from celery import shared_task
-from django.db import close_old_connections
+from django.db import connection
+
+from custos_base import db
 
 logger = logging.getLogger("custos.worker")
 
@@ -38,9 +40,10 @@ class _Sweep:
         except Exception:
             # Not as an argument: the log drops those of a line that has an exception.
             logger.exception(f"the sweep {self.name} failed, and will run again")
+            connection.close()
         finally:
             self._running.release()
-            close_old_connections()
+            db.release()
 
 
 _sweeps: list[_Sweep] = []

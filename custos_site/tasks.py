@@ -1,6 +1,7 @@
 """The worker's share of operating an installation."""
 
 from custos.evidence.sealing import CUSTOS
+from custos_base import db
 from custos_base.sweeps import sweep
 from custos_site.operations import secret_rotation
 from ledger import secret_key
@@ -10,3 +11,8 @@ from ledger import secret_key
 def finish_rotating_the_secret() -> None:
     if secret_key.is_unfinished():
         secret_rotation.finish(by=CUSTOS)
+
+
+@sweep(every=5)
+def empty_idle_log() -> None:
+    db.empty_log(idle_seconds=10)

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+from django.conf import settings
+
 from custos.errors import ServerBusy, TooMany
 from decisions.back_pressure import BackPressure
 from decisions.batch import as_answer, commit, disconnect
@@ -28,7 +30,7 @@ SHARED_SECONDS = 0.5
 MAX_WAITING_PER_KEY = 8192
 MAX_WAITING = 32768
 MAX_WAITING_BYTES = 96 * 2**20
-#: The writer gives its database connection back after this long without work.
+#: The writer gives a pooled connection back after this long without work.
 IDLE_SECONDS = 5
 
 
@@ -188,8 +190,9 @@ class BatchQueue:
                 self._loop.call_soon_threadsafe(self._finish, batch)
                 pressure.pause(len(batch))
                 del batch
-            else:
+            elif settings.CUSTOS_CLUSTER:
                 disconnect()
+        disconnect()
 
 
 def _write(batch: list[Operation], pressure: BackPressure) -> None:

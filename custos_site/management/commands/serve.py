@@ -8,6 +8,7 @@ from django.db import connection
 
 from accounts.links import first_admin_link
 from custos.defaults import DEFAULT_PORT
+from custos_base import db
 from custos_base.commands import ServerCommand
 from custos_site.processes import public_url, stopping, web
 from custos_site.processes.attesting import attesting
@@ -32,6 +33,7 @@ class Command(ServerCommand):
         connection.close()
         with nullcontext() if settings.CUSTOS_CLUSTER else EmbeddedWorker(), attesting():
             web.run(listener, lambda: self.ready(greeting))
+        db.empty_log()  # So that the database's file is whole by itself.
         stopping.exit_even_if_a_thread_hangs()
 
     def greeting(self) -> list[str]:
