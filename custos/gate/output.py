@@ -19,24 +19,29 @@ def masked(output: Any, redact: Redaction | None) -> Any:
 
 
 def prepare_error(error: BaseException, notice: str, redact: Redaction | None) -> None:
-    """Mask the message of a tool's exception, and end it with the notice of a change.
+    """End a tool's exception with the notice of a change. If it holds a secret, raise a masked copy instead.
 
-    Programs give that message to the model as the call's result. Where it can't be masked in place,
-    this raises a `RuntimeError` with the masked text.
+    Programs give its message, or its whole traceback, to the model as the call's result.
     """
-    if not isinstance(error, Exception) or not (notice or redact):
-        return
-    ending = f"\n\n{notice}" if notice else ""
-    for name in (*_MESSAGES, "filename"):
+    safe = masked(error, redact)
+    if notice and isinstance(safe, Exception):
+        _add_notice(safe, notice)
+    if safe is not error:
+        context = safe.__context__
+        try:
+            raise safe
+        finally:
+            safe.__context__ = context  # Raising it has put the original there.
+
+
+def _add_notice(error: Exception, notice: str) -> None:
+    for name in _MESSAGES:
         if isinstance(text := getattr(error, name, None), str):
             with suppress(AttributeError):
-                setattr(error, name, masked(text, redact) + ending * (name in _MESSAGES))
-    match args := masked(error.args, redact):
+                setattr(error, name, f"{text}\n\n{notice}")
+    match error.args:
         case (*first, str(text)):
-            error.args = (*first, text + ending)
+            error.args = (*first, f"{text}\n\n{notice}")
         case _:
-            error.args = (*args, notice) if notice else args
-    if redact and (safe := masked(text := str(error).replace(ending, ""), redact)) != text:
-        raise RuntimeError(f"{type(error).__name__}: {safe}{ending}") from None
-    if notice:
-        error.add_note(notice)
+            error.args = (*error.args, notice)
+    error.add_note(notice)

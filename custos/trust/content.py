@@ -7,7 +7,7 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
+CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
 _ONLY_ASCII = bytes(range(128)) + b"?" * 128
 # Frameworks' documents and HTTP responses may compute these, so they are not among their stored fields.
 TEXT_PROPERTIES = ("page_content", "text", "content", "body")
@@ -59,7 +59,7 @@ def _parts(value: Any) -> Collection[Any]:
         return value
     if isinstance(value, Enum):
         return [value.value]
-    return [] if isinstance(value, _CODE) else _object_parts(value)
+    return [] if isinstance(value, CODE) else _object_parts(value)
 
 
 def _decoded(data: bytes) -> list[str]:
@@ -71,26 +71,32 @@ def _decoded(data: bytes) -> list[str]:
     return [data.translate(_ONLY_ASCII).decode(), *(run for run in runs if not run.isascii())]
 
 
-def _object_parts(value: Any) -> list[Any]:
+def table_of(value: Any) -> list[Any]:
+    """A table or an array as one plain container, since its `str` leaves rows out. Else nothing."""
     kind = type(value)
-    # Tables and arrays: their `str` leaves rows out.
     for export in ("to_dict", "tolist"):
         if hasattr(kind, export) and hasattr(kind, "shape"):
             with suppress(Exception):
                 return [getattr(value, export)()]
+    return []
+
+
+def _object_parts(value: Any) -> list[Any]:
+    if table := table_of(value):
+        return table
     parts = [part for pair in fields(value).items() for part in pair]
     if isinstance(value, Collection):
         with suppress(Exception):
             parts += value
-    if not parts or has_own_str(value):
+    if not parts or has_own_str(type(value)):
         with suppress(Exception):
             parts.append(str(value))
     return parts
 
 
-def has_own_str(value: Any) -> bool:
+def has_own_str(kind: type) -> bool:
     """A pydantic model's only repeats its fields."""
-    return type(value).__str__ is not object.__str__ and not hasattr(type(value), "model_fields")
+    return kind.__str__ is not object.__str__ and not hasattr(kind, "model_fields")
 
 
 def fields(value: Any) -> dict[str, Any]:

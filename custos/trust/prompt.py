@@ -85,7 +85,7 @@ def _render(value: Any, depth: int, shown: dict[int, Any]) -> str:
 
 def _prints_itself(value: Any) -> bool:
     """A date, a path or an error: its `str` says more than its fields do."""
-    if isinstance(value, Collection) or not has_own_str(value):
+    if isinstance(value, Collection) or not has_own_str(type(value)):
         return False
     return not (is_dataclass(value) or any(hasattr(value, name) for name in TEXT_PROPERTIES))
 

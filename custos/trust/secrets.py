@@ -1,11 +1,8 @@
 """Credentials of well-known shapes: finding them in arguments, and masking them in output."""
 
-import dataclasses
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
-from copy import copy
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 from operator import is_
 from typing import Any
@@ -14,10 +11,10 @@ import re2
 
 from custos.protocol.answers import Redaction
 from custos.trust.content import Yielded
+from custos.trust.masked_copy import LEAVES, MASK, masked_copy, with_text
 
 Span = tuple[int, int]
 
-MASK = "[redacted]"
 #: Where a pattern has a group, only that is the secret: the rest says what it is.
 _CREDENTIALS = (
     r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])*[A-Za-z0-9+/=:, ]{16}(?s:.*?)"
@@ -88,10 +85,10 @@ def has_credential(value: Any) -> bool:
 
 def masked(value: Any, redaction: Redaction | None) -> Any:
     """Return `value` with its secrets masked. What holds none is returned as the same object."""
-    return value if redaction is None else _walk(value, redaction, 0)
+    return value if redaction is None else masked_copy(value, partial(_masked_leaf, redaction))
 
 
-def masked_together(items: list[Any], redaction: Redaction, depth: int = 0) -> list[Any]:
+def masked_together(items: list[Any], redaction: Redaction) -> list[Any]:
     """Mask each item, and each secret in their joined text. Its mask goes in the item where it begins."""
     texts = [text_of(item) for item in items]
     starts = [0, *accumulate(map(len, texts))]
@@ -103,9 +100,10 @@ def masked_together(items: list[Any], redaction: Redaction, depth: int = 0) -> l
     for start, stop in _merged(spans):
         for number in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
             parts[number].append((start - starts[number], stop - starts[number]))
+    items = [_without(item, texts[number], parts[number]) for number, item in enumerate(items)]
     return [
-        _without(item, text, parts[number]) if text else _walk(item, redaction, depth)
-        for number, (item, text) in enumerate(zip(items, texts, strict=True))
+        item if text and type(item) in LEAVES else masked(item, redaction)
+        for item, text in zip(items, texts, strict=True)
     ]
 
 
@@ -129,7 +127,7 @@ def _merged(spans: list[Span]) -> list[Span]:
 
 def _without(item: Any, text: bytes, spans: list[Span]) -> Any:
     """A span with a negative start began in an earlier item, which has its mask."""
-    if not spans:
+    if not (spans and text):
         return item
     parts, end = [], 0
     for start, stop in spans:
@@ -137,55 +135,11 @@ def _without(item: Any, text: bytes, spans: list[Span]) -> Any:
             parts += [text[end:start], MASK.encode()]
         end = stop
     rest = b"".join([*parts, text[end:]])
-    return rest.decode(errors="surrogatepass") if isinstance(item, str) else rest
+    return with_text(item, rest.decode(errors="surrogatepass") if isinstance(item, str) else rest)
 
 
-def _walk(value: Any, redaction: Redaction, depth: int) -> Any:
-    if value is None or isinstance(value, bool | int | float):
-        return value
-    if isinstance(value, str | bytes | bytearray):
-        return _without(value, text := text_of(value), _merged(_spans(text, redaction)))
-    if depth > 200:  # A cycle, or nesting that no model is given.
-        return MASK if _walk(repr(value), redaction, 0) != repr(value) else value
-
-    def changes(items: Any) -> dict[Any, Any]:
-        return {key: new for key, item in items if (new := _walk(item, redaction, depth + 1)) is not item}
-
+def _masked_leaf(redaction: Redaction, value: Any) -> Any:
     if isinstance(value, Yielded):
-        together = masked_together(value, redaction, depth + 1)
+        together = masked_together(value, redaction)
         return value if all(map(is_, together, value)) else Yielded(together)
-    if isinstance(value, Mapping):
-        items, keys = changes(value.items()), changes((key, key) for key in value)
-        return {keys.get(k, k): items.get(k, v) for k, v in value.items()} if items or keys else value
-    if isinstance(value, list | tuple | set | frozenset):
-        if not (items := changes(enumerate(value))):
-            return value
-        return getattr(value, "_make", type(value))(items.get(at, item) for at, item in enumerate(value))
-    if dataclasses.is_dataclass(value) or hasattr(value, "model_copy") or hasattr(value, "__struct_fields__"):
-        if not (fields := changes(_fields(value))):
-            return value
-        if hasattr(value, "model_copy"):
-            return value.model_copy(update=fields)
-        value = copy(value)
-        for name, item in fields.items():
-            _set(value, name, item)
-        return value
-    # A model reads any other object as its text, so that stands in for one that holds a secret.
-    return value if (after := _walk(shown := str(value), redaction, 0)) is shown else after
-
-
-def _fields(value: Any) -> list[tuple[str, Any]]:
-    if hasattr(value, "model_copy"):
-        return list(value) if hasattr(type(value), "model_fields") and not isinstance(value, type) else []
-    names = getattr(value, "__struct_fields__", None) or [field.name for field in dataclasses.fields(value)]
-    return [(name, getattr(value, name, None)) for name in names]
-
-
-def _set(value: Any, name: str, item: Any) -> None:
-    """Set a field of a copy, even if its class is frozen."""
-    if hasattr(value, "__struct_fields__"):
-        from msgspec.structs import force_setattr
-
-        force_setattr(value, name, item)
-    else:
-        object.__setattr__(value, name, item)
+    return _without(value, text := text_of(value), _merged(_spans(text, redaction)))
