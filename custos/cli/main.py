@@ -8,7 +8,7 @@ from importlib import import_module
 
 from custos import __version__
 from custos.errors import CustosError, InvalidInput, RequestFailed
-from custos.home import has_server_state
+from custos.home import has_server_state, home_path
 
 USAGE = """\
 usage: custos COMMAND [options]        (custos COMMAND --help for more)
@@ -82,8 +82,8 @@ def acts_on_an_installation(command: str, rest: list[str]) -> bool:
 
 def refuse_if_token_is_empty(command: str, rest: list[str]) -> None:
     """Refuse to fall back on this machine's installation, as CI gives a missing secret as empty text."""
-    is_empty = os.environ.get("CUSTOS_TOKEN") == "" and os.environ.get("CUSTOS_URL")
-    if is_empty and acts_on_an_installation(command, rest):
+    is_empty = os.environ.get("CUSTOS_TOKEN") == ""
+    if is_empty and needs_server(command, rest) and acts_on_an_installation(command, rest):
         raise InvalidInput(
             "CUSTOS_TOKEN is empty. Give it a personal token to act on the server at CUSTOS_URL. "
             "To act on this machine's installation, unset CUSTOS_TOKEN."
@@ -106,6 +106,17 @@ def refuse_if_only_local(command: str, rest: list[str]) -> None:
     )
 
 
+def warn_if_url_is_unused(command: str, rest: list[str]) -> None:
+    """Say which installation a command acts on, while CUSTOS_URL names a server and there is no token.
+
+    It is not refused, since an operator's shell may have CUSTOS_URL for the agents that it starts.
+    """
+    is_local = not names_a_ledger(rest) if command in ("verify", "coverage") else needs_server(command, rest)
+    if is_local and acts_on_an_installation(command, rest):
+        why = ", since CUSTOS_TOKEN is not set" if command in REMOTE else ""
+        print(f"custos: this acts on {home_path()}, not on the server at CUSTOS_URL{why}", file=sys.stderr)
+
+
 def run(command: str, rest: list[str]) -> int:
     if command in ("-h", "--help", "help", "--version"):
         print(f"custos {__version__}" if command == "--version" else USAGE)
@@ -118,8 +129,10 @@ def run(command: str, rest: list[str]) -> int:
         if command == "policy" and rest[:1] in (["publish"], ["list"]):
             return import_module("custos.cli.stored_policies").main(rest)
         refuse_if_only_local(command, rest)
-    if needs_server(command, rest):
+    elif os.environ.get("CUSTOS_URL"):
         refuse_if_token_is_empty(command, rest)
+        warn_if_url_is_unused(command, rest)
+    if needs_server(command, rest):
         return import_module("custos_site.cli").manage(["custos", module, *rest])
     return import_module(f"custos.cli.{module}").main(rest)
 

@@ -35,9 +35,15 @@ def cursor(text: str) -> tuple[int, str]:
     return int(seq), record_hash
 
 
+def count(text: str) -> int:
+    if (number := int(text)) < 0:
+        raise argparse.ArgumentTypeError("expected 0 or more; for the whole ledger, pass --after -1")
+    return number
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     start = parser.add_mutually_exclusive_group()
-    start.add_argument("-n", "--lines", type=int, default=10, help="how many of the last (default: 10)")
+    start.add_argument("-n", "--lines", type=count, default=10, help="how many of the last (default: 10)")
     start.add_argument(
         "--after",
         type=cursor,
@@ -49,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def follow(read: Callable[[int, int], bytes], size: Callable[[], int], options: argparse.Namespace) -> int:
     """Prints what `read(after, wait)` gives. Once it has had an answer, it outlasts any outage."""
-    after, last_hash = options.after or (size() - max(options.lines, 0) - 1, "")
+    after, last_hash = options.after or (size() - options.lines - 1, "")
     after, answered = max(after, -1), False
     if options.after and not last_hash and (written := _last_in_output()).seq == after:
         last_hash = written.record_hash

@@ -30,6 +30,16 @@ def test_with_no_ledger_named_the_local_gates_is_used_and_none_is_made(custos, t
     assert json.loads(custos(*command, "--json"))["ok"]
 
 
+def test_the_local_ledger_is_named_if_the_environment_names_a_server_and_the_command_no_ledger(
+    custos, tmp_path
+):
+    busy_ledger().write(tmp_path / "home")
+    assert f"this acts on {tmp_path / 'home'}, not" in custos("verify", CUSTOS_URL="http://127.0.0.1:1")
+    assert "acts on" not in custos("verify", "--ledger", "home", CUSTOS_URL="http://127.0.0.1:1") + custos(
+        "verify"
+    )
+
+
 def test_verify_says_where_its_key_came_from_and_exits_1_on_a_fault(custos, tmp_path):
     ledger = busy_ledger().write(tmp_path / "export") / "ledger.jsonl"
     (tmp_path / "other.pub").write_text(OTHER_KEY.public_b64)

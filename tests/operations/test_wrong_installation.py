@@ -46,6 +46,20 @@ def test_a_home_without_its_database_is_no_installation(instance, vacant):  # no
     assert not (vacant.home / "custos.sqlite3").exists()
 
 
+@pytest.mark.parametrize("line", ["tail -n 1 --no-follow", "agent list", "policy list", "verify", "report"])
+def test_with_an_address_but_no_token_a_command_names_the_installation_that_it_reads(
+    instance, monkeypatch, line
+):
+    monkeypatch.setitem(instance.env, "CUSTOS_URL", instance.url)
+    done = instance.run(*line.split())
+    assert f"this acts on {instance.home}, not on the server at CUSTOS_URL" in done.stderr
+    assert "CUSTOS_URL" not in done.stdout
+
+
+def test_tail_refuses_a_negative_count(instance):
+    assert is_refused(instance, "tail", "-n", "-1", "--no-follow")
+
+
 def test_a_commands_error_starts_with_the_programs_name(instance):
     done = instance.run("agent", "revoke", "nobody", check=False)
     assert (done.returncode, done.stderr[:8], "Error" in done.stderr) == (2, "custos: ", False)
