@@ -54,7 +54,10 @@ def run(export: Export, options: argparse.Namespace) -> int:
         found = verified.ok and coverage(
             export, since=options.since, until=options.until, size=verified.records, progress=progress
         )
-    return conclude(found, describe, options) if found else conclude(verified, report.describe, options)
+    if not found:
+        return conclude(verified, report.describe, options)
+    found.notes = verified.notes
+    return conclude(found, describe, options)
 
 
 def main(argv: list[str]) -> int:

@@ -48,6 +48,8 @@ class Coverage(Struct):
     unfinished_count: int
     unfinished: list[Unfinished]
     gaps: list[Gap]
+    #: Those of the verification, where one came first.
+    notes: list[str] = []
 
     def seconds(self, state: State) -> float:
         return sum(period.seconds for period in self.periods if period.state == state)
@@ -208,4 +210,4 @@ def describe(found: Coverage) -> list[str]:
         shown = f"; the latest {LISTED} follow" if found.unfinished_count > LISTED else ""
         labelled.append(("no outcome", f"{count(found.unfinished_count, 'released call')}{shown}"))
     labelled += [("", f"{c.ts}  record {c.seq}  {c.agent}  {c.tool}  {c.call_id}") for c in found.unfinished]
-    return rows(headline, labelled)
+    return rows(headline, labelled + [("note", note) for note in found.notes])

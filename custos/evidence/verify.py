@@ -82,11 +82,8 @@ def verify(
     if replay is not None and report.problem is None:
         report.replay = replay.run(export, report.records, progress)
         report.problem = next(iter(report.replay.problems), None)
-    if export.file and (lost := write_ahead.count_lost(export.file)):
-        report.notes.append(
-            f"A crash has left {lost} of the last records only in {export.file.stem}.wal. "
-            "The next gate that opens the ledger puts them back."
-        )
+    if export.file:
+        report.notes += write_ahead.crash_notes(export.file)
     report.ok = report.problem is None
     return report
 

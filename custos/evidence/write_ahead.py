@@ -105,13 +105,18 @@ def lost_lines(ledger: Path) -> dict[int, bytes]:
     return lost
 
 
-def count_lost(ledger: Path) -> int:
-    """Count the lost lines for a reader, to whom a line that is being committed must not seem lost."""
+def crash_notes(ledger: Path) -> list[str]:
+    """Tell a reader of the lost lines, if any. A line that is being committed must not seem lost."""
     if lost := lost_lines(ledger):
         with suppress(OSError), open(ledger.with_suffix(".key"), "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
             lost = lost_lines(ledger)
-    return len(lost)
+    if not lost:
+        return []
+    return [
+        f"A crash has left {len(lost)} of the last records only in {ledger.stem}{SUFFIX}. "
+        "The next gate that opens the ledger puts them back."
+    ]
 
 
 def restore(ledger: Path) -> None:

@@ -1,5 +1,6 @@
 """`AuditTrail`: a pipeline's view of the signed local ledger."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from custos.evidence.exports import open_export
 from custos.evidence.lines import TornLine
 from custos.evidence.local_ledger import FileLedger, ledger_path
 from custos.evidence.verify import verify
+from custos.evidence.write_ahead import crash_notes
 from custos.forks import memory_lock
 from custos.policy import Policy
 from custos.text import visible
@@ -54,13 +56,14 @@ class AuditTrail:
         try:
             report = verify(open_export(self.path))
         except InvalidInput as error:
-            return {"valid": False, "entries": 0, "first_broken": None, "errors": [str(error)]}
+            return {"valid": False, "entries": 0, "first_broken": None, "errors": [str(error)], "notes": []}
         problem = report.problem
         return {
             "valid": report.ok,
             "entries": report.records,
             "first_broken": problem.seq + 1 if problem and problem.seq is not None else None,
             "errors": [problem.message] if problem else [],
+            "notes": report.notes,
         }
 
     def recent(self, limit: int = 10) -> list[dict[str, Any]]:
@@ -84,6 +87,8 @@ class AuditTrail:
     def _decisions(self) -> Iterator[dict[str, Any]]:
         if not self.path.exists():
             return
+        for note in crash_notes(self.path):
+            logging.getLogger("custos").warning(note)
         # A torn last line is a write that is still under way.
         with suppress(TornLine):
             for batch in without_missing_files(open_export(self.path)).batches():
@@ -122,10 +127,11 @@ def _page(chain: dict[str, Any], entries: list[dict[str, Any]]) -> str:
     verdict = (
         f"{chain['entries']} records verified" if chain["valid"] else f"FAILED: {' '.join(chain['errors'])}"
     )
+    paragraphs = "".join(f"<p>{escape(text)}</p>\n" for text in (verdict, *chain["notes"]))
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>Custos decisions</title>\n'
         "<style>body{font:14px system-ui;margin:2rem}th,td{padding:.3rem .8rem;text-align:left}</style>\n"
-        f"<h1>Custos decisions</h1>\n<p>{escape(verdict)}</p>\n<table>\n{row('th', _COLUMNS)}"
+        f"<h1>Custos decisions</h1>\n{paragraphs}<table>\n{row('th', _COLUMNS)}"
         + "".join(row("td", (entry[column] for column in _COLUMNS)) for entry in entries)
         + "</table></html>\n"
     )

@@ -1,6 +1,7 @@
 """A power cut is played by keeping each file as it was at its last flush."""
 
 import errno
+import json
 import os
 import random
 import shutil
@@ -9,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from custos import soon
+from custos.cli import coverage
 from custos.errors import Unavailable
 from custos.evidence import rolling, write_ahead
 from custos.evidence.local_ledger import FileLedger
+from custos.selection.audit_trail import AuditTrail
 from tests.evidence.samples import check
 from tests.evidence.test_file_ledger import go_on
 from tests.evidence.test_roll_over import numbers
@@ -73,6 +76,17 @@ def test_flushed_records_come_back_and_the_verifier_says_that_they_will(disk, le
     assert "only in ledger.wal" in check(path).notes[-1]
     assert go_on(path) == [0, 1, 2, 3, 4, 5, "next"]
     assert path.read_bytes().startswith(disk.path.read_bytes())
+
+
+def test_every_reader_says_that_records_are_only_in_the_write_ahead_file(disk, ledger, capsys, caplog):
+    path = disk.cut()
+    [note] = check(path).notes
+    coverage.main(["--ledger", str(path)])
+    assert note in capsys.readouterr().out
+    coverage.main(["--ledger", str(path), "--json"])
+    assert json.loads(capsys.readouterr().out)["notes"] == [note]
+    assert AuditTrail(path).recent() == [] and note in caplog.text
+    assert AuditTrail(path).verify()["notes"] == [note] and note in AuditTrail(path).report("html")
 
 
 def test_a_ledger_in_use_lacks_nothing(disk, ledger):

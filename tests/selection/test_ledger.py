@@ -19,7 +19,8 @@ def test_every_call_of_a_guard_is_on_a_ledger_that_verifies_and_replays(pipe):
         "rm": "deny",
     }
     assert [entry["tool_name"] for entry in AuditTrail().query(status="selected")] == ["a"]
-    assert AuditTrail().verify() == {"valid": True, "entries": 5, "first_broken": None, "errors": []}
+    found = AuditTrail().verify()
+    assert (found["valid"], found["entries"], found["first_broken"], found["errors"]) == (True, 5, None, [])
     checked = custos("audit", "verify", "--replay")
     assert checked.returncode == 0, checked.stdout
 
