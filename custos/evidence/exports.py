@@ -32,6 +32,16 @@ class Export:
     #: The file that the last lines are read from, if they are on disk.
     file: Path | None = None
 
+    def missing_files(self) -> str:
+        """Name the files of an export that this one lacks."""
+        stem = self.file.stem if self.file else "ledger"
+        lacks = {
+            f"{stem}.pub": self.public is None,
+            f"{stem}.checkpoint": self.checkpoint is None,
+            "policies/": not self.policies,
+        }
+        return ", ".join(name for name, is_missing in lacks.items() if is_missing)
+
 
 class PolicyFiles(Mapping[str, bytes]):
     """Snapshots by name, read when they are asked for."""

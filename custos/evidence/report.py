@@ -122,7 +122,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
-def describe_key(key: str, source: KeySource, holder: str = "export") -> str:
+def describe_key(key: str, source: KeySource, holder: str = "ledger") -> str:
     if source == "auditor":
         return f"{key}, supplied by you"
     return f"{key}, from the {holder} itself: compare it with your own copy, or pass --pub"

@@ -22,8 +22,9 @@ def check_snapshots(files: Mapping[str, bytes], named: Mapping[str, int]) -> Non
     for policy, seq in named.items():
         for needed in policy, *sources.get(policy, ()):
             if needed not in sources:
+                name = f"policies/{needed.removeprefix('sha256:')}.*"
                 raise BadRecord(
-                    "missing_policy", f"its policy needs the snapshot {needed}, which is missing", seq
+                    "missing_policy", f"a policy's snapshot is missing: {name}, first needed for record {seq}"
                 )
 
 

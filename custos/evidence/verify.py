@@ -66,7 +66,9 @@ def verify(
     """
     key = trusted_key or export.public
     if key is None:
-        raise InvalidInput(f"{export.name} has no public key beside it; pass --pub")
+        raise InvalidInput(
+            f"{export.name} has no public key: pass --pub. Missing beside it: {export.missing_files()}"
+        )
 
     def read(check_from: int | None) -> _Pass:
         return _Pass(export, key, since, check_from, threads).run(progress)
@@ -270,8 +272,9 @@ class _Pass:
         if self.checkpoint:
             self._check_whole_checkpoint(self.checkpoint)
         elif self.created is not None:
+            fault = "the checkpoint is missing, so the ledger's tail may be too"
             raise BadRecord(
-                "missing_checkpoint", "the checkpoint is missing, so the ledger's tail may be too"
+                "missing_checkpoint", f"{fault}. Missing beside it: {self.export.missing_files()}"
             )
         else:
             notes.append(

@@ -43,12 +43,24 @@ def test_the_local_ledger_is_named_if_the_environment_names_a_server_and_the_com
 def test_verify_says_where_its_key_came_from_and_exits_1_on_a_fault(custos, tmp_path):
     ledger = busy_ledger().write(tmp_path / "export") / "ledger.jsonl"
     (tmp_path / "other.pub").write_text(OTHER_KEY.public_b64)
-    assert f"{KEY.fingerprint}, from the export itself" in custos("verify", "--ledger", "export")
+    assert f"{KEY.fingerprint}, from the ledger itself" in custos("verify", "--ledger", "export")
     assert "another key" in custos("verify", "--ledger", ledger, "--pub", "other.pub", code=1)
     ledger.write_bytes(ledger.read_bytes().replace(b"carol", b"carla"))
     problem = json.loads(custos("verify", "--ledger", ledger, "--json", code=1))["problem"]
     assert (problem["code"], problem["seq"]) == ("edited", 17)
     assert "FAILED  record 17" in custos("coverage", "--ledger", ledger, code=1)
+
+
+def test_verify_names_the_files_that_a_lone_ledger_lacks(custos, tmp_path):
+    whole, alone = busy_ledger().write(tmp_path / "whole"), tmp_path / "alone"
+    alone.mkdir()
+    for name, code, said in [
+        ("ledger.jsonl", 2, "Missing beside it: ledger.pub, ledger.checkpoint, policies/\n"),
+        ("ledger.pub", 1, "Missing beside it: ledger.checkpoint, policies/\n"),
+        ("ledger.checkpoint", 1, "FAILED  a policy's snapshot is missing: policies/"),
+    ]:
+        (whole / name).rename(alone / name)
+        assert said in custos("verify", "--ledger", alone / "ledger.jsonl", code=code)
 
 
 def test_a_key_and_a_checkpoint_saved_by_notepad_are_read(custos, tmp_path):

@@ -222,7 +222,7 @@ def test_each_snapshot_must_be_there_and_unchanged(folder, name):
     path.write_bytes(path.read_bytes() + b"\n")
     assert fault(check(folder))[0] == "bad_policy"
     path.unlink()
-    assert fault(check(folder)) == ("missing_policy", 1)
+    assert fault(check(folder)) == ("missing_policy", None)
 
 
 def test_stray_files_among_the_snapshots_do_no_harm(folder):
