@@ -80,6 +80,8 @@ class Result(Struct, kw_only=True):
             return _DUPLICATE
         rule = f" (rule {self.rule})" if self.rule and self.status == "denied" and not self.limit else ""
         reason = f": {self.reason.rstrip('.')}" if self.reason else ""
+        if rule and self.reason == f"denied by rule {self.rule}":  # The reason of a rule that gives none.
+            reason = ""
         return f"{_REFUSALS.get(self.status, _REFUSALS['denied'])}{rule}{reason}. The tool did not run."
 
     def masked(self, output: Any) -> Any:

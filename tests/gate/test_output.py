@@ -140,6 +140,12 @@ def test_an_exception_with_no_secret_is_the_same_object(make_gate):
     assert caught(make_gate(POLICY), "plain", raising(error := ValueError("fine"))) is error
 
 
+def test_a_refusal_names_a_rule_with_no_reason_once(make_gate):
+    denied = make_gate(POLICY).check("mine", user=7)
+    assert denied.refusal == "Custos denied this call (rule own). The tool did not run."
+    assert denied.reason == "denied by rule own"
+
+
 def test_a_users_id_may_be_a_number(make_gate):
     gate = make_gate(POLICY)
     assert [gate.check("mine", user=user).rule for user in (7, {"id": 7})] == ["own", "own"]
