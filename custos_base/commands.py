@@ -61,6 +61,16 @@ class ServerCommand(BaseCommand):
     """Prepares the installation, then calls `run`. Exit 2 is bad input; exit 1 a failed check."""
 
     requires_system_checks: list[str] = []
+    #: Django's own options work, but mean nothing to a user of `custos`, so the help leaves them out.
+    suppressed_base_arguments = {
+        "--version",
+        "--verbosity",
+        "--settings",
+        "--pythonpath",
+        "--traceback",
+        "--no-color",
+        "--force-color",
+    }
 
     def run_from_argv(self, argv: list[str]) -> None:
         """Report a failure as the other `custos` commands do. With --traceback, Django leaves that to us."""

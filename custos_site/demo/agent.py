@@ -1,5 +1,6 @@
 """A scripted agent. Its calls go through the real gate; its tools only print."""
 
+import textwrap
 import threading
 import time
 from typing import Any
@@ -71,4 +72,5 @@ def _ask(gate: Gate, step: Step) -> None:
 
 
 def _say(status: str, tool: str, detail: object) -> None:
-    print(f"  {status:<9}{tool:<15}{one_line(detail)[:100]}\n", end="", flush=True)
+    shown = textwrap.shorten(one_line(detail), 100, placeholder=" ...")
+    print(f"  {status:<9}{tool:<15}{shown}\n", end="", flush=True)

@@ -60,6 +60,12 @@ def test_tail_refuses_a_negative_count(instance):
     assert is_refused(instance, "tail", "-n", "-1", "--no-follow")
 
 
+@pytest.mark.parametrize("command", ["demo", "serve", "tail", "user"])
+def test_help_leaves_out_djangos_options(nowhere, command):
+    shown = nowhere.run(command, "--help").stdout
+    assert not [word for word in ("--settings", "--pythonpath", "--traceback", "django") if word in shown]
+
+
 def test_a_commands_error_starts_with_the_programs_name(instance):
     done = instance.run("agent", "revoke", "nobody", check=False)
     assert (done.returncode, done.stderr[:8], "Error" in done.stderr) == (2, "custos: ", False)

@@ -20,8 +20,14 @@ class Command(ServerCommand):
     help = "Start the dashboard and the agent API, and in the embedded profile the worker too."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--host", default="127.0.0.1")
-        parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="0 takes any free port")
+        parser.add_argument(
+            "--host",
+            default="127.0.0.1",
+            help="the address to listen on (default: 127.0.0.1, this machine only)",
+        )
+        parser.add_argument(
+            "--port", type=int, default=DEFAULT_PORT, help=f"0 takes any free port (default: {DEFAULT_PORT})"
+        )
 
     def run(self, **options: Any) -> None:
         if not settings.CUSTOS_CLUSTER:
