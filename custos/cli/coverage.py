@@ -49,7 +49,7 @@ def run(export: Export, options: argparse.Namespace) -> int:
     if options.since and options.until and options.since >= options.until:
         raise InvalidInput("--since must be earlier than --until")
     export = as_asked(export, options)
-    with progress_line() as progress:
+    with progress_line(passes=2) as progress:
         verified = verify(export, trusted_key=trusted_key(options), progress=progress)
         found = verified.ok and coverage(
             export, since=options.since, until=options.until, size=verified.records, progress=progress

@@ -112,7 +112,7 @@ def run(
 ) -> int:
     """`pause` is called between batches. `overrides` are keywords for `verify`, such as another `replay`."""
     export = as_asked(export, options)
-    with progress_line(stated_size(export)) as show:
+    with progress_line(stated_size(export), passes=1 + bool(overrides.get("replay", options.replay))) as show:
 
         def progress(records: int) -> None:
             show(records)

@@ -15,6 +15,6 @@ def main(argv: list[str]) -> int:
     parser.add_argument("file", metavar="FILE", help="a tar.gz from `custos bundle`")
     add_check_arguments(parser)
     options = parser.parse_args(argv)
-    with progress_line() as progress:
+    with progress_line(passes=1 + options.replay) as progress:
         report = verify_bundle(options.file, **checks(options), progress=progress)
     return conclude(report, describe, options)

@@ -3,12 +3,14 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
 
 import pytest
 
+from custos.cli import progress
 from tests.support.instance import Instance
 
 #: The `custos` command, for which every run is a long one.
@@ -61,3 +63,13 @@ def test_progress_is_shown_only_on_a_terminal(server, line, count):
                 shown += chunk
     assert watched.returncode == 0 and count in shown
     assert shown.rpartition(count + b"\x1b[K\r")[2].startswith(b"\x1b[K"), "the line is cleared at the end"
+
+
+def test_a_pass_says_how_many_there_are(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
+    with progress.progress_line(passes=2) as show:
+        for done in 9, 5, 1:
+            show(done)
+    assert re.findall(r"pass (\d of \d)", capsys.readouterr().err) == ["1 of 2", "2 of 2", "3 of 3"]

@@ -16,7 +16,9 @@ class Command(ReadingCommand):
         bundle.add_arguments(parser)
 
     def read(self, **options: Any) -> None:
-        with progress_line(store.size()) as progress:
-            signed = SignedBundle.make(**filters.period(options), progress=progress)
+        period = filters.period(options)
+        # It verifies, finds the period if there is one, and writes.
+        with progress_line(store.size(), passes=2 + any(period.values())) as progress:
+            signed = SignedBundle.make(**period, progress=progress)
             save(options["out"], signed.chunks(progress))
         self.stdout.write(bundle.summary(signed.snapshot.records, options["out"]))
