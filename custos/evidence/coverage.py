@@ -121,6 +121,9 @@ def coverage(
         unfinished_count, unfinished = open_calls.between(as_text(start), as_text(end))
     periods = list(runs.periods(start, end, first=as_seconds(first), last=max(as_seconds(last), end)))
     _count_decisions(periods, export, batches)
+    match periods:
+        case [Period(state="stopped", decisions=0) as opening, _, *_] if not since and opening.seconds < 1:
+            del periods[0]  # The moment between a gate's making its ledger and attesting to its start.
     return Coverage(False, runs.attestations, periods, unfinished_count, unfinished, gaps).judged()
 
 

@@ -52,6 +52,12 @@ def test_quiet_time_with_heartbeats_is_told_from_time_without():
     assert "NOT COVERED" in headline and "nothing happened" in quiet and "nobody was watching" in silent
 
 
+def test_a_new_ledger_is_covered_from_its_gates_start_unless_something_was_decided_before():
+    run = said("a", start=[0.25], stop=[50.25])
+    assert shape(covered(*run)) == [("watched", 50, 0)]
+    assert shape(covered(at(0.1, decision("x", "delete")), *run))[0] == ("unwatched", 0.25, 1)
+
+
 def test_a_stop_in_good_order_is_listed_and_is_no_failure():
     found = covered(*said("a", start=[5], stop=[50]), *said("b", start=[500], stop=[510]))
     assert found.ok
