@@ -96,7 +96,8 @@ def _object_parts(value: Any) -> list[Any]:
 
 def has_own_str(kind: type) -> bool:
     """A pydantic model's only repeats its fields."""
-    return kind.__str__ is not object.__str__ and not hasattr(kind, "model_fields")
+    defined = any("__str__" in vars(base) for base in kind.__mro__[:-1])
+    return defined and not hasattr(kind, "model_fields")
 
 
 def fields(value: Any) -> dict[str, Any]:

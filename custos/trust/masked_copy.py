@@ -11,10 +11,12 @@ from copy import copy
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import lru_cache
+from io import BytesIO, StringIO
 from itertools import chain
 from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FrameType, MappingProxyType, MemberDescriptorType
 from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
 
 from custos.trust.content import CODE, Yielded, has_own_str, table_of
 
@@ -35,6 +37,9 @@ _MADE: dict[type, Callable[[Any], list[Any]]] = {
     memoryview: lambda value: [bytes(value)],
     PurePath: lambda value: [str(value)],
     MappingProxyType: lambda value: [dict(value)],
+    StringIO: lambda value: [value.getvalue()],
+    BytesIO: lambda value: [value.getvalue()],
+    Element: lambda value: [value.tag, value.attrib, value.text, value.tail, *value],
     BaseExceptionGroup: lambda value: [value.message, value.exceptions],
 }
 _VIEWS = (KeysView, ValuesView, ItemsView)
@@ -99,7 +104,8 @@ def _view_of(value: Any, base: type) -> Any:
     with suppress(Exception):
         if isinstance(value, Mapping):
             return [(key, item) for key, item in value.items()]
-        if getattr(getattr(value, "dtype", None), "kind", "O") in "OSUTV" and (table := table_of(value)):
+        is_numeric = hasattr(type(value), "dtype") and value.dtype.kind in "biufc"
+        if not is_numeric and (table := table_of(value)):
             return table[0]
         # A sequence written in Python keeps its items in attributes, unless it fetches them when asked.
         if isinstance(value, _VIEWS) or (isinstance(value, Sequence) and base not in (object, range)):
@@ -132,7 +138,7 @@ class _Parts:
         elif base in _FILLED:
             self.items = list(base.__iter__(value))
         elif base in _MADE:
-            with suppress(ValueError):  # A memoryview that was released.
+            with suppress(ValueError):  # It was closed or released.
                 self.items = _MADE[base](value)
         elif with_view and not layout.is_code:
             self.view = _view_of(value, base)
@@ -146,9 +152,15 @@ class _Parts:
     def copy_with(self, items: list[Any]) -> Any:
         """Return a shallow copy with other items, or raise. Its class's `__init__` does not run."""
         value, kind, base = self.value, type(self.value), self.layout.base
-        if self.layout.is_code or issubclass(kind, Enum) or hasattr(kind, "__del__"):
+        if kind in (StringIO, BytesIO):
+            made = kind(*items)
+            made.seek(value.tell())
+        elif self.layout.is_code or issubclass(kind, Enum) or hasattr(kind, "__del__"):
             raise TypeError("it is one of a kind, or a copy would close what the original has open")
-        if base in (PurePath, memoryview, MappingProxyType):
+        elif base is Element:
+            Element.__init__(made := Element.__new__(kind), *items[:2])
+            made.text, made.tail, made[:] = items[2], items[3], items[4:]
+        elif base in (PurePath, memoryview, MappingProxyType):
             made = kind(*items)
         elif base in _MADE:
             made = base.__new__(kind, *([items] if base in (tuple, frozenset) else items))
@@ -213,8 +225,10 @@ class _Copier:
                 # A collection that makes its items when asked may have no end.
                 parts = self._parts[key] = _Parts(value, with_view=depth <= MAX_DEPTH)
                 waiting.append((parts.held(), key, depth + 1))
-                if parts.layout.has_text and self._any_secret(_texts_of(value)):
-                    found.append(key)
+        # Only now, as showing an object may add to it, and a mock would grow without end.
+        for key, parts in self._parts.items():
+            if parts.layout.has_text and self._any_secret(_texts_of(parts.value)):
+                found.append(key)
         while found:
             if (key := found.pop()) not in self.secret:
                 self.secret.add(key)

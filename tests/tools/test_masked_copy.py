@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import io
 import logging
 import sqlite3
 import threading
@@ -11,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 from typing import NamedTuple
+from unittest.mock import MagicMock
+from xml.etree import ElementTree
 
 import httpx
 import msgspec
@@ -119,6 +122,20 @@ def test_attributes_beside_the_fields_or_the_items_are_masked():
     model._private = text.source = SECRET
     assert (masked(model)._private, masked(text).source, masked(Yielded([text]))[0].source) == (MASK,) * 3
     assert (model._private, text.source) == (SECRET, SECRET)
+
+
+def test_a_buffer_and_an_xml_tree_are_copied():
+    text, data = io.StringIO(f"a {SECRET}"), io.BytesIO(SECRET.encode())
+    text.seek(2)
+    assert (masked(text).read(), masked(data).read(), text.read()) == (MASK, MASK.encode(), SECRET)
+    xml = '<a id="{0}"><b>{0}</b>{0}<c /></a>'
+    tree = ElementTree.fromstring(xml.format(SECRET))
+    assert ElementTree.tostring(masked(tree), "unicode") == xml.format(MASK) and tree[0].text == SECRET
+
+
+@pytest.mark.timeout(10)
+def test_an_object_that_grows_when_it_is_looked_at_is_searched_once():
+    assert masked(MagicMock(value=SECRET)).value == MASK
 
 
 def test_yielded_pieces_keep_their_types():
