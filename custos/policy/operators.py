@@ -105,7 +105,7 @@ def _has(item: Any) -> Judge:
 
 
 def _has_credential(wanted: bool) -> Judge:
-    from custos.trust.secrets import has_credential
+    from custos.trust.credentials import has_credential
 
     return lambda value: has_credential(value) is wanted
 

@@ -10,6 +10,7 @@ import re2
 
 from custos.protocol.answers import Redaction
 from custos.trust import secrets
+from custos.trust.credentials import compiled
 
 #: Above this, the waiting text is searched again only when it has grown by an eighth.
 _LONG_BYTES = 4096
@@ -36,7 +37,7 @@ def _or_the_end(token: re.Match[str]) -> str:
 @lru_cache(maxsize=64)
 def _partial_patterns(redaction: Redaction) -> tuple[Any, ...]:
     """Each also matches where the text ends partway through it, which RE2 has no option for."""
-    return tuple(secrets.compiled(_TOKEN.sub(_or_the_end, each)) for each in secrets.sources(redaction))
+    return tuple(compiled(_TOKEN.sub(_or_the_end, each)) for each in secrets.sources(redaction))
 
 
 class WaitingItems:

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from custos.call import Actor, Call
 from custos.policy import decide, load_policy
 from custos.protocol.answers import Redaction
-from custos.trust.secrets import has_credential, masked
+from custos.trust.credentials import has_credential
+from custos.trust.secrets import masked
 from tests.lifecycle.conftest import clock, gate_on  # noqa: F401
 
 # Put together here, so that no scanner takes this file for a leak.
