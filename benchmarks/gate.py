@@ -84,12 +84,6 @@ def through_server(steps: list[Step]) -> Iterable[Row]:
                     "3.5x",
                 )
             yield Row("… oldest unsealed event, 99%", percentile(delays, 0.99) * 1000, "ms", target="1,000")
-        yield beside_peer(
-            "… their socket, hashes, signatures and flushes alone",
-            lambda: server_floor.calls_a_second(len(steps), 64),
-            steps,
-            "",
-        )
 
         times = []
         for name, args in steps[:10_000]:
@@ -113,6 +107,13 @@ def locally(steps: list[Step], callers: int) -> float:
 def run(quick: bool) -> Iterable[Row]:
     steps = workload.calls(5000 if quick else 30_000)
     yield from through_server(steps)
+    with server_floor.BareServer() as bare:
+        yield beside_peer(
+            "64 callers of a server with no policy and no check",
+            lambda: bare.rate(lambda: server_floor.on_tasks(bare.url, steps, 64)),
+            steps,
+            "",
+        )
     few = steps[:8000]
     yield beside_peer("local gate, one caller", lambda: locally(few, 1), few, "1.2x")
     yield beside_peer(

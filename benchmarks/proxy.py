@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from benchmarks import floor
+from benchmarks import floor, server_floor
 from benchmarks.harness import Row, custos_mcp
 from tests.support.instance import CUSTOS, Instance
 
@@ -36,6 +36,7 @@ for line in sys.stdin.buffer:
 SIZES = {"1 KB": 1000, "30 KB": 30_000, "10 MB": 10**7}
 PATIENCE_SECONDS = 10
 FLOOR = "pipes, signatures and flush alone"
+SERVER_FLOOR = "a proxy and a server with no policy and no check"
 TARGETS = {("1 KB", "local"): "1.2x", ("1 KB", "server"): "0.5x"}
 
 
@@ -99,6 +100,7 @@ def run(quick: bool) -> Iterable[Row]:
         Path(folder, "scanning.yaml").write_text(SCANNING)
         subprocess.run([*peer, "keygen"], cwd=folder, stdout=subprocess.DEVNULL, check=True)
         server = stack.enter_context(Instance(folder))
+        bare = stack.enter_context(server_floor.BareServer())
         clients = {
             "direct": Client([], folder),
             "peer": Client([*peer, "proxy", "--policy", "policy.yaml", "--"], folder),
@@ -107,6 +109,9 @@ def run(quick: bool) -> Iterable[Row]:
             FLOOR: Client([sys.executable, floor.__file__], folder),
             "server": Client(
                 [*CUSTOS, "proxy", "--"], folder, CUSTOS_URL=server.url, CUSTOS_KEY=server.agent(POLICY)
+            ),
+            SERVER_FLOOR: Client(
+                [*server_floor.PROGRAM, "proxy"], folder, CUSTOS_URL=bare.url, **server_floor.ENV
             ),
         }
         for client in clients.values():
@@ -119,7 +124,7 @@ def run(quick: bool) -> Iterable[Row]:
             calls = (3 if quick else 9) if size > 10**6 else (100 if quick else 1000)
             added = added_ms(clients, line, calls)
             peer_ms, note = added.get("peer"), "" if "peer" in added else "custos-mcp gives no answer"
-            for name in ("local", "local, output scanned", "server", FLOOR):
+            for name in ("local", "local, output scanned", "server", FLOOR, SERVER_FLOOR):
                 work = f"MCP proxy, added latency at {label} ({name})"
                 target = note or TARGETS.get((label, name), "")
                 yield Row(work, added[name], "ms", peer_ms, "custos-mcp", target, lower_is_better=True)
