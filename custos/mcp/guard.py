@@ -15,6 +15,7 @@ from custos.errors import InvalidInput
 from custos.evidence.signing import parse_public_key
 from custos.evidence.tokens import BadToken, Token, UsedTokens, verify_token
 from custos.gate import Gate
+from custos.gate.output import prepare_error
 from custos.mcp.calls import TOKEN_KEY, McpCall, is_call
 from custos.mcp.client_process import client_session
 from custos.mcp.holds import HOLD_SECONDS, Continuations, NotReleased
@@ -100,6 +101,7 @@ class AskGate(_Guard):
                 return _result_of(session.with_notice(run, reply))
             if (text := run.permit.masked(str(failure))) != str(failure):
                 return _result_of(call.refusal(text))
+            prepare_error(failure, "", run.permit.redact)  # The server logs its causes too.
             raise
         except BaseException:
             session.abandon(run)

@@ -47,6 +47,21 @@ async def test_asking_the_gate_masks_secrets(tmp_path):
     assert result.content[0].text.startswith("say ") and "hush" not in result.model_dump_json()
 
 
+async def test_an_exceptions_cause_is_masked_before_the_server_logs_it(tmp_path, caplog):
+    secret = "hush" + "1"
+
+    async def failing(ctx, call_next):
+        if ctx.method == "tools/call":
+            raise RuntimeError("no such entry") from KeyError(secret)
+        return await call_next(ctx)
+
+    with local_gate(tmp_path, POLICY + "redact: {patterns: ['hush[0-9]+']}\n") as gate:
+        async with Client(build(print, [AskGate(gate), failing]), mode="legacy") as client:
+            with caplog.at_level("ERROR"), pytest.raises(MCPError):
+                await client.call_tool("echo")
+    assert "KeyError: '[redacted]'" in caplog.text and secret not in caplog.text
+
+
 async def test_an_approved_call_runs_once_through_input_required(instance, tmp_path):
     setup, ran = Setup(tmp_path, instance=instance), []
     with Gate.connect(instance.url, setup.env["CUSTOS_KEY"]) as gate:

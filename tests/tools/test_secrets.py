@@ -100,6 +100,7 @@ def test_a_policy_masks_its_own_patterns_and_finds_credentials_in_arguments():
     assert load_policy("version: 1\nid: p\nredact: false").redact is None
 
 
+@pytest.mark.django_db
 def test_every_release_says_what_to_mask(gate_on):  # noqa: F811
     gate = gate_on(POLICY)
     held = gate.call("pay")["id"]
