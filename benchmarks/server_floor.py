@@ -47,10 +47,8 @@ class BareServer(Server):
 
 def _serve() -> None:
     from custos.cli.main import main
-    from custos_site import asgi
-
-    # isort: split  (Django is set up by now)
     from custos_base.db import insert, marks, query, write
+    from custos_site import asgi
     from ledger.recording import record
 
     sign, writer = Signer(bytes(32)).sign_as_text, ThreadPoolExecutor(1)
