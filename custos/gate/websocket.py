@@ -19,6 +19,7 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidProxy, InvalidStatus, WebSocketException
 
+from custos.allocator import serve_reads_from_the_heap
 from custos.call import MAX_REQUEST_BYTES
 from custos.errors import Unauthorized, Unavailable
 from custos.forks import is_forked
@@ -45,6 +46,7 @@ _decode_replies = msgspec.json.Decoder(_Reply).decode_lines
 
 @cache
 def _network_loop() -> asyncio.AbstractEventLoop:
+    serve_reads_from_the_heap()
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="custos-gate", daemon=True).start()
     return loop
