@@ -9,6 +9,7 @@ import sys
 from functools import partial
 from urllib.parse import urlsplit
 
+from custos.allocator import serve_reads_from_the_heap
 from custos.gate import Gate
 from custos.gate.transport import Transport
 from custos.home import client_home, ensure_home, read_secret
@@ -43,6 +44,7 @@ def main(argv: list[str]) -> int:
     logging.basicConfig(format="custos proxy: %(message)s")
     logging.getLogger("custos").setLevel(logging.INFO)
 
+    serve_reads_from_the_heap()
     serve = partial(_serve_one, options)
     if options.config:
         from custos.mcp.gateway.config import load_servers

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from custos.allocator import serve_reads_from_the_heap
 from custos.gate.client import TIMEOUT_SECONDS
 from custos.gate.local import LocalTransport
 from custos.gate.transport import Answer, Request, Transport
@@ -42,7 +41,6 @@ def run_with_transport(
     serve: Callable[[Transport], Coroutine[Any, Any, int]], local: OnLoopTransport | None
 ) -> int:
     """Run `serve` on `local`, or else on a connection to the Custos server that the environment names."""
-    serve_reads_from_the_heap()
     with asyncio.Runner() as runner:
         transport = local or _remote(runner.get_loop())
         try:
